@@ -1,0 +1,106 @@
+//! Vector instructions chosen at run time, and the loops that the CPU operations share.
+//!
+//! No result depends on the number of threads, or on which other rows share a batch.
+
+pub(crate) mod gemm;
+mod lanes;
+pub(crate) mod math;
+mod tile;
+
+use rayon::prelude::*;
+
+/// An instruction set. Only `available` makes one, so holding one proves that the processor has it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Isa(Level);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+enum Level {
+    Portable,
+    Avx2,
+    Avx512,
+    Avx512Bf16,
+}
+
+/// Elements worth handing to another thread.
+const TASK_ELEMENTS: usize = 16 * 1024;
+
+impl Isa {
+    /// From the slowest to the fastest.
+    pub(crate) fn available() -> Vec<Self> {
+        let levels = [
+            (Level::Portable, true),
+            #[cfg(target_arch = "x86_64")]
+            (Level::Avx2, is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")),
+            #[cfg(target_arch = "x86_64")]
+            (Level::Avx512, is_x86_feature_detected!("avx512f")),
+            #[cfg(target_arch = "x86_64")]
+            (Level::Avx512Bf16, is_x86_feature_detected!("avx512bf16")),
+        ];
+        levels.into_iter().take_while(|(_, present)| *present).map(|(level, _)| Self(level)).collect()
+    }
+
+    pub(crate) fn best() -> Self {
+        Self::available().pop().unwrap_or(Self(Level::Portable))
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        match self.0 {
+            Level::Portable => "portable code",
+            Level::Avx2 => "AVX2",
+            Level::Avx512 => "AVX-512",
+            Level::Avx512Bf16 => "AVX-512 with bf16",
+        }
+    }
+
+    /// Compiles `work` for this instruction set. It, and what it calls, must be `#[inline(always)]`.
+    #[inline(always)]
+    pub(crate) fn vectorised<R>(self, work: impl FnOnce() -> R) -> R {
+        #[cfg(target_arch = "x86_64")]
+        {
+            #[target_feature(enable = "avx2,fma")]
+            fn avx2<R>(work: impl FnOnce() -> R) -> R {
+                work()
+            }
+            #[target_feature(enable = "avx512f")]
+            fn avx512<R>(work: impl FnOnce() -> R) -> R {
+                work()
+            }
+            // SAFETY: an `Isa` exists only for instructions that the processor has.
+            match self.0 {
+                Level::Avx2 => return unsafe { avx2(work) },
+                Level::Avx512 | Level::Avx512Bf16 => return unsafe { avx512(work) },
+                Level::Portable => {}
+            }
+        }
+        work()
+    }
+
+    /// Calls `fill(index, row)` on each row of `out`, on all threads. `cost` is the elements that a row reads.
+    pub(crate) fn rows<T: Send>(self, out: &mut [T], width: usize, cost: usize, fill: impl Fn(usize, &mut [T]) + Sync) {
+        out.par_chunks_mut(width).enumerate().with_min_len(TASK_ELEMENTS.div_ceil(cost.max(1))).for_each(
+            |(index, row)| {
+                self.vectorised(
+                    #[inline(always)]
+                    || fill(index, row),
+                );
+            },
+        );
+    }
+}
+
+/// Fills each row of a tensor with vectorised code: `each_row!(isa, &tensor, width, cost, |index, row| ...)`.
+macro_rules! each_row {
+    ($isa:expr, $tensor:expr, $width:expr, $cost:expr, |$index:pat_param, $row:ident| $body:expr) => {
+        $crate::host::write($tensor, |out: &mut [f32]| {
+            $isa.rows(
+                out,
+                $width,
+                $cost,
+                #[inline(always)]
+                |$index, $row| $body,
+            )
+        })?
+    };
+}
+pub(crate) use each_row;

@@ -1,0 +1,140 @@
+//! A real GPU: our PTX and cuBLAS through cudarc, on the stream that candle allocates on.
+
+use super::{Arg, BlasCall, BlasMatrix, Gpu, Launch};
+use crate::Precision;
+use anyhow::{Context, Result, bail};
+use candle_core::{
+    CudaDevice, DType, Device, Storage, Tensor,
+    cuda::{
+        CudaStorageSlice,
+        cudarc::{
+            cublas::{result::gemm_strided_batched_ex, sys as blas},
+            driver::{CudaFunction, CudaModule, DevicePtr, LaunchConfig, PushKernelArg},
+        },
+    },
+};
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    ffi::c_void,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+pub(crate) struct Cuda {
+    device: CudaDevice,
+    module: Arc<CudaModule>,
+    functions: Mutex<HashMap<&'static str, CudaFunction>>,
+}
+
+impl Cuda {
+    pub(crate) fn open(ordinal: usize, precision: Precision) -> Result<Self> {
+        let device = CudaDevice::new_with_stream(ordinal).with_context(|| format!("cannot open GPU {ordinal}"))?;
+        // SAFETY: all work and all allocations use this one stream, which orders them.
+        unsafe { device.disable_event_tracking() };
+        let ptx = match precision {
+            Precision::F32 => include_str!(concat!(env!("OUT_DIR"), "/float.ptx")),
+            Precision::Bf16 => include_str!(concat!(env!("OUT_DIR"), "/bf16.ptx")),
+        };
+        let module = device.cuda_stream().context().load_module(ptx.into()).context(
+            "the driver refused the kernels; it must be as new as the CUDA toolkit of the build, \
+             and CUDA_COMPUTE_CAP no higher than the card's",
+        )?;
+        Ok(Self { device, module, functions: Mutex::default() })
+    }
+
+    pub(crate) fn device(&self) -> Device {
+        Device::Cuda(self.device.clone())
+    }
+
+    /// The device address of a view's first element.
+    fn address(&self, tensor: &Tensor) -> Result<u64> {
+        let (storage, layout) = tensor.storage_and_layout();
+        let Storage::Cuda(storage) = &*storage else { bail!("{tensor:?} is not on the GPU") };
+        let stream = self.device.cuda_stream();
+        let start = match &storage.slice {
+            CudaStorageSlice::BF16(slice) => slice.device_ptr(&stream).0,
+            CudaStorageSlice::F32(slice) => slice.device_ptr(&stream).0,
+            CudaStorageSlice::F64(slice) => slice.device_ptr(&stream).0,
+            CudaStorageSlice::U32(slice) => slice.device_ptr(&stream).0,
+            _ => bail!("no kernel takes {:?}", tensor.dtype()),
+        };
+        Ok(start + (layout.start_offset() * tensor.dtype().size_in_bytes()) as u64)
+    }
+}
+
+impl Gpu for Cuda {
+    fn name(&self) -> String {
+        self.device.cuda_stream().context().name().unwrap_or_else(|_| "GPU".into())
+    }
+
+    fn free_memory(&self) -> Result<Option<u64>> {
+        Ok(Some(self.device.cuda_stream().context().mem_get_info()?.0 as u64))
+    }
+
+    fn launch(&self, launch: &Launch) -> Result<()> {
+        let mut functions = self.functions.lock().unwrap_or_else(PoisonError::into_inner);
+        let function = match functions.entry(launch.kernel) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => entry.insert(self.module.load_function(launch.kernel)?),
+        };
+        // The driver reads as many bytes as each parameter has: on a little-endian host, the low ones.
+        let words = launch.args.iter().map(|arg| match arg {
+            Arg::In(tensor) | Arg::Out(tensor) => self.address(tensor),
+            Arg::Int(value) => Ok(*value as u64),
+            Arg::Long(value) => Ok(*value),
+            Arg::Float(value) => Ok(value.to_bits().into()),
+        });
+        let words = words.collect::<Result<Vec<u64>>>()?;
+        let stream = self.device.cuda_stream();
+        let mut builder = stream.launch_builder(function);
+        for word in &words {
+            builder.arg(word);
+        }
+        let [x, y, z] = launch.grid.map(|size| size as u32);
+        let config = LaunchConfig { grid_dim: (x, y, z), block_dim: (launch.block as u32, 1, 1), shared_mem_bytes: 0 };
+        // SAFETY: the emulator checks this same launch against the kernel's signature and its buffers' bounds.
+        unsafe { builder.launch(config) }.with_context(|| format!("launching {}", launch.kernel))?;
+        Ok(())
+    }
+
+    fn gemm(&self, call: &BlasCall) -> Result<()> {
+        let operation = |matrix: &BlasMatrix| match matrix.transposed {
+            true => blas::cublasOperation_t::CUBLAS_OP_T,
+            false => blas::cublasOperation_t::CUBLAS_OP_N,
+        };
+        let element = |matrix: &BlasMatrix| match matrix.tensor.dtype() {
+            DType::BF16 => blas::cudaDataType::CUDA_R_16BF,
+            _ => blas::cudaDataType::CUDA_R_32F,
+        };
+        let BlasCall { a, b, c, .. } = call;
+        self.device.cuda_stream().context().bind_to_thread()?;
+        // SAFETY: sizes and strides come from the layouts of live tensors.
+        unsafe {
+            gemm_strided_batched_ex(
+                *self.device.cublas_handle().handle(),
+                operation(a),
+                operation(b),
+                call.m.try_into()?,
+                call.n.try_into()?,
+                call.k.try_into()?,
+                (&raw const call.alpha).cast(),
+                self.address(a.tensor)? as *const c_void,
+                element(a),
+                a.leading.try_into()?,
+                a.batch_stride.try_into()?,
+                self.address(b.tensor)? as *const c_void,
+                element(b),
+                b.leading.try_into()?,
+                b.batch_stride.try_into()?,
+                (&raw const call.beta).cast(),
+                self.address(c.tensor)? as *mut c_void,
+                element(c),
+                c.leading.try_into()?,
+                c.batch_stride.try_into()?,
+                call.batch.try_into()?,
+                blas::cublasComputeType_t::CUBLAS_COMPUTE_32F,
+                blas::cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT,
+            )
+        }
+        .context("cuBLAS")
+    }
+}

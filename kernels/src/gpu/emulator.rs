@@ -1,0 +1,170 @@
+//! Runs the .cu sources on the CPU, in a child process under AddressSanitizer (see emulator.cpp).
+//!
+//! It shows wrong arithmetic, wrong launch sizes and argument types, reads and writes out of bounds, and missing
+//! barriers. It cannot show races between blocks, cuBLAS itself, or speed.
+
+use super::{Arg, BlasCall, BlasMatrix, Gpu, Launch};
+use crate::{Precision, host};
+use anyhow::{Context, Result, bail, ensure};
+use candle_core::{DType, Tensor, WithDType};
+use half::bf16;
+use std::{
+    env, fs,
+    hash::{DefaultHasher, Hash, Hasher},
+    io::{BufWriter, Read, Write},
+    path::PathBuf,
+    process::{Child, Command, Stdio},
+    sync::{Mutex, PoisonError},
+};
+
+macro_rules! sources {
+    ($($folder:literal $name:literal),*) => { [$(($name, include_str!(concat!("../", $folder, "/", $name)))),*] };
+}
+
+const SOURCES: [(&str, &str); 11] = sources![
+    "gpu" "emulator.cpp", "gpu" "kernels.cu", "ops" "adamw.cu", "ops" "attention.cu", "ops" "decode_attention.cu",
+    "ops" "dropout.cu", "ops" "logprob.cu", "ops" "rms_norm.cu", "ops" "rope.cu", "ops" "sample.cu", "ops" "swiglu.cu"
+];
+
+/// Builds the emulator beside the running program, once for each version of the sources.
+fn compile(act: &str) -> Result<PathBuf> {
+    static COMPILING: Mutex<()> = Mutex::new(());
+    let _turn = COMPILING.lock();
+    let mut hasher = DefaultHasher::new();
+    SOURCES.hash(&mut hasher);
+    let program = env::current_exe()?.with_file_name(format!("emulator-{act}-{:016x}", hasher.finish()));
+    if program.exists() {
+        return Ok(program);
+    }
+    let folder = tempfile::tempdir_in(program.parent().context("the program has no folder")?)?;
+    for (name, text) in SOURCES {
+        fs::write(folder.path().join(name), text)?;
+    }
+    let output = Command::new(env::var("CXX").unwrap_or("c++".into()))
+        .args(["-std=c++17", "-O1", "-g", "-Wall", "-Wextra", "-Werror", "-Wno-unknown-pragmas"])
+        .args(["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "emulator.cpp", "-o", "emulator"])
+        .arg(format!("-DACT={act}"))
+        .current_dir(&folder)
+        .output()
+        .context("the CUDA emulator needs a C++ compiler, as `c++` or in CXX")?;
+    ensure!(output.status.success(), "compiling the emulator:\n{}", String::from_utf8_lossy(&output.stderr));
+    fs::rename(folder.path().join("emulator"), &program)?;
+    Ok(program)
+}
+
+pub(crate) struct Emulator(Mutex<Child>);
+
+impl Emulator {
+    pub(crate) fn start(precision: Precision) -> Result<Self> {
+        let program = compile(if precision == Precision::F32 { "float" } else { "bf16" })?;
+        let child = Command::new(program)
+            .env("ASAN_OPTIONS", "detect_leaks=0:detect_stack_use_after_return=0")
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()?;
+        Ok(Self(Mutex::new(child)))
+    }
+}
+
+impl Drop for Emulator {
+    fn drop(&mut self) {
+        // Waiting closes the child's input, which ends it.
+        let _ = self.0.get_mut().unwrap_or_else(PoisonError::into_inner).wait();
+    }
+}
+
+fn send<T: WithDType>(pipe: &mut impl Write, tensor: &Tensor) -> Result<()> {
+    let values = host::read::<T>(tensor)?;
+    // SAFETY: numbers have no padding.
+    Ok(pipe.write_all(unsafe { values.align_to::<u8>() }.1)?)
+}
+
+fn receive<T: host::Writable>(pipe: &mut impl Read, tensor: &Tensor) -> Result<()> {
+    // SAFETY: every bit pattern is a number.
+    Ok(host::write(tensor, |values: &mut [T]| pipe.read_exact(unsafe { values.align_to_mut::<u8>() }.1))??)
+}
+
+fn widened(tensor: &Tensor) -> Result<Vec<f32>> {
+    Ok(match tensor.dtype() {
+        DType::BF16 => host::read::<bf16>(tensor)?.iter().map(|value| value.to_f32()).collect(),
+        _ => host::read::<f32>(tensor)?.to_vec(),
+    })
+}
+
+impl BlasMatrix<'_> {
+    fn index(&self, matrix: usize, row: usize, column: usize) -> usize {
+        let (fast, slow) = if self.transposed { (column, row) } else { (row, column) };
+        matrix * self.batch_stride + slow * self.leading + fast
+    }
+}
+
+impl Gpu for Emulator {
+    fn name(&self) -> String {
+        "emulated GPU".into()
+    }
+
+    fn free_memory(&self) -> Result<Option<u64>> {
+        Ok(None)
+    }
+
+    fn launch(&self, launch: &Launch) -> Result<()> {
+        let mut child = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut pipe = BufWriter::new(child.stdin.as_mut().context("no pipe to the emulator")?);
+        let [x, y, z] = launch.grid;
+        writeln!(pipe, "{} {x} {y} {z} {} {}", launch.kernel, launch.block, launch.args.len())?;
+        for arg in launch.args {
+            match arg {
+                Arg::Int(value) => writeln!(pipe, "int {value}")?,
+                Arg::Long(value) => writeln!(pipe, "long {value}")?,
+                Arg::Float(value) => writeln!(pipe, "float {}", value.to_bits())?,
+                Arg::In(tensor) | Arg::Out(tensor) => {
+                    let (way, dtype) = (if matches!(arg, Arg::In(_)) { "in" } else { "out" }, tensor.dtype());
+                    writeln!(pipe, "{way}:{} {}", dtype.as_str(), tensor.elem_count() * dtype.size_in_bytes())?;
+                    match dtype {
+                        DType::BF16 => send::<bf16>(&mut pipe, tensor)?,
+                        DType::F64 => send::<f64>(&mut pipe, tensor)?,
+                        DType::U32 => send::<u32>(&mut pipe, tensor)?,
+                        _ => send::<f32>(&mut pipe, tensor)?,
+                    }
+                }
+            }
+        }
+        pipe.flush()?;
+        drop(pipe);
+        let pipe = child.stdout.as_mut().context("no pipe from the emulator")?;
+        for arg in launch.args {
+            let Arg::Out(tensor) = arg else { continue };
+            match tensor.dtype() {
+                DType::BF16 => receive::<bf16>(pipe, tensor),
+                DType::U32 => receive::<u32>(pipe, tensor),
+                _ => receive::<f32>(pipe, tensor),
+            }
+            .with_context(|| format!("the emulator stopped in {}; its report is on standard error", launch.kernel))?;
+        }
+        Ok(())
+    }
+
+    /// cuBLAS's documented contract: its checks on arguments, then the column-major product.
+    fn gemm(&self, call: &BlasCall) -> Result<()> {
+        let &BlasCall { ref a, ref b, ref c, m, n, k, batch, alpha, beta } = call;
+        for (matrix, rows, columns) in [(a, m, k), (b, k, n), (c, m, n)] {
+            ensure!(matrix.leading >= if matrix.transposed { columns } else { rows }, "leading dimension too small");
+        }
+        match [a, b, c].map(|matrix| matrix.tensor.dtype()) {
+            [DType::BF16, DType::BF16, DType::BF16 | DType::F32] | [DType::F32, DType::F32, DType::F32] => {}
+            types => bail!("cuBLAS does not multiply {types:?}"),
+        }
+        let (left, right, mut out) = (widened(a.tensor)?, widened(b.tensor)?, widened(c.tensor)?);
+        for (matrix, row, column) in (0..batch * m * n).map(|i| (i / (m * n), i % m, i / m % n)) {
+            let sum: f32 = (0..k).map(|i| left[a.index(matrix, row, i)] * right[b.index(matrix, i, column)]).sum();
+            let out = &mut out[c.index(matrix, row, column)];
+            *out = alpha * sum + if beta == 0.0 { 0.0 } else { beta * *out };
+        }
+        match c.tensor.dtype() {
+            DType::BF16 => host::write(c.tensor, |c: &mut [bf16]| {
+                c.iter_mut().zip(&out).for_each(|(c, out)| *c = bf16::from_f32(*out));
+            }),
+            _ => host::write(c.tensor, |c: &mut [f32]| c.copy_from_slice(&out)),
+        }
+    }
+}

@@ -1,0 +1,27 @@
+//! The arithmetic of stretch, over candle tensors. Internal: no stability is promised.
+//!
+//! Each file in `ops` holds one operation: its CPU version, its CUDA launch and, in its tests, a plain f64
+//! reference. Gradients are operations too; candle's autograd is not used.
+//!
+//! Letters: T tokens, R rows, H hidden width, F feed-forward width, V vocabulary, J key-value heads,
+//! G query heads for each of them, D head width, S cache slots.
+
+#[cfg(test)]
+mod check;
+mod cpu;
+mod engine;
+mod gpu;
+mod host;
+mod ops;
+
+pub use engine::{Engine, Precision};
+pub use ops::{
+    adamw::AdamStep,
+    attention::{Packing, Span},
+    decode_attention::CacheRow,
+    dropout::mix,
+    frozen::Frozen,
+    matmul::Write,
+    rope::{Heads, KeyValues, Rotation},
+    sample::{Draw, Softmax},
+};

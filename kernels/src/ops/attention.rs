@@ -1,0 +1,299 @@
+//! Causal attention over packed tokens, where several continuations share one prefix.
+//!
+//! A span's scores are one matrix: all its tokens against the prefix, and to the right of that each branch
+//! against itself. The backward pass computes the weights again instead of keeping them.
+
+use crate::{
+    Engine, Heads, KeyValues, Write,
+    cpu::{each_row, math},
+    engine::Backend,
+    gpu::{Arg::*, Launch, WARP},
+    host,
+};
+use anyhow::Result;
+use candle_core::{DType, Tensor};
+use std::ops::Range;
+
+/// Consecutive tokens: a prefix, then branches that each see the prefix and themselves.
+#[derive(Clone, Debug)]
+pub struct Span {
+    pub prefix: usize,
+    pub branches: Vec<usize>,
+}
+
+/// Columns are aligned for tensor cores and for the CPU's panels.
+const ALIGN: usize = 16;
+
+impl Span {
+    pub fn tokens(&self) -> usize {
+        self.prefix + self.branches.iter().sum::<usize>()
+    }
+
+    /// Columns of the score matrix.
+    pub fn width(&self) -> usize {
+        self.own_start() + self.branches.iter().max().map_or(0, |longest| longest.next_multiple_of(ALIGN))
+    }
+
+    fn own_start(&self) -> usize {
+        self.prefix.next_multiple_of(ALIGN)
+    }
+}
+
+/// One product within a span: some of its tokens against some of its keys.
+struct Block {
+    tokens: Range<usize>,
+    keys: Range<usize>,
+    column: usize,
+}
+
+struct PlacedSpan {
+    span: Span,
+    start: usize,
+    /// The prefix's block comes first, and covers every token.
+    blocks: Vec<Block>,
+    /// [tokens, 2]: how many keys of the prefix, and of its own branch, a token sees.
+    visible: Tensor,
+}
+
+/// The spans of a batch, one after another; the same for every layer.
+pub struct Packing(Vec<PlacedSpan>);
+
+impl PlacedSpan {
+    /// A block's rows of a tensor shaped like the queries.
+    fn queries(&self, q: &Tensor, block: &Block, heads: Heads) -> Result<Tensor> {
+        Ok(q.narrow(1, (self.start + block.tokens.start) * heads.group, block.tokens.len() * heads.group)?)
+    }
+
+    fn keys(&self, k: &Tensor, block: &Block) -> Result<Tensor> {
+        Ok(k.narrow(1, self.start + block.keys.start, block.keys.len())?)
+    }
+
+    fn scores(&self, scores: &Tensor, block: &Block, heads: Heads) -> Result<Tensor> {
+        let rows = scores.narrow(1, block.tokens.start * heads.group, block.tokens.len() * heads.group)?;
+        Ok(rows.narrow(2, block.column, block.keys.len())?)
+    }
+}
+
+impl Engine {
+    pub fn packing(&self, spans: impl IntoIterator<Item = Span>) -> Result<Packing> {
+        let (mut placed, mut start) = (Vec::new(), 0);
+        for span in spans {
+            let mut blocks = vec![Block { tokens: 0..span.tokens(), keys: 0..span.prefix, column: 0 }];
+            let mut visible: Vec<u32> = (1..=span.prefix as u32).flat_map(|seen| [seen, 0]).collect();
+            for &length in span.branches.iter().filter(|length| **length > 0) {
+                let tokens = visible.len() / 2..visible.len() / 2 + length;
+                blocks.push(Block { keys: tokens.clone(), tokens, column: span.own_start() });
+                visible.extend((1..=length as u32).flat_map(|seen| [span.prefix as u32, seen]));
+            }
+            let tokens = span.tokens();
+            placed.push(PlacedSpan { span, start, blocks, visible: self.upload(&visible, (tokens, 2))? });
+            start += tokens;
+        }
+        Ok(Packing(placed))
+    }
+
+    /// Queries [J, T G, D] and keys and values [J, T, D], to [T, J G D].
+    pub fn attention(&self, q: &Tensor, kv: &KeyValues, heads: Heads, packing: &Packing) -> Result<Tensor> {
+        let out = self.output(q.shape(), self.dtype())?;
+        for span in &packing.0 {
+            let weights = self.softmax(&self.compare(q, &kv.keys, heads.scale(), heads, span)?, heads, span)?;
+            self.mix_into_queries(&weights, &kv.values, 1.0, &out, heads, span)?;
+        }
+        let by_token = out.reshape((heads.kv, (), heads.group * heads.width))?.transpose(0, 1)?;
+        Ok(by_token.reshape(((), heads.query_width()))?)
+    }
+
+    /// The gradients of the queries, and of the keys and values.
+    pub fn attention_backward(
+        &self,
+        q: &Tensor,
+        kv: &KeyValues,
+        heads: Heads,
+        packing: &Packing,
+        dy: &Tensor,
+    ) -> Result<(Tensor, KeyValues)> {
+        let t = dy.dim(0)?;
+        let dy = dy.reshape((t, heads.kv, ()))?.transpose(0, 1)?.reshape(q.shape())?;
+        let (dq, dkv) = (self.output(q.shape(), self.dtype())?, self.key_values(heads, t)?);
+        for span in &packing.0 {
+            let weights = self.softmax(&self.compare(q, &kv.keys, heads.scale(), heads, span)?, heads, span)?;
+            let d_weights = self.compare(&dy, &kv.values, 1.0, heads, span)?;
+            let d_scores = self.softmax_backward(&weights, &d_weights, heads, span)?;
+            self.mix_into_queries(&d_scores, &kv.keys, heads.scale(), &dq, heads, span)?;
+            for (scores, rows, alpha, out) in
+                [(&weights, &dy, 1.0, &dkv.values), (&d_scores, q, heads.scale(), &dkv.keys)]
+            {
+                for block in &span.blocks {
+                    let (scores, rows) = (span.scores(scores, block, heads)?.t()?, span.queries(rows, block, heads)?);
+                    self.matmul(&scores, &rows, alpha, Write::Replace, &span.keys(out, block)?)?;
+                }
+            }
+        }
+        Ok((dq, dkv))
+    }
+
+    /// `alpha * q k'` for every block, in f32.
+    fn compare(&self, q: &Tensor, k: &Tensor, alpha: f32, heads: Heads, span: &PlacedSpan) -> Result<Tensor> {
+        let scores = self.output((heads.kv, span.span.tokens() * heads.group, span.span.width()), DType::F32)?;
+        for block in &span.blocks {
+            let (q, k) = (span.queries(q, block, heads)?, span.keys(k, block)?.t()?);
+            self.matmul(&q, &k, alpha, Write::Replace, &span.scores(&scores, block, heads)?)?;
+        }
+        Ok(scores)
+    }
+
+    fn mix_into_queries(
+        &self,
+        weights: &Tensor,
+        v: &Tensor,
+        alpha: f32,
+        out: &Tensor,
+        heads: Heads,
+        span: &PlacedSpan,
+    ) -> Result<()> {
+        for block in &span.blocks {
+            let write = if block.column == 0 { Write::Replace } else { Write::Add };
+            let (weights, v) = (span.scores(weights, block, heads)?, span.keys(v, block)?);
+            self.matmul(&weights, &v, alpha, write, &span.queries(out, block, heads)?)?;
+        }
+        Ok(())
+    }
+
+    fn softmax(&self, scores: &Tensor, heads: Heads, span: &PlacedSpan) -> Result<Tensor> {
+        let (t, g, width, own) = (span.span.tokens(), heads.group, span.span.width(), span.span.own_start());
+        let weights = self.output(scores.shape(), self.dtype())?;
+        match &self.backend {
+            Backend::Cpu(isa) => {
+                let (scores, visible): (&[f32], &[u32]) = (&host::read(scores)?, &host::read(&span.visible)?);
+                each_row!(isa, &weights, width, width, |row, out| {
+                    let (scores, visible) = (&scores[row * width..], &visible[row / g % t * 2..]);
+                    let (prefix, branch) = (&scores[..visible[0] as usize], &scores[own..][..visible[1] as usize]);
+                    let top = math::max(prefix).max(math::max(branch));
+                    out.fill(0.0);
+                    let sum = math::exp_into(out, prefix, top, 1.0) + math::exp_into(&mut out[own..], branch, top, 1.0);
+                    let inverse = 1.0 / sum;
+                    for weight in out {
+                        *weight *= inverse;
+                    }
+                });
+            }
+            Backend::Gpu(gpu) => {
+                let rows = heads.kv * t * g;
+                let args = [
+                    Out(&weights),
+                    In(scores),
+                    In(&span.visible),
+                    Long(rows as u64),
+                    Int(t),
+                    Int(g),
+                    Int(width),
+                    Int(own),
+                ];
+                Launch::flat("causal_softmax", rows * WARP, &args).run(&**gpu)?;
+            }
+        }
+        Ok(weights)
+    }
+
+    fn softmax_backward(
+        &self,
+        weights: &Tensor,
+        d_weights: &Tensor,
+        heads: Heads,
+        span: &PlacedSpan,
+    ) -> Result<Tensor> {
+        let (t, g, width, own) = (span.span.tokens(), heads.group, span.span.width(), span.span.own_start());
+        let d_scores = self.output(weights.shape(), self.dtype())?;
+        match &self.backend {
+            Backend::Cpu(isa) => {
+                let (weights, d_weights): (&[f32], &[f32]) = (&host::read(weights)?, &host::read(d_weights)?);
+                let visible: &[u32] = &host::read(&span.visible)?;
+                each_row!(isa, &d_scores, width, 2 * width, |row, out| {
+                    let (w, dw, visible) =
+                        (&weights[row * width..], &d_weights[row * width..], &visible[row / g % t * 2..]);
+                    let (prefix, branch) = (0..visible[0] as usize, own..own + visible[1] as usize);
+                    let mean = math::dot(&w[prefix.clone()], dw) + math::dot(&w[branch.clone()], &dw[own..]);
+                    out.fill(0.0);
+                    for seen in [prefix, branch] {
+                        for ((out, w), dw) in out[seen.clone()].iter_mut().zip(&w[seen.clone()]).zip(&dw[seen]) {
+                            *out = w * (dw - mean);
+                        }
+                    }
+                });
+            }
+            Backend::Gpu(gpu) => {
+                let rows = heads.kv * t * g;
+                let (out, visible) = (Out(&d_scores), In(&span.visible));
+                let args =
+                    [out, In(weights), In(d_weights), visible, Long(rows as u64), Int(t), Int(g), Int(width), Int(own)];
+                Launch::flat("causal_softmax_backward", rows * WARP, &args).run(&**gpu)?;
+            }
+        }
+        Ok(d_scores)
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use super::*;
+    use crate::{check::*, ops::rope::tests::HEADS};
+
+    /// One query at a time, given the slots that each token sees. Returns the output, then dq, dk and dv.
+    pub fn reference(heads: Heads, [q, k, v]: [&[f64]; 3], seen: &[Vec<usize>], dy: &[f64]) -> [Vec<f64>; 4] {
+        let Heads { kv: j, group: g, width: d } = heads;
+        let (t, s, scale) = (seen.len(), k.len() / (j * d), 1.0 / (d as f64).sqrt());
+        let [mut y, mut dq, mut dk, mut dv] = [q, q, k, v].map(|like| vec![0.0; like.len()]);
+        for (token, head) in (0..t * j * g).map(|i| (i / (j * g), i % (j * g))) {
+            let (query, out) = (((head / g * t + token) * g + head % g) * d, (token * j * g + head) * d);
+            let keys: Vec<usize> = seen[token].iter().map(|slot| (head / g * s + slot) * d).collect();
+            let scores: Vec<f64> = keys.iter().map(|&key| dot(&q[query..][..d], &k[key..]) * scale).collect();
+            let weights: Vec<f64> = log_softmax(&scores).iter().map(|x| x.exp()).collect();
+            let d_weights: Vec<f64> = keys.iter().map(|&key| dot(&dy[out..][..d], &v[key..])).collect();
+            let mean = dot(&weights, &d_weights);
+            for ((key, weight), d_weight) in keys.iter().zip(&weights).zip(d_weights) {
+                for i in 0..d {
+                    y[out + i] += weight * v[key + i];
+                    dv[key + i] += weight * dy[out + i];
+                    dq[query + i] += weight * (d_weight - mean) * scale * k[key + i];
+                    dk[key + i] += weight * (d_weight - mean) * scale * q[query + i];
+                }
+            }
+        }
+        [y, dq, dk, dv]
+    }
+
+    #[test]
+    fn value_and_gradients_match_the_reference() {
+        let spans =
+            [(35, vec![3, 0, 1, 5]), (1, vec![]), (2, vec![17])].map(|(prefix, branches)| Span { prefix, branches });
+        let mut seen: Vec<Vec<usize>> = Vec::new();
+        for span in &spans {
+            let prefix = seen.len()..seen.len() + span.prefix;
+            seen.extend(prefix.clone().map(|token| (prefix.start..=token).collect()));
+            for length in &span.branches {
+                let start = seen.len();
+                seen.extend((start..start + length).map(|token| prefix.clone().chain(start..=token).collect()));
+            }
+        }
+        let (t, engines) = (seen.len(), engines());
+        for heads @ Heads { kv: j, group: g, width: d } in HEADS {
+            let [q, dy, k, v] = [(1, g), (2, g), (3, 1), (4, 1)].map(|(seed, g)| random(seed, j * t * g * d));
+            let [y, dq, dk, dv] = reference(heads, [&q, &k, &v], &seen, &dy);
+            let forward = |inputs: [&[f64]; 3]| reference(heads, inputs, &seen, &dy)[0].clone();
+            assert_is_gradient(|q| forward([q, &k, &v]), &q, &dy, &dq);
+            assert_is_gradient(|k| forward([&q, k, &v]), &k, &dy, &dk);
+            assert_is_gradient(|v| forward([&q, &k, v]), &v, &dy, &dv);
+            for engine in &engines {
+                let packing = engine.packing(spans.clone()).unwrap();
+                let (q, dy) = (activation(engine, &q, (j, t * g, d)), activation(engine, &dy, (t, j * g * d)));
+                let kv =
+                    KeyValues { keys: activation(engine, &k, (j, t, d)), values: activation(engine, &v, (j, t, d)) };
+                assert_close(engine, &engine.attention(&q, &kv, heads, &packing).unwrap(), &y);
+                let (actual_dq, actual) = engine.attention_backward(&q, &kv, heads, &packing, &dy).unwrap();
+                assert_close(engine, &actual_dq, &dq);
+                assert_close(engine, &actual.keys, &dk);
+                assert_close(engine, &actual.values, &dv);
+            }
+        }
+    }
+}

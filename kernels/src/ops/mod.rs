@@ -1,0 +1,11 @@
+pub(crate) mod adamw;
+pub(crate) mod attention;
+pub(crate) mod decode_attention;
+pub(crate) mod dropout;
+pub(crate) mod frozen;
+mod logprob;
+pub(crate) mod matmul;
+mod rms_norm;
+pub(crate) mod rope;
+pub(crate) mod sample;
+mod swiglu;

@@ -1,0 +1,87 @@
+//! One LoRA adapter on all seven projections, as a single flat f32 tensor.
+//!
+//! The order is part of the checkpoint format. For each layer and each fused product: the projections' A
+//! transposed and side by side, [inputs, parts x rank]; then each projection's B transposed, [rank, outputs].
+
+use crate::{Architecture, architecture::Fused, base::uniform};
+use anyhow::{Result, ensure};
+use candle_core::{Device, Tensor};
+use stretch_kernels::mix;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct LoraShape {
+    pub rank: usize,
+    pub alpha: f64,
+}
+
+impl LoraShape {
+    pub const MAX_RANK: usize = 1024;
+
+    pub(crate) fn scale(self) -> f32 {
+        (self.alpha / self.rank as f64) as f32
+    }
+
+    pub(crate) fn parameters(self, architecture: &Architecture) -> usize {
+        architecture.layers
+            * self.rank
+            * architecture.projection_sizes().map(|(inputs, outputs)| inputs + outputs).sum::<usize>()
+    }
+}
+
+/// One fused product's share of a flat tensor of weights, or of their gradient.
+pub(crate) struct LoraViews {
+    pub a: Tensor,
+    pub b: Vec<Tensor>,
+}
+
+pub struct Adapter {
+    pub shape: LoraShape,
+    pub(crate) weights: Tensor,
+}
+
+impl Adapter {
+    /// As PEFT starts one: A uniform within 1/sqrt(inputs), B zero.
+    pub fn fresh(architecture: &Architecture, shape: LoraShape, seed: u64) -> Result<Self> {
+        let mut values = Vec::with_capacity(shape.parameters(architecture));
+        for (fused, index) in Fused::ALL.into_iter().cycle().take(4 * architecture.layers).zip(0..) {
+            let (inputs, parts) = architecture.projections(fused);
+            values.extend(uniform(
+                mix(seed) ^ index,
+                inputs * parts.len() * shape.rank,
+                (inputs as f32).sqrt().recip(),
+            ));
+            values.resize(values.len() + shape.rank * parts.iter().map(|(_, outputs)| outputs).sum::<usize>(), 0.0);
+        }
+        Self::from_values(architecture, shape, values)
+    }
+
+    pub fn from_values(architecture: &Architecture, shape: LoraShape, values: Vec<f32>) -> Result<Self> {
+        let count = shape.parameters(architecture);
+        ensure!(
+            values.len() == count,
+            "the adapter has {} numbers, but rank {} on this model has {count}",
+            values.len(),
+            shape.rank
+        );
+        Ok(Self { shape, weights: Tensor::from_vec(values, count, &Device::Cpu)? })
+    }
+
+    pub fn values(&self) -> Result<Vec<f32>> {
+        Ok(self.weights.to_vec1()?)
+    }
+}
+
+/// Views into `flat`, indexed by layer and then by `Fused`.
+pub(crate) fn views(flat: &Tensor, architecture: &Architecture, rank: usize) -> Result<Vec<Vec<LoraViews>>> {
+    let mut next = 0;
+    let mut take = |rows: usize, columns: usize| {
+        next += rows * columns;
+        flat.narrow(0, next - rows * columns, rows * columns)?.reshape((rows, columns))
+    };
+    let mut product = |fused| {
+        let (inputs, parts) = architecture.projections(fused);
+        let a = take(inputs, parts.len() * rank)?;
+        Ok(LoraViews { a, b: parts.iter().map(|(_, outputs)| take(rank, *outputs)).collect::<Result<_, _>>()? })
+    };
+    (0..architecture.layers).map(|_| Fused::ALL.into_iter().map(&mut product).collect()).collect()
+}

@@ -1,0 +1,95 @@
+//! The frozen weights, on their device.
+
+use crate::{Architecture, WeightFiles, architecture::Fused, weight_files::expected_tensors};
+use anyhow::{Context, Result};
+use candle_core::{DType, Device, Tensor};
+use std::collections::HashMap;
+use stretch_kernels::{Engine, Frozen, mix};
+
+pub(crate) struct Layer {
+    pub attention_norm: Tensor,
+    pub feed_forward_norm: Tensor,
+    /// Zeros where the model has none.
+    pub qkv_bias: Tensor,
+    /// Indexed by `Fused`.
+    pub products: Vec<Frozen>,
+}
+
+pub struct Base {
+    pub(crate) engine: Engine,
+    pub(crate) architecture: Architecture,
+    /// Tokens that the tokenizer has; the head's further rows are padding.
+    pub(crate) tokens: usize,
+    pub(crate) embedding: Tensor,
+    pub(crate) layers: Vec<Layer>,
+    pub(crate) final_norm: Tensor,
+    pub(crate) head: Frozen,
+}
+
+/// Numbers in (-bound, bound) that depend on `key` alone.
+pub(crate) fn uniform(key: u64, count: usize, bound: f32) -> Vec<f32> {
+    let key = mix(key);
+    (0..count as u64).map(|i| ((mix(key ^ i) >> 40) as f32 / (1 << 23) as f32 - 1.0) * bound).collect()
+}
+
+impl Base {
+    pub fn load(engine: Engine, architecture: Architecture, tokens: usize, files: &WeightFiles) -> Result<Self> {
+        Self::build(engine, architecture, tokens, |name| files.read(name))
+    }
+
+    /// Random bf16 weights of the true shapes, for timing a model without its files.
+    pub fn random(engine: Engine, architecture: Architecture) -> Result<Self> {
+        let shapes: HashMap<_, _> =
+            expected_tensors(&architecture).into_iter().zip(0..).map(|((n, s), i)| (n, (s, i))).collect();
+        let tokens = architecture.vocabulary;
+        Self::build(engine, architecture, tokens, |name| {
+            let (shape, key) = shapes.get(name).context("no such tensor")?;
+            let bound = if let [_, inputs] = shape[..] { (inputs as f32).sqrt().recip() } else { 1.0 };
+            let values = uniform(*key, shape.iter().product(), bound);
+            Ok(Tensor::from_vec(values, &shape[..], &Device::Cpu)?.to_dtype(DType::BF16)?)
+        })
+    }
+
+    fn build(
+        engine: Engine,
+        architecture: Architecture,
+        tokens: usize,
+        read: impl Fn(&str) -> Result<Tensor>,
+    ) -> Result<Self> {
+        let vector = |tensor: Tensor| anyhow::Ok(tensor.to_dtype(DType::F32)?.to_device(engine.device())?);
+        let layer = |index: usize| {
+            let read = |name: &str| read(&format!("model.layers.{index}.{name}"));
+            let stacked = |fused, kind: &str| {
+                let parts =
+                    architecture.projections(fused).1.into_iter().map(|(name, _)| read(&format!("{name}.{kind}")));
+                anyhow::Ok(Tensor::cat(&parts.collect::<Result<Vec<_>>>()?, 0)?)
+            };
+            let qkv_bias = match architecture.qkv_bias {
+                true => stacked(Fused::Qkv, "bias")?,
+                false => Tensor::zeros(architecture.heads.fused_width(), DType::F32, &Device::Cpu)?,
+            };
+            Ok(Layer {
+                attention_norm: vector(read("input_layernorm.weight")?)?,
+                feed_forward_norm: vector(read("post_attention_layernorm.weight")?)?,
+                qkv_bias: vector(qkv_bias)?,
+                products: Fused::ALL
+                    .into_iter()
+                    .map(|f| engine.freeze(&stacked(f, "weight")?))
+                    .collect::<Result<_>>()?,
+            })
+        };
+        let layers = (0..architecture.layers).map(layer).collect::<Result<_>>()?;
+        let embedding = read("model.embed_tokens.weight")?;
+        let head = engine.freeze(&if architecture.tied { embedding.clone() } else { read("lm_head.weight")? })?;
+        let (embedding, final_norm) = (embedding.to_device(engine.device())?, vector(read("model.norm.weight")?)?);
+        Ok(Self { engine, architecture, tokens, embedding, layers, final_norm, head })
+    }
+
+    pub fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    pub fn architecture(&self) -> &Architecture {
+        &self.architecture
+    }
+}

@@ -1,0 +1,34 @@
+//! Tokens and tensors: one decoder for Qwen2 and Llama with a LoRA adapter. It knows nothing of rewards.
+//! Internal: no stability is promised.
+
+mod adapter;
+mod architecture;
+mod base;
+mod decoder;
+mod loss;
+mod memory;
+mod merge;
+mod optimiser;
+mod peft;
+mod policy;
+mod sampler;
+mod source;
+#[cfg(test)]
+mod tests;
+mod tokenizer;
+mod weight_files;
+
+pub use adapter::{Adapter, LoraShape};
+pub use architecture::Architecture;
+pub use base::Base;
+pub use loss::{Continuation, Dropout, Example, Gradient, Loss};
+pub use memory::{Hardware, Limits, Plan, Workload};
+pub use merge::save_merged;
+pub use optimiser::{Optimiser, Step, StepSize};
+pub use peft::PeftAdapter;
+pub use policy::Policy;
+pub use sampler::{Request, Sampling, Trace};
+pub use source::{Source, Unreachable};
+pub use stretch_kernels::{Engine, Precision, mix};
+pub use tokenizer::ChatTokenizer;
+pub use weight_files::WeightFiles;

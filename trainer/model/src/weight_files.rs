@@ -1,0 +1,129 @@
+//! A checkpoint's safetensors files: all headers are checked first, then tensors are read one at a time.
+
+use crate::{
+    Architecture,
+    architecture::Fused,
+    source::{Source, read_json},
+};
+use anyhow::{Context, Result, ensure};
+use candle_core::{DType, Device, Tensor};
+use safetensors::tensor::{Metadata, TensorInfo};
+use serde::Deserialize;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs::File,
+    io::Read,
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+};
+
+const SINGLE: &str = "model.safetensors";
+pub(crate) const INDEX: &str = "model.safetensors.index.json";
+const MAX_HEADER_BYTES: u64 = 100 << 20;
+
+struct Entry {
+    file: PathBuf,
+    data_start: u64,
+    info: TensorInfo,
+}
+
+pub struct WeightFiles(BTreeMap<String, Entry>);
+
+#[derive(Deserialize)]
+struct Index {
+    weight_map: BTreeMap<String, String>,
+}
+
+fn shards(source: &Source) -> Result<Vec<PathBuf>> {
+    if let Some(single) = source.local(SINGLE) {
+        return Ok(vec![single]);
+    }
+    let Some(index) = source.optional(INDEX)? else { return Ok(vec![source.required(SINGLE)?]) };
+    let names: BTreeSet<String> = read_json::<Index>(&index)?.weight_map.into_values().collect();
+    names.iter().map(|name| source.required(name).context("a shard is missing")).collect()
+}
+
+fn header(path: &Path) -> Result<(u64, Metadata)> {
+    let (mut file, mut length) = (File::open(path)?, [0; 8]);
+    file.read_exact(&mut length)?;
+    let length = u64::from_le_bytes(length);
+    ensure!(length <= MAX_HEADER_BYTES, "it is not a safetensors file");
+    let mut header = vec![0; length as usize];
+    file.read_exact(&mut header)?;
+    let metadata: Metadata = serde_json::from_slice(&header)?;
+    ensure!(file.metadata()?.len() - 8 - length == metadata.data_len() as u64, "its length disagrees with its header");
+    Ok((8 + length, metadata))
+}
+
+/// The name and shape of each tensor that the decoder reads.
+pub(crate) fn expected_tensors(architecture: &Architecture) -> Vec<(String, Vec<usize>)> {
+    let (h, table) = (architecture.hidden, vec![architecture.vocabulary, architecture.hidden]);
+    let mut tensors = vec![("model.embed_tokens.weight".into(), table.clone()), ("model.norm.weight".into(), vec![h])];
+    if !architecture.tied {
+        tensors.push(("lm_head.weight".into(), table));
+    }
+    for layer in 0..architecture.layers {
+        let mut add = |name: String, shape| tensors.push((format!("model.layers.{layer}.{name}"), shape));
+        add("input_layernorm.weight".into(), vec![h]);
+        add("post_attention_layernorm.weight".into(), vec![h]);
+        for fused in Fused::ALL {
+            let (inputs, parts) = architecture.projections(fused);
+            for (name, outputs) in parts {
+                add(format!("{name}.weight"), vec![outputs, inputs]);
+                if architecture.qkv_bias && matches!(fused, Fused::Qkv) {
+                    add(format!("{name}.bias"), vec![outputs]);
+                }
+            }
+        }
+    }
+    tensors
+}
+
+impl WeightFiles {
+    /// Downloads what is missing, and checks that every tensor is there with the right shape.
+    pub fn open(source: &Source, architecture: &Architecture) -> Result<Self> {
+        let files = Self::from_paths(&shards(source)?)?;
+        for (name, shape) in expected_tensors(architecture) {
+            files.expect(&name, &shape).with_context(|| format!("{} does not match its config.json", source.name()))?;
+        }
+        Ok(files)
+    }
+
+    pub(crate) fn from_paths(paths: &[PathBuf]) -> Result<Self> {
+        let mut entries = BTreeMap::new();
+        for file in paths {
+            let (data_start, metadata) =
+                header(file).with_context(|| format!("{} is unreadable or incomplete", file.display()))?;
+            for (name, info) in metadata.tensors() {
+                entries.insert(name, Entry { file: file.clone(), data_start, info: info.clone() });
+            }
+        }
+        Ok(Self(entries))
+    }
+
+    fn entry(&self, name: &str) -> Result<&Entry> {
+        self.0.get(name).with_context(|| format!("tensor {name} is missing"))
+    }
+
+    pub(crate) fn expect(&self, name: &str, shape: &[usize]) -> Result<()> {
+        let TensorInfo { shape: found, dtype, .. } = &self.entry(name)?.info;
+        ensure!(found == shape, "tensor {name} has shape {found:?}, not {shape:?}");
+        ensure!(
+            matches!(DType::try_from(*dtype), Ok(DType::BF16 | DType::F16 | DType::F32)),
+            "tensor {name} is {dtype}"
+        );
+        Ok(())
+    }
+
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
+    }
+
+    /// In host memory, in the type it was saved in.
+    pub(crate) fn read(&self, name: &str) -> Result<Tensor> {
+        let Entry { file, data_start, info } = self.entry(name)?;
+        let mut bytes = vec![0; info.data_offsets.1 - info.data_offsets.0];
+        File::open(file)?.read_exact_at(&mut bytes, data_start + info.data_offsets.0 as u64)?;
+        Ok(Tensor::from_raw_buffer(&bytes, info.dtype.try_into()?, &info.shape, &Device::Cpu)?)
+    }
+}
