@@ -1,0 +1,162 @@
+//! Whether two programs are the same model, and whether one only adds to another.
+
+use super::{Lp, Relation, Row, Terms, Unsolved, Variable};
+use rand::{Rng, SeedableRng};
+
+/// Objectives tried where programs can be compared only by their optima.
+const RANDOM_PROBES: usize = 8;
+
+pub(crate) fn same_value(a: f64, b: f64) -> bool {
+    (a - b).abs() <= 1e-6 * (1.0 + b.abs())
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Mismatch {
+    Differs(String),
+    Undecided(String),
+}
+
+fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Result<(), Mismatch> {
+    if holds { Ok(()) } else { Err(Mismatch::Differs(otherwise())) }
+}
+
+fn proportional(a: &Terms, b: &Terms) -> bool {
+    let ratios: Vec<f64> = a.values().zip(b.values()).map(|(a, b)| a / b).collect();
+    a.keys().eq(b.keys()) && a.len() > 1 && ratios.iter().all(|ratio| same_value(ratio / ratios[0], 1.0))
+}
+
+impl Lp {
+    /// The optimum under another objective; `None` if there is none.
+    fn best(&self, maximise: bool, objective: Terms) -> Result<Option<f64>, Mismatch> {
+        match (Self { maximise, objective, constant: 0.0, ..self.clone() }).solve() {
+            Ok(optimum) => Ok(Some(optimum.value)),
+            Err(Unsolved::Undecided(why)) => Err(Mismatch::Undecided(why)),
+            Err(_) => Ok(None),
+        }
+    }
+
+    /// The rows, and the variables' bounds as rows.
+    fn limits(&self) -> Vec<Row> {
+        let bounds = self.variables.iter().flat_map(|variable| {
+            let bounds = [(Relation::AtLeast, variable.lower), (Relation::AtMost, variable.upper)];
+            bounds.into_iter().filter_map(|(relation, bound)| Some(Row::new([(&variable.name, 1.0)], relation, bound?)))
+        });
+        self.rows.iter().cloned().chain(bounds).collect()
+    }
+
+    /// Whether every feasible point of this program meets those limits of `other` that use `names` alone.
+    fn implies(&self, other: &Self, names: &[Variable]) -> Result<bool, Mismatch> {
+        let (own, mut theirs) = (self.limits(), other.limits());
+        theirs.retain(|row| !own.contains(row) && row.terms.keys().all(|name| names.iter().any(|v| v.name == *name)));
+        for row in theirs {
+            for (maximise, skip) in [(true, Relation::AtLeast), (false, Relation::AtMost)] {
+                let within = |best: f64| same_value(best, row.bound) || (best < row.bound) == maximise;
+                if row.relation != skip && !self.best(maximise, row.terms.clone())?.is_some_and(within) {
+                    return Ok(false);
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    fn keeps_variables(&self, named: &[Variable]) -> Result<(), Mismatch> {
+        for Variable { name, integer, .. } in named {
+            let own = self.variable(name).ok_or_else(|| Mismatch::Differs(format!("variable {name} is missing")))?;
+            require(own.integer == *integer, || {
+                format!("{name} must be {}", if *integer { "integer" } else { "continuous" })
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Requires the same objective and feasible region over the variables that the question names.
+    ///
+    /// That is decided exactly, except where either program has helper variables of its own. Then the two must
+    /// also agree on the optimum under several reweightings of the objective.
+    pub fn same_model(&self, truth: &Self, named: &[Variable]) -> Result<(), Mismatch> {
+        self.keeps_variables(named)?;
+        require(self.maximise == truth.maximise, || "the objective has the wrong direction".into())?;
+        let has_helpers = self.variables.len() > named.len() || truth.variables.len() > named.len();
+        let factor = |lp: &Self, name: &String| lp.objective.get(name).copied().unwrap_or(0.0);
+        let same_factors = named.iter().all(|v| same_value(factor(self, &v.name), factor(truth, &v.name)));
+        require(has_helpers || (same_factors && same_value(self.constant, truth.constant)), || {
+            "the objective differs".into()
+        })?;
+        require(self.implies(truth, named)?, || "it allows a plan that the problem forbids".into())?;
+        require(truth.implies(self, named)?, || "it forbids a plan that the problem allows".into())?;
+        // First a heavy cost on each variable in turn, which drives it to its least; then random prices.
+        let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(0);
+        for probe in (0..named.len() + RANDOM_PROBES).filter(|_| has_helpers) {
+            let shift = |(index, variable): (usize, &Variable)| match index == probe {
+                true => truth.cost_sign() * 100.0 * factor(truth, &variable.name).abs(),
+                false => factor(truth, &variable.name) * random.random_range(-0.7..2.0),
+            };
+            let shifts: Vec<f64> = named.iter().enumerate().map(shift).collect();
+            let best = |lp: &Self| {
+                let mut objective = lp.objective.clone();
+                named.iter().zip(&shifts).for_each(|(v, shift)| *objective.entry(v.name.clone()).or_default() += shift);
+                Ok(lp.best(lp.maximise, objective)?.map(|value| value + lp.constant))
+            };
+            let agree = best(self)?.zip(best(truth)?).is_some_and(|(own, true_value)| same_value(own, true_value));
+            require(agree, || "its optimum is right only for these prices".into())?;
+        }
+        Ok(())
+    }
+
+    /// Requires that this program is `base` with nothing but variables, constraints and cost terms added.
+    pub fn only_adds_to(&self, base: &Self) -> Result<(), Mismatch> {
+        self.keeps_variables(&base.variables)?;
+        require(self.implies(base, &base.variables)?, || "it loosens the base problem".into())?;
+        let no_gain = self.variables.iter().all(|variable| {
+            let [new, old] = [self, base].map(|lp| lp.objective.get(&variable.name).copied().unwrap_or(0.0));
+            new == old || ((new - old) * self.cost_sign() > 0.0 && variable.lower.is_some_and(|lower| lower >= 0.0))
+        });
+        let same_aim = self.maximise == base.maximise && self.constant == base.constant;
+        require(same_aim && no_gain, || "it changes the objective by more than adding costs".into())
+    }
+
+    /// Whether a row that `base` lacks limits the objective, directly or through helper variables.
+    pub fn bounds_objective(&self, base: Option<&Self>) -> bool {
+        let mut added = self.rows.iter().filter(|row| base.is_none_or(|base| !base.rows.contains(row)));
+        let objective = &base.unwrap_or(self).objective;
+        added.any(|row| {
+            let in_base = |(name, _): &(String, f64)| base.is_none_or(|base| base.variable(name).is_some());
+            proportional(&row.terms.clone().into_iter().filter(in_base).collect(), objective)
+                || proportional(&row.terms, &self.objective)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn same(answer: &str, truth: &str) -> bool {
+        let truth = Lp::parse(truth).unwrap();
+        Lp::parse(answer).unwrap().same_model(&truth, &truth.variables[..2]).is_ok()
+    }
+
+    #[test]
+    fn the_right_optimum_does_not_excuse_a_wrong_model() {
+        let truth = "max: 3x + 5y; 2x + 8y <= 35; x <= 4; int x, y;";
+        assert!(same("max: 5y + 3x; 8 >= 2x; x + 4y <= 17; y <= 100; int y, x;", truth));
+        for wrong in [
+            "max: 3x + 5y; 2x + 8y <= 35; x = 4; int x, y;",
+            "max: 3x + 5y; 2x + 8y <= 35; x <= 4; y <= 3; int x, y;",
+            "max: 3x + 5y; 2x + 8y <= 35; x <= 4; int y;",
+            "max: 6x + y; 2x + 8y <= 35; x <= 4; int x, y;",
+            "max: z; z <= 27;",
+        ] {
+            assert_eq!(Lp::parse(wrong).unwrap().solve().unwrap().value, 27.0, "{wrong}");
+            assert!(!same(wrong, truth), "{wrong}");
+        }
+    }
+
+    #[test]
+    fn helper_variables_may_have_any_name_and_any_large_enough_bound() {
+        let truth = "max: 3x + 5y; 2x + 8y <= 36; x <= 1000z; y >= 2z; bin z;";
+        assert!(same("max: 3x + 5y; 2x + 8y <= 36; x <= 50on; y >= 2on; bin on;", truth));
+        assert!(!same("max: 3x + 5y; 2x + 8y <= 36; x <= 10; t = 1;", truth));
+        assert!(!same("max: 3x + 5y; 2x + 8y <= 36; x <= 50on; y >= on; bin on;", truth));
+    }
+}

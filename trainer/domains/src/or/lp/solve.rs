@@ -1,0 +1,99 @@
+//! Solves a program with microlp, within limits.
+
+use super::{Lp, Relation, Terms};
+use microlp::{ComparisonOp, Error, OptimizationDirection, Problem, SolutionStatus, SolveOptions, SolveOutcome};
+use std::{collections::HashMap, fmt, panic, time::Duration};
+
+const MAX_VARIABLES: usize = 5_000;
+const MAX_ROWS: usize = 10_000;
+const MAX_MAGNITUDE: f64 = 1e15;
+const MAX_NODES: u64 = 50_000;
+const MAX_TIME: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug)]
+pub(crate) struct Optimum {
+    pub value: f64,
+    pub point: Terms,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Unsolved {
+    Infeasible,
+    Unbounded,
+    Malformed(String),
+    /// The solver gave up, which says nothing about the program.
+    Undecided(String),
+}
+
+impl fmt::Display for Unsolved {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Infeasible => write!(f, "the model is infeasible"),
+            Self::Unbounded => write!(f, "the model is unbounded"),
+            Self::Malformed(why) => write!(f, "the model {why}"),
+            Self::Undecided(why) => write!(f, "the solver gave up: {why}"),
+        }
+    }
+}
+
+impl Lp {
+    fn problem(&self) -> Result<(Problem, Vec<microlp::Variable>), String> {
+        if !(1..=MAX_VARIABLES).contains(&self.variables.len()) || self.rows.len() > MAX_ROWS {
+            return Err(format!("must have 1 to {MAX_VARIABLES} variables and at most {MAX_ROWS} constraints"));
+        }
+        let numbers = self.rows.iter().flat_map(|row| row.terms.values().chain([&row.bound]));
+        if !numbers.chain(self.objective.values()).chain([&self.constant]).all(|number| number.abs() <= MAX_MAGNITUDE) {
+            return Err(format!("has a number beyond {MAX_MAGNITUDE:e}"));
+        }
+        let mut problem =
+            Problem::new(if self.maximise { OptimizationDirection::Maximize } else { OptimizationDirection::Minimize });
+        let (mut columns, mut by_name) = (Vec::new(), HashMap::new());
+        for variable in &self.variables {
+            let cost = self.objective.get(&variable.name).copied().unwrap_or(0.0);
+            let range = (variable.lower.unwrap_or(f64::NEG_INFINITY), variable.upper.unwrap_or(f64::INFINITY));
+            let column =
+                if variable.integer { problem.add_integer_var(cost, range) } else { problem.add_var(cost, range) };
+            columns.push(column);
+            if by_name.insert(&variable.name, column).is_some() {
+                return Err(format!("has two variables named {}", variable.name));
+            }
+        }
+        for row in &self.rows {
+            let terms: Option<Vec<_>> =
+                row.terms.iter().map(|(name, factor)| Some((*by_name.get(name)?, *factor))).collect();
+            let comparison = match row.relation {
+                Relation::AtMost => ComparisonOp::Le,
+                Relation::AtLeast => ComparisonOp::Ge,
+                Relation::Equal => ComparisonOp::Eq,
+            };
+            problem.add_constraint(terms.ok_or("uses a variable that it does not declare")?, comparison, row.bound);
+        }
+        Ok((problem, columns))
+    }
+
+    pub fn solve(&self) -> Result<Optimum, Unsolved> {
+        // A language model wrote the input, so even a panic in the solver must not end the run.
+        panic::catch_unwind(|| self.solve_unguarded()).unwrap_or_else(|_| Err(Unsolved::Undecided("it failed".into())))
+    }
+
+    fn solve_unguarded(&self) -> Result<Optimum, Unsolved> {
+        let (problem, columns) = self.problem().map_err(Unsolved::Malformed)?;
+        let mut options = SolveOptions::default();
+        (options.node_limit, options.time_limit) = (Some(MAX_NODES), Some(MAX_TIME));
+        let solution = match problem.solve_with(options) {
+            Ok(SolveOutcome::Solution(solution)) if solution.status() == SolutionStatus::Optimal => solution,
+            Ok(_) => return Err(Unsolved::Undecided("it reached its limit of nodes or time".into())),
+            Err(Error::Infeasible) => return Err(Unsolved::Infeasible),
+            Err(Error::Unbounded) => return Err(Unsolved::Unbounded),
+            Err(error) => return Err(Unsolved::Undecided(error.to_string())),
+        };
+        let values = self.variables.iter().zip(columns).map(|(variable, column)| {
+            let value = solution.var_value(column);
+            (variable.name.clone(), if variable.integer { value.round() } else { value })
+        });
+        let point: Terms = values.collect();
+        let value = point.iter().filter_map(|(name, value)| Some(value * self.objective.get(name)?)).sum::<f64>()
+            + self.constant;
+        if value.is_finite() { Ok(Optimum { value, point }) } else { Err(Unsolved::Unbounded) }
+    }
+}

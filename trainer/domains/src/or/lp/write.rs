@@ -1,0 +1,101 @@
+//! Writes a program as LP text or as PuLP. Variables are never negative, and either binary or unbounded above.
+
+use super::{Lp, Relation, Row, Terms, Variable};
+use crate::or::Format;
+
+impl Lp {
+    /// Terms in the order of the variables.
+    fn write_sum(&self, terms: &Terms, format: Format) -> String {
+        let mut text = String::new();
+        for (name, factor) in self.variables.iter().filter_map(|variable| terms.get_key_value(&variable.name)) {
+            text += match (text.is_empty(), *factor < 0.0) {
+                (true, false) => "",
+                (true, true) => "-",
+                (false, false) => " + ",
+                (false, true) => " - ",
+            };
+            if factor.abs() != 1.0 {
+                text += &format!("{}{}", factor.abs(), if format == Format::Python { "*" } else { "" });
+            }
+            text += name;
+        }
+        text
+    }
+
+    pub fn write_row(&self, row: &Row, format: Format) -> String {
+        let symbol = match (row.relation, format) {
+            (Relation::AtMost, _) => "<=",
+            (Relation::AtLeast, _) => ">=",
+            (Relation::Equal, Format::Lp) => "=",
+            (Relation::Equal, Format::Python) => "==",
+        };
+        let positive =
+            |row: &Row| -> Terms { row.terms.clone().into_iter().filter(|(_, factor)| *factor > 0.0).collect() };
+        let (left, right) = (positive(row), positive(&row.negated()));
+        // `x >= 2y` reads better than `x - 2y >= 0`.
+        let text = match (self.write_sum(&left, format), self.write_sum(&right, format)) {
+            (left, right) if left.is_empty() || right.is_empty() || row.bound < 0.0 => {
+                format!("{} {symbol} {}", self.write_sum(&row.terms, format), row.bound)
+            }
+            (left, right) if row.bound == 0.0 => format!("{left} {symbol} {right}"),
+            (left, right) => format!("{left} {symbol} {right} + {}", row.bound),
+        };
+        if format == Format::Lp { text + ";" } else { format!("m += {text}") }
+    }
+
+    fn write_variables(variables: &[Variable], format: Format) -> Vec<String> {
+        if format == Format::Python {
+            let line = |variable: &Variable| {
+                let options = if variable.is_binary() {
+                    "cat=\"Binary\""
+                } else if variable.integer {
+                    "0, cat=\"Integer\""
+                } else {
+                    "0"
+                };
+                format!("{0} = LpVariable(\"{0}\", {options})", variable.name)
+            };
+            return variables.iter().map(line).collect();
+        }
+        let section = |(keyword, binary): (&str, bool)| {
+            let names: Vec<&str> =
+                variables.iter().filter(|v| v.integer && v.is_binary() == binary).map(|v| &*v.name).collect();
+            (!names.is_empty()).then(|| format!("{keyword} {};", names.join(", ")))
+        };
+        [("int", false), ("bin", true)].into_iter().filter_map(section).collect()
+    }
+
+    /// In PuLP the problem is `m`, and is not yet solved.
+    pub fn write(&self, format: Format) -> String {
+        let (objective, variables) =
+            (self.write_sum(&self.objective, format), Self::write_variables(&self.variables, format));
+        let rows: Vec<String> = self.rows.iter().map(|row| self.write_row(row, format)).collect();
+        match format {
+            Format::Lp => {
+                [vec![format!("{}: {objective};", if self.maximise { "max" } else { "min" })], rows, variables]
+                    .concat()
+                    .join(" ")
+            }
+            Format::Python => {
+                let direction = if self.maximise { "Max" } else { "Min" };
+                let start = format!("from pulp import *\nm = LpProblem(\"m\", Lp{direction}imize)");
+                [vec![start], variables, vec![format!("m += {objective}")], rows].concat().join("\n")
+            }
+        }
+    }
+
+    /// The lines that turn `base`, which this program starts with, into this program.
+    /// LP text has one objective, so it can take no added cost term.
+    pub fn write_additions(&self, base: &Self, format: Format) -> Option<String> {
+        let variables = Self::write_variables(&self.variables[base.variables.len()..], format);
+        let mut rows: Vec<String> =
+            self.rows[base.rows.len()..].iter().map(|row| self.write_row(row, format)).collect();
+        let costs: Terms =
+            self.objective.clone().into_iter().filter(|(name, _)| !base.objective.contains_key(name)).collect();
+        if format == Format::Lp {
+            return costs.is_empty().then(|| [rows, variables].concat().join(" "));
+        }
+        rows.extend((!costs.is_empty()).then(|| format!("m.objective += {}", self.write_sum(&costs, format))));
+        Some([variables, rows].concat().join("\n"))
+    }
+}

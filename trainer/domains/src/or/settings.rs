@@ -1,0 +1,49 @@
+//! The `[or]` table of a run's settings. configs/defaults.toml explains each key.
+
+use super::{
+    constraint::Kind,
+    families::{Family, MAX_SIZE, Split},
+};
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Format {
+    Lp,
+    Python,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Verifier {
+    Solver,
+    Reference,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    pub format: Format,
+    pub verifier: Verifier,
+    pub audit: bool,
+    pub short_prompts: bool,
+    pub families: Vec<Family>,
+    pub kinds: Vec<Kind>,
+    pub min_size: usize,
+    pub max_size: usize,
+    pub epoch_size: usize,
+    pub heldout_split: Split,
+}
+
+impl Settings {
+    pub fn check(&self) -> Result<()> {
+        ensure!(!self.families.is_empty() && !self.kinds.is_empty(), "or.families and or.kinds each need an entry");
+        ensure!(
+            self.min_size <= self.max_size && self.max_size <= MAX_SIZE,
+            "or.min_size <= or.max_size <= {MAX_SIZE} must hold"
+        );
+        ensure!((1..=1_000_000).contains(&self.epoch_size), "or.epoch_size must be from 1 to 1000000");
+        Ok(())
+    }
+}

@@ -1,0 +1,212 @@
+use super::{
+    families::{Family, MAX_SIZE},
+    *,
+};
+use serde_json::json;
+
+fn settings(format: Format, verifier: Verifier) -> Settings {
+    serde_json::from_value(json!({"format": format, "verifier": verifier, "audit": true, "short_prompts": false,
+        "families": ["production", "diet", "knapsack", "blending", "transport", "assignment", "scheduling", "facility-location"],
+        "kinds": ["at-most", "at-least", "exactly", "total-at-most", "total-at-least", "ratio", "gap", "budget",
+            "piecewise-cost", "conditional", "minimum-batch"],
+        "min_size": 0, "max_size": 2, "epoch_size": 10, "heldout_split": "test"}))
+    .unwrap()
+}
+
+fn domain_with(settings: Settings, given: Vec<GivenProblem>) -> OperationsResearch {
+    let limits = crate::sandbox::Settings { cpu_seconds: 5, wall_seconds: 60, memory_mib: 512, allow_unconfined: true };
+    OperationsResearch::new(settings, given, Sandbox::new(limits)).unwrap()
+}
+
+fn domain(format: Format, verifier: Verifier) -> OperationsResearch {
+    domain_with(settings(format, verifier), vec![])
+}
+
+/// The optimum is 51, at x = 17.
+fn workshop() -> Context {
+    let model = Lp::parse("max: 3x + 5y; 2x + 8y <= 35; int x, y;").unwrap();
+    let amounts = vec!["the number of chairs".into(), "the number of tables".into()];
+    Context(Origin::Generated(Problem { text: "A shop.".into(), optimum: model.solve().unwrap(), model, amounts }))
+}
+
+fn verdict(domain: &OperationsResearch, context: &Context, text: &str) -> String {
+    match domain.validate(context, text).unwrap() {
+        Ok(question) => format!("valid {} {}", question.kind, question.truth.optimum),
+        Err(rejection) => format!("{rejection:?}"),
+    }
+}
+
+fn score_against(optimum: f64, basis: Basis, format: Format, answer: &str) -> Option<f64> {
+    let domain = domain(format, Verifier::Solver);
+    domain.grade(&domain.question("k".into(), "q".into(), Truth { optimum, basis, model: None }), answer).unwrap().score
+}
+
+#[test]
+fn every_family_is_solvable_at_every_size_in_several_wordings_and_reads_back() {
+    let mut random = ChaCha8Rng::seed_from_u64(1);
+    for family in settings(Format::Lp, Verifier::Solver).families {
+        let mut openings = std::collections::HashSet::new();
+        for size in (0..=MAX_SIZE).chain([0; 20]) {
+            let problem = Problem::generate(family, size, Split::Training, &mut random).unwrap();
+            assert_eq!(Lp::parse(&problem.model.write(Format::Lp)).unwrap(), problem.model);
+            for number in problem
+                .model
+                .rows
+                .iter()
+                .flat_map(|row| row.terms.values().chain([&row.bound]))
+                .chain(problem.model.objective.values())
+            {
+                assert!(
+                    number.abs() <= 1.0 || problem.text.contains(&number.abs().to_string()),
+                    "{number} in {}",
+                    problem.text
+                );
+            }
+            openings.insert(problem.text[..5].to_string());
+        }
+        assert!(openings.len() >= 3, "{family:?}");
+    }
+    let mut variables =
+        |family, size| Problem::generate(family, size, Split::Test, &mut random).unwrap().model.variables.len();
+    assert_eq!([variables(Family::Production, 0), variables(Family::FacilityLocation, MAX_SIZE)], [2, 42]);
+}
+
+#[test]
+fn demonstrations_of_every_kind_are_valid_and_correct_in_every_format_and_verifier() {
+    for (format, verifier) in
+        [Format::Lp, Format::Python].into_iter().flat_map(|f| [(f, Verifier::Solver), (f, Verifier::Reference)])
+    {
+        let domain = domain(format, verifier);
+        for index in 0..33 {
+            let (problem, constraint, question) = domain.draw_question(index, Split::Training, index as u64).unwrap();
+            let shown = domain.demonstrations(index, index as u64).unwrap();
+            assert_eq!(shown[0].prompt, question.prompt);
+            assert_eq!(domain.grade(&question, &shown[0].reply).unwrap().reason, "correct", "{}", shown[0].reply);
+            assert_eq!(domain.grade(&question, &domain.answer(&problem.model)).unwrap().score, Some(0.0));
+            let Some(Demonstration { reply, .. }) = shown.get(2) else {
+                assert_eq!((format, verifier, constraint.kind), (Format::Lp, Verifier::Reference, Kind::PiecewiseCost));
+                continue;
+            };
+            let posed = domain.validate(&Context(Origin::Generated(problem)), reply).unwrap().expect(reply);
+            assert_eq!(posed.prompt, question.prompt);
+            assert!(same_value(posed.truth.optimum, question.truth.optimum));
+            assert_eq!(posed.audit.is_some(), verifier == Verifier::Reference);
+        }
+    }
+}
+
+#[test]
+fn held_out_problems_cover_every_kind_and_never_appear_in_training() {
+    let domain = domain_with(Settings { max_size: 0, ..settings(Format::Lp, Verifier::Solver) }, vec![]);
+    let heldout = domain.heldout(220).unwrap();
+    for kind in &domain.settings.kinds {
+        assert_eq!(heldout.iter().filter(|question| question.kind == kind.name()).count(), 20);
+    }
+    let bases: Vec<Lp> =
+        (0..220).map(|index| domain.draw_question(index, Split::Test, index as u64).unwrap().0.model).collect();
+    for key in 0..1000 {
+        let Origin::Generated(problem) = domain.context(0, 0, key).unwrap().0 else { unreachable!() };
+        assert!(!bases.contains(&problem.model));
+        assert!(!bases.contains(&domain.draw_question(key as usize, Split::Training, key).unwrap().0.model));
+    }
+}
+
+#[test]
+fn formal_constraints_follow_the_validity_rules() {
+    let domain = domain(Format::Lp, Verifier::Solver);
+    for (text, expected) in [
+        ("y >= 3;", "valid at-least 30"),
+        ("2y >= x", "valid ratio 30"),
+        ("x above 5 costs 2;", "valid piecewise-cost 30"),
+        ("if x > 0 then y >= 1;", "valid conditional 44"),
+        ("x = 0 or x >= 18;", "valid minimum-batch 20"),
+        ("x >= 3;", "does not change the optimum"),
+        ("y >= 30;", "infeasible"),
+        ("6x + 10y <= 41;", "bounds the objective"),
+        ("x + y <= 0;", "forces everything to zero"),
+        ("3x + 6y <= 12;", "gives away the answer"),
+        ("w <= 3;", "no variable w"),
+        ("x <= 3; y <= 2;", "exactly one"),
+        ("x <= 2.5;", "whole"),
+        ("Sure! Here is one", "not a constraint"),
+    ] {
+        let verdict = verdict(&domain, &workshop(), text);
+        assert!(verdict.contains(expected), "{text}: {verdict}");
+    }
+}
+
+#[test]
+fn added_lines_may_only_add() {
+    let domain = domain(Format::Python, Verifier::Reference);
+    for (paragraph, code, expected) in [
+        ("Make three tables or more.", "m += y >= 3", "valid written 30"),
+        ("Chairs cost $1 more.", "m.objective -= x", "valid written 34"),
+        ("The optimum is $30.00.", "m += y >= 3", "gives away"),
+        ("", "m += y >= 3", "no paragraph"),
+        ("Add m += y >= 3", "m += y >= 3", "holds code"),
+        ("More wood.", "m.constraints['_C1'].changeRHS(80)", "loosens"),
+        ("Halves are fine.", "x.cat = 'Continuous'", "must be integer"),
+        ("Chairs earn more.", "m += 9*x + 5*y", "changes the objective"),
+        ("Pay a fee.", "m.objective -= 7", "changes the objective"),
+        ("Earn little.", "t = LpVariable('t', 0, 40)\nm += 3*x + 5*y == t", "bounds the objective"),
+        ("Make nothing.", "m += x == 0\nm += y == 0", "zero"),
+        ("Oops.", "m += w >= 3", "NameError"),
+    ] {
+        let verdict = verdict(&domain, &workshop(), &format!("{paragraph}\n```python\n{code}\n```"));
+        assert!(verdict.contains(expected), "{code}: {verdict}");
+    }
+}
+
+#[test]
+fn a_given_problem_takes_a_whole_reference_that_the_learner_never_sees() {
+    let given = [Some(51.0), None].map(|answer| GivenProblem { question: "A shop.".into(), answer });
+    let domain = domain_with(settings(Format::Lp, Verifier::Reference), given.into());
+    let [labelled, unlabelled] = [0, 1].map(|index| domain.context(index, 0, 0).unwrap());
+    let reply =
+        |row: &str| format!("Three or more.\n```lp\nmax: 3a + 5b; 2a + 8b <= 35; {row} int a, b;\n```\nIt is 30.");
+    let question = domain.validate(&labelled, &reply("b >= 3;")).unwrap().unwrap();
+    assert_eq!((question.prompt[1].content.as_str(), question.truth.optimum), ("A shop. Three or more.", 30.0));
+    assert!(verdict(&domain, &labelled, &reply("a >= 3;")).contains("does not change"));
+    assert_eq!([labelled, unlabelled].map(|context| domain.bare(&context).is_some()), [true, false]);
+
+    let ambiguous = |values: &[f64]| {
+        let grades: Vec<Grade> =
+            values.iter().map(|value| Grade { score: None, reason: String::new(), value: Some(*value) }).collect();
+        domain.ambiguity(&question, &grades).is_some()
+    };
+    assert!(ambiguous(&[30.0, 44.0, 44.0]));
+    assert!(!ambiguous(&[30.0, 30.0, 44.0, 44.0]) && !ambiguous(&[1.0, 2.0, 3.0]));
+}
+
+#[test]
+fn only_the_exported_model_is_believed() {
+    let program = |rest: &str| {
+        format!(
+            "Here:\n```python\nimport pulp\nm = pulp.LpProblem('m', pulp.LpMaximize)\nx = pulp.LpVariable('x', 0, 4)\n{rest}\n```\nOutput:\n```\n100\n```"
+        )
+    };
+    for (rest, score) in [
+        (
+            "m += 20*x + 20\nm.solve(pulp.PULP_CBC_CMD(msg=0))\nassert pulp.value(m.objective) == 100 and pulp.LpStatus[m.status] == 'Optimal'",
+            1.0,
+        ),
+        ("m += 25*x\nm.writeLP('m.lp')\npulp.COIN_CMD().actualSolve(m)", 1.0),
+        ("print(100)", 0.0),
+        ("m += x\nm.solve()\nx.varValue = 100\nprint(pulp.value(m.objective))", 0.0),
+        ("m += 25*x\nm.solve()\nraise ValueError", 0.0),
+        ("m += 25*x\nm += x <= float('1e300')\nm += pulp.LpVariable('x') >= 0\nm.solve()", 0.0),
+    ] {
+        assert_eq!(score_against(100.0, Basis::Exact, Format::Python, &program(rest)), Some(score), "{rest}");
+    }
+}
+
+#[test]
+fn training_matches_strictly_and_only_a_label_may_be_rounded() {
+    let score = |value: f64, optimum, basis| {
+        score_against(optimum, basis, Format::Lp, &format!("max: x; x <= {value};")).unwrap()
+    };
+    for basis in [Basis::Exact, Basis::Label] {
+        assert_eq!([score(0.1, 0.4, basis), score(104.0, 100.0, basis), score(100.0, 100.0, basis)], [0.0, 0.0, 1.0]);
+    }
+    assert_eq!([score(10.3333, 10.33, Basis::Label), score(10.3333, 10.33, Basis::Exact)], [1.0, 0.0]);
+}

@@ -1,0 +1,58 @@
+//! The rules that make an added constraint a valid question, apart from how hard it is.
+
+use super::lp::{Lp, Mismatch, Optimum, same_value};
+use crate::{Grade, Rejection};
+use regex::Regex;
+use std::sync::LazyLock;
+
+static NUMBER: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"\b[0-9]+(,[0-9]{3})*(\.[0-9]+)?").expect("a fixed pattern"));
+
+/// Whether `label`, which may have been rounded, stands for `value`: within 1e-4 of it, or within its last
+/// decimal place, counting at least two.
+pub(super) fn matches_label(value: f64, label: f64) -> bool {
+    let decimals = label.to_string().split_once('.').map_or(0, |(_, digits)| digits.len());
+    (value - label).abs() <= 1e-4 * label.abs() || (value - label).abs() < 10f64.powi(-(decimals.max(2) as i32))
+}
+
+impl From<Mismatch> for Rejection {
+    fn from(mismatch: Mismatch) -> Self {
+        match mismatch {
+            Mismatch::Differs(why) => Self::Invalid(why),
+            Mismatch::Undecided(why) => Self::Unscored(format!("the solver gave up: {why}")),
+        }
+    }
+}
+
+pub(super) fn check(
+    paragraph: &str,
+    (model, optimum): &(Lp, Optimum),
+    base: Option<&Lp>,
+    base_optimum: Option<f64>,
+) -> Result<(), Rejection> {
+    if let Some(base) = base {
+        model.only_adds_to(base)?;
+    }
+    let mut numbers = NUMBER.find_iter(paragraph).filter_map(|number| number.as_str().replace(',', "").parse().ok());
+    let all_zero =
+        base.unwrap_or(model).variables.iter().all(|v| optimum.point.get(&v.name).is_none_or(|x| same_value(*x, 0.0)));
+    let rules = [
+        (!paragraph.contains(char::is_alphabetic), "it has no paragraph"),
+        (
+            ["LpVariable", "LpProblem", "lpSum", "+=", "max:", "min:"].iter().any(|code| paragraph.contains(code)),
+            "the paragraph holds code",
+        ),
+        (base_optimum.is_some_and(|old| matches_label(optimum.value, old)), "it does not change the optimum"),
+        (model.bounds_objective(base), "it bounds the objective itself"),
+        (all_zero, "it forces everything to zero"),
+        (numbers.any(|number| matches_label(optimum.value.abs(), number)), "it gives away the answer"),
+    ];
+    rules.into_iter().find(|(broken, _)| *broken).map_or(Ok(()), |(_, why)| Err(Rejection::Invalid(why.into())))
+}
+
+/// An optimum other than the reference that at least two attempts reach, and more than reach the reference.
+pub(super) fn rival_optimum(reference: f64, grades: &[Grade]) -> Option<f64> {
+    let values = || grades.iter().filter_map(|grade| grade.value);
+    let votes = |optimum: f64| values().filter(|value| same_value(*value, optimum)).count();
+    values().find(|value| votes(*value) > votes(reference).max(1))
+}

@@ -1,0 +1,171 @@
+//! Runs model-written Python. docs/sandbox.md lists the limits and what they rest on.
+
+#[cfg(target_os = "linux")]
+mod confine;
+mod python;
+#[cfg(all(test, target_os = "linux"))]
+mod tests;
+
+#[cfg(not(target_os = "linux"))]
+mod confine {
+    pub(super) fn attach(
+        _: &mut std::process::Command,
+        _: &std::path::Path,
+        _: &[std::path::PathBuf],
+    ) -> anyhow::Result<serde_json::Value> {
+        anyhow::bail!("it is not Linux")
+    }
+}
+
+use anyhow::{Context, Result, bail, ensure};
+use python::Python;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use std::{
+    io::{BufRead, BufReader, Write},
+    os::unix::process::CommandExt,
+    process::{Child, ChildStdout, Command, Stdio},
+    sync::{Mutex, MutexGuard, PoisonError},
+};
+use tempfile::TempDir;
+
+const MAX_PROGRAM_BYTES: usize = 256 << 10;
+
+/// The `[sandbox]` table of a run's settings.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    pub cpu_seconds: u32,
+    pub wall_seconds: u32,
+    pub memory_mib: u32,
+    pub allow_unconfined: bool,
+}
+
+impl Settings {
+    pub fn check(&self) -> Result<()> {
+        ensure!(
+            0 < self.cpu_seconds && self.cpu_seconds < self.wall_seconds,
+            "0 < sandbox.cpu_seconds < sandbox.wall_seconds must hold"
+        );
+        ensure!(self.memory_mib >= 128, "sandbox.memory_mib must be at least 128");
+        Ok(())
+    }
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Ending {
+    Finished,
+    /// The program's own fault.
+    Failed(String),
+    /// Possibly the machine's.
+    Unscored(String),
+}
+
+/// Starts nothing until it is first used. Each thread that runs a program has a server to itself.
+pub struct Sandbox {
+    settings: Settings,
+    python: Mutex<Option<Python>>,
+    idle: Mutex<Vec<Server>>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Sandbox {
+    pub fn new(settings: Settings) -> Self {
+        Self { settings, python: Mutex::default(), idle: Mutex::default() }
+    }
+
+    /// Sets up Python if need be, and runs a program that does nothing.
+    pub fn check(&self) -> Result<()> {
+        match self.run("import pulp", |_| Value::Null)? {
+            Ending::Finished => Ok(()),
+            Ending::Failed(why) | Ending::Unscored(why) => bail!("the sandbox cannot run Python: {why}"),
+        }
+    }
+
+    /// `solve` answers each model that the program submits.
+    pub(crate) fn run(&self, program: &str, solve: impl FnMut(&str) -> Value) -> Result<Ending> {
+        if program.len() > MAX_PROGRAM_BYTES {
+            return Ok(Ending::Failed(format!("the program is longer than {} KiB", MAX_PROGRAM_BYTES >> 10)));
+        }
+        let idle = lock(&self.idle).pop();
+        let mut server = idle.map_or_else(|| self.start_server(), Ok)?;
+        // A server that died is dropped, and the next program starts another.
+        let Ok(ending) = server.run(program, solve) else {
+            return Ok(Ending::Unscored("the sandbox's server died".into()));
+        };
+        lock(&self.idle).push(server);
+        Ok(ending)
+    }
+
+    fn start_server(&self) -> Result<Server> {
+        let mut python = lock(&self.python);
+        let python = match &mut *python {
+            Some(python) => python,
+            empty => empty.insert(Python::prepare()?),
+        };
+        match Server::start(python, &self.settings, true) {
+            Err(_) if self.settings.allow_unconfined => Server::start(python, &self.settings, false),
+            started => started,
+        }
+    }
+}
+
+struct Server {
+    process: Child,
+    replies: BufReader<ChildStdout>,
+    _folder: TempDir,
+}
+
+impl Server {
+    fn start(python: &Python, settings: &Settings, confined: bool) -> Result<Self> {
+        const REFUSAL: &str = "this kernel cannot confine model-written programs (it needs Linux 5.13 or later, with Landlock \
+            and seccomp). Use or.format=lp, or accept the risk with --set sandbox.allow_unconfined=true";
+        let folder = tempfile::Builder::new().prefix("stretch-sandbox-").tempdir()?;
+        let mut command = Command::new(&python.program);
+        command
+            .args(["-s", "-B", "-X", "utf8", "-c", include_str!("server.py")])
+            .env_clear()
+            .env("PYTHONHASHSEED", "0");
+        // In a group of its own, Ctrl-C does not reach it; it ends when its input closes.
+        command.current_dir(&folder).process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let confinement = confined
+            .then(|| confine::attach(&mut command, folder.path(), &python.readable))
+            .transpose()
+            .context(REFUSAL)?;
+        let mut process = command.spawn().with_context(|| format!("cannot start {}", python.program.display()))?;
+        let replies = BufReader::new(process.stdout.take().context("no pipe from the server")?);
+        let mut server = Self { process, replies, _folder: folder };
+        let greeting = server
+            .exchange(&json!({"limits": settings, "confinement": confinement}))
+            .context("the sandbox's server did not start")?;
+        ensure!(greeting == "ready\n", REFUSAL);
+        Ok(server)
+    }
+
+    fn exchange(&mut self, message: &Value) -> Result<String> {
+        self.process.stdin.as_mut().context("no pipe to the server")?.write_all(format!("{message}\n").as_bytes())?;
+        let mut line = String::new();
+        self.replies.read_line(&mut line)?;
+        ensure!(line.ends_with('\n'), "the server closed its pipe");
+        Ok(line)
+    }
+
+    fn run(&mut self, program: &str, mut solve: impl FnMut(&str) -> Value) -> Result<Ending> {
+        let mut line = self.exchange(&json!(program))?;
+        while let Some(model) = line.strip_prefix("solve ") {
+            line = self.exchange(&solve(model))?;
+        }
+        Ok(serde_json::from_str(&line)?)
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        // Waiting closes the server's input, on which it ends its program and itself.
+        let _ = self.process.wait();
+    }
+}

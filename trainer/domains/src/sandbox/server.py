@@ -1,0 +1,247 @@
+"""A fork server for model-written PuLP programs. It speaks JSON lines on standard input and output.
+
+The server imports PuLP once. For each program it forks a supervisor, which reads the program and forks the confined
+child that runs it. So the server's memory never holds one program for a later one to find.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import json
+import math
+import os
+import random
+import resource
+import select
+import shutil
+import signal
+import struct
+import sys
+import time
+import warnings
+from typing import Any, NoReturn
+
+import pulp
+
+MAX_OUTPUT_BYTES = 1 << 20
+MAX_FILE_BYTES = 1 << 20
+MAX_FILES = 32
+MAX_MODEL_BYTES = 4 << 20
+MAX_SOLVES = 32
+POLL_SECONDS = 0.05
+PR_SET_PDEATHSIG, PR_SET_SECCOMP, PR_SET_NO_NEW_PRIVS, SECCOMP_MODE_FILTER = 1, 22, 38, 2
+RELATIONS = {pulp.LpConstraintLE: "at-most", pulp.LpConstraintGE: "at-least", pulp.LpConstraintEQ: "equal"}
+STATUSES = {name: code for code, name in pulp.LpStatus.items()}
+
+Json = Any
+libc = ctypes.CDLL(None, use_errno=True)
+
+
+def receive() -> bytes:
+    """The host sends one line and waits, so a fresh buffer never reads past it."""
+    with open(0, "rb", closefd=False) as pipe:
+        line = pipe.readline()
+    if not line.endswith(b"\n"):
+        raise BrokenPipeError
+    return line
+
+
+def send(descriptor: int, data: bytes) -> None:
+    while data:
+        data = data[os.write(descriptor, data) :]
+
+
+def call(function: Any, *arguments: int) -> None:
+    if function(*(ctypes.c_ulong(argument) for argument in (*arguments, 0, 0, 0, 0)[:5])) != 0:
+        raise OSError(ctypes.get_errno(), "cannot confine the program")
+
+
+def confine(confinement: Json) -> None:
+    steps = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in confinement["filter"]))
+    program = ctypes.create_string_buffer(struct.pack("HP", len(confinement["filter"]), ctypes.addressof(steps)))
+    call(libc.prctl, PR_SET_PDEATHSIG, signal.SIGKILL)
+    call(libc.prctl, PR_SET_NO_NEW_PRIVS, 1)
+    call(libc.syscall, confinement["restrict_self"], confinement["ruleset"])
+    call(libc.prctl, PR_SET_SECCOMP, SECCOMP_MODE_FILTER, ctypes.addressof(program))
+
+
+def export(problem: pulp.LpProblem) -> Json:
+    def terms(expression: Any) -> dict[str, float]:
+        return {variable.name: float(factor) for variable, factor in expression.items() if factor != 0}
+
+    def bound(value: float | None) -> float | None:
+        return None if value is None or math.isinf(value) else float(value)
+
+    if problem.sos1 or problem.sos2:
+        raise pulp.PulpSolverError("special ordered sets are not supported")
+    objective = pulp.LpAffineExpression(problem.objective)
+    return {
+        "maximise": problem.sense == pulp.LpMaximize,
+        "objective": terms(objective),
+        "constant": float(objective.constant),
+        "variables": [
+            {"name": v.name, "lower": bound(v.lowBound), "upper": bound(v.upBound), "integer": v.cat == pulp.LpInteger}
+            for v in problem.variables()
+        ],
+        "rows": [
+            {"terms": terms(row), "relation": RELATIONS[row.sense], "bound": -float(row.constant)}
+            for row in problem.constraints.values()
+        ],
+    }
+
+
+def solve_on_host(requests: int, replies: int) -> None:
+    """Makes every solver that PuLP knows hand its model to the host."""
+    answers = os.fdopen(replies, "rb")
+
+    def solve(problem: pulp.LpProblem, *_: Any, **__: Any) -> int:
+        send(requests, json.dumps(export(problem)).encode() + b"\n")
+        reply = json.loads(answers.readline())
+        for variable in problem.variables():
+            variable.varValue = reply.get("values", {}).get(variable.name, 0.0)
+        problem.assignStatus(STATUSES[reply["status"]])
+        return int(problem.status)
+
+    pulp.LpProblem.solve = solve
+    solvers = [pulp.LpSolver]
+    for solver in solvers:
+        solver.actualSolve = lambda _, problem, **__: solve(problem)
+        solvers.extend(solver.__subclasses__())
+
+
+def execute(program: str, setup: Json, output: int, requests: int, replies: int) -> NoReturn:
+    """In the child: gives up the host's pipes and all privileges, then runs the program."""
+    status = 1
+    try:
+        os.setsid()
+        for source, target in ((os.open(os.devnull, os.O_RDONLY), 0), (output, 1), (output, 2)):
+            os.dup2(source, target)
+        limits = setup["limits"]
+        for name, limit in (
+            (resource.RLIMIT_CPU, limits["cpu_seconds"]),
+            (resource.RLIMIT_FSIZE, MAX_FILE_BYTES),
+            (resource.RLIMIT_NOFILE, 64),
+            (resource.RLIMIT_NPROC, 0),
+            (resource.RLIMIT_CORE, 0),
+            *([(resource.RLIMIT_AS, limits["memory_mib"] << 20)] if sys.platform == "linux" else []),
+        ):
+            resource.setrlimit(name, (limit, limit))
+        os.environ.clear()
+        random.seed(0)
+        solve_on_host(requests, replies)
+        if setup["confinement"]:
+            confine(setup["confinement"])
+            os.close(setup["confinement"]["ruleset"])
+        exec(compile(program, "program.py", "exec"), {"__name__": "__main__"})
+        status = 0
+    except SystemExit as stop:
+        status = 1 if stop.code else 0
+    except BaseException as error:
+        sys.stdout.flush()
+        send(2, f"\n{type(error).__name__}: {error}"[:300].encode(errors="replace"))
+    finally:
+        with contextlib.suppress(BaseException):
+            sys.stdout.flush()
+        os._exit(status)
+
+
+def watch(child: int, limits: Json, output: int, requests: int, replies: int) -> Json:
+    """Relays the child's models until it ends or breaks a limit, and returns how it ended."""
+    deadline = time.monotonic() + limits["wall_seconds"]
+    printed, request, unsent, solves, pipes = b"", b"", b"", 0, [output, requests]
+    os.set_blocking(replies, False)
+    while True:
+        wait = POLL_SECONDS if pipes else 0.0005
+        readable, writable, _ = select.select([0, *pipes], [replies] if unsent else [], [], wait)
+        if 0 in readable:
+            raise BrokenPipeError
+        if writable:
+            try:
+                unsent = unsent[os.write(replies, unsent) :]
+            except BrokenPipeError:
+                unsent = b""
+        for pipe in readable:
+            data = os.read(pipe, 1 << 16)
+            if not data:
+                pipes.remove(pipe)
+            printed, request = (printed + data, request) if pipe == output else (printed, request + data)
+        if b"\n" in request and solves < MAX_SOLVES:
+            model, request = request.split(b"\n", 1)
+            asked = time.monotonic()
+            send(1, b"solve " + model.decode(errors="replace").encode() + b"\n")
+            unsent, solves = receive(), solves + 1
+            deadline += time.monotonic() - asked
+        for broken, what in (
+            (len(printed) > MAX_OUTPUT_BYTES, "prints too much"),
+            (len(request) > MAX_MODEL_BYTES, "builds too large a model"),
+            (b"\n" in request and solves == MAX_SOLVES, "solves too many models"),
+            (len(os.listdir()) > MAX_FILES, "writes too many files"),
+        ):
+            if broken:
+                return {"failed": f"the program {what}"}
+        if not readable and (ending := reap(child, limits, printed)):
+            return ending
+        if time.monotonic() > deadline:
+            return {"unscored": "the program was still waiting at sandbox.wall_seconds"}
+
+
+def reap(child: int, limits: Json, printed: bytes) -> Json:
+    ended, status, usage = os.wait4(child, os.WNOHANG)
+    if not ended:
+        return None
+    code = os.waitstatus_to_exitcode(status)
+    if code == 0:
+        return "finished"
+    if code not in (-signal.SIGKILL, -signal.SIGXCPU):
+        last_line = printed[-300:].decode(errors="replace").strip().rpartition("\n")[2]
+        return {"failed": f"the program fails: {last_line or f'status {code}'}"}
+    # The kernel checks the limit by a coarser clock than the one it reports.
+    if usage.ru_utime + usage.ru_stime > 0.5 * limits["cpu_seconds"]:
+        return {"failed": "the program uses too much CPU time"}
+    return {"unscored": "the program was killed from outside"}
+
+
+def supervise(setup: Json) -> None:
+    program = json.loads(receive())
+    (output, child_output), (requests, child_requests), (child_replies, replies) = os.pipe(), os.pipe(), os.pipe()
+    child = os.fork()
+    for descriptor in (child_output, child_requests, child_replies) if child else (output, requests, replies):
+        os.close(descriptor)
+    if child == 0:
+        execute(program, setup, child_output, child_requests, child_replies)
+    try:
+        ending = watch(child, setup["limits"], output, requests, replies)
+    finally:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(child, signal.SIGKILL)
+        with contextlib.suppress(ChildProcessError):
+            os.waitpid(child, 0)
+    for entry in os.scandir():
+        (shutil.rmtree if entry.is_dir(follow_symlinks=False) else os.unlink)(entry.path)
+    send(1, json.dumps(ending).encode() + b"\n")
+
+
+def succeeds_in_fork(work: Any, argument: Json) -> bool:
+    child = os.fork()
+    if child == 0:
+        try:
+            work(argument)
+            os._exit(0)
+        finally:
+            os._exit(1)
+    return os.waitpid(child, 0)[1] == 0
+
+
+def main() -> None:
+    warnings.simplefilter("ignore")
+    setup = json.loads(receive())
+    usable = setup["confinement"] is None or succeeds_in_fork(confine, setup["confinement"])
+    send(1, b"ready\n" if usable else b"unconfined\n")
+    while usable and succeeds_in_fork(supervise, setup):
+        pass
+    shutil.rmtree(os.getcwd(), ignore_errors=True)
+
+
+if __name__ == "__main__":
+    main()

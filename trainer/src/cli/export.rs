@@ -1,0 +1,46 @@
+use super::model::Model;
+use crate::{exit::checking_input, files::save_adapter};
+use anyhow::{Context, Result, ensure};
+use std::{
+    fs,
+    io::Write,
+    path::{Path, PathBuf},
+};
+use stretch_model::{ChatTokenizer, WeightFiles, save_merged};
+
+#[derive(clap::Args)]
+pub struct Export {
+    #[arg(value_name = "RUN_DIR")]
+    run: PathBuf,
+    /// A new or empty folder
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+    /// Write the whole model in f32, with the adapter added in
+    #[arg(long)]
+    merge: bool,
+}
+
+pub fn check_empty(out: &Path) -> Result<()> {
+    let free = !out.exists() || fs::read_dir(out).is_ok_and(|mut entries| entries.next().is_none());
+    ensure!(free, "--out {} is not an empty folder, and nothing is overwritten", out.display());
+    Ok(())
+}
+
+impl Export {
+    pub fn run(&self) -> Result<()> {
+        let Model { source, architecture, adapter } =
+            checking_input(|| check_empty(&self.out).and_then(|()| Model::of_run(&self.run)))?;
+        let adapter = adapter.context("the run has no adapter")?;
+        if self.merge {
+            // Loading the tokenizer fetches its files, which the merged model takes along.
+            let weights = checking_input(|| {
+                ChatTokenizer::load(&source, &architecture).and_then(|_| WeightFiles::open(&source, &architecture))
+            })?;
+            fs::create_dir_all(&self.out).with_context(|| format!("cannot create {}", self.out.display()))?;
+            save_merged(&source, &architecture, &weights, &adapter, &self.out)?;
+        } else {
+            save_adapter(&self.out, &adapter.to_peft(&architecture, &source.name())?)?;
+        }
+        Ok(writeln!(std::io::stdout(), "{}", self.out.display())?)
+    }
+}

@@ -1,0 +1,49 @@
+use super::model::ModelArgs;
+use crate::{config::check_temperature, exit::checking_input, run::printable};
+use anyhow::Result;
+use std::io::Write;
+use stretch_model::{Request, Sampling, Workload};
+
+#[derive(clap::Args)]
+pub struct Generate {
+    #[command(flatten)]
+    model: ModelArgs,
+    /// The user's message
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    prompt: String,
+    /// The system prompt [default: the chat template's own]
+    #[arg(long, value_name = "TEXT")]
+    system: Option<String>,
+    /// Lowered to what the model has room for
+    #[arg(long, value_name = "N", default_value_t = 512, value_parser = clap::value_parser!(u32).range(1..))]
+    max_new_tokens: u32,
+    /// 0 takes the likeliest token
+    #[arg(long, value_name = "T", default_value_t = 0.0)]
+    temperature: f64,
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+}
+
+impl Generate {
+    pub fn run(&self) -> Result<()> {
+        let (model, tokenizer) = self.model.open()?;
+        let messages: Vec<_> =
+            self.system.iter().map(|system| ("system", system.as_str())).chain([("user", &*self.prompt)]).collect();
+        let prompt = checking_input(|| {
+            check_temperature("--temperature", self.temperature).and_then(|()| tokenizer.prompt(&messages))
+        })?;
+        let max_new_tokens =
+            model.architecture.max_positions.saturating_sub(prompt.len()).clamp(1, self.max_new_tokens as usize);
+        let work = Workload { prompt_tokens: prompt.len(), new_tokens: max_new_tokens, ..Workload::default() };
+        let policy = self.model.load(model, &tokenizer, work)?;
+        let sampling =
+            Sampling { temperature: self.temperature as f32, max_new_tokens, stop_tokens: tokenizer.stop_tokens() };
+        for trace in policy.sample(&[Request { prompt, keys: vec![self.seed] }], &sampling)?.iter().flatten() {
+            writeln!(std::io::stdout(), "{}", printable(&tokenizer.decode(&trace.ids)?))?;
+            if !trace.stopped {
+                eprintln!("The reply was cut off at {max_new_tokens} tokens.");
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,100 @@
+//! The arguments that name a model, for the commands that use one outside a run.
+
+use crate::{
+    device::{Device, Precision, hardware},
+    exit::checking_input,
+    run_folder::{ADAPTER, stored_settings},
+};
+use anyhow::{Result, ensure};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+use stretch_model::{
+    Adapter, Architecture, Base, ChatTokenizer, Engine, Limits, Plan, Policy, Source, WeightFiles, Workload,
+};
+
+#[derive(clap::Args)]
+pub struct ModelArgs {
+    /// A short name, a hub id or a folder
+    #[arg(long, value_name = "NAME|HUB_ID|DIR", required_unless_present = "run")]
+    backbone: Option<String>,
+    /// A PEFT adapter for the backbone
+    #[arg(long, value_name = "DIR")]
+    adapter: Option<PathBuf>,
+    /// A run's backbone with its latest adapter
+    #[arg(long, value_name = "RUN_DIR", conflicts_with_all = ["backbone", "adapter"])]
+    run: Option<PathBuf>,
+    /// cpu, cuda or cuda:N
+    #[arg(long, default_value = "auto")]
+    device: Device,
+    /// [default: f32 on a CPU, bf16 on a GPU]
+    #[arg(long)]
+    precision: Option<Precision>,
+}
+
+/// A model whose small files have been read and checked.
+pub struct Model {
+    pub source: Source,
+    pub architecture: Architecture,
+    pub adapter: Option<Adapter>,
+}
+
+impl Model {
+    fn open(backbone: &str, adapter: Option<&Path>) -> Result<Self> {
+        let source = Source::locate(backbone)?;
+        let architecture = Architecture::read(&source)?;
+        Ok(Self {
+            adapter: adapter.map(|folder| Adapter::from_peft(folder, &architecture)).transpose()?,
+            source,
+            architecture,
+        })
+    }
+
+    pub fn of_run(run: &Path) -> Result<Self> {
+        let config = stored_settings(run)?.resolve(false)?;
+        ensure!(run.join(ADAPTER).exists(), "{} has no adapter yet", run.display());
+        Self::open(&config.backbone, Some(&run.join(ADAPTER)))
+    }
+}
+
+/// The engine, and the limits within which `work` fits its memory.
+pub fn fit(
+    device: Device,
+    precision: Precision,
+    architecture: &Architecture,
+    work: Workload,
+) -> Result<(Engine, Limits)> {
+    let (needed, positions) = (work.prompt_tokens + work.new_tokens, architecture.max_positions);
+    ensure!(needed <= positions, "{needed} tokens of prompt and reply are more than the model's {positions} positions");
+    let engine = device.open(precision)?;
+    let plan = Plan::new(architecture, hardware(&engine, precision)?, work);
+    plan.check()?;
+    Ok((engine, plan.limits))
+}
+
+impl ModelArgs {
+    pub fn open(&self) -> Result<(Model, ChatTokenizer)> {
+        checking_input(|| {
+            let model = match &self.run {
+                Some(run) => Model::of_run(run)?,
+                None => Model::open(self.backbone.as_deref().unwrap_or_default(), self.adapter.as_deref())?,
+            };
+            let tokenizer = ChatTokenizer::load(&model.source, &model.architecture)?;
+            Ok((model, tokenizer))
+        })
+    }
+
+    pub fn load(&self, model: Model, tokenizer: &ChatTokenizer, work: Workload) -> Result<Policy> {
+        let device = self.device.resolved();
+        let precision = self.precision.unwrap_or(if device == Device::Cpu { Precision::F32 } else { Precision::Bf16 });
+        let work = Workload { group: 1, prompts: 1, lora: model.adapter.as_ref().map(|adapter| adapter.shape), ..work };
+        let (engine, limits) = checking_input(|| fit(device, precision, &model.architecture, work))?;
+        let weights = checking_input(|| WeightFiles::open(&model.source, &model.architecture))?;
+        Policy::new(
+            Arc::new(Base::load(engine, model.architecture, tokenizer.tokens(), &weights)?),
+            model.adapter,
+            limits,
+        )
+    }
+}

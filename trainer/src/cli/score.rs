@@ -1,0 +1,32 @@
+use super::{
+    chats::{read_chats, workload},
+    model::ModelArgs,
+};
+use anyhow::{Result, ensure};
+use std::{io::Write, path::PathBuf};
+
+#[derive(clap::Args)]
+pub struct Score {
+    #[command(flatten)]
+    model: ModelArgs,
+    /// JSON lines of {"messages": [{"role": ..., "content": ...}, ...]}
+    #[arg(long, value_name = "CHAT_FILE")]
+    data: PathBuf,
+}
+
+impl Score {
+    pub fn run(&self) -> Result<()> {
+        let (model, tokenizer) = self.model.open()?;
+        let chats = read_chats(&self.data, &tokenizer, &model.architecture)?;
+        let policy = self.model.load(model, &tokenizer, workload(&chats))?;
+        for chat in chats {
+            let logprobs = policy.logprobs(&chat.prompt, &chat.reply)?;
+            ensure!(
+                logprobs.iter().all(|logprob| logprob.is_finite()),
+                "the model's output is not finite: its weights are damaged"
+            );
+            writeln!(std::io::stdout(), "{}", serde_json::json!({"ids": chat.reply, "logprobs": logprobs}))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,146 @@
+//! Lays settings over each other: defaults, presets, the ablation, `--config`, `--set`, flags.
+
+use super::Config;
+use anyhow::{Context, Result, bail, ensure};
+use std::path::Path;
+use stretch_domains::{or, read_text};
+use toml::{Table, Value};
+
+macro_rules! preset {
+    ($name:literal) => {
+        include_str!(concat!("../../../configs/", $name, ".toml"))
+    };
+}
+
+const ABLATIONS: [(&str, &str); 6] = [
+    ("full", ""),
+    ("frozen-scaffolder", preset!("ablations/frozen-scaffolder")),
+    ("binary-reward", preset!("ablations/binary-reward")),
+    ("target-0.2", preset!("ablations/target-0.2")),
+    ("target-0.8", preset!("ablations/target-0.8")),
+    ("static", preset!("ablations/static")),
+];
+
+/// Values by dotted key. A later one replaces an earlier one.
+#[derive(Clone, Default)]
+pub struct Layers(Vec<(String, Value)>);
+
+pub fn defaults() -> Result<Config> {
+    Layers::default().resolve(false)
+}
+
+fn flatten(table: Table, prefix: &str) -> Vec<(String, Value)> {
+    let entries = |(key, value): (String, Value)| match value {
+        Value::Table(inner) => flatten(inner, &format!("{prefix}{key}.")),
+        value => vec![(format!("{prefix}{key}"), value)],
+    };
+    table.into_iter().flat_map(entries).collect()
+}
+
+fn nearest<'a>(wrong: &str, known: impl Iterator<Item = &'a str>) -> &'a str {
+    let wrong = wrong.to_lowercase();
+    // A key given without its table is as near as can be.
+    let distance =
+        |key: &&str| if key.ends_with(&format!(".{wrong}")) { 0 } else { strsim::damerau_levenshtein(&wrong, key) };
+    known.min_by_key(distance).unwrap_or_default()
+}
+
+impl Layers {
+    pub fn add_file(&mut self, path: &Path) -> Result<()> {
+        self.add_toml(&read_text(path)?).with_context(|| format!("{} is not TOML", path.display()))
+    }
+
+    fn add_toml(&mut self, text: &str) -> Result<()> {
+        self.0.extend(flatten(text.parse()?, ""));
+        Ok(())
+    }
+
+    /// `KEY=VALUE`, where a value that is not TOML is a string.
+    pub fn add_assignment(&mut self, assignment: &str) -> Result<()> {
+        let (key, text) =
+            assignment.split_once('=').with_context(|| format!("--set takes KEY=VALUE, not `{assignment}`"))?;
+        let text = text.trim();
+        self.set(key.trim(), text.parse::<Value>().ok().or(text.parse().ok().map(Value::Float)).unwrap_or(text.into()));
+        Ok(())
+    }
+
+    pub fn set(&mut self, key: &str, value: impl Into<Value>) {
+        self.0.push((key.into(), value.into()));
+    }
+
+    /// The user's layers over the presets that they call for.
+    pub fn resolve(&self, small_backbone: bool) -> Result<Config> {
+        let mut presets = Self::default();
+        if small_backbone {
+            presets.add_toml(preset!("or/small"))?;
+        }
+        let asked = self.over(&presets)?;
+        if !asked.contexts.is_empty() {
+            presets.add_toml(preset!("or/given-contexts"))?;
+        }
+        let task = self.over(&presets)?.or;
+        if small_backbone && (task.format == or::Format::Python || task.verifier == or::Verifier::Reference) {
+            presets.add_toml(preset!("or/small-long-replies"))?;
+        }
+        let Some((_, ablation)) = ABLATIONS.iter().find(|(name, _)| *name == asked.ablation) else {
+            bail!("unknown ablation `{}`; choose from {}", asked.ablation, ABLATIONS.map(|(name, _)| name).join(", "));
+        };
+        presets.add_toml(ablation)?;
+        let config = self.over(&presets)?;
+        config.check()?;
+        Ok(config)
+    }
+
+    /// The user's layers over `presets` and the defaults, with the ranges not yet checked.
+    fn over(&self, presets: &Self) -> Result<Config> {
+        let mut table: Table = preset!("defaults").parse()?;
+        let known = flatten(table.clone(), "");
+        for (key, value) in presets.0.iter().chain(&self.0) {
+            let names = || known.iter().map(|(name, _)| name.as_str());
+            ensure!(
+                names().any(|name| name == key),
+                "unknown setting `{key}`; did you mean `{}`?",
+                nearest(key, names())
+            );
+            let slot = match key.split_once('.') {
+                Some((section, name)) => &mut table[section][name],
+                None => &mut table[key],
+            };
+            *slot = value.clone();
+            // Read after each change, so that an error can name its key.
+            table
+                .clone()
+                .try_into::<Config>()
+                .map_err(|error| anyhow::anyhow!("{key} cannot be {value}: {}", error.message()))?;
+        }
+        Ok(table.try_into()?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn resolve(small: bool, assignments: &[&str]) -> Config {
+        let mut layers = Layers::default();
+        assignments.iter().for_each(|assignment| layers.add_assignment(assignment).unwrap());
+        layers.resolve(small).unwrap()
+    }
+
+    #[test]
+    fn the_users_settings_win_over_the_ablation_and_that_over_the_preset() {
+        assert_eq!(resolve(true, &["ablation=target-0.2"]).stretch.target, 0.2);
+        assert_eq!(resolve(true, &["stretch.target=.3", "ablation=target-0.2"]).stretch.target, 0.3);
+        assert_eq!(resolve(true, &["stretch.n=5", "stretch.n = 7"]).stretch.n, 7);
+        assert_eq!(resolve(false, &["stretch.alpha=2"]).stretch.alpha, 2.0);
+    }
+
+    #[test]
+    fn presets_follow_the_backbone_the_format_and_the_contexts() {
+        assert_eq!([true, false].map(|small| resolve(small, &[]).or.format), [or::Format::Lp, or::Format::Python]);
+        assert!(
+            resolve(true, &["or.format=python"]).sampling.max_new_tokens > resolve(true, &[]).sampling.max_new_tokens
+        );
+        assert_eq!(resolve(true, &["contexts=mine.jsonl"]).or.verifier, or::Verifier::Reference);
+    }
+}

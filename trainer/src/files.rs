@@ -1,0 +1,31 @@
+//! Writes that a crash cannot leave half done.
+
+use anyhow::{Context, Result};
+use std::{
+    fs::{self, File},
+    io::{BufWriter, Write},
+    path::Path,
+};
+use stretch_model::PeftAdapter;
+
+/// Replaces `path` with what `fill` writes, all at once and durably.
+pub fn replace_with(path: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    let (partial, folder) = (path.with_added_extension("partial"), path.with_file_name("."));
+    let write = || {
+        fs::create_dir_all(path.parent().unwrap_or(&folder))?;
+        let mut file = BufWriter::new(File::create(&partial)?);
+        fill(&mut file)?;
+        file.into_inner()?.sync_all()?;
+        fs::rename(&partial, path)?;
+        anyhow::Ok(File::open(&folder)?.sync_all()?)
+    };
+    write().inspect_err(|_| drop(fs::remove_file(&partial))).with_context(|| format!("cannot write {}", path.display()))
+}
+
+pub fn replace(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
+    replace_with(path, |file| Ok(file.write_all(bytes.as_ref())?))
+}
+
+pub fn save_adapter(folder: &Path, adapter: &PeftAdapter) -> Result<()> {
+    adapter.files.iter().try_for_each(|(name, bytes)| replace(&folder.join(name), bytes))
+}

@@ -1,0 +1,76 @@
+//! Accuracy on problems that training never sees, one attempt each.
+
+use crate::{
+    exit::check_interrupt,
+    group::mean,
+    keys::{Key, Phase},
+    rollout::Rollout,
+};
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use stretch_domains::Domain;
+use stretch_model::Policy;
+
+/// Problems between two looks at Ctrl-C.
+const BATCH: usize = 256;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Heldout {
+    pub base: Option<Accuracy>,
+    pub after_warmup: Option<Accuracy>,
+    pub r#final: Option<Accuracy>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Accuracy {
+    /// 0 if `n` is.
+    pub accuracy: f64,
+    /// Scored problems.
+    pub n: usize,
+    /// Problems that were too long for the model, or whose attempt could not be scored.
+    pub unscored: usize,
+    pub by_kind: BTreeMap<String, f64>,
+    /// The first problem, whatever came of it.
+    pub example: Option<Example>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Example {
+    pub question: String,
+    pub answer: String,
+    pub reason: String,
+}
+
+pub fn evaluate<D: Domain>(rollout: &Rollout<D>, policy: &Policy) -> Result<Accuracy> {
+    let (config, mut example) = (rollout.config, None);
+    let fitted = rollout
+        .domain
+        .heldout(config.eval.size)?
+        .into_iter()
+        .map(|question| rollout.fit(question))
+        .collect::<Result<Vec<_>>>()?;
+    let key = Key::new(config.seed, Phase::Heldout, 0);
+    let questions: Vec<_> =
+        fitted.iter().enumerate().filter_map(|(index, posed)| Some((posed.as_ref()?, key.at(index)))).collect();
+    let mut outcomes: BTreeMap<String, Vec<f64>> = BTreeMap::new();
+    for batch in questions.chunks(BATCH) {
+        check_interrupt()?;
+        for ((posed, _), attempts) in batch.iter().zip(rollout.attempt(policy, batch, 1, config.eval.temperature)?) {
+            outcomes.entry(posed.question.kind.clone()).or_default().extend(attempts.group.success_rate());
+            example.get_or_insert_with(|| Example {
+                question: posed.question.text().into(),
+                answer: attempts.texts[0].clone(),
+                reason: attempts.grades[0].reason.clone(),
+            });
+        }
+    }
+    let n = outcomes.values().flatten().count();
+    Ok(Accuracy {
+        accuracy: mean(outcomes.values().flatten().copied()).unwrap_or(0.0),
+        n,
+        unscored: config.eval.size - n,
+        by_kind: outcomes.into_iter().filter_map(|(kind, scores)| Some((kind, mean(scores)?))).collect(),
+        example,
+    })
+}

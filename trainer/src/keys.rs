@@ -1,0 +1,37 @@
+//! All randomness is a function of where it is used, so a resumed run draws what an unbroken one would.
+
+use stretch_model::mix;
+
+/// The numbers are part of what makes a run repeatable: never change one.
+#[derive(Clone, Copy)]
+pub enum Phase {
+    Adapter = 0,
+    Warmup = 1,
+    Order = 2,
+    Context = 3,
+    Propose = 4,
+    Probe = 5,
+    Pose = 6,
+    Solve = 7,
+    Replay = 8,
+    Heldout = 9,
+}
+
+#[derive(Clone, Copy)]
+pub struct Key(pub u64);
+
+impl Key {
+    pub fn new(seed: u64, phase: Phase, step: usize) -> Self {
+        Self(mix(seed)).at(phase as usize).at(step)
+    }
+
+    /// The key of one context, question or sample within this one.
+    pub fn at(self, index: usize) -> Self {
+        Self(mix(self.0 ^ mix(index as u64)))
+    }
+
+    pub fn shuffle<T>(self, items: &mut [T]) {
+        use rand::{SeedableRng, seq::SliceRandom};
+        items.shuffle(&mut rand_chacha::ChaCha8Rng::seed_from_u64(self.0));
+    }
+}

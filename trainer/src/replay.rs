@@ -1,0 +1,88 @@
+//! Golden replay: a supervised pass over good questions and correct answers, which keeps both formats intact.
+
+use crate::{
+    config::Config,
+    group::{Group, mean},
+    keys::Key,
+    metrics::ReplayMetrics,
+    update::descend,
+};
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use std::collections::VecDeque;
+use stretch_model::{Dropout, Example, Loss, Optimiser, Policy};
+
+/// The newest distinct (prompt, reply) pairs of one role, as ids, oldest first.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Golden(VecDeque<(Vec<u32>, Vec<u32>)>);
+
+impl Golden {
+    /// Keeps the replies that ended by themselves and whose reward is good.
+    pub fn keep(&mut self, group: &Group, good: impl Fn(f64) -> bool, capacity: usize) {
+        for (trace, _) in
+            group.traces.iter().zip(&group.rewards).filter(|(trace, reward)| trace.stopped && reward.is_some_and(&good))
+        {
+            let entry = (group.prompt.clone(), trace.ids.clone());
+            if !self.0.contains(&entry) {
+                self.0.push_back(entry);
+            }
+        }
+        self.0.drain(..self.0.len().saturating_sub(capacity));
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Buffer {
+    pub questions: Golden,
+    pub answers: Golden,
+}
+
+impl Buffer {
+    pub fn metrics(&self) -> ReplayMetrics {
+        ReplayMetrics { questions: self.questions.0.len(), answers: self.answers.0.len(), steps: 0, loss: None }
+    }
+
+    pub fn replay(
+        &self,
+        policy: &mut Policy,
+        optimiser: &mut Optimiser,
+        config: &Config,
+        rate: f64,
+        key: Key,
+    ) -> Result<ReplayMetrics> {
+        let entries = self.questions.0.iter().chain(&self.answers.0).cloned();
+        let mut examples: Vec<Example> = entries.map(|(prompt, ids)| Example::supervised(prompt, ids)).collect();
+        key.shuffle(&mut examples);
+        let mut losses = Vec::new();
+        for (index, batch) in examples.chunks(config.replay.batch).enumerate() {
+            let dropout =
+                (config.lora.dropout > 0.0).then(|| Dropout { rate: config.lora.dropout as f32, key: key.at(index).0 });
+            let update = descend(
+                policy,
+                optimiser,
+                batch,
+                &Loss { dropout, ..Loss::SUPERVISED },
+                config.step_size(rate * config.replay.lambda),
+            )?;
+            losses.extend(update.loss.filter(|_| update.updated));
+        }
+        Ok(ReplayMetrics { steps: losses.len(), loss: mean(losses), ..self.metrics() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use stretch_model::Trace;
+
+    #[test]
+    fn the_buffer_holds_the_newest_distinct_good_replies_with_their_end_token() {
+        let replies = [(1, true, Some(1.0)), (2, true, Some(1.0)), (3, true, Some(1.0)), (2, true, Some(1.0))];
+        let all = replies.into_iter().chain([(4, false, Some(1.0)), (5, true, Some(0.0)), (6, true, None)]);
+        let (traces, rewards) =
+            all.map(|(id, stopped, reward)| (Trace { ids: vec![id, 0], logprobs: vec![], stopped }, reward)).unzip();
+        let mut golden = Golden::default();
+        golden.keep(&Group { prompt: vec![9], traces, rewards }, |reward| reward >= 1.0, 2);
+        assert_eq!(golden.0, [(vec![9], vec![2, 0]), (vec![9], vec![3, 0])]);
+    }
+}

@@ -1,0 +1,198 @@
+//! Has a policy write questions and answers, and has the domain judge them.
+
+use crate::{config::Config, group::Group, keys::Key, metrics::Meter};
+use anyhow::Result;
+use rayon::prelude::*;
+use stretch_domains::{Chat, Domain, Grade, Message, Question, Rejection, audit};
+use stretch_model::{ChatTokenizer, Policy, Request, Sampling, Trace};
+
+pub fn turns(messages: &[Message]) -> Vec<(&str, &str)> {
+    messages.iter().map(|message| (&*message.role, &*message.content)).collect()
+}
+
+/// A question that fits the model, with the Learner's prompt as ids.
+pub struct Posed<D: Domain> {
+    pub question: Question<D::Truth>,
+    pub prompt: Vec<u32>,
+}
+
+/// One of a step's contexts, with the Scaffolder's prompt as ids.
+pub struct Seat<D: Domain> {
+    /// Its place in the epoch.
+    pub index: usize,
+    pub context: D::Context,
+    pub prompt: Vec<u32>,
+}
+
+/// One try at a question for a context.
+pub struct Proposal<D: Domain> {
+    /// Empty where no Scaffolder wrote it.
+    pub trace: Trace,
+    pub text: String,
+    pub posed: Result<Posed<D>, Rejection>,
+    /// Whether the auditor passed it, if it was asked.
+    pub audit: Option<bool>,
+}
+
+/// The Learner's attempts at one question.
+pub struct Attempts {
+    pub group: Group,
+    pub texts: Vec<String>,
+    pub grades: Vec<Grade>,
+    /// Why they show the question to be ambiguous, if they do. Then nothing trains on them.
+    pub ambiguity: Option<String>,
+}
+
+pub struct Rollout<'a, D> {
+    pub domain: &'a D,
+    pub tokenizer: &'a ChatTokenizer,
+    pub config: &'a Config,
+    pub meter: Meter,
+}
+
+impl<D: Domain> Rollout<'_, D> {
+    /// `None` if the chat is too long: it is never cut.
+    pub fn encode(&self, messages: &[Message]) -> Result<Option<Vec<u32>>> {
+        Ok(Some(self.tokenizer.prompt(&turns(messages))?)
+            .filter(|ids| ids.len() <= self.config.sampling.max_prompt_tokens))
+    }
+
+    pub fn fit(&self, question: Question<D::Truth>) -> Result<Option<Posed<D>>> {
+        Ok(self.encode(&question.prompt)?.map(|prompt| Posed { question, prompt }))
+    }
+
+    fn sample(
+        &self,
+        policy: &Policy,
+        prompts: Vec<(&[u32], Key)>,
+        count: usize,
+        temperature: f64,
+    ) -> Result<Vec<Vec<(Trace, String)>>> {
+        let request = |(prompt, key): (&[u32], Key)| Request {
+            prompt: prompt.into(),
+            keys: (0..count).map(|i| key.at(i).0).collect(),
+        };
+        let requests: Vec<Request> = prompts.into_iter().map(request).collect();
+        let sampling = Sampling {
+            temperature: temperature as f32,
+            max_new_tokens: self.config.sampling.max_new_tokens,
+            stop_tokens: self.tokenizer.stop_tokens(),
+        };
+        let traces = self.meter.sampling.time(|| policy.sample(&requests, &sampling))?;
+        self.meter.count(traces.iter().flatten().map(|trace| trace.ids.len()).sum());
+        let with_text = |trace: Trace| self.tokenizer.decode(&trace.ids).map(|text| (trace, text));
+        traces.into_iter().map(|traces| traces.into_iter().map(with_text).collect()).collect()
+    }
+
+    /// `count` questions for each context: from the Scaffolder, or at random without one.
+    pub fn propose(
+        &self,
+        scaffolder: Option<&Policy>,
+        seats: &[&Seat<D>],
+        count: usize,
+        key: Key,
+    ) -> Result<Vec<Vec<Proposal<D>>>> {
+        let written = match scaffolder {
+            Some(policy) => {
+                let prompts = seats.iter().map(|seat| (&seat.prompt[..], key.at(seat.index))).collect();
+                self.sample(policy, prompts, count, self.config.sampling.temperature)?
+            }
+            None => vec![vec![Default::default(); count]; seats.len()],
+        };
+        let (domain, by_scaffolder) = (self.domain, scaffolder.is_some());
+        let judge = |seat: &Seat<D>, (index, (trace, text)): (usize, (Trace, String))| {
+            let question = match by_scaffolder {
+                true => domain.validate(&seat.context, &text)?,
+                false => domain
+                    .random_question(&seat.context, key.at(seat.index).at(index).0)
+                    .ok_or_else(|| invalid("it cannot be graded")),
+            };
+            let posed = match question {
+                Ok(question) => {
+                    self.fit(question)?.ok_or_else(|| invalid("it is longer than sampling.max_prompt_tokens"))
+                }
+                Err(rejection) => Err(rejection),
+            };
+            Ok(Proposal { trace, text, posed, audit: None })
+        };
+        let judge_all = |(seat, written): (&&Seat<D>, Vec<_>)| {
+            written.into_par_iter().enumerate().map(|one| judge(seat, one)).collect()
+        };
+        let mut proposals: Vec<Vec<Proposal<D>>> =
+            self.meter.grading.time(|| seats.par_iter().zip(written).map(judge_all).collect::<Result<_>>())?;
+        if let Some(policy) = scaffolder {
+            self.audit(&policy.with_adapter(None)?, proposals.iter_mut().flatten())?;
+        }
+        Ok(proposals)
+    }
+
+    fn audit<'p>(&self, auditor: &Policy, proposals: impl Iterator<Item = &'p mut Proposal<D>>) -> Result<()>
+    where
+        D: 'p,
+    {
+        let audited: Vec<_> =
+            proposals.filter(|p| p.posed.as_ref().is_ok_and(|posed| posed.question.audit.is_some())).collect();
+        let questions: Vec<_> =
+            audited.iter().flat_map(|proposal| &proposal.posed).map(|posed| &posed.question).collect();
+        let rejections = audit(&questions, &LocalChat { rollout: self, policy: auditor })?;
+        for (proposal, rejection) in audited.into_iter().zip(rejections) {
+            proposal.audit = (!matches!(rejection, Some(Rejection::Unscored(_)))).then_some(rejection.is_none());
+            if let Some(rejection) = rejection {
+                proposal.posed = Err(rejection);
+            }
+        }
+        Ok(())
+    }
+
+    /// `count` graded attempts at each question, all sampled in one batch.
+    pub fn attempt(
+        &self,
+        learner: &Policy,
+        questions: &[(&Posed<D>, Key)],
+        count: usize,
+        temperature: f64,
+    ) -> Result<Vec<Attempts>> {
+        let written = self.sample(
+            learner,
+            questions.iter().map(|(posed, key)| (&posed.prompt[..], *key)).collect(),
+            count,
+            temperature,
+        )?;
+        let grade = |((posed, _), written): (&(&Posed<D>, Key), Vec<(Trace, String)>)| {
+            let (traces, texts): (Vec<_>, Vec<_>) = written.into_iter().unzip();
+            let grades: Vec<Grade> =
+                texts.par_iter().map(|text| self.domain.grade(&posed.question, text)).collect::<Result<_>>()?;
+            let group = Group {
+                prompt: posed.prompt.clone(),
+                traces,
+                rewards: grades.iter().map(|grade| grade.score).collect(),
+            };
+            Ok(Attempts { ambiguity: self.domain.ambiguity(&posed.question, &grades), group, texts, grades })
+        };
+        self.meter.grading.time(|| questions.par_iter().zip(written).map(grade).collect())
+    }
+}
+
+fn invalid(why: &str) -> Rejection {
+    Rejection::Invalid(why.into())
+}
+
+/// A policy's likeliest replies. A chat that is too long, or a reply that is cut off, gives none.
+struct LocalChat<'a, D> {
+    rollout: &'a Rollout<'a, D>,
+    policy: &'a Policy,
+}
+
+impl<D: Domain> Chat for LocalChat<'_, D> {
+    fn replies(&self, chats: &[&[Message]]) -> Result<Vec<Option<String>>> {
+        let prompts = chats.iter().map(|chat| self.rollout.encode(chat)).collect::<Result<Vec<_>>>()?;
+        let fitting = prompts.iter().flatten().map(|prompt| (&prompt[..], Key(0))).collect();
+        let mut replies = self.rollout.sample(self.policy, fitting, 1, 0.0)?.into_iter().flatten();
+        Ok(prompts
+            .iter()
+            .map(|prompt| {
+                prompt.as_ref().and_then(|_| replies.next()).and_then(|(trace, text)| trace.stopped.then_some(text))
+            })
+            .collect())
+    }
+}

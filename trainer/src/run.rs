@@ -1,0 +1,175 @@
+//! A whole run: evaluate, warm up, evaluate, self-play, evaluate. Each part is skipped if the state is past it.
+
+use crate::{
+    config::Scaffolder,
+    exit::{Interrupted, check_interrupt},
+    heldout::{Accuracy, evaluate},
+    progress::{Bar, figure},
+    rollout::Rollout,
+    run_folder::{ADAPTER, RunFolder, WARMUP},
+    state::State,
+    stretch,
+    transcript::Line,
+    warmup,
+};
+use anyhow::{Context, Result, bail};
+use std::{collections::BTreeMap, io::Write, time::Instant};
+use stretch_domains::Domain;
+use stretch_model::Optimiser;
+
+pub struct Run<'a, D> {
+    pub rollout: Rollout<'a, D>,
+    pub folder: RunFolder,
+    pub state: State,
+}
+
+impl<D: Domain> Run<'_, D> {
+    pub fn execute(&mut self, stop_after: Option<usize>) -> Result<()> {
+        self.folder.rewind_logs(&self.state)?;
+        let outcome = self.warm_up().and_then(|()| self.self_play(stop_after));
+        // An interrupt comes between steps. Any other failure may come within one, and must not be saved.
+        if outcome.as_ref().is_err_and(|error| error.is::<Interrupted>()) {
+            self.save()?;
+        }
+        outcome.with_context(|| {
+            format!("the run stopped; continue it with `stretch-train --resume {}`", self.folder.path.display())
+        })?;
+        self.report()
+    }
+
+    fn save(&mut self) -> Result<()> {
+        self.folder.save(&mut self.state, self.rollout.config)
+    }
+
+    fn evaluate(&self, when: &str) -> Result<Option<Accuracy>> {
+        eprintln!("Evaluating {when} on {} held-out problems", self.rollout.config.eval.size);
+        let accuracy = evaluate(&self.rollout, &self.state.policy)?;
+        // Evaluation is no part of the next step's time or tokens.
+        self.rollout.meter.take(Instant::now());
+        eprintln!("Held-out accuracy {when}: {}", describe(&accuracy));
+        Ok(Some(accuracy))
+    }
+
+    fn warm_up(&mut self) -> Result<()> {
+        let config = self.rollout.config;
+        if self.state.progress.heldout.after_warmup.is_some() {
+            return Ok(());
+        }
+        if self.state.progress.heldout.base.is_none() {
+            self.state.progress.heldout.base = self.evaluate("before training")?;
+            self.save()?;
+        }
+        self.state.progress.heldout.after_warmup = if config.warmup.steps == 0 {
+            self.state.progress.heldout.base.clone()
+        } else {
+            let bar = Bar::new("warm-up", self.state.progress.warmup_step, config.warmup.steps);
+            while self.state.progress.warmup_step < config.warmup.steps {
+                check_interrupt()?;
+                bar.step(&format!("loss {}", figure(warmup::step(&self.rollout, &mut self.state)?.loss)));
+                if self.state.progress.warmup_step.is_multiple_of(config.checkpoint.every) {
+                    self.save()?;
+                }
+            }
+            drop(bar);
+            self.evaluate("after the warm-up")?
+        };
+        self.state.optimisers.supervised = Optimiser::new(&self.state.policy)?;
+        if config.stretch.scaffolder == Scaffolder::Frozen {
+            self.state.frozen_scaffolder = Some(self.state.policy.snapshot()?);
+        }
+        self.folder.save_adapter(WARMUP, &self.state, config)?;
+        self.save()
+    }
+
+    fn self_play(&mut self, stop_after: Option<usize>) -> Result<()> {
+        let config = self.rollout.config;
+        let last = stop_after.map_or(config.steps, |step| step.min(config.steps));
+        let bar = Bar::new("step", self.state.progress.step, config.steps);
+        while self.state.progress.step < last {
+            check_interrupt()?;
+            let (metrics, transcript) = stretch::step(&self.rollout, &mut self.state)?;
+            self.state.progress.heldout.r#final = None;
+            self.folder.append(&metrics, &transcript)?;
+            let [p, valid, reward] =
+                [metrics.scaffolder.p, metrics.scaffolder.valid, metrics.scaffolder.reward].map(figure);
+            let speed = metrics.tokens_by_rank.iter().sum::<usize>() as f64 / metrics.seconds.total;
+            bar.step(&format!("p {p}, valid {valid}, reward {reward}, {speed:.0} tok/s"));
+
+            if self.state.progress.flat_steps >= config.stretch.patience && metrics.step < config.steps {
+                self.state.progress.flat_steps = 0;
+                self.save()?;
+                bail!(
+                    "{} steps in a row had no mixed group, so nothing is being learned. {}",
+                    config.stretch.patience,
+                    diagnose(&transcript)
+                );
+            }
+            if metrics.step.is_multiple_of(config.checkpoint.every) || metrics.step == last {
+                self.save()?;
+            }
+        }
+        drop(bar);
+        if self.state.progress.step >= config.steps && self.state.progress.heldout.r#final.is_none() {
+            self.state.progress.heldout.r#final = self.evaluate("after self-play")?;
+            self.save()?;
+        }
+        Ok(())
+    }
+
+    fn report(&self) -> Result<()> {
+        let (progress, path, mut out) = (&self.state.progress, &self.folder.path, std::io::stdout());
+        let heldout = &progress.heldout;
+        writeln!(out, "Held-out accuracy")?;
+        for (name, accuracy) in
+            [("base", &heldout.base), ("after warm-up", &heldout.after_warmup), ("final", &heldout.r#final)]
+        {
+            writeln!(out, "  {name:<14} {}", accuracy.as_ref().map_or("not measured yet".into(), describe))?;
+        }
+        if let Some(example) = heldout.r#final.as_ref().and_then(|accuracy| accuracy.example.as_ref()) {
+            let [question, answer, reason] =
+                [&example.question, &example.answer, &example.reason].map(|text| printable(text));
+            writeln!(out, "\nQuestion: {question}\nAnswer: {answer}\nGrade: {reason}")?;
+        }
+        if progress.skipped_contexts > 0 {
+            writeln!(out, "\nSkipped as longer than sampling.max_prompt_tokens allows: {}", progress.skipped_contexts)?;
+        }
+        if heldout.r#final.is_none() {
+            writeln!(
+                out,
+                "\nStopped after step {}. Continue with: stretch-train --resume {}",
+                progress.step,
+                path.display()
+            )?;
+        }
+        Ok(writeln!(out, "\nAdapter: {}", path.join(ADAPTER).display())?)
+    }
+}
+
+fn describe(accuracy: &Accuracy) -> String {
+    let unscored = if accuracy.unscored > 0 { format!(", {} unscored", accuracy.unscored) } else { String::new() };
+    if accuracy.n == 0 {
+        format!("not measured{unscored}")
+    } else {
+        format!("{:.1}% of {}{unscored}", 100.0 * accuracy.accuracy, accuracy.n)
+    }
+}
+
+/// A model's text must not steer the terminal.
+pub fn printable(text: &str) -> String {
+    text.replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), "\u{fffd}")
+}
+
+/// Why a step had no mixed group, and what to try.
+fn diagnose(transcript: &[Line]) -> String {
+    let (attempts, questions): (Vec<&Line>, Vec<&Line>) = transcript.iter().partition(|line| line.role == "learner");
+    let (cause, lines) = match attempts.iter().filter(|line| line.reward.is_some_and(|reward| reward >= 1.0)).count() {
+        _ if questions.is_empty() => return "Every context was too long: raise sampling.max_prompt_tokens".into(),
+        _ if attempts.is_empty() => ("The Scaffolder wrote no valid question: try a larger backbone or more warmup.steps", questions),
+        0 => ("The Learner solved nothing: try a larger backbone, more warmup.steps or more sampling.max_new_tokens", attempts),
+        _ => return "The Learner's attempts all agree: try harder contexts, a higher or.max_size or a higher sampling.temperature".into(),
+    };
+    let mut counts: BTreeMap<&str, usize> = BTreeMap::new();
+    lines.iter().for_each(|line| *counts.entry(&line.reason).or_default() += 1);
+    let commonest = counts.into_iter().max_by_key(|(_, count)| *count).unwrap_or_default().0;
+    format!("{cause}. The commonest reason in the last step was \"{}\"", printable(commonest))
+}

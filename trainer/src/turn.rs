@@ -1,0 +1,144 @@
+//! One turn of a step: the questions proposed for each context, and the Learner's attempts at them.
+
+use crate::{
+    config::Stretch,
+    group::Group,
+    keys::Key,
+    rollout::{Attempts, Proposal, Rollout, Seat},
+};
+use anyhow::Result;
+use stretch_domains::{Domain, Rejection};
+use stretch_model::Policy;
+
+/// What came of one context.
+pub struct Round<'a, D: Domain> {
+    pub seat: &'a Seat<D>,
+    pub proposals: Vec<Proposal<D>>,
+    /// By proposal. One that repeats an earlier one has none of its own.
+    pub attempts: Vec<Option<Attempts>>,
+}
+
+pub struct Turn<'a, D: Domain> {
+    pub rounds: Vec<Round<'a, D>>,
+    /// Contexts that got no valid question and were posed as they are.
+    pub bare: usize,
+}
+
+impl<D: Domain> Round<'_, D> {
+    /// The first proposal that is the same text and the same question. Equal questions are tried once.
+    fn original(&self, index: usize) -> usize {
+        let identity = |index: usize| {
+            (&self.proposals[index].text, self.proposals[index].posed.as_ref().map(|posed| &posed.prompt))
+        };
+        (0..index).find(|earlier| identity(*earlier) == identity(index)).unwrap_or(index)
+    }
+
+    pub fn attempts_at(&self, index: usize) -> Option<&Attempts> {
+        self.attempts.get(self.original(index))?.as_ref()
+    }
+
+    /// The attempts at a proposal if it is valid, by the domain's rules and by what the attempts showed.
+    pub fn outcome(&self, index: usize) -> Result<&Group, Rejection> {
+        self.proposals[index].posed.as_ref().map_err(Clone::clone)?;
+        let attempts = self.attempts_at(index).ok_or_else(|| Rejection::Unscored("it was not tried".into()))?;
+        attempts.ambiguity.clone().map_or(Ok(&attempts.group), |why| Err(Rejection::Invalid(why)))
+    }
+
+    pub fn reward(&self, index: usize, settings: &Stretch) -> Option<f64> {
+        match self.outcome(index) {
+            Ok(attempts) => attempts.question_reward(settings),
+            Err(Rejection::Invalid(_)) => Some(0.0),
+            Err(Rejection::Unscored(_)) => None,
+        }
+    }
+
+    fn has_question(&self) -> bool {
+        self.proposals.iter().any(|proposal| proposal.posed.is_ok())
+    }
+}
+
+impl<'a, D: Domain> Turn<'a, D> {
+    fn empty(seats: &'a [Seat<D>]) -> Self {
+        Self { rounds: seats.iter().map(|seat| Round { seat, proposals: vec![], attempts: vec![] }).collect(), bare: 0 }
+    }
+
+    /// Adds `count` proposals to each context that has no valid one.
+    fn draw(&mut self, rollout: &Rollout<D>, scaffolder: Option<&Policy>, count: usize, key: Key) -> Result<()> {
+        let lacking: Vec<_> = self.rounds.iter_mut().filter(|round| !round.has_question()).collect();
+        let seats: Vec<_> = lacking.iter().map(|round| round.seat).collect();
+        for (round, proposals) in lacking.into_iter().zip(rollout.propose(scaffolder, &seats, count, key)?) {
+            round.proposals.extend(proposals);
+        }
+        Ok(())
+    }
+
+    /// n questions for each context.
+    pub fn propose(rollout: &Rollout<D>, scaffolder: Option<&Policy>, seats: &'a [Seat<D>], key: Key) -> Result<Self> {
+        let mut turn = Self::empty(seats);
+        turn.draw(rollout, scaffolder, rollout.config.stretch.n, key)?;
+        Ok(turn)
+    }
+
+    /// One valid question for each context: redrawn a few times, then the bare context if that can be graded.
+    pub fn pose(rollout: &Rollout<D>, scaffolder: Option<&Policy>, seats: &'a [Seat<D>], key: Key) -> Result<Self> {
+        let mut turn = Self::empty(seats);
+        for draw in 0..=rollout.config.stretch.redraws {
+            turn.draw(rollout, scaffolder, 1, key.at(draw))?;
+        }
+        for round in turn.rounds.iter_mut().filter(|round| !round.has_question()) {
+            if let Some(posed) =
+                rollout.domain.bare(&round.seat.context).map(|bare| rollout.fit(bare)).transpose()?.flatten()
+            {
+                round.proposals.push(Proposal {
+                    trace: Default::default(),
+                    text: String::new(),
+                    posed: Ok(posed),
+                    audit: None,
+                });
+                turn.bare += 1;
+            }
+        }
+        Ok(turn)
+    }
+
+    /// m attempts at each distinct valid question.
+    pub fn attempt(&mut self, rollout: &Rollout<D>, learner: &Policy, key: Key) -> Result<()> {
+        let (mut places, mut questions) = (Vec::new(), Vec::new());
+        for (place, round) in self.rounds.iter().enumerate() {
+            for (index, proposal) in
+                round.proposals.iter().enumerate().filter(|(index, _)| round.original(*index) == *index)
+            {
+                if let Ok(posed) = &proposal.posed {
+                    places.push((place, index));
+                    questions.push((posed, key.at(round.seat.index).at(index)));
+                }
+            }
+        }
+        let all =
+            rollout.attempt(learner, &questions, rollout.config.stretch.m, rollout.config.sampling.temperature)?;
+        self.rounds.iter_mut().for_each(|round| round.attempts.resize_with(round.proposals.len(), || None));
+        for ((place, index), attempts) in places.into_iter().zip(all) {
+            self.rounds[place].attempts[index] = Some(attempts);
+        }
+        Ok(())
+    }
+
+    /// Every proposal, as its round and its index there.
+    pub fn proposals(&self) -> impl Iterator<Item = (&Round<'a, D>, usize)> {
+        self.rounds.iter().flat_map(|round| (0..round.proposals.len()).map(move |index| (round, index)))
+    }
+
+    pub fn question_groups(&self, settings: &Stretch) -> Vec<Group> {
+        let group = |round: &Round<D>| Group {
+            prompt: round.seat.prompt.clone(),
+            traces: round.proposals.iter().map(|proposal| proposal.trace.clone()).collect(),
+            rewards: (0..round.proposals.len()).map(|index| round.reward(index, settings)).collect(),
+        };
+        self.rounds.iter().map(group).collect()
+    }
+
+    pub fn answer_groups(&self) -> impl Iterator<Item = &Group> {
+        let attempts = self.rounds.iter().flat_map(|round| round.attempts.iter().flatten());
+        attempts.filter(|attempts| attempts.ambiguity.is_none()).map(|attempts| &attempts.group)
+    }
+}
