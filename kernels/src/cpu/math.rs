@@ -1,7 +1,9 @@
 //! Scalar code that the compiler turns into vector instructions: no branches, no library calls, and sums
 //! kept in a fixed number of lanes.
 
-const LANES: usize = 16;
+use std::hint::black_box;
+
+pub(crate) const LANES: usize = 16;
 
 /// e^x within 2 ulp. Exactly 0 below -87, finite above 88, NaN for NaN.
 #[inline(always)]
@@ -20,14 +22,15 @@ pub(crate) fn exp(x: f32) -> f32 {
     if x < -87.0 { 0.0 } else { value }
 }
 
+/// Without the barriers the compiler narrows the caller's vectors to suit these last steps, or makes them scalar.
 #[inline(always)]
-fn reduce(mut lanes: [f32; LANES], join: impl Fn(f32, f32) -> f32) -> f32 {
-    for half in [8, 4, 2, 1] {
-        for lane in 0..half {
-            lanes[lane] = join(lanes[lane], lanes[lane + half]);
-        }
+fn reduce(lanes: [f32; LANES], join: impl Fn(f32, f32) -> f32) -> f32 {
+    let (lanes, mut quarter) = (black_box(&lanes), [0.0; 4]);
+    for (lane, joined) in quarter.iter_mut().enumerate() {
+        *joined = join(join(lanes[lane], lanes[lane + 8]), join(lanes[lane + 4], lanes[lane + 12]));
     }
-    lanes[0]
+    let quarter = black_box(&quarter);
+    join(join(quarter[0], quarter[2]), join(quarter[1], quarter[3]))
 }
 
 #[inline(always)]
@@ -39,7 +42,7 @@ fn fold(values: &[f32], start: f32, join: impl Fn(f32, f32) -> f32 + Copy) -> f3
             lanes[lane] = join(lanes[lane], block[lane]);
         }
     }
-    rest.iter().copied().fold(reduce(std::hint::black_box(lanes), join), join)
+    rest.iter().copied().fold(reduce(lanes, join), join)
 }
 
 #[inline(always)]
@@ -61,8 +64,7 @@ pub(crate) fn dot(a: &[f32], b: &[f32]) -> f32 {
             lanes[lane] += a[lane] * b[lane];
         }
     }
-    // Without the barrier the compiler narrows the loop's vectors to suit the last additions.
-    let total = reduce(std::hint::black_box(lanes), |a, b| a + b);
+    let total = reduce(lanes, |a, b| a + b);
     a_rest.iter().zip(b_rest).fold(total, |total, (a, b)| total + a * b)
 }
 

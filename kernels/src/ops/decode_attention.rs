@@ -2,7 +2,11 @@
 
 use crate::{
     Engine, Heads, KeyValues,
-    cpu::{each_row, math},
+    cpu::{
+        Isa, each_row,
+        gemm::{Shape, Target, multiply},
+        math::{LANES, exp},
+    },
     engine::Backend,
     gpu::{Arg::*, Launch},
     host,
@@ -15,32 +19,50 @@ use std::ops::Range;
 const THREADS: usize = 128;
 const BLOCK_HEADS: usize = 8;
 
-/// The cache slots that a row attends to.
+/// The cache slots that a row attends to. Neither run is empty.
 #[derive(Clone)]
 pub struct CacheRow {
     pub prompt: Range<usize>,
     pub own: Range<usize>,
 }
 
-/// `out = sum of weight * row`, with the sums of 64 elements held in registers.
+/// Up to 16 queries against the runs of keys and values that they share. Each query has a vector lane to itself,
+/// so that neither the scores nor the softmax needs a sum across lanes.
 #[inline(always)]
-fn add_weighted(out: &mut [f32], weights: &[f32], rows: &[f32]) {
-    let d = out.len();
-    let (blocks, rest) = out.as_chunks_mut::<64>();
-    for (index, block) in blocks.iter_mut().enumerate() {
-        let mut sums = *block;
-        for (weight, row) in weights.iter().zip(rows.chunks_exact(d)) {
-            for (sum, value) in sums.iter_mut().zip(&row.as_chunks::<64>().0[index]) {
-                *sum += weight * value;
+fn attend(isa: Isa, out: &mut [f32], queries: &[f32], runs: [(&[f32], &[f32]); 2], heads: Heads) {
+    let (d, count) = (heads.width, out.len() / heads.width);
+    let mut by_lane = vec![[0.0; LANES]; d];
+    for (lane, query) in queries.chunks(d).take(count).enumerate() {
+        by_lane.iter_mut().zip(query).for_each(|(lanes, element)| lanes[lane] = *element);
+    }
+    let (mut weights, mut top, mut sums) = (Vec::new(), [f32::MIN; LANES], [0.0; LANES]);
+    for (keys, _) in runs {
+        let (n, mut scores) = (keys.len() / d, vec![[0.0; LANES]; keys.len() / d]);
+        let to =
+            Target { c: scores.as_flattened_mut(), shape: Shape::dense(n, LANES), alpha: heads.scale(), add: false };
+        multiply(isa, (keys, Shape::dense(n, d)), (by_lane.as_flattened(), Shape::dense(d, LANES)), to);
+        for scores in &scores {
+            for lane in 0..LANES {
+                top[lane] = if scores[lane] > top[lane] { scores[lane] } else { top[lane] };
             }
         }
-        *block = sums;
+        weights.push(scores);
     }
-    let done = d - rest.len();
-    for (weight, row) in weights.iter().zip(rows.chunks_exact(d)).filter(|_| done < d) {
-        for (sum, value) in rest.iter_mut().zip(&row[done..]) {
-            *sum += weight * value;
+    for (index, (weights, (_, values))) in weights.iter_mut().zip(runs).enumerate() {
+        for weights in weights.iter_mut() {
+            // The barrier keeps the compiler from vectorising across keys instead of lanes.
+            let weights = std::hint::black_box(weights);
+            for lane in 0..LANES {
+                weights[lane] = exp(weights[lane] - top[lane]);
+                sums[lane] += weights[lane];
+            }
         }
+        let (n, to) = (weights.len(), Target { c: out, shape: Shape::dense(count, d), alpha: 1.0, add: index > 0 });
+        let by_query = Shape { sizes: [1, count, n], strides: [0, 1, LANES] };
+        multiply(isa, (weights.as_flattened(), by_query), (values, Shape::dense(n, d)), to);
+    }
+    for (out, sum) in out.chunks_mut(d).zip(sums) {
+        out.iter_mut().for_each(|element| *element /= sum);
     }
 }
 
@@ -62,24 +84,13 @@ impl Engine {
                 let (k, v): (&[f32], &[f32]) = (&host::read(&cache.keys)?, &host::read(&cache.values)?);
                 each_row!(isa, &out, g * d, 64 * g * d, |index, out| {
                     let (row, head) = (index / j, index % j);
-                    let [prompt, shared, own, fresh] = [0, 1, 2, 3].map(|i| rows[4 * row + i] as usize);
-                    let [prompt, own] = [prompt, own].map(|slot| (head * s + slot) * d);
-                    let mut scratch = vec![0.0; 2 * (shared + fresh)];
-                    let (scores, weights) = scratch.split_at_mut(shared + fresh);
-                    for (out, q) in out.chunks_mut(d).zip(q[(head * r + row) * g * d..].chunks(d)) {
-                        let (first, second) = scores.split_at_mut(shared);
-                        for (scores, start) in [(first, prompt), (second, own)] {
-                            for (score, key) in scores.iter_mut().zip(k[start..].chunks_exact(d)) {
-                                *score = math::dot(q, key);
-                            }
-                        }
-                        let inverse = 1.0 / math::exp_into(weights, scores, math::max(scores), heads.scale());
-                        out.fill(0.0);
-                        add_weighted(out, &weights[..shared], &v[prompt..]);
-                        add_weighted(out, &weights[shared..], &v[own..]);
-                        for out in out {
-                            *out *= inverse;
-                        }
+                    let runs = [0, 2].map(|at| {
+                        let (start, length) = (head * s + rows[4 * row + at] as usize, rows[4 * row + at + 1] as usize);
+                        (&k[start * d..][..length * d], &v[start * d..][..length * d])
+                    });
+                    for (out, queries) in out.chunks_mut(LANES * d).zip(q[(head * r + row) * g * d..].chunks(LANES * d))
+                    {
+                        attend(*isa, out, queries, runs, heads);
                     }
                 });
             }

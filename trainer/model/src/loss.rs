@@ -72,6 +72,13 @@ pub struct Gradient {
     pub logprob_gap: f64,
 }
 
+impl Gradient {
+    /// In the order of `Adapter::values`.
+    pub fn values(&self) -> Result<Vec<f32>> {
+        Ok(self.flat.to_vec1()?)
+    }
+}
+
 /// An example with equal continuations counted instead of repeated.
 struct Distinct<'a> {
     prompt: &'a [u32],

@@ -51,7 +51,7 @@ fn sampled_examples(policy: &Policy) -> Vec<Example> {
 }
 
 fn flat(gradient: &Gradient) -> Vec<f32> {
-    gradient.flat.to_vec1().unwrap()
+    gradient.values().unwrap()
 }
 
 #[track_caller]

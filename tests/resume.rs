@@ -1,0 +1,109 @@
+use crate::support::{Lab, text};
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+use std::{
+    fs,
+    io::{BufRead, BufReader},
+    process::{Child, Stdio},
+};
+
+const START: &str = "TRAIN --contexts problems.jsonl --set warmup.steps=3 --set checkpoint.every=2";
+
+#[track_caller]
+fn assert_same_run(lab: &Lab, a: &str, b: &str) {
+    assert!(lab.adapter(a) == lab.adapter(b), "the adapters differ");
+    for file in ["transcripts.jsonl", "summary.json", "warmup/adapter_model.safetensors"] {
+        assert!(lab.bytes(&format!("{a}/{file}")) == lab.bytes(&format!("{b}/{file}")), "{file} differs");
+    }
+    for field in ["/step", "/scaffolder", "/learner", "/replay"] {
+        assert_eq!(lab.metric(a, field), lab.metric(b, field));
+    }
+}
+
+/// Returns once the program has logged `lines` lines, or has ended.
+fn start(lab: &Lab, words: &str, lines: usize) -> Child {
+    let mut child = lab.command(words).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    BufReader::with_capacity(1, child.stderr.as_mut().unwrap()).lines().take(lines).for_each(drop);
+    child
+}
+
+#[test]
+fn four_steps_equal_two_and_two_across_a_replay_and_a_move() {
+    for ablation in ["full", "frozen-scaffolder", "static"] {
+        let lab = Lab::new();
+        lab.run(&format!("{START} --ablation {ablation} --steps 4 --out whole"));
+        assert_ne!(lab.metric("whole", "/replay/steps")[2], 0);
+        assert!(
+            lab.run(&format!("{START} --ablation {ablation} --steps 4 --stop-after 2 --out half"))
+                .contains("--resume half")
+        );
+        fs::rename(lab.path("half"), lab.path("moved")).unwrap();
+        fs::remove_file(lab.path("problems.jsonl")).unwrap();
+        // Another number of threads must not change a bit either.
+        assert!(lab.command("train --resume moved").env("RAYON_NUM_THREADS", "3").output().unwrap().status.success());
+        assert_same_run(&lab, "whole", "moved");
+        lab.run("train --resume moved");
+        assert_same_run(&lab, "whole", "moved");
+    }
+}
+
+#[test]
+fn a_run_killed_at_any_point_resumes_to_the_same_bytes() {
+    let lab = Lab::new();
+    lab.run(&format!("{START} --steps 7 --out whole"));
+    for lines in 1..=17 {
+        let mut child = start(&lab, &format!("{START} --steps 7 --out killed-{lines}"), lines);
+        child.kill().unwrap();
+        child.wait().unwrap();
+        lab.run(&format!("train --resume killed-{lines}"));
+        assert_same_run(&lab, "whole", &format!("killed-{lines}"));
+    }
+}
+
+#[test]
+fn a_second_writer_is_refused_and_ctrl_c_saves() {
+    let lab = Lab::new();
+    let endless = "--steps 1000000 --set checkpoint.every=1000000 --set stretch.patience=1000000";
+    let child = start(&lab, &format!("{START} {endless} --out run"), 10);
+    let second = lab.command("train --resume run").output().unwrap();
+    kill(Pid::from_raw(child.id() as i32), Signal::SIGINT).unwrap();
+    let first = child.wait_with_output().unwrap();
+    assert!(second.status.code() == Some(2) && text(&second.stderr).contains("locked"));
+    assert!(first.status.code() == Some(130) && text(&first.stderr).contains("--resume run"));
+
+    let steps = lab.metric("run", "/step").len();
+    assert!(lab.path(&format!("run/checkpoints/step-{steps:06}.ckpt")).exists());
+    lab.run(&format!("train --resume run --stop-after {}", steps + 1));
+    lab.run(&format!("{START} {endless} --out whole --stop-after {}", steps + 1));
+    assert_same_run(&lab, "whole", "run");
+}
+
+#[test]
+fn a_damaged_checkpoint_falls_back_to_the_one_before() {
+    let lab = Lab::new();
+    lab.run(&format!("{START} --steps 6 --out whole"));
+    lab.run(&format!("{START} --steps 6 --stop-after 4 --out run"));
+    let mut bytes = lab.bytes("run/checkpoints/step-000004.ckpt");
+    let middle = bytes.len() / 2;
+    bytes[middle] ^= 1;
+    fs::write(lab.path("run/checkpoints/step-000004.ckpt"), bytes).unwrap();
+    lab.says(0, "train --resume run", "is damaged; falling back to run/checkpoints/step-000002.ckpt");
+    assert_same_run(&lab, "whole", "run");
+
+    lab.write("run/checkpoints/step-000004.ckpt", "");
+    lab.write("run/checkpoints/step-000006.ckpt", "cut");
+    lab.says(2, "train --resume run", "every checkpoint");
+    assert_same_run(&lab, "whole", "run");
+}
+
+#[test]
+fn a_newer_format_is_refused_not_skipped() {
+    let lab = Lab::new();
+    lab.run(&format!("{START} --steps 2 --out run"));
+    let body = b"{\"format_version\": 99}\n";
+    fs::write(lab.path("run/checkpoints/step-000009.ckpt"), [&body[..], &crc32fast::hash(body).to_le_bytes()].concat())
+        .unwrap();
+    lab.says(2, "train --resume run", "format 99");
+}

@@ -1,0 +1,172 @@
+//! A folder with a tiny random Llama whose tokens are whole replies. Untrained, it already writes valid and
+//! invalid questions and right and wrong answers, so every part of the loop has work to do.
+
+use safetensors::{Dtype, tensor::TensorView};
+use serde_json::{Value, json};
+use std::{
+    fs,
+    path::PathBuf,
+    process::{Command, Output},
+};
+use stretch_model::mix;
+
+pub const LP_REPLIES: [&str; 4] = [
+    "Make three at most.\n```lp\nmax: 2x; x <= 3;\n```\n",
+    "Keep it to three.\n```lp\nmax: 2y; y <= 3;\n```\n",
+    "Make four at most.\n```lp\nmax: 2x; x <= 4;\n```\n",
+    "Hmm. ",
+];
+
+const SETTINGS: &str = r#"
+domain = "or"
+backbone = "model"
+device = "cpu"
+stretch = { n = 4, m = 6, contexts_per_step = 2 }
+optim = { lr = 0.003, scaffolder_lr_scale = 1.0 }
+lora.rank = 4
+replay = { every = 3, batch = 4 }
+warmup.steps = 0
+sampling.max_new_tokens = 3
+eval.size = 7
+"#;
+
+pub struct Lab(tempfile::TempDir);
+
+pub fn text(bytes: &[u8]) -> String {
+    String::from_utf8(bytes.into()).unwrap()
+}
+
+impl Lab {
+    pub fn new() -> Self {
+        Self::with_replies(&LP_REPLIES)
+    }
+
+    pub fn with_replies(replies: &[&str]) -> Self {
+        let lab = Self(tempfile::tempdir().unwrap());
+        let words = [&["<end>", "?"], replies].concat();
+        let vocab: serde_json::Map<_, _> =
+            words.iter().zip(0..).map(|(word, id)| (word.to_string(), json!(id))).collect();
+        let end = json!({"id": 0, "content": "<end>", "special": true, "normalized": false, "single_word": false, "lstrip": false, "rstrip": false});
+        lab.write(
+            "model/tokenizer.json",
+            json!({"added_tokens": [end], "pre_tokenizer": {"type": "WhitespaceSplit"},
+            "decoder": {"type": "Fuse"}, "model": {"type": "WordLevel", "vocab": vocab, "unk_token": "?"}}),
+        );
+        lab.write("model/tokenizer_config.json", json!({"eos_token": "<end>", "chat_template":
+            "{% for m in messages %}{{ m.role }} {{ m.content }}<end>{% endfor %}{% if add_generation_prompt %}assistant {% endif %}"}));
+        lab.write("model/config.json", json!({"model_type": "llama", "num_hidden_layers": 2, "hidden_size": 16, "intermediate_size": 24,
+            "num_attention_heads": 2, "num_key_value_heads": 1, "vocab_size": words.len(), "max_position_embeddings": 512}));
+        lab.write_weights("model/model.safetensors", words.len(), |_| true);
+        lab.write("tiny.toml", SETTINGS);
+        let problems = ["Sell chairs.", "Sell some tables.", "Sell a few lamps."]
+            .map(|question| json!({"question": question, "answer": 8}).to_string());
+        lab.write("problems.jsonl", problems.join("\n"));
+        let chat = json!({"messages": [{"role": "user", "content": "Go on"}, {"role": "assistant", "content": "a b <end> c"}]});
+        lab.write("chats.jsonl", chat);
+        lab
+    }
+
+    pub fn write_weights(&self, file: &str, vocabulary: usize, keep: impl Fn(&str) -> bool) {
+        let mut shapes = vec![
+            ("model.embed_tokens".into(), vec![vocabulary, 16]),
+            ("lm_head".into(), vec![vocabulary, 16]),
+            ("model.norm".into(), vec![16]),
+        ];
+        for layer in 0..2 {
+            let attention = [("q", 16), ("k", 8), ("v", 8), ("o", 16)]
+                .map(|(name, rows)| (format!("self_attn.{name}_proj"), vec![rows, 16]));
+            let mlp = [("gate", [24, 16]), ("up", [24, 16]), ("down", [16, 24])]
+                .map(|(name, shape)| (format!("mlp.{name}_proj"), shape.to_vec()));
+            let norms = ["input", "post_attention"].map(|name| (format!("{name}_layernorm"), vec![16]));
+            shapes.extend(
+                attention
+                    .into_iter()
+                    .chain(mlp)
+                    .chain(norms)
+                    .map(|(name, shape)| (format!("model.layers.{layer}.{name}"), shape)),
+            );
+        }
+        let bytes = |(index, (_, shape)): (usize, &(String, Vec<usize>))| -> Vec<u8> {
+            let value = |i: usize| {
+                if shape.len() == 1 { 1.0 } else { (mix((index << 20 | i) as u64) % 200) as f32 / 500.0 - 0.2 }
+            };
+            (0..shape.iter().product()).flat_map(|i| value(i).to_le_bytes()).collect()
+        };
+        let data: Vec<Vec<u8>> = shapes.iter().enumerate().map(bytes).collect();
+        let tensors = shapes.iter().zip(&data).filter(|((name, _), _)| keep(name));
+        let tensors = tensors.map(|((name, shape), data)| {
+            (format!("{name}.weight"), TensorView::new(Dtype::F32, shape.clone(), data).unwrap())
+        });
+        fs::write(self.path(file), safetensors::serialize(tensors, None).unwrap()).unwrap();
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl ToString) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), content.to_string()).unwrap();
+    }
+
+    pub fn bytes(&self, name: &str) -> Vec<u8> {
+        fs::read(self.path(name)).unwrap()
+    }
+
+    pub fn json(&self, name: &str) -> Value {
+        serde_json::from_slice(&self.bytes(name)).unwrap()
+    }
+
+    pub fn edit_json(&self, name: &str, key: &str, value: impl Into<Value>) {
+        let mut json = self.json(name);
+        json[key] = value.into();
+        self.write(name, json);
+    }
+
+    pub fn lines(&self, name: &str) -> Vec<Value> {
+        text(&self.bytes(name)).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// One field of each line of a run's metrics.
+    pub fn metric(&self, run: &str, pointer: &str) -> Vec<Value> {
+        self.lines(&format!("{run}/metrics.jsonl")).iter().map(|line| line.pointer(pointer).unwrap().clone()).collect()
+    }
+
+    pub fn adapter(&self, run: &str) -> Vec<u8> {
+        self.bytes(&format!("{run}/adapter/adapter_model.safetensors"))
+    }
+
+    /// `stretch` with these words. A first word of TRAIN is `stretch-train` with the tiny settings.
+    pub fn command(&self, words: &str) -> Command {
+        let (program, words) = match words.strip_prefix("TRAIN") {
+            Some(rest) => (env!("CARGO_BIN_EXE_stretch-train"), format!("--config tiny.toml {rest}")),
+            None => (env!("CARGO_BIN_EXE_stretch"), words.into()),
+        };
+        let mut command = Command::new(program);
+        command
+            .args(words.split_whitespace())
+            .current_dir(&self.0)
+            .env("HF_HUB_OFFLINE", "1")
+            .env("HF_HUB_CACHE", self.path("hub"));
+        command
+    }
+
+    #[track_caller]
+    pub fn exits(&self, status: i32, words: &str) -> Output {
+        let output = self.command(words).output().unwrap();
+        assert_eq!(output.status.code(), Some(status), "{words}\n{}", text(&output.stderr));
+        output
+    }
+
+    /// Returns standard output.
+    #[track_caller]
+    pub fn run(&self, words: &str) -> String {
+        text(&self.exits(0, words).stdout)
+    }
+
+    #[track_caller]
+    pub fn says(&self, status: i32, words: &str, cause: &str) {
+        let message = text(&self.exits(status, words).stderr);
+        assert!(message.contains(cause), "{words}\n{message}");
+    }
+}

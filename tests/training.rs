@@ -1,0 +1,154 @@
+use crate::support::{LP_REPLIES, Lab, text};
+use serde_json::{Value, json};
+
+const GIVEN: &str = "TRAIN --contexts problems.jsonl";
+
+fn mean(values: &[Value]) -> f64 {
+    values.iter().map(|value| value.as_f64().unwrap()).sum::<f64>() / values.len() as f64
+}
+
+#[test]
+fn a_run_trains_both_roles_replays_and_fills_its_folder() {
+    let lab = Lab::new();
+    let output = lab.exits(0, &format!("{GIVEN} --steps 6 --set warmup.steps=2"));
+    let (report, log, run) = (text(&output.stdout), text(&output.stderr), "runs/or-1");
+    assert!(
+        ["base", "after warm-up", "final", "Question: ", "Answer: ", "runs/or-1/adapter"]
+            .iter()
+            .all(|part| report.contains(part))
+    );
+    assert!(["step 6/6: p ", "valid ", "reward ", "tok/s", " left"].iter().all(|part| log.contains(part)), "{log}");
+
+    assert_eq!(lab.metric(run, "/step"), [1, 2, 3, 4, 5, 6]);
+    for role in ["scaffolder", "learner"] {
+        let mixed = lab.metric(run, &format!("/{role}/mixed_groups")).into_iter().map(|groups| groups != 0);
+        assert_eq!(lab.metric(run, &format!("/{role}/updated")), mixed.collect::<Vec<_>>());
+        assert!(lab.metric(run, &format!("/{role}/updated")).contains(&json!(true)));
+    }
+    assert_eq!(
+        lab.metric(run, "/replay/steps").iter().map(|steps| steps != 0).collect::<Vec<_>>(),
+        [false, false, true, false, false, true]
+    );
+    let summary = lab.json("runs/or-1/summary.json");
+    assert_eq!(
+        (&summary["steps"], &summary["generated_tokens"]),
+        (&json!(6), &json!((6.0 * mean(&lab.metric(run, "/tokens_by_rank/0"))).round() as u64))
+    );
+    for stage in ["base", "after_warmup", "final"] {
+        assert_eq!(summary["heldout"][stage]["n"], 7);
+        assert_eq!(summary["heldout"][stage]["by_kind"].as_object().unwrap().len(), 7);
+    }
+    for line in lab.lines("runs/or-1/transcripts.jsonl").iter().filter(|line| line["role"] == "learner") {
+        assert_eq!(line["reward"] == 1.0, line["reason"] == "correct");
+    }
+    assert_ne!(lab.bytes("runs/or-1/warmup/adapter_model.safetensors"), lab.adapter(run));
+
+    lab.run("train --config runs/or-1/config.toml");
+    assert_eq!(lab.adapter("runs/or-2"), lab.adapter(run));
+    lab.run("train --config runs/or-1/config.toml --seed 1");
+    assert_ne!(lab.adapter("runs/or-3"), lab.adapter(run));
+}
+
+#[test]
+fn the_sampler_and_the_trainer_agree_in_a_real_step() {
+    let lab = Lab::new();
+    lab.run(&format!("{GIVEN} --steps 4 --out run --set precision=f32 --set sampling.temperature=0.7 --set stretch.train_on_probes=false"));
+    for role in ["scaffolder", "learner"] {
+        let gaps: Vec<f64> =
+            lab.metric("run", &format!("/{role}/logprob_gap")).iter().filter_map(Value::as_f64).collect();
+        assert!(!gaps.is_empty() && gaps.iter().all(|gap| *gap < 1e-4), "{role}: {gaps:?}");
+    }
+}
+
+#[test]
+fn the_control_learns_without_a_scaffolder() {
+    let lab = Lab::new();
+    lab.run(&format!("{GIVEN} --steps 30 --out run --ablation static --set replay.lambda=0"));
+    let rewards = lab.metric("run", "/learner/reward");
+    assert!(mean(&rewards[25..]) > mean(&rewards[..5]) + 0.3, "{rewards:?}");
+    assert!(lab.metric("run", "/replay/steps").iter().all(|steps| steps == 0));
+    assert!(lab.lines("run/transcripts.jsonl").iter().all(|line| line["role"] == "learner" || line["text"] == ""));
+}
+
+#[test]
+fn a_frozen_scaffolder_writes_the_same_questions_however_the_learner_moves() {
+    let lab = Lab::new();
+    let questions = |run: &str, settings: &str| -> Vec<Value> {
+        lab.run(&format!("{GIVEN} --steps 6 --out {run} {settings}"));
+        let lines = lab.lines(&format!("{run}/transcripts.jsonl"));
+        lines.iter().filter(|line| line["role"] == "scaffolder").map(|line| line["text"].clone()).collect()
+    };
+    let untrained = questions("still", "--set optim.lr=0");
+    assert_eq!(questions("frozen", "--ablation frozen-scaffolder"), untrained);
+    assert_ne!(questions("full", ""), untrained);
+    assert_ne!(lab.adapter("frozen"), lab.adapter("still"));
+    assert!(!lab.metric("frozen", "/scaffolder/updated").contains(&json!(true)));
+}
+
+#[test]
+fn reward_ablations_change_what_a_question_earns() {
+    let lab = Lab::new();
+    let formulas: [(&str, fn(f64) -> f64); 4] = [
+        ("full", |p| p * (1.0 - p)),
+        ("binary-reward", |_| 1.0),
+        ("target-0.2", |p| p.powf(0.4) * (1.0 - p).powf(1.6)),
+        ("target-0.8", |p| p.powf(1.6) * (1.0 - p).powf(0.4)),
+    ];
+    for (ablation, formula) in formulas {
+        lab.run(&format!("{GIVEN} --steps 2 --out {ablation} --ablation {ablation} --set stretch.m=10"));
+        let mut checked = 0;
+        for line in
+            lab.lines(&format!("{ablation}/transcripts.jsonl")).iter().filter(|line| line["role"] == "scaffolder")
+        {
+            let p = line["reason"].as_str().unwrap().strip_prefix("valid, p = ").map(|p| p.parse().unwrap());
+            let expected = p.filter(|p| 0.0 < *p && *p < 1.0).map_or(0.0, formula);
+            assert!((line["reward"].as_f64().unwrap() - expected).abs() < 1e-12, "{line}");
+            checked += usize::from(expected > 0.0);
+        }
+        assert!(checked > 0);
+    }
+}
+
+#[test]
+fn python_programs_train_both_roles() {
+    let program = |limit| {
+        format!(
+            "Stay low.\n```python\nfrom pulp import *\nm = LpProblem('m', LpMaximize)\nm += 2 * LpVariable('x', 0, {limit})\nm.solve()\n```\n"
+        )
+    };
+    let lab = Lab::with_replies(&[&program(3), "Hmm. ", "```python\nprint(6)\n```\n"]);
+    lab.run(&format!("{GIVEN} --steps 3 --out run --set or.format=python --set sandbox.allow_unconfined=true"));
+    assert!(
+        ["/scaffolder/updated", "/learner/updated"].iter().all(|role| lab.metric("run", role).contains(&json!(true)))
+    );
+}
+
+#[test]
+fn an_auditor_without_a_verdict_leaves_questions_unscored_and_the_bare_context_is_used() {
+    let lab = Lab::new();
+    lab.run(&format!("{GIVEN} --steps 1 --out run --set or.audit=true"));
+    assert!(lab.metric("run", "/scaffolder/unscored")[0].as_u64().unwrap() > 0);
+    assert_eq!(lab.metric("run", "/scaffolder/updated"), [false]);
+    assert_eq!(lab.metric("run", "/learner/bare_contexts"), [2]);
+}
+
+#[test]
+fn a_run_that_learns_nothing_stops_says_why_and_can_go_on() {
+    let lab = Lab::with_replies(&["x = 3;", "y = 2;"]);
+    lab.says(1, "TRAIN --steps 30 --out run --set sampling.max_new_tokens=1", "20 steps in a row had no mixed group");
+    assert_eq!(lab.metric("run", "/step").len(), 20);
+    assert!(lab.metric("run", "/scaffolder/kinds").iter().any(|kinds| kinds["exactly"].is_number()));
+    assert!(mean(&lab.metric("run", "/learner/cut_off")) > 0.0 && mean(&lab.metric("run", "/learner/reward")) == 0.0);
+    assert_eq!(lab.adapter("run"), lab.bytes("run/warmup/adapter_model.safetensors"));
+    lab.run("train --resume run");
+    assert_eq!(lab.metric("run", "/step").len(), 30);
+}
+
+#[test]
+fn a_context_that_is_too_long_is_skipped_and_counted() {
+    let lab = Lab::with_replies(&LP_REPLIES);
+    lab.write("problems.jsonl", [json!("Short."), json!("word ".repeat(600))].map(|line| line.to_string()).join("\n"));
+    assert!(lab.run(&format!("{GIVEN} --steps 2 --out run")).contains("Skipped"));
+    assert_eq!(lab.metric("run", "/skipped_contexts"), [1, 1]);
+    assert!(lab.lines("run/transcripts.jsonl").iter().all(|line| line["context"] == 0));
+}

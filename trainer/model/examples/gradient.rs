@@ -1,0 +1,52 @@
+//! Writes an adapter's GRPO gradient as if it were an adapter, for tests/parity to compare with PyTorch's.
+//!
+//! Arguments: cpu|emulated|cuda MODEL_DIR ADAPTER_DIR GROUPS_JSON OUT_DIR
+
+use anyhow::{Result, bail};
+use serde::Deserialize;
+use std::{env, fs, path::Path, sync::Arc};
+use stretch_model::*;
+
+#[derive(Deserialize)]
+struct Groups {
+    temperature: f32,
+    clip: f32,
+    /// Prompts, each with its answers' ids, advantage and sampled log-probabilities.
+    groups: Vec<(Vec<u32>, Vec<Answer>)>,
+}
+
+type Answer = (Vec<u32>, f32, Vec<f32>);
+
+fn main() -> Result<()> {
+    let arguments: Vec<String> = env::args().skip(1).collect();
+    let [device, model, adapter, groups, out] = &arguments[..] else { bail!("expected five arguments") };
+    let engine = match device.as_str() {
+        "cpu" => Engine::cpu(Precision::F32),
+        "emulated" => Engine::emulated(Precision::F32)?,
+        _ => Engine::cuda(0, Precision::F32)?,
+    };
+    let source = Source::locate(model)?;
+    let architecture = Architecture::read(&source)?;
+    let tokens = ChatTokenizer::load(&source, &architecture)?.tokens();
+    let base = Base::load(engine, architecture.clone(), tokens, &WeightFiles::open(&source, &architecture)?)?;
+    let adapter = Adapter::from_peft(Path::new(adapter), &architecture)?;
+    // Small limits, so that batches, chunks and recomputation all take part.
+    let (shape, limits) =
+        (adapter.shape, Limits { micro_batch_tokens: 40, kept_tokens: 30, cache_tokens: 0, head_rows: 7 });
+    let policy = Policy::new(Arc::new(base), Some(adapter), limits)?;
+
+    let Groups { temperature, clip, groups } = serde_json::from_slice(&fs::read(groups)?)?;
+    let continuation = |(ids, weight, sampled)| Continuation { ids, weight, sampled: Some(sampled) };
+    let example = |(prompt, answers): (_, Vec<Answer>)| Example {
+        prompt,
+        continuations: answers.into_iter().map(continuation).collect(),
+    };
+    let examples: Vec<Example> = groups.into_iter().map(example).collect();
+    let gradient = policy.gradient(&examples, &Loss { temperature, clip, dropout: None })?;
+    for (name, bytes) in
+        Adapter::from_values(&architecture, shape, gradient.values()?)?.to_peft(&architecture, model)?.files
+    {
+        fs::write(Path::new(out).join(name), bytes)?;
+    }
+    Ok(())
+}
