@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 fn logprobs(lab: &Lab, model: &str) -> Vec<f64> {
     let line: Value =
         serde_json::from_str(&lab.run(&format!("score {model} --data chats.jsonl --device cpu"))).unwrap();
-    // The reply's own "<end>" is text, and so an unknown word; only the template's is the end token.
-    assert_eq!(line["ids"], json!([1, 1, 1, 1, 0]));
+    // The reply's own "<end>" is text, and so three unknown words; only the template's is the end token.
+    assert_eq!(line["ids"], json!([1, 1, 1, 1, 1, 1, 0]));
     line["logprobs"].as_array().unwrap().iter().map(|logprob| logprob.as_f64().unwrap()).collect()
 }
 
@@ -76,9 +76,9 @@ fn a_dry_run_plans_the_large_models_for_one_card_from_their_configs_alone() {
             "intermediate_size": feed_forward, "num_attention_heads": heads, "num_key_value_heads": kv_heads,
             "vocab_size": vocabulary, "max_position_embeddings": 32_768, "torch_dtype": "bfloat16"}),
         );
-        let output = lab.exits(0, "train --domain or --backbone large --dry-run --set memory.limit_gib=74");
+        let output = lab.exits(0, "train --domain or --backbone large --dry-run --device cuda:99");
         let (settings, plan) = (text(&output.stdout).parse::<toml::Table>().unwrap(), text(&output.stderr));
-        assert!(plan.contains(weights) && plan.contains("fits in 74.0 GiB"), "{plan}");
+        assert!(plan.contains(weights) && plan.contains("fits in 74.5 GiB"), "{plan}");
         assert_eq!(
             [&settings["or"]["format"], &settings["or"]["verifier"]].map(|value| value.as_str().unwrap()),
             ["python", "reference"]

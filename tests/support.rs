@@ -49,7 +49,7 @@ impl Lab {
         let end = json!({"id": 0, "content": "<end>", "special": true, "normalized": false, "single_word": false, "lstrip": false, "rstrip": false});
         lab.write(
             "model/tokenizer.json",
-            json!({"added_tokens": [end], "pre_tokenizer": {"type": "WhitespaceSplit"},
+            json!({"added_tokens": [end], "pre_tokenizer": {"type": "Whitespace"},
             "decoder": {"type": "Fuse"}, "model": {"type": "WordLevel", "vocab": vocab, "unk_token": "?"}}),
         );
         lab.write("model/tokenizer_config.json", json!({"eos_token": "<end>", "chat_template":

@@ -64,8 +64,9 @@ fn the_sampler_and_the_trainer_agree_in_a_real_step() {
 fn the_control_learns_without_a_scaffolder() {
     let lab = Lab::new();
     lab.run(&format!("{GIVEN} --steps 30 --out run --ablation static --set replay.lambda=0"));
-    let rewards = lab.metric("run", "/learner/reward");
-    assert!(mean(&rewards[25..]) > mean(&rewards[..5]) + 0.3, "{rewards:?}");
+    lab.run(&format!("{GIVEN} --steps 30 --out still --ablation static --set optim.lr=0"));
+    let [trained, untrained] = ["run", "still"].map(|run| mean(&lab.metric(run, "/learner/reward")[20..]));
+    assert!(trained > untrained + 0.3, "{trained} against {untrained}");
     assert!(lab.metric("run", "/replay/steps").iter().all(|steps| steps == 0));
     assert!(lab.lines("run/transcripts.jsonl").iter().all(|line| line["role"] == "learner" || line["text"] == ""));
 }

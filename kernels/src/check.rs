@@ -8,8 +8,7 @@ pub fn engines() -> Vec<Engine> {
     let mut engines = Vec::new();
     for precision in [Precision::F32, Precision::Bf16] {
         engines.extend(Isa::available().into_iter().map(|isa| Engine::cpu_with(isa, precision)));
-        engines.push(Engine::emulated(precision).unwrap());
-        engines.extend(Engine::cuda(0, precision).ok());
+        engines.extend(Engine::all_for_cuda_kernels(precision).unwrap());
     }
     engines
 }

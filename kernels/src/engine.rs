@@ -53,6 +53,13 @@ impl Engine {
         anyhow::bail!("this build has no CUDA support; rebuild with `cargo build --release --features cuda`")
     }
 
+    /// The engines that run the CUDA kernels, for tests: the emulator, and the GPU if the build and the host have one.
+    /// A GPU that is there but does not open is an error, so that its tests cannot pass without it.
+    pub fn all_for_cuda_kernels(precision: Precision) -> Result<Vec<Self>> {
+        let has_gpu = cfg!(feature = "cuda") && std::path::Path::new("/dev/nvidiactl").exists();
+        [Self::emulated(precision)].into_iter().chain(has_gpu.then(|| Self::cuda(0, precision))).collect()
+    }
+
     pub fn device(&self) -> &Device {
         &self.device
     }

@@ -30,6 +30,10 @@ impl Cuda {
         let device = CudaDevice::new_with_stream(ordinal).with_context(|| format!("cannot open GPU {ordinal}"))?;
         // SAFETY: all work and all allocations use this one stream, which orders them.
         unsafe { device.disable_event_tracking() };
+        // By default cuBLAS may add partial sums in the output's type.
+        let f32_sums = blas::cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
+        // SAFETY: the handle is live.
+        unsafe { blas::cublasSetMathMode(*device.cublas_handle().handle(), f32_sums) }.result()?;
         let ptx = match precision {
             Precision::F32 => include_str!(concat!(env!("OUT_DIR"), "/float.ptx")),
             Precision::Bf16 => include_str!(concat!(env!("OUT_DIR"), "/bf16.ptx")),

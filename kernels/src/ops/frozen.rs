@@ -48,12 +48,15 @@ impl Engine {
         Ok(Frozen { outputs, inputs, storage })
     }
 
-    /// `x W'`, plus `residual` if given.
-    pub fn project(&self, x: &Tensor, weight: &Frozen, residual: Option<&Tensor>) -> Result<Tensor> {
-        let (y, write) = match residual {
-            Some(residual) => (residual.copy()?, Write::Add),
-            None => (self.output((x.dim(0)?, weight.outputs), self.dtype())?, Write::Replace),
-        };
+    /// `x W'`, plus what `first` writes into every element of the result, if given. The sum is rounded once.
+    pub fn project(
+        &self,
+        x: &Tensor,
+        weight: &Frozen,
+        first: Option<&dyn Fn(&Tensor) -> Result<()>>,
+    ) -> Result<Tensor> {
+        let y = self.output((x.dim(0)?, weight.outputs), self.dtype())?;
+        let write = first.map_or(Ok(Write::Replace), |first| first(&y).map(|()| Write::Add))?;
         self.frozen_product(x, weight, false, write, y)
     }
 
@@ -101,13 +104,17 @@ mod tests {
                 let dx: Vec<f64> = (0..t * inputs)
                     .map(|i| (0..outputs).map(|o| dy[i / inputs * outputs + o] * w[o * inputs + i % inputs]).sum())
                     .collect();
-                let with_residual: Vec<f64> = y.iter().zip(&dy).map(|(y, r)| y + r).collect();
+                let with_first: Vec<f64> = y.iter().zip(&dy).map(|(y, r)| y + r).collect();
                 let (x, dy) = (activation(&engine, &x, (t, inputs)), activation(&engine, &dy, (t, outputs)));
                 for saved in [DType::BF16, DType::F32] {
                     let w = typed(&Engine::cpu(Precision::F32), &w, (outputs, inputs), saved);
                     let w = engine.freeze(&w).unwrap();
                     assert_close(&engine, &engine.logits(&x, &w).unwrap(), &y);
-                    assert_close(&engine, &engine.project(&x, &w, Some(&dy)).unwrap(), &with_residual);
+                    assert_close(
+                        &engine,
+                        &engine.project(&x, &w, Some(&|y| Ok(y.slice_set(&dy, 0, 0)?))).unwrap(),
+                        &with_first,
+                    );
                     assert_close(&engine, &engine.project_backward(&dy, &w).unwrap(), &dx);
                 }
             }

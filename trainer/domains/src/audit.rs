@@ -7,9 +7,11 @@ use anyhow::Result;
 fn verdict(reply: &str) -> Option<bool> {
     let line = reply.lines().rfind(|line| !line.trim().is_empty())?.to_lowercase();
     let words: Vec<&str> = line.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
-    match words.strip_prefix(&["verdict"]).unwrap_or(&words) {
+    let after_label = words.iter().rposition(|word| *word == "verdict").map(|label| &words[label + 1..]);
+    match after_label.map_or(&words[..], |rest| rest.strip_prefix(&["is"]).unwrap_or(rest)) {
         ["yes"] => Some(true),
-        ["no", ..] => Some(false),
+        ["no"] => Some(false),
+        ["no", ..] if after_label.is_some() || line.starts_with("no,") => Some(false),
         _ => None,
     }
 }
@@ -48,6 +50,9 @@ mod tests {
         let cases = [
             (Some("Both cap x.\n**Verdict: Yes.**\n"), "pass"),
             (None, "pass"),
+            (Some("They agree. Final verdict: yes"), "pass"),
+            (Some("So the verdict is: no, they differ"), "invalid"),
+            (Some("No issues found."), "unscored"),
             (Some("No, though yes in part"), "invalid"),
             (Some("It says \"Verdict: yes\".\nVerdict: no"), "invalid"),
             (Some("yes and no"), "unscored"),

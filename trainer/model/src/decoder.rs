@@ -93,7 +93,7 @@ impl<'a> Decoder<'a> {
         let (heads, epsilon) = (self.base.architecture.heads, self.base.architecture.norm_epsilon);
 
         let normed = engine.rms_norm(x, &layer.attention_norm, epsilon)?;
-        let (qkv, qkv_tape) = self.product(index, Fused::Qkv, normed, None)?;
+        let (qkv, qkv_tape) = self.product(index, Fused::Qkv, normed)?;
         let queries = engine.rope(&qkv, &layer.qkv_bias, heads, at, cache)?;
         let attended = match attend {
             Attend::Packed { packing, first_slot } => {
@@ -107,11 +107,13 @@ impl<'a> Decoder<'a> {
             }
             Attend::Cached(rows) => engine.decode_attention(&queries, cache, heads, rows)?,
         };
-        let (middle, output_tape) = self.product(index, Fused::Output, attended, Some(x))?;
+        let (mixed, output_tape) = self.product(index, Fused::Output, attended)?;
+        let middle = (x + mixed)?;
 
         let normed = engine.rms_norm(&middle, &layer.feed_forward_norm, epsilon)?;
-        let (gate_up, gate_up_tape) = self.product(index, Fused::GateUp, normed, None)?;
-        let (y, down_tape) = self.product(index, Fused::Down, engine.swiglu(&gate_up)?, Some(&middle))?;
+        let (gate_up, gate_up_tape) = self.product(index, Fused::GateUp, normed)?;
+        let (fed, down_tape) = self.product(index, Fused::Down, engine.swiglu(&gate_up)?)?;
+        let y = (&middle + fed)?;
 
         let lora = [qkv_tape, output_tape, gate_up_tape, down_tape];
         Ok((y, Tape { input: x.clone(), queries, key_values: cache.clone(), middle, gate_up, lora }))
@@ -152,16 +154,22 @@ impl<'a> Decoder<'a> {
         }
     }
 
-    /// `residual + x W' + scale * x A' B'`
-    fn product(&self, layer: usize, fused: Fused, x: Tensor, residual: Option<&Tensor>) -> Result<(Tensor, LoraTape)> {
-        let y = self.engine.project(&x, &self.base.layers[layer].products[fused as usize], residual)?;
-        let Some(lora) = self.lora.get(layer).map(|products| &products[fused as usize]) else { return Ok((y, None)) };
-        let x = self.dropped(layer, fused, x)?;
-        let low = self.engine.product(&x, &lora.a, self.scale)?;
-        for (b, (low, y)) in lora.b.iter().zip(lora.parts(&low, &y)?) {
-            self.engine.matmul(&low, b, 1.0, Write::Add, &y)?;
-        }
-        Ok((y, Some((x, low))))
+    /// `x W' + scale * x A' B'`. The adapter's part goes first: added to a sum already rounded to bf16, a small
+    /// update would be rounded away every time.
+    fn product(&self, layer: usize, fused: Fused, x: Tensor) -> Result<(Tensor, LoraTape)> {
+        let (engine, weight) = (self.engine, &self.base.layers[layer].products[fused as usize]);
+        let Some(lora) = self.lora.get(layer).map(|products| &products[fused as usize]) else {
+            return Ok((engine.project(&x, weight, None)?, None));
+        };
+        let kept = self.dropped(layer, fused, x.clone())?;
+        let low = engine.product(&kept, &lora.a, self.scale)?;
+        let update = |y: &Tensor| {
+            lora.b
+                .iter()
+                .zip(lora.parts(&low, y)?)
+                .try_for_each(|(b, (low, y))| engine.matmul(&low, b, 1.0, Write::Replace, &y))
+        };
+        Ok((engine.project(&x, weight, Some(&update))?, Some((kept, low))))
     }
 
     fn product_backward(

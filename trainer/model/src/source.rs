@@ -76,7 +76,7 @@ impl Source {
         if file.ends_with(".safetensors") {
             eprintln!("Downloading {file} of {id}");
         }
-        fetch(id, file, false).map(Some).or_else(|error| explain(id, error))
+        fetch(id, file, false).map(Some).or_else(|error| explain(id, file, error))
     }
 
     pub(crate) fn required(&self, file: &str) -> Result<PathBuf> {
@@ -89,10 +89,14 @@ fn fetch(id: &str, file: &str, cached_only: bool) -> Result<PathBuf, HFError> {
     HFClientSync::new()?.model(owner, name).download_file().filename(file).local_files_only(cached_only).send()
 }
 
-fn explain(id: &str, error: HFError) -> Result<Option<PathBuf>> {
+fn explain(id: &str, file: &str, error: HFError) -> Result<Option<PathBuf>> {
     match error {
-        HFError::EntryNotFound { .. } => Ok(None),
-        HFError::AuthRequired { .. } | HFError::Forbidden { .. } | HFError::RepoNotFound { .. } => bail!(
+        // Every model has a config.json, so without one it is the model that is missing.
+        HFError::EntryNotFound { .. } if file != "config.json" => Ok(None),
+        HFError::EntryNotFound { .. }
+        | HFError::AuthRequired { .. }
+        | HFError::Forbidden { .. }
+        | HFError::RepoNotFound { .. } => bail!(
             "the hub refused {id}: it is gated, private or misspelt. If it is gated, accept its licence at \
              https://huggingface.co/{id} and set HF_TOKEN to a token of that account. A local folder works too"
         ),

@@ -194,9 +194,7 @@ fn a_training_step_on_the_cuda_path_matches_the_cpu() {
         (sampled_examples(&cpu), Loss { dropout: Some(Dropout { rate: 0.01, key: 1 }), clip: 0.9, ..GRPO });
     let expected = flat(&cpu.gradient(&examples, &loss).unwrap());
     for (precision, tolerance) in [(Precision::F32, 1e-4), (Precision::Bf16, 5e-2)] {
-        for engine in
-            [Some(Engine::emulated(precision).unwrap()), Engine::cuda(0, precision).ok()].into_iter().flatten()
-        {
+        for engine in Engine::all_for_cuda_kernels(precision).unwrap() {
             let mut policy = policy_with(engine, LIMITS, weights());
             assert!(cpu.gradient(&sampled_examples(&policy), &GRPO).unwrap().logprob_gap < f64::from(tolerance));
             let gradient = policy.gradient(&examples, &loss).unwrap();

@@ -169,7 +169,10 @@ impl Train {
         defer_interrupts();
         let stored_contexts = run_folder::stored_contexts(&folder.path);
         if !config.contexts.is_empty() && !stored_contexts.exists() {
-            files::replace(&stored_contexts, fs::read(&config.contexts)?)?;
+            // What was read, not the file again: it may have been a pipe.
+            files::replace_with(&stored_contexts, |file| {
+                domain.given().iter().try_for_each(|problem| Ok(writeln!(file, "{}", serde_json::to_string(problem)?)?))
+            })?;
         }
         let checkpoint = checking_input(|| {
             let checkpoint = folder.latest_checkpoint()?;
@@ -218,7 +221,7 @@ impl Job {
         let limit = (self.config.memory.limit_gib * f64::from(1 << 30)) as u64;
         Plan::new(
             &self.architecture,
-            Hardware { bytes: if limit > 0 { limit } else { hardware.bytes }, ..hardware },
+            Hardware { bytes: if limit > 0 { limit.min(hardware.bytes) } else { hardware.bytes }, ..hardware },
             self.config.workload(),
         )
     }

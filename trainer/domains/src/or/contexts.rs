@@ -10,7 +10,7 @@ const ANSWER_KEYS: [&str; 2] = ["answer", "en_answer"];
 /// Published sets write these where they have no label.
 const NO_LABEL: [f64; 2] = [-9999.0, -99999.0];
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
 pub struct GivenProblem {
     pub question: String,
     /// The optimum, if known.

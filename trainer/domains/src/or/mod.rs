@@ -68,6 +68,10 @@ impl OperationsResearch {
         Ok(Self { settings, given, sandbox })
     }
 
+    pub fn given(&self) -> &[GivenProblem] {
+        &self.given
+    }
+
     /// Sets up what grading needs, so that a lasting fault shows before any training.
     pub fn prepare(&self) -> Result<()> {
         if self.settings.format == Format::Python { self.sandbox.check() } else { Ok(()) }
@@ -84,7 +88,7 @@ impl OperationsResearch {
 
     fn pose(&self, problem: &Problem, constraint: &Constraint) -> Result<Question<Truth>, Rejection> {
         let (paragraph, solved) = (constraint.words(problem), program::solved(constraint.apply(&problem.model))?);
-        validity::check(&paragraph, &solved, Some(&problem.model), Some(problem.optimum.value))?;
+        validity::check(&paragraph, &solved, &problem.text, Some(&problem.model), Some(problem.optimum.value))?;
         let truth = Truth {
             optimum: solved.1.value,
             basis: Basis::Exact,
@@ -120,7 +124,7 @@ impl OperationsResearch {
     }
 
     fn validate_formal(&self, problem: &Problem, text: &str) -> Result<Question<Truth>, Rejection> {
-        let parsed = Constraint::parse(program::split_reply(text).1.unwrap_or(text), &problem.model);
+        let parsed = Constraint::parse(&program::code_of(text, Format::Lp), &problem.model);
         let constraint = parsed.map_err(|error| Rejection::Invalid(format!("not a constraint: {error}")))?;
         if !self.settings.kinds.contains(&constraint.kind) {
             return Err(Rejection::Invalid(format!("`{}` is not in or.kinds", constraint.kind.name())));
@@ -129,7 +133,7 @@ impl OperationsResearch {
     }
 
     fn validate_reference(&self, origin: &Origin, text: &str) -> Result<Result<Question<Truth>, Rejection>> {
-        let (paragraph, Some(code)) = program::split_reply(text) else {
+        let (paragraph, Some(code)) = program::split_reply(text, self.settings.format) else {
             return Ok(Err(Rejection::Invalid("it has no fenced program".into())));
         };
         let (base_text, base, base_optimum) = match origin {
@@ -137,9 +141,9 @@ impl OperationsResearch {
             Origin::Given(given) => (&given.question, None, given.answer),
         };
         let format = self.settings.format;
-        let code = base.map_or(code.into(), |base| self.runnable(format!("{}\n{code}", base.write(format))));
+        let code = base.map_or(code.clone(), |base| self.runnable(format!("{}\n{code}", base.write(format))));
         Ok(program::run(&code, format, &self.sandbox)?.and_then(|solved| {
-            validity::check(paragraph, &solved, base, base_optimum)?;
+            validity::check(paragraph, &solved, base_text, base, base_optimum)?;
             let truth = Truth {
                 optimum: solved.1.value,
                 basis: Basis::Reference,
@@ -235,7 +239,7 @@ impl Domain for OperationsResearch {
     }
 
     fn grade(&self, question: &Question<Truth>, text: &str) -> Result<Grade> {
-        let solved = program::run(program::split_reply(text).1.unwrap_or(text), self.settings.format, &self.sandbox)?;
+        let solved = program::run(&program::code_of(text, self.settings.format), self.settings.format, &self.sandbox)?;
         let value = solved.as_ref().ok().map(|(_, optimum)| optimum.value);
         let (score, reason) = match self.judge(&question.truth, solved) {
             Ok(()) => (Some(1.0), "correct".into()),

@@ -34,7 +34,7 @@ pub(super) fn learner(settings: &Settings, question: String) -> Vec<Message> {
 const AIM: &str = "You set exercises in optimization for a student who should solve about half of them. \
     Add one new condition to the problem. It must change the optimal value and leave the problem feasible.";
 const PARAGRAPH: &str = "First write the condition as one plain paragraph with a single reading, such as a budget, a ratio, \
-    a piecewise cost or an if-then rule. Give every number that it needs. Put no code and no optimal value in it, \
+    a minimum batch or an if-then rule. Give every number that it needs. Put no code and no optimal value in it, \
     and do not limit the objective itself.";
 
 pub(super) fn scaffolder_for_generated(settings: &Settings, problem: &Problem) -> Vec<Message> {
@@ -51,8 +51,13 @@ pub(super) fn scaffolder_for_generated(settings: &Settings, problem: &Problem) -
     }
     let long = format!(
         "{AIM} {PARAGRAPH} Then give, in one fenced code block, only the lines that add it to the model shown, in {}. \
-         They may add variables, constraints and cost terms, and nothing else.",
-        language(settings.format)
+         They may add {}, and nothing else.",
+        language(settings.format),
+        if settings.format == Format::Python {
+            "variables, constraints and cost terms (for a piecewise cost, say)"
+        } else {
+            "constraints"
+        }
     );
     let shown = format!("{}\n{}", problem.text, fenced(&problem.model.write(settings.format), settings.format));
     Message::pair(if settings.short_prompts { "Add a constraint, in words and in code." } else { &long }, shown)

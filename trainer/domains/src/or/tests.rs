@@ -210,3 +210,32 @@ fn training_matches_strictly_and_only_a_label_may_be_rounded() {
     }
     assert_eq!([score(10.3333, 10.33, Basis::Label), score(10.3333, 10.33, Basis::Exact)], [1.0, 0.0]);
 }
+
+#[test]
+fn the_program_is_found_when_indented_or_quoted_again() {
+    let program = "import pulp\nm = pulp.LpProblem('m', pulp.LpMaximize)\nif True:\n    m += pulp.LpVariable('x', 0, 4)\n\nm.solve()";
+    for reply in [
+        program.into(),
+        format!("3. Code:\n   ```python\n   {}\n   ```", program.replace('\n', "\n   ")),
+        format!(
+            "```bash\npip install pulp\n```\n```python\n{program}\n```\nHere\n```python\nm = pulp.LpProblem('m')\n```\n```\nmax: 4\n```"
+        ),
+    ] {
+        assert_eq!(score_against(4.0, Basis::Exact, Format::Python, &reply), Some(1.0), "{reply}");
+    }
+}
+
+#[test]
+fn a_given_problems_own_limit_on_its_objective_is_allowed() {
+    let given = GivenProblem { question: "Keep wages below $4,000, and minimise them.".into(), answer: None };
+    let domain = domain_with(settings(Format::Lp, Verifier::Reference), vec![given]);
+    let verdict = |row: &str| {
+        verdict(
+            &domain,
+            &domain.context(0, 0, 0).unwrap(),
+            &format!("More.\n```\nmin: 3a + 5b; 3a + 5b <= 4000; {row}\n```"),
+        )
+    };
+    assert_eq!(verdict("b >= 2;"), "valid written 10");
+    assert!(verdict("3a + 5.001b >= 20;").contains("bounds the objective"));
+}

@@ -1,12 +1,16 @@
 //! The rules that make an added constraint a valid question, apart from how hard it is.
 
-use super::lp::{Lp, Mismatch, Optimum, same_value};
+use super::lp::{Lp, Mismatch, Optimum, Row, same_value};
 use crate::{Grade, Rejection};
 use regex::Regex;
 use std::sync::LazyLock;
 
 static NUMBER: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\b[0-9]+(,[0-9]{3})*(\.[0-9]+)?").expect("a fixed pattern"));
+
+fn numbers(text: &str) -> impl Iterator<Item = f64> {
+    NUMBER.find_iter(text).filter_map(|number| number.as_str().replace(',', "").parse().ok())
+}
 
 /// Whether `label`, which may have been rounded, stands for `value`: within 1e-4 of it, or within its last
 /// decimal place, counting at least two.
@@ -27,13 +31,22 @@ impl From<Mismatch> for Rejection {
 pub(super) fn check(
     paragraph: &str,
     (model, optimum): &(Lp, Optimum),
+    base_text: &str,
     base: Option<&Lp>,
     base_optimum: Option<f64>,
 ) -> Result<(), Rejection> {
     if let Some(base) = base {
         model.only_adds_to(base)?;
     }
-    let mut numbers = NUMBER.find_iter(paragraph).filter_map(|number| number.as_str().replace(',', "").parse().ok());
+    // Without a base model, a row is taken for the user's own if its bound is in the user's text.
+    let is_added = |row: &&Row| {
+        base.map_or_else(|| !numbers(base_text).any(|n| n == row.bound.abs()), |base| !base.rows.contains(row))
+    };
+    let bounds_objective = model
+        .rows
+        .iter()
+        .filter(is_added)
+        .any(|row| row.limits_objective(model) || row.limits_objective(base.unwrap_or(model)));
     let all_zero =
         base.unwrap_or(model).variables.iter().all(|v| optimum.point.get(&v.name).is_none_or(|x| same_value(*x, 0.0)));
     let rules = [
@@ -43,9 +56,9 @@ pub(super) fn check(
             "the paragraph holds code",
         ),
         (base_optimum.is_some_and(|old| matches_label(optimum.value, old)), "it does not change the optimum"),
-        (model.bounds_objective(base), "it bounds the objective itself"),
+        (bounds_objective, "it bounds the objective itself"),
         (all_zero, "it forces everything to zero"),
-        (numbers.any(|number| matches_label(optimum.value.abs(), number)), "it gives away the answer"),
+        (numbers(paragraph).any(|number| matches_label(optimum.value.abs(), number)), "it gives away the answer"),
     ];
     rules.into_iter().find(|(broken, _)| *broken).map_or(Ok(()), |(_, why)| Err(Rejection::Invalid(why.into())))
 }

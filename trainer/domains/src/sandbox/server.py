@@ -235,6 +235,8 @@ def succeeds_in_fork(work: Any, argument: Json) -> bool:
 
 def main() -> None:
     warnings.simplefilter("ignore")
+    # Programs can write in the working folder, so nothing is imported from it.
+    sys.path[:] = [folder for folder in sys.path if folder]
     setup = json.loads(receive())
     usable = setup["confinement"] is None or succeeds_in_fork(confine, setup["confinement"])
     send(1, b"ready\n" if usable else b"unconfined\n")

@@ -110,7 +110,8 @@ impl Draft<'_> {
                 format!("Only {room} {unit} fit; each is {sizes} {unit}."),
             ]);
         }
-        let rule = if once { "taking each crate whole or not at all" } else { "in whole units" };
+        let rule =
+            if once { "if there is only one crate of each kind, to take whole or leave" } else { "in whole units" };
         self.say([format!("Maximize value {rule}."), format!("Find the most value {rule}.")]);
     }
 

@@ -20,9 +20,15 @@ fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Result<(), Mismat
     if holds { Ok(()) } else { Err(Mismatch::Differs(otherwise())) }
 }
 
-fn proportional(a: &Terms, b: &Terms) -> bool {
-    let ratios: Vec<f64> = a.values().zip(b.values()).map(|(a, b)| a / b).collect();
-    a.keys().eq(b.keys()) && a.len() > 1 && ratios.iter().all(|ratio| same_value(ratio / ratios[0], 1.0))
+impl Row {
+    /// Whether the row's terms in the variables of `lp` are a multiple of its objective, within 1%.
+    pub fn limits_objective(&self, lp: &Lp) -> bool {
+        let own = || self.terms.iter().filter(|(name, _)| lp.variable(name).is_some());
+        let ratios: Vec<f64> = own().zip(lp.objective.values()).map(|((_, factor), price)| factor / price).collect();
+        own().map(|(name, _)| name).eq(lp.objective.keys())
+            && ratios.len() > 1
+            && ratios.iter().all(|ratio| (ratio / ratios[0] - 1.0).abs() < 0.01)
+    }
 }
 
 impl Lp {
@@ -113,17 +119,6 @@ impl Lp {
         });
         let same_aim = self.maximise == base.maximise && self.constant == base.constant;
         require(same_aim && no_gain, || "it changes the objective by more than adding costs".into())
-    }
-
-    /// Whether a row that `base` lacks limits the objective, directly or through helper variables.
-    pub fn bounds_objective(&self, base: Option<&Self>) -> bool {
-        let mut added = self.rows.iter().filter(|row| base.is_none_or(|base| !base.rows.contains(row)));
-        let objective = &base.unwrap_or(self).objective;
-        added.any(|row| {
-            let in_base = |(name, _): &(String, f64)| base.is_none_or(|base| base.variable(name).is_some());
-            proportional(&row.terms.clone().into_iter().filter(in_base).collect(), objective)
-                || proportional(&row.terms, &self.objective)
-        })
     }
 }
 

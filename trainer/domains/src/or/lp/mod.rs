@@ -6,7 +6,7 @@ mod solve;
 mod write;
 
 pub(crate) use compare::{Mismatch, same_value};
-pub(crate) use solve::{Optimum, Unsolved};
+pub(crate) use solve::{MAX_TIME, Optimum, Unsolved};
 
 use serde::Deserialize;
 use std::collections::BTreeMap;

@@ -1,6 +1,6 @@
 //! Solves a program with microlp, within limits.
 
-use super::{Lp, Relation, Terms};
+use super::{Lp, Relation, Row, Terms};
 use microlp::{ComparisonOp, Error, OptimizationDirection, Problem, SolutionStatus, SolveOptions, SolveOutcome};
 use std::{collections::HashMap, fmt, panic, time::Duration};
 
@@ -8,7 +8,7 @@ const MAX_VARIABLES: usize = 5_000;
 const MAX_ROWS: usize = 10_000;
 const MAX_MAGNITUDE: f64 = 1e15;
 const MAX_NODES: u64 = 50_000;
-const MAX_TIME: Duration = Duration::from_secs(30);
+pub(crate) const MAX_TIME: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug)]
 pub(crate) struct Optimum {
@@ -33,6 +33,16 @@ impl fmt::Display for Unsolved {
             Self::Malformed(why) => write!(f, "the model {why}"),
             Self::Undecided(why) => write!(f, "the solver gave up: {why}"),
         }
+    }
+}
+
+impl Row {
+    fn holds_at(&self, point: &Terms) -> bool {
+        let products = || self.terms.iter().filter_map(|(name, factor)| Some(factor * point.get(name)?));
+        let (excess, allowed) =
+            (products().sum::<f64>() - self.bound, 1e-6 + 1e-8 * products().map(f64::abs).sum::<f64>());
+        (self.relation == Relation::AtLeast || excess <= allowed)
+            && (self.relation == Relation::AtMost || excess >= -allowed)
     }
 }
 
@@ -73,13 +83,24 @@ impl Lp {
 
     pub fn solve(&self) -> Result<Optimum, Unsolved> {
         // A language model wrote the input, so even a panic in the solver must not end the run.
-        panic::catch_unwind(|| self.solve_unguarded()).unwrap_or_else(|_| Err(Unsolved::Undecided("it failed".into())))
+        panic::catch_unwind(|| {
+            // Under a big M, a variable that is almost 0 opens what it should close. Rounding shows that.
+            for integer_tolerance in [1e-6, 0.0] {
+                let optimum = self.solve_within(integer_tolerance)?;
+                if self.rows.iter().all(|row| row.holds_at(&optimum.point)) {
+                    return Ok(optimum);
+                }
+            }
+            Err(Unsolved::Undecided("its solution breaks a constraint".into()))
+        })
+        .unwrap_or_else(|_| Err(Unsolved::Undecided("it failed".into())))
     }
 
-    fn solve_unguarded(&self) -> Result<Optimum, Unsolved> {
+    fn solve_within(&self, integer_tolerance: f64) -> Result<Optimum, Unsolved> {
         let (problem, columns) = self.problem().map_err(Unsolved::Malformed)?;
         let mut options = SolveOptions::default();
-        (options.node_limit, options.time_limit) = (Some(MAX_NODES), Some(MAX_TIME));
+        (options.node_limit, options.time_limit, options.int_tol) =
+            (Some(MAX_NODES), Some(MAX_TIME), integer_tolerance);
         let solution = match problem.solve_with(options) {
             Ok(SolveOutcome::Solution(solution)) if solution.status() == SolutionStatus::Optimal => solution,
             Ok(_) => return Err(Unsolved::Undecided("it reached its limit of nodes or time".into())),
@@ -95,5 +116,18 @@ impl Lp {
         let value = point.iter().filter_map(|(name, value)| Some(value * self.objective.get(name)?)).sum::<f64>()
             + self.constant;
         if value.is_finite() { Ok(Optimum { value, point }) } else { Err(Unsolved::Unbounded) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_big_m_does_not_waive_a_fixed_charge() {
+        for m in ["1e3", "1e7", "1e9", "1e12"] {
+            let text = format!("min: x + 3w + 10y + 50z; x + w >= 8; x <= {m}y; w <= {m}z; bin y, z;");
+            assert_eq!(Lp::parse(&text).unwrap().solve().unwrap().value, 18.0, "{m}");
+        }
     }
 }
