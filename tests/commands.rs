@@ -49,7 +49,7 @@ fn a_tied_model_loads_with_or_without_a_head() {
 #[test]
 fn bench_reports_its_fields_with_real_or_random_weights() {
     let lab = Lab::new();
-    for weights in ["", "--random-weights"] {
+    for weights in ["--profile", "--random-weights"] {
         let report: Value = serde_json::from_str(
             &lab.run(&format!("bench --backbone model --n 2 --m 3 --prompt-tokens 9 --new-tokens 5 --json {weights}")),
         )
@@ -59,6 +59,8 @@ fn bench_reports_its_fields_with_real_or_random_weights() {
                 .iter()
                 .all(|field| report[field].as_f64().unwrap() > 0.0)
         );
+        assert_eq!(report["kernels"]["update"]["project_backward"].is_number(), weights == "--profile");
+        assert_eq!(report["reused_tokens"], 2 * 3 * 5);
         std::fs::write(lab.path("model/model.safetensors"), "").unwrap();
     }
 }
@@ -67,8 +69,8 @@ fn bench_reports_its_fields_with_real_or_random_weights() {
 fn a_dry_run_plans_the_large_models_for_one_card_from_their_configs_alone() {
     let lab = Lab::new();
     for (family, layers, hidden, feed_forward, heads, kv_heads, vocabulary, weights) in [
-        ("qwen2", 28, 3584, 18_944, 28, 4, 152_064, "14.2 GiB"),
-        ("llama", 32, 4096, 14_336, 32, 8, 128_256, "15.0 GiB"),
+        ("qwen2", 28, 3584, 18_944, 28, 4, 152_064, "14.4 GiB"),
+        ("llama", 32, 4096, 14_336, 32, 8, 128_256, "15.2 GiB"),
     ] {
         lab.write(
             "large/config.json",
@@ -86,6 +88,11 @@ fn a_dry_run_plans_the_large_models_for_one_card_from_their_configs_alone() {
         assert_eq!(
             [&settings["steps"], &settings["replay"]["every"]].map(|value| value.as_integer().unwrap()),
             [6 * 188, 188]
+        );
+        lab.says(
+            0,
+            "train --domain or --backbone large --dry-run --device cuda:99 --set memory.limit_gib=37.2",
+            "fits in 37.2 GiB",
         );
         lab.says(2, "train --domain or --backbone large --dry-run --set memory.limit_gib=16", "cannot fit in memory");
     }

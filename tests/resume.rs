@@ -1,4 +1,4 @@
-use crate::support::{Lab, text};
+use crate::support::{Lab, mean, text};
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
@@ -60,6 +60,22 @@ fn a_run_killed_at_any_point_resumes_to_the_same_bytes() {
         lab.run(&format!("train --resume killed-{lines}"));
         assert_same_run(&lab, "whole", &format!("killed-{lines}"));
     }
+}
+
+/// scripts/gpu-check runs this with STRETCH_TEST_DEVICE=cuda.
+#[test]
+fn self_play_on_the_device_learns_across_a_kill() {
+    let (lab, device) = (Lab::new(), std::env::var("STRETCH_TEST_DEVICE").unwrap_or("cpu".into()));
+    let words = format!("{START} --device {device} --steps 40 --set warmup.steps=0 --set stretch.patience=99");
+    let mut child = start(&lab, &format!("{words} --out run"), 15);
+    child.kill().unwrap();
+    child.wait().unwrap();
+    lab.says(0, "train --resume run", "step 40/40");
+    lab.run(&format!("{words} --out still --set optim.lr=0"));
+    assert_eq!(lab.metric("run", "/step"), Vec::from_iter(1..=40));
+    let [trained, untrained] = ["run", "still"].map(|run| mean(&lab.metric(run, "/scaffolder/valid")[25..]));
+    assert!(trained > untrained + 0.15, "valid questions: {trained} against {untrained}");
+    assert!(lab.metric("run", "/learner/updated").iter().any(|updated| updated == true));
 }
 
 #[test]

@@ -36,6 +36,10 @@ pub fn text(bytes: &[u8]) -> String {
     String::from_utf8(bytes.into()).unwrap()
 }
 
+pub fn mean(values: &[Value]) -> f64 {
+    values.iter().map(|value| value.as_f64().unwrap()).sum::<f64>() / values.len() as f64
+}
+
 impl Lab {
     pub fn new() -> Self {
         Self::with_replies(&LP_REPLIES)
@@ -139,10 +143,11 @@ impl Lab {
     /// `stretch` with these words. A first word of TRAIN is `stretch-train` with the tiny settings.
     pub fn command(&self, words: &str) -> Command {
         let (program, words) = match words.strip_prefix("TRAIN") {
-            Some(rest) => (env!("CARGO_BIN_EXE_stretch-train"), format!("--config tiny.toml {rest}")),
-            None => (env!("CARGO_BIN_EXE_stretch"), words.into()),
+            Some(rest) => ("stretch-train", format!("--config tiny.toml {rest}")),
+            None => ("stretch", words.into()),
         };
-        let mut command = Command::new(program);
+        // Found from this program's place and not by a compiled-in path, so that the tests can go to a GPU host.
+        let mut command = Command::new(std::env::current_exe().unwrap().parent().unwrap().with_file_name(program));
         command
             .args(words.split_whitespace())
             .current_dir(&self.0)

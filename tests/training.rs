@@ -1,11 +1,7 @@
-use crate::support::{LP_REPLIES, Lab, text};
+use crate::support::{LP_REPLIES, Lab, mean, text};
 use serde_json::{Value, json};
 
 const GIVEN: &str = "TRAIN --contexts problems.jsonl";
-
-fn mean(values: &[Value]) -> f64 {
-    values.iter().map(|value| value.as_f64().unwrap()).sum::<f64>() / values.len() as f64
-}
 
 #[test]
 fn a_run_trains_both_roles_replays_and_fills_its_folder() {
@@ -52,12 +48,26 @@ fn a_run_trains_both_roles_replays_and_fills_its_folder() {
 #[test]
 fn the_sampler_and_the_trainer_agree_in_a_real_step() {
     let lab = Lab::new();
-    lab.run(&format!("{GIVEN} --steps 4 --out run --set precision=f32 --set sampling.temperature=0.7 --set stretch.train_on_probes=false"));
+    lab.run(&format!("{GIVEN} --steps 4 --out run --set precision=f32 --set sampling.temperature=0.7 --set stretch.train_on_probes=false --set memory.reuse_gib=0"));
     for role in ["scaffolder", "learner"] {
         let gaps: Vec<f64> =
             lab.metric("run", &format!("/{role}/logprob_gap")).iter().filter_map(Value::as_f64).collect();
         assert!(!gaps.is_empty() && gaps.iter().all(|gap| *gap < 1e-4), "{role}: {gaps:?}");
     }
+}
+
+#[test]
+fn both_roles_reuse_the_samplers_activations_unless_the_weights_have_moved() {
+    let lab = Lab::new();
+    lab.run(&format!("{GIVEN} --steps 3 --out fresh --set stretch.train_on_probes=false"));
+    lab.run(&format!("{GIVEN} --steps 3 --out probes"));
+    let tokens =
+        |run, role| ["reused", "trained"].map(|kind| mean(&lab.metric(run, &format!("/{role}/{kind}_tokens"))));
+    for [reused, trained] in [tokens("fresh", "scaffolder"), tokens("fresh", "learner")] {
+        assert!(reused > 0.0 && reused == trained);
+    }
+    let [reused, trained] = tokens("probes", "learner");
+    assert!(reused < trained);
 }
 
 #[test]
@@ -89,7 +99,8 @@ fn a_frozen_scaffolder_writes_the_same_questions_however_the_learner_moves() {
 #[test]
 fn reward_ablations_change_what_a_question_earns() {
     let lab = Lab::new();
-    let formulas: [(&str, fn(f64) -> f64); 4] = [
+    type Formula = fn(f64) -> f64;
+    let formulas: [(&str, Formula); 4] = [
         ("full", |p| p * (1.0 - p)),
         ("binary-reward", |_| 1.0),
         ("target-0.2", |p| p.powf(0.4) * (1.0 - p).powf(1.6)),

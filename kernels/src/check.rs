@@ -26,6 +26,11 @@ pub fn activation(engine: &Engine, values: &[f64], shape: impl Into<Shape>) -> T
     typed(engine, values, shape, engine.dtype())
 }
 
+/// Where an operation writes a product's input: on a GPU, some columns of a wider matrix.
+pub fn product_input(engine: &Engine, tokens: usize, width: usize) -> Tensor {
+    engine.input(tokens, width, 1).unwrap().x
+}
+
 pub fn values(tensor: &Tensor) -> Vec<f64> {
     tensor.flatten_all().unwrap().to_dtype(DType::F64).unwrap().to_vec1().unwrap()
 }
@@ -34,7 +39,12 @@ pub fn values(tensor: &Tensor) -> Vec<f64> {
 /// for bf16. NaN fails.
 #[track_caller]
 pub fn assert_close(engine: &Engine, actual: &Tensor, expected: &[f64]) {
-    let share = if actual.dtype() == DType::BF16 { 1e-2 } else { 1e-5 };
+    assert_within(engine, actual, expected, actual.dtype() == DType::BF16);
+}
+
+#[track_caller]
+pub fn assert_within(engine: &Engine, actual: &Tensor, expected: &[f64], bf16: bool) {
+    let share = if bf16 { 1e-2 } else { 1e-5 };
     let tolerance = share * expected.iter().fold(0.0, |top: f64, x| top.max(x.abs()));
     let actual = values(actual);
     assert_eq!(actual.len(), expected.len());

@@ -1,6 +1,6 @@
 //! Where operations run, and in what precision.
 
-use crate::{cpu::Isa, gpu::Gpu, gpu::emulator::Emulator};
+use crate::{cpu::Isa, gpu::Gpu, gpu::emulator::Emulator, graph::check_not_capturing, profile::Profile};
 use anyhow::Result;
 use candle_core::{DType, Device, Shape, Tensor, WithDType};
 use std::sync::Arc;
@@ -11,6 +11,15 @@ pub enum Precision {
     F32,
     /// On a GPU, bf16 activations. On a CPU, bf16 instructions where the processor has them.
     Bf16,
+}
+
+/// Faster ways to run on a GPU. Each has a plain way beside it that gives the same result.
+#[derive(Clone, Copy, Debug)]
+pub struct FastPaths {
+    /// Replays a decode step as a captured graph instead of launching its kernels one by one.
+    pub graphs: bool,
+    /// Multiplies by a frozen weight and the adapter's B in one product.
+    pub fused_lora: bool,
 }
 
 #[derive(Clone)]
@@ -24,28 +33,39 @@ pub(crate) enum Backend {
 pub struct Engine {
     pub(crate) backend: Backend,
     pub(crate) precision: Precision,
+    pub(crate) fast: FastPaths,
+    pub(crate) profile: Option<Arc<Profile>>,
     device: Device,
 }
 
 impl Engine {
+    fn new(backend: Backend, precision: Precision, device: Device) -> Self {
+        Self { backend, precision, fast: FastPaths { graphs: true, fused_lora: true }, profile: None, device }
+    }
+
+    pub fn with_fast_paths(self, fast: FastPaths) -> Self {
+        Self { fast, ..self }
+    }
+
     /// The CPU, with the best vector instructions that it has.
     pub fn cpu(precision: Precision) -> Self {
         Self::cpu_with(Isa::best(), precision)
     }
 
     pub(crate) fn cpu_with(isa: Isa, precision: Precision) -> Self {
-        Self { backend: Backend::Cpu(isa), precision, device: Device::Cpu }
+        Self::new(Backend::Cpu(isa), precision, Device::Cpu)
     }
 
     /// The CUDA kernels, compiled for the CPU with a C++ compiler. For tests: it is very slow.
     pub fn emulated(precision: Precision) -> Result<Self> {
-        Ok(Self { backend: Backend::Gpu(Arc::new(Emulator::start(precision)?)), precision, device: Device::Cpu })
+        Ok(Self::new(Backend::Gpu(Arc::new(Emulator::start(precision)?)), precision, Device::Cpu))
     }
 
     #[cfg(feature = "cuda")]
     pub fn cuda(ordinal: usize, precision: Precision) -> Result<Self> {
         let gpu = crate::gpu::cuda::Cuda::open(ordinal, precision)?;
-        Ok(Self { device: gpu.device(), backend: Backend::Gpu(Arc::new(gpu)), precision })
+        let device = gpu.device();
+        Ok(Self::new(Backend::Gpu(Arc::new(gpu)), precision, device))
     }
 
     #[cfg(not(feature = "cuda"))]
@@ -55,9 +75,18 @@ impl Engine {
 
     /// The engines that run the CUDA kernels, for tests: the emulator, and the GPU if the build and the host have one.
     /// A GPU that is there but does not open is an error, so that its tests cannot pass without it.
+    /// With STRETCH_TEST_DEVICE=cuda it is the GPU alone, which must be there.
     pub fn all_for_cuda_kernels(precision: Precision) -> Result<Vec<Self>> {
+        if std::env::var("STRETCH_TEST_DEVICE").is_ok_and(|device| device == "cuda") {
+            return Ok(vec![Self::cuda(0, precision)?]);
+        }
         let has_gpu = cfg!(feature = "cuda") && std::path::Path::new("/dev/nvidiactl").exists();
         [Self::emulated(precision)].into_iter().chain(has_gpu.then(|| Self::cuda(0, precision))).collect()
+    }
+
+    /// True for the emulator too.
+    pub fn is_gpu(&self) -> bool {
+        matches!(self.backend, Backend::Gpu(_))
     }
 
     pub fn device(&self) -> &Device {
@@ -96,11 +125,18 @@ impl Engine {
     }
 
     pub fn upload<T: WithDType>(&self, values: &[T], shape: impl Into<Shape>) -> Result<Tensor> {
+        check_not_capturing()?;
         Ok(Tensor::from_slice(values, shape.into(), &self.device)?)
     }
 
+    /// Uninitialised activations, [T, width].
+    pub fn activations(&self, tokens: usize, width: usize) -> Result<Tensor> {
+        self.output((tokens, width), self.dtype())
+    }
+
     /// An uninitialised tensor, for an operation to write before anything reads it.
-    pub(crate) fn output(&self, shape: impl Into<Shape>, dtype: DType) -> Result<Tensor> {
+    pub fn output(&self, shape: impl Into<Shape>, dtype: DType) -> Result<Tensor> {
+        check_not_capturing()?;
         // SAFETY: every caller writes the elements that are later read.
         Ok(unsafe { Tensor::empty(shape, dtype, &self.device) }?)
     }

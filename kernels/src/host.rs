@@ -1,9 +1,10 @@
 //! The elements of CPU tensors as slices, without a copy. A slice runs from a view's first element to its last.
 
-use anyhow::{Context, Result, anyhow, bail};
-use candle_core::{CpuStorage, InplaceOp1, Layout, Storage, Tensor, WithDType};
+use anyhow::{Result, bail};
+use candle_core::{CpuStorage, Layout, Storage, Tensor, WithDType};
 use half::bf16;
-use std::{cell::Cell, marker::PhantomData, ops::Deref, ops::Range};
+use parking_lot::RwLockReadGuard;
+use std::{marker::PhantomData, ops::Deref, ops::Range};
 
 fn extent(layout: &Layout) -> Range<usize> {
     let start = layout.start_offset();
@@ -51,29 +52,16 @@ macro_rules! writable {
         }
     )*};
 }
-writable!(f32 => F32, bf16 => BF16, u32 => U32);
-
-/// candle lends storage mutably only to an in-place operation.
-struct Lend<'a>(&'a dyn Fn(&mut CpuStorage, &Layout));
-
-impl InplaceOp1 for Lend<'_> {
-    fn name(&self) -> &'static str {
-        "lend"
-    }
-
-    fn cpu_fwd(&self, storage: &mut CpuStorage, layout: &Layout) -> candle_core::Result<()> {
-        (self.0)(storage, layout);
-        Ok(())
-    }
-}
+writable!(f32 => F32, bf16 => BF16, u32 => U32, f64 => F64);
 
 /// Holds the storage's lock while `edit` runs, so `edit` must not touch another view of the same storage.
 pub(crate) fn write<T: Writable, R>(tensor: &Tensor, edit: impl FnOnce(&mut [T]) -> R) -> Result<R> {
-    let (edit, result) = (Cell::new(Some(edit)), Cell::new(None));
-    tensor
-        .inplace_op1(&Lend(&|storage, layout| {
-            result.set(T::elements(storage).zip(edit.take()).map(|(values, edit)| edit(&mut values[extent(layout)])));
-        }))
-        .context("writing to a tensor")?;
-    result.into_inner().ok_or_else(|| anyhow!("expected {:?}, found {tensor:?}", T::DTYPE))
+    // candle's own way to write, an in-place operation, allocates on each call.
+    let lock = RwLockReadGuard::rwlock(&tensor.storage_and_layout().0);
+    if let Storage::Cpu(storage) = &mut *lock.write()
+        && let Some(values) = T::elements(storage)
+    {
+        return Ok(edit(&mut values[extent(tensor.layout())]));
+    }
+    bail!("expected {:?} on the CPU, found {tensor:?}", T::DTYPE)
 }

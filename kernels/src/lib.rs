@@ -11,17 +11,23 @@ mod check;
 mod cpu;
 mod engine;
 mod gpu;
+mod graph;
 mod host;
 mod ops;
+mod profile;
 
-pub use engine::{Engine, Precision};
+use ops::matmul::Write;
+
+pub use engine::{Engine, FastPaths, Precision};
+pub use graph::Graph;
 pub use ops::{
     adamw::AdamStep,
     attention::{Packing, Span},
-    decode_attention::CacheRow,
-    dropout::mix,
+    dropout::{Dropout, mix},
     frozen::Frozen,
-    matmul::Write,
+    lora::{Input, Lora, LoraWeights},
     rope::{Heads, KeyValues, Rotation},
-    sample::{Draw, Softmax},
+    rows::{Row, Rows},
+    sample::Softmax,
+    stash::Stash,
 };

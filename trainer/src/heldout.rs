@@ -4,7 +4,7 @@ use crate::{
     exit::check_interrupt,
     group::mean,
     keys::{Key, Phase},
-    rollout::Rollout,
+    rollout::{Draws, Rollout},
 };
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -53,10 +53,11 @@ pub fn evaluate<D: Domain>(rollout: &Rollout<D>, policy: &Policy) -> Result<Accu
     let key = Key::new(config.seed, Phase::Heldout, 0);
     let questions: Vec<_> =
         fitted.iter().enumerate().filter_map(|(index, posed)| Some((posed.as_ref()?, key.at(index)))).collect();
+    let once = Draws { count: 1, temperature: config.eval.temperature, trained_next: false };
     let mut outcomes: BTreeMap<String, Vec<f64>> = BTreeMap::new();
     for batch in questions.chunks(BATCH) {
         check_interrupt()?;
-        for ((posed, _), attempts) in batch.iter().zip(rollout.attempt(policy, batch, 1, config.eval.temperature)?) {
+        for ((posed, _), attempts) in batch.iter().zip(rollout.attempt(policy, batch, once)?) {
             outcomes.entry(posed.question.kind.clone()).or_default().extend(attempts.group.success_rate());
             example.get_or_insert_with(|| Example {
                 question: posed.question.text().into(),

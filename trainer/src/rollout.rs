@@ -2,7 +2,11 @@
 
 use crate::{config::Config, group::Group, keys::Key, metrics::Meter};
 use anyhow::Result;
-use rayon::prelude::*;
+use rayon::{ThreadPool, ThreadPoolBuilder, prelude::*};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::mpsc,
+};
 use stretch_domains::{Chat, Domain, Grade, Message, Question, Rejection, audit};
 use stretch_model::{ChatTokenizer, Policy, Request, Sampling, Trace};
 
@@ -48,9 +52,28 @@ pub struct Rollout<'a, D> {
     pub tokenizer: &'a ChatTokenizer,
     pub config: &'a Config,
     pub meter: Meter,
+    /// Apart from the model's threads, which must never wait for a program that hangs.
+    graders: ThreadPool,
 }
 
-impl<D: Domain> Rollout<'_, D> {
+/// How to sample for each of a batch's prompts.
+#[derive(Clone, Copy)]
+pub struct Draws {
+    pub count: usize,
+    pub temperature: f64,
+    /// Whether the policy's next update trains on these, and so can use their activations.
+    pub trained_next: bool,
+}
+
+impl<'a, D: Domain> Rollout<'a, D> {
+    pub fn new(domain: &'a D, tokenizer: &'a ChatTokenizer, config: &'a Config) -> Result<Self> {
+        Ok(Self { domain, tokenizer, config, meter: Meter::default(), graders: ThreadPoolBuilder::new().build()? })
+    }
+
+    pub fn draws(&self, count: usize, trained_next: bool) -> Draws {
+        Draws { count, temperature: self.config.sampling.temperature, trained_next }
+    }
+
     /// `None` if the chat is too long: it is never cut.
     pub fn encode(&self, messages: &[Message]) -> Result<Option<Vec<u32>>> {
         Ok(Some(self.tokenizer.prompt(&turns(messages))?)
@@ -61,44 +84,51 @@ impl<D: Domain> Rollout<'_, D> {
         Ok(self.encode(&question.prompt)?.map(|prompt| Posed { question, prompt }))
     }
 
-    fn sample(
+    /// What `judge` makes of each prompt's index and answers. It runs as they finish, while sampling goes on.
+    fn sample<T: Send>(
         &self,
         policy: &Policy,
         prompts: Vec<(&[u32], Key)>,
-        count: usize,
-        temperature: f64,
-    ) -> Result<Vec<Vec<(Trace, String)>>> {
+        draws: Draws,
+        judge: impl Fn(usize, Vec<(Trace, String)>) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
         let request = |(prompt, key): (&[u32], Key)| Request {
             prompt: prompt.into(),
-            keys: (0..count).map(|i| key.at(i).0).collect(),
+            keys: (0..draws.count).map(|i| key.at(i).0).collect(),
         };
         let requests: Vec<Request> = prompts.into_iter().map(request).collect();
         let sampling = Sampling {
-            temperature: temperature as f32,
+            temperature: draws.temperature as f32,
             max_new_tokens: self.config.sampling.max_new_tokens,
             stop_tokens: self.tokenizer.stop_tokens(),
+            keep: draws.trained_next,
         };
-        let traces = self.meter.sampling.time(|| policy.sample(&requests, &sampling))?;
-        self.meter.count(traces.iter().flatten().map(|trace| trace.ids.len()).sum());
         let with_text = |trace: Trace| self.tokenizer.decode(&trace.ids).map(|text| (trace, text));
-        traces.into_iter().map(|traces| traces.into_iter().map(with_text).collect()).collect()
+        let judge =
+            &|index, traces: Vec<Trace>| judge(index, traces.into_iter().map(with_text).collect::<Result<_>>()?);
+        let mut judged: Vec<(usize, Result<T>)> = self.graders.in_place_scope(|scope| {
+            let (sender, receiver) = mpsc::channel();
+            let mut done = |index, traces: Vec<Trace>| {
+                self.meter.count(traces.iter().map(|trace| trace.ids.len()).sum());
+                let sender = sender.clone();
+                scope.spawn(move |_| drop(sender.send((index, judge(index, traces)))));
+            };
+            self.meter.sampling.time(|| policy.sample_each(&requests, &sampling, &mut done))?;
+            drop(sender);
+            anyhow::Ok(self.meter.grading.time(|| receiver.into_iter().collect()))
+        })?;
+        judged.sort_by_key(|(index, _)| *index);
+        judged.into_iter().map(|(_, outcome)| outcome).collect()
     }
 
-    /// `count` questions for each context: from the Scaffolder, or at random without one.
+    /// Questions for each context: from the Scaffolder, or at random without one.
     pub fn propose(
         &self,
         scaffolder: Option<&Policy>,
         seats: &[&Seat<D>],
-        count: usize,
+        draws: Draws,
         key: Key,
     ) -> Result<Vec<Vec<Proposal<D>>>> {
-        let written = match scaffolder {
-            Some(policy) => {
-                let prompts = seats.iter().map(|seat| (&seat.prompt[..], key.at(seat.index))).collect();
-                self.sample(policy, prompts, count, self.config.sampling.temperature)?
-            }
-            None => vec![vec![Default::default(); count]; seats.len()],
-        };
         let (domain, by_scaffolder) = (self.domain, scaffolder.is_some());
         let judge = |seat: &Seat<D>, (index, (trace, text)): (usize, (Trace, String))| {
             let question = match by_scaffolder {
@@ -115,14 +145,16 @@ impl<D: Domain> Rollout<'_, D> {
             };
             Ok(Proposal { trace, text, posed, audit: None })
         };
-        let judge_all = |(seat, written): (&&Seat<D>, Vec<_>)| {
-            written.into_par_iter().enumerate().map(|one| judge(seat, one)).collect()
+        let judge_all = |place: usize, written: Vec<_>| -> Result<Vec<_>> {
+            written.into_par_iter().enumerate().map(|one| judge(seats[place], one)).collect()
         };
-        let mut proposals: Vec<Vec<Proposal<D>>> =
-            self.meter.grading.time(|| seats.par_iter().zip(written).map(judge_all).collect::<Result<_>>())?;
-        if let Some(policy) = scaffolder {
-            self.audit(&policy.with_adapter(None)?, proposals.iter_mut().flatten())?;
-        }
+        let Some(policy) = scaffolder else {
+            let random = |place| judge_all(place, vec![Default::default(); draws.count]);
+            return self.meter.grading.time(|| (0..seats.len()).into_par_iter().map(random).collect());
+        };
+        let prompts = seats.iter().map(|seat| (&seat.prompt[..], key.at(seat.index))).collect();
+        let mut proposals = self.sample(policy, prompts, draws, judge_all)?;
+        self.audit(&policy.with_adapter(None)?, proposals.iter_mut().flatten())?;
         Ok(proposals)
     }
 
@@ -144,24 +176,15 @@ impl<D: Domain> Rollout<'_, D> {
         Ok(())
     }
 
-    /// `count` graded attempts at each question, all sampled in one batch.
-    pub fn attempt(
-        &self,
-        learner: &Policy,
-        questions: &[(&Posed<D>, Key)],
-        count: usize,
-        temperature: f64,
-    ) -> Result<Vec<Attempts>> {
-        let written = self.sample(
-            learner,
-            questions.iter().map(|(posed, key)| (&posed.prompt[..], *key)).collect(),
-            count,
-            temperature,
-        )?;
-        let grade = |((posed, _), written): (&(&Posed<D>, Key), Vec<(Trace, String)>)| {
+    /// Graded attempts at each question, all sampled in one batch.
+    pub fn attempt(&self, learner: &Policy, questions: &[(&Posed<D>, Key)], draws: Draws) -> Result<Vec<Attempts>> {
+        let grade = |index: usize, written: Vec<(Trace, String)>| {
+            let (posed, _) = questions[index];
             let (traces, texts): (Vec<_>, Vec<_>) = written.into_iter().unzip();
-            let grades: Vec<Grade> =
-                texts.par_iter().map(|text| self.domain.grade(&posed.question, text)).collect::<Result<_>>()?;
+            let distinct: BTreeSet<&String> = texts.iter().collect();
+            let graded = distinct.into_par_iter().map(|text| Ok((text, self.domain.grade(&posed.question, text)?)));
+            let graded: BTreeMap<_, _> = graded.collect::<Result<_>>()?;
+            let grades: Vec<Grade> = texts.iter().map(|text| graded[text].clone()).collect();
             let group = Group {
                 prompt: posed.prompt.clone(),
                 traces,
@@ -169,7 +192,7 @@ impl<D: Domain> Rollout<'_, D> {
             };
             Ok(Attempts { ambiguity: self.domain.ambiguity(&posed.question, &grades), group, texts, grades })
         };
-        self.meter.grading.time(|| questions.par_iter().zip(written).map(grade).collect())
+        self.sample(learner, questions.iter().map(|(posed, key)| (&posed.prompt[..], *key)).collect(), draws, grade)
     }
 }
 
@@ -187,7 +210,9 @@ impl<D: Domain> Chat for LocalChat<'_, D> {
     fn replies(&self, chats: &[&[Message]]) -> Result<Vec<Option<String>>> {
         let prompts = chats.iter().map(|chat| self.rollout.encode(chat)).collect::<Result<Vec<_>>>()?;
         let fitting = prompts.iter().flatten().map(|prompt| (&prompt[..], Key(0))).collect();
-        let mut replies = self.rollout.sample(self.policy, fitting, 1, 0.0)?.into_iter().flatten();
+        let likeliest = Draws { count: 1, temperature: 0.0, trained_next: false };
+        let mut replies =
+            self.rollout.sample(self.policy, fitting, likeliest, |_, written| Ok(written))?.into_iter().flatten();
         Ok(prompts
             .iter()
             .map(|prompt| {

@@ -25,7 +25,7 @@ pub fn step<D: Domain>(rollout: &Rollout<D>, state: &mut State) -> Result<(Metri
     // The Scaffolder's turn. Nothing is updated until the probes are done, so they meet the Learner of the step's start.
     let probed = if trains_scaffolder || settings.train_on_probes { &seats[..] } else { &[] };
     let mut probes = Turn::propose(rollout, scaffolder(rollout, state), probed, key(Phase::Propose))?;
-    probes.attempt(rollout, &state.policy, key(Phase::Probe))?;
+    probes.attempt(rollout, &state.policy, false, key(Phase::Probe))?;
     let questions = if trains_scaffolder { probes.question_groups(settings) } else { vec![] };
     let scaffolder_rate = rate * config.optim.scaffolder_lr_scale;
     let scaffolder_update = meter
@@ -34,7 +34,7 @@ pub fn step<D: Domain>(rollout: &Rollout<D>, state: &mut State) -> Result<(Metri
 
     // The Learner's turn, on a question from the Scaffolder as it now is.
     let mut lesson = Turn::pose(rollout, scaffolder(rollout, state), &seats, key(Phase::Pose))?;
-    lesson.attempt(rollout, &state.policy, key(Phase::Solve))?;
+    lesson.attempt(rollout, &state.policy, true, key(Phase::Solve))?;
     let answers: Vec<_> =
         lesson.answer_groups().chain(probes.answer_groups().filter(|_| settings.train_on_probes)).collect();
     let learner_update = meter

@@ -1,10 +1,10 @@
 //! One turn of a step: the questions proposed for each context, and the Learner's attempts at them.
 
 use crate::{
-    config::Stretch,
+    config::{Scaffolder, Stretch},
     group::Group,
     keys::Key,
-    rollout::{Attempts, Proposal, Rollout, Seat},
+    rollout::{Attempts, Draws, Proposal, Rollout, Seat},
 };
 use anyhow::Result;
 use stretch_domains::{Domain, Rejection};
@@ -62,11 +62,11 @@ impl<'a, D: Domain> Turn<'a, D> {
         Self { rounds: seats.iter().map(|seat| Round { seat, proposals: vec![], attempts: vec![] }).collect(), bare: 0 }
     }
 
-    /// Adds `count` proposals to each context that has no valid one.
-    fn draw(&mut self, rollout: &Rollout<D>, scaffolder: Option<&Policy>, count: usize, key: Key) -> Result<()> {
+    /// Adds proposals to each context that has no valid one.
+    fn draw(&mut self, rollout: &Rollout<D>, scaffolder: Option<&Policy>, draws: Draws, key: Key) -> Result<()> {
         let lacking: Vec<_> = self.rounds.iter_mut().filter(|round| !round.has_question()).collect();
         let seats: Vec<_> = lacking.iter().map(|round| round.seat).collect();
-        for (round, proposals) in lacking.into_iter().zip(rollout.propose(scaffolder, &seats, count, key)?) {
+        for (round, proposals) in lacking.into_iter().zip(rollout.propose(scaffolder, &seats, draws, key)?) {
             round.proposals.extend(proposals);
         }
         Ok(())
@@ -75,7 +75,8 @@ impl<'a, D: Domain> Turn<'a, D> {
     /// n questions for each context.
     pub fn propose(rollout: &Rollout<D>, scaffolder: Option<&Policy>, seats: &'a [Seat<D>], key: Key) -> Result<Self> {
         let mut turn = Self::empty(seats);
-        turn.draw(rollout, scaffolder, rollout.config.stretch.n, key)?;
+        let settings = &rollout.config.stretch;
+        turn.draw(rollout, scaffolder, rollout.draws(settings.n, settings.scaffolder == Scaffolder::Trained), key)?;
         Ok(turn)
     }
 
@@ -83,7 +84,7 @@ impl<'a, D: Domain> Turn<'a, D> {
     pub fn pose(rollout: &Rollout<D>, scaffolder: Option<&Policy>, seats: &'a [Seat<D>], key: Key) -> Result<Self> {
         let mut turn = Self::empty(seats);
         for draw in 0..=rollout.config.stretch.redraws {
-            turn.draw(rollout, scaffolder, 1, key.at(draw))?;
+            turn.draw(rollout, scaffolder, rollout.draws(1, false), key.at(draw))?;
         }
         for round in turn.rounds.iter_mut().filter(|round| !round.has_question()) {
             if let Some(posed) =
@@ -102,7 +103,7 @@ impl<'a, D: Domain> Turn<'a, D> {
     }
 
     /// m attempts at each distinct valid question.
-    pub fn attempt(&mut self, rollout: &Rollout<D>, learner: &Policy, key: Key) -> Result<()> {
+    pub fn attempt(&mut self, rollout: &Rollout<D>, learner: &Policy, trained_next: bool, key: Key) -> Result<()> {
         let (mut places, mut questions) = (Vec::new(), Vec::new());
         for (place, round) in self.rounds.iter().enumerate() {
             for (index, proposal) in
@@ -114,8 +115,7 @@ impl<'a, D: Domain> Turn<'a, D> {
                 }
             }
         }
-        let all =
-            rollout.attempt(learner, &questions, rollout.config.stretch.m, rollout.config.sampling.temperature)?;
+        let all = rollout.attempt(learner, &questions, rollout.draws(rollout.config.stretch.m, trained_next))?;
         self.rounds.iter_mut().for_each(|round| round.attempts.resize_with(round.proposals.len(), || None));
         for ((place, index), attempts) in places.into_iter().zip(all) {
             self.rounds[place].attempts[index] = Some(attempts);

@@ -1,81 +1,19 @@
-//! Matrix products on the CPU: packing the right operand, and sharing tiles among threads.
+//! Matrix products on the CPU: cutting them into blocks that fit the caches, and sharing those among threads.
 
+pub(crate) use super::operands::{Left, Packed, Shape};
 use super::{
-    Isa, Level,
-    math::bf16_bits,
-    tile::{PANEL, TILE_COLUMNS, TILE_ROWS, Tile, Words},
+    Isa, Scratch,
+    tile::{PANEL, TILE_COLUMNS, TILE_ROWS, Tile, Words, prefetch},
 };
 use rayon::prelude::*;
+use std::ops::Range;
 
-/// Rows in one thread's task: with its columns of B, a task fits the second-level cache.
-const TASK_ROWS: usize = 32 * TILE_ROWS;
 /// Multiplications worth handing to another thread.
 const TASK_PRODUCTS: usize = 1 << 18;
-
-/// A batch of strided matrices.
-#[derive(Clone, Copy)]
-pub(crate) struct Shape {
-    /// Batch, rows, columns.
-    pub sizes: [usize; 3],
-    pub strides: [usize; 3],
-}
-
-impl Shape {
-    pub(crate) fn dense(rows: usize, columns: usize) -> Self {
-        Self { sizes: [1, rows, columns], strides: [0, columns, 1] }
-    }
-
-    pub(crate) fn transposed(self) -> Self {
-        let swap = |[batch, rows, columns]: [usize; 3]| [batch, columns, rows];
-        Self { sizes: swap(self.sizes), strides: swap(self.strides) }
-    }
-
-    fn fits(&self, length: usize) -> bool {
-        !self.sizes.contains(&0) && (0..3).map(|i| (self.sizes[i] - 1) * self.strides[i]).sum::<usize>() < length
-    }
-}
-
-#[derive(Clone, Copy)]
-#[repr(C, align(64))]
-struct Line([f32; PANEL]);
-
-/// Right operands as [batch][panel][step] lines of 16 columns, padded with zeros.
-pub(crate) struct Packed {
-    lines: Vec<Line>,
-    sizes: [usize; 3],
-    pairs: bool,
-}
-
-impl Packed {
-    fn new(shape: Shape, pairs: bool, word: impl Fn(usize, usize) -> f32 + Sync) -> Self {
-        let [batch, depth, columns] = shape.sizes;
-        let (steps, panels) = (if pairs { depth.div_ceil(2) } else { depth }, columns.div_ceil(PANEL));
-        let mut lines = vec![Line([0.0; PANEL]); batch * panels * steps];
-        lines.par_chunks_mut(steps).enumerate().with_min_len(512usize.div_ceil(steps)).for_each(|(index, panel)| {
-            let first = index % panels * PANEL;
-            let start = index / panels * shape.strides[0] + first * shape.strides[2];
-            for (step, line) in panel.iter_mut().enumerate() {
-                for (lane, out) in line.0.iter_mut().enumerate().take(columns - first) {
-                    *out = word(start + lane * shape.strides[2], step);
-                }
-            }
-        });
-        Self { lines, sizes: shape.sizes, pairs }
-    }
-
-    pub(crate) fn from_f32(b: &[f32], shape: Shape) -> Self {
-        Self::new(shape, false, |column, k| b[column + k * shape.strides[1]])
-    }
-
-    /// Two steps along k share a word, as the bf16 dot instruction wants them.
-    pub(crate) fn from_bf16(b: &[half::bf16], shape: Shape) -> Self {
-        let bits =
-            |column: usize, k: usize| if k < shape.sizes[1] { b[column + k * shape.strides[1]].to_bits() } else { 0 };
-        Self::new(shape, true, |column: usize, step| {
-            f32::from_bits(u32::from(bits(column, 2 * step)) | u32::from(bits(column, 2 * step + 1)) << 16)
-        })
-    }
-}
+/// The depth of one panel that fits the first-level cache as f32, beside the rows that pass it.
+const STAGED_DEPTH: usize = 384;
+/// Up to this many rows, reading B is the cost, and staging it would only add to that.
+const FEW_ROWS: usize = 2 * TILE_ROWS;
 
 /// Where a product goes: `c = alpha * a * b`, plus `c` if `add`.
 pub(crate) struct Target<'a> {
@@ -90,8 +28,6 @@ struct Product {
     first: Tile,
     batch: usize,
     batch_strides: [usize; 3],
-    /// Steps summed before the next rows are taken, so that B's part stays in cache.
-    block_steps: usize,
 }
 
 // SAFETY: tasks write disjoint tiles of C, and only read A and B.
@@ -120,90 +56,173 @@ impl Product {
             add: to.add,
             upcoming: b,
         };
-        let block_steps = if words == Words::F32 { 256 } else { 768 };
-        Self { first, batch, batch_strides: [a_shape.strides[0], b_strides[0], c_batch], block_steps }
+        Self { first, batch, batch_strides: [a_shape.strides[0], b_strides[0], c_batch] }
     }
 
-    fn run(&self, isa: Isa) {
+    fn packed(a: &Left, b: &Packed, to: Target) -> Self {
+        assert!(b.sizes == [1, a.depth, to.shape.sizes[2]] && (b.pairs || !a.pairs));
+        let (words, depth) = match (a.pairs, b.pairs) {
+            (true, _) => (Words::PairsInBoth, a.row_words()),
+            (false, true) => (Words::PairsInB, a.row_words()),
+            (false, false) => (Words::F32, a.depth),
+        };
+        let shape = Shape { sizes: [1, a.rows, depth], strides: [0, a.row_words(), 1] };
+        let steps = if b.pairs { a.depth.div_ceil(2) } else { a.depth };
+        Self::new(words, (a.words(), shape), b.lines.as_ptr().cast(), [0, steps * PANEL, PANEL], to)
+    }
+
+    /// A task does its part of `next` too, while that part of C is in cache.
+    fn run(&self, isa: Isa, next: Option<&Self>) {
         let Tile { rows, columns, steps, .. } = self.first;
-        // Narrow products have few column blocks, so they share out rows more finely.
-        let task_rows = if columns <= TILE_COLUMNS { 4 * TILE_ROWS } else { TASK_ROWS };
+        // A task's rows of A fit the second-level cache. Narrow products share out rows more finely.
+        let task_rows = TILE_ROWS
+            * if columns <= TILE_COLUMNS {
+                6
+            } else if isa.is_wide() {
+                32
+            } else {
+                16
+            };
         let (across, down) = (columns.div_ceil(TILE_COLUMNS), rows.div_ceil(task_rows));
         let products = rows.min(task_rows) * columns.min(TILE_COLUMNS) * steps;
         (0..self.batch * down * across).into_par_iter().with_min_len(TASK_PRODUCTS.div_ceil(products)).for_each(
             |task| {
-                let top = task / across % down * task_rows;
-                self.block(isa, task / (across * down), top..rows.min(top + task_rows), task % across * TILE_COLUMNS);
+                let (top, left) = (task / across % down * task_rows, task % across * TILE_COLUMNS);
+                for product in [self].into_iter().chain(next) {
+                    let block = product.block(task / (across * down), top..rows.min(top + task_rows), left);
+                    // SAFETY: `new` checked A and C against their shapes, and its callers B.
+                    unsafe { if isa.is_wide() { by_tiles(isa, block) } else { by_panels(isa, block) } }
+                }
             },
         );
     }
 
-    fn block(&self, isa: Isa, matrix: usize, rows: std::ops::Range<usize>, column: usize) {
-        let t = &self.first;
-        let [a, b, c] = self.batch_strides.map(|stride| matrix * stride);
-        for step in (0..t.steps).step_by(self.block_steps) {
-            let b = t.b.wrapping_add(b + column / PANEL * t.b_panel + step * t.b_step);
-            for (index, row) in rows.clone().step_by(TILE_ROWS).enumerate() {
-                let tile = Tile {
-                    rows: TILE_ROWS.min(rows.end - row),
-                    columns: TILE_COLUMNS.min(t.columns - column),
-                    steps: self.block_steps.min(t.steps - step),
-                    a: t.a.wrapping_add(a + row * t.a_row + step * t.a_step),
-                    b,
-                    c: t.c.wrapping_add(c + row * t.c_row + column),
-                    add: t.add || step > 0,
-                    // The first four tiles each fetch one panel of the next block.
-                    upcoming: if index < 4 { b.wrapping_add((4 + index) * t.b_panel) } else { b },
-                    ..*t
-                };
-                // SAFETY: `new` checked A and C against their shapes, and its callers B.
-                unsafe { tile.run(isa) };
-            }
+    /// Some rows, at most a tile's columns, and the whole depth.
+    fn block(&self, matrix: usize, rows: Range<usize>, column: usize) -> Tile {
+        let (t, [a, b, c]) = (&self.first, self.batch_strides.map(|stride| matrix * stride));
+        Tile {
+            rows: rows.len(),
+            columns: TILE_COLUMNS.min(t.columns - column),
+            a: t.a.wrapping_add(a + rows.start * t.a_row),
+            b: t.b.wrapping_add(b + column / PANEL * t.b_panel),
+            c: t.c.wrapping_add(c + rows.start * t.c_row + column),
+            ..*t
         }
     }
 }
 
-pub(crate) fn multiply(isa: Isa, a: (&[f32], Shape), (b, shape): (&[f32], Shape), to: Target) {
-    assert!(shape.fits(b.len()) && shape.sizes == [to.shape.sizes[0], a.1.sizes[2], to.shape.sizes[2]]);
-    if shape.strides[2] == 1 && shape.sizes[2].is_multiple_of(PANEL) {
-        Product::new(Words::F32, a, b.as_ptr(), [shape.strides[0], PANEL, shape.strides[1]], to).run(isa);
-    } else {
-        multiply_packed(isa, a, &Packed::from_f32(b, shape), false, to);
+impl Tile {
+    fn with_steps(self, first: usize, most: usize) -> Self {
+        let (a, b) = (self.a.wrapping_add(first * self.a_step), self.b.wrapping_add(first * self.b_step));
+        Self { steps: most.min(self.steps - first), a, b, add: self.add || first > 0, ..self }
+    }
+
+    fn with_panel(self, panel: usize) -> Self {
+        let (b, c) = (self.b.wrapping_add(panel * self.b_panel), self.c.wrapping_add(panel * PANEL));
+        Self { columns: self.columns.saturating_sub(panel * PANEL).min(PANEL), b, c, ..self }
+    }
+
+    fn by_rows(self) -> impl Iterator<Item = Self> {
+        (0..self.rows).step_by(TILE_ROWS).map(move |row| {
+            let (a, c) = (self.a.wrapping_add(row * self.a_row), self.c.wrapping_add(row * self.c_row));
+            Self { rows: TILE_ROWS.min(self.rows - row), a, c, ..self }
+        })
     }
 }
 
-/// With `round`, A is rounded to bf16 if B is bf16 and the processor can multiply the two directly.
-pub(crate) fn multiply_packed(isa: Isa, (a, shape): (&[f32], Shape), b: &Packed, round: bool, to: Target) {
-    let [batch, rows, depth] = shape.sizes;
-    assert_eq!(b.sizes, [batch, depth, to.shape.sizes[2]]);
-    let steps = if b.pairs { depth.div_ceil(2) } else { depth };
-    let (lines, strides) = (b.lines.as_ptr().cast(), [b.lines.len() / batch * PANEL, steps * PANEL, PANEL]);
-    if !b.pairs {
-        return Product::new(Words::F32, (a, shape), lines, strides, to).run(isa);
+/// For 32 wide registers: B's block stays in the second-level cache while the rows pass it.
+unsafe fn by_tiles(isa: Isa, block: Tile) {
+    let most = if block.words == Words::F32 { 256 } else { 768 };
+    for part in (0..block.steps).step_by(most).map(|first| block.with_steps(first, most)) {
+        for (index, tile) in part.by_rows().enumerate() {
+            // The first four tiles each fetch one panel of the next block.
+            let upcoming = if index < 4 { part.with_panel(4 + index).b } else { part.b };
+            unsafe { Tile { upcoming, ..tile }.run(isa) };
+        }
     }
-    assert!(batch == 1 && a.len() == rows * depth, "bf16 weights take one dense matrix");
-    let padded: Vec<f32>;
-    let a = if depth % 2 == 0 {
-        a
-    } else {
-        padded = a.chunks(depth).flat_map(|row| row.iter().copied().chain([0.0])).collect();
-        &padded
+}
+
+/// For 16 registers, where widening bf16 takes turns from the multiplications: one panel at a time is staged as f32
+/// in the first-level cache, for all the rows. Few rows skip that, and sum in the same order.
+unsafe fn by_panels(isa: Isa, block: Tile) {
+    let per_step = if block.words == Words::PairsInB { 2 } else { 1 };
+    let parts = (block.steps * per_step).div_ceil(STAGED_DEPTH);
+    let (most, panels) = (block.steps.div_ceil(parts), block.columns.div_ceil(PANEL));
+    let few = block.rows <= FEW_ROWS;
+    // Few rows go through B in memory order; many keep their part of A in cache. Past the end is the next block.
+    let piece = |index: usize| {
+        let (part, panel) = match (few, index < parts * panels) {
+            (false, true) => (index / panels, index % panels),
+            _ => (index % parts, index / parts),
+        };
+        block.with_panel(panel).with_steps(part * most, most)
     };
-    if round && isa.0 == Level::Avx512Bf16 {
-        let mut pairs = vec![0.0; rows * steps];
-        isa.rows(
-            &mut pairs,
-            steps,
-            steps,
-            #[inline(always)]
-            |row, out| {
-                for (out, [low, high]) in out.iter_mut().zip(a[2 * row * steps..].as_chunks().0) {
-                    *out = f32::from_bits(bf16_bits(*low) | bf16_bits(*high) << 16);
-                }
-            },
-        );
-        Product::new(Words::PairsInBoth, (&pairs, Shape::dense(rows, steps)), lines, strides, to).run(isa);
-    } else {
-        Product::new(Words::PairsInB, (a, Shape::dense(rows, 2 * steps)), lines, strides, to).run(isa);
+    let mut staged = Scratch::new(STAGED_DEPTH * PANEL);
+    for index in 0..parts * panels {
+        let (mut piece, next) = (piece(index), piece(index + 1));
+        if few {
+            piece.by_rows().for_each(|tile| unsafe { Tile { upcoming: next.b, ..tile }.run(isa) });
+            continue;
+        }
+        if piece.words == Words::PairsInB || piece.b_step != PANEL {
+            piece = unsafe { stage(isa, piece, &mut staged) };
+        }
+        let share = next.steps.div_ceil(piece.rows.div_ceil(TILE_ROWS));
+        for (index, tile) in piece.by_rows().enumerate() {
+            (index * share..(index + 1) * share).for_each(|step| prefetch(next.b.wrapping_add(step * next.b_step)));
+            unsafe { tile.run(isa) };
+        }
     }
+}
+
+/// The same product, from a copy of its panel that is f32 and contiguous.
+unsafe fn stage(isa: Isa, piece: Tile, staged: &mut [f32]) -> Tile {
+    let (lines, _) = staged.as_chunks_mut::<PANEL>();
+    let line = |step: usize| unsafe { piece.b.add(step * piece.b_step).cast::<[f32; PANEL]>().read() };
+    if piece.words != Words::PairsInB {
+        lines[..piece.steps].iter_mut().enumerate().for_each(|(step, out)| *out = line(step));
+        return Tile { b: staged.as_ptr(), b_step: PANEL, ..piece };
+    }
+    isa.vectorised(
+        #[inline(always)]
+        || {
+            for (step, out) in lines[..2 * piece.steps].as_chunks_mut::<2>().0.iter_mut().enumerate() {
+                // The barrier keeps the compiler from vectorising across steps instead of lanes.
+                let (pairs, [first, second]) = (line(step), std::hint::black_box(out));
+                for lane in 0..PANEL {
+                    first[lane] = f32::from_bits(pairs[lane].to_bits() << 16);
+                    second[lane] = f32::from_bits(pairs[lane].to_bits() & 0xffff_0000);
+                }
+            }
+        },
+    );
+    Tile { words: Words::F32, steps: 2 * piece.steps, a_step: 1, b: staged.as_ptr(), b_step: PANEL, ..piece }
+}
+
+pub(crate) fn multiply(isa: Isa, a: (&[f32], Shape), (b, shape): (&[f32], Shape), to: Target) {
+    assert!(shape.fits(b.len()) && shape.sizes == [to.shape.sizes[0], a.1.sizes[2], to.shape.sizes[2]]);
+    let [batch, depth, columns] = shape.sizes;
+    if shape.strides[2] == 1 && columns.is_multiple_of(PANEL) {
+        return Product::new(Words::F32, a, b.as_ptr(), [shape.strides[0], PANEL, shape.strides[1]], to).run(isa, None);
+    }
+    let panels = columns.div_ceil(PANEL);
+    let mut packed = Scratch::new(batch * panels * depth * PANEL);
+    isa.rows(&mut packed, depth * PANEL, depth * PANEL, |index, panel| {
+        let (first, panel) = (index % panels * PANEL, panel.as_chunks_mut::<PANEL>().0);
+        let b = &b[index / panels * shape.strides[0] + first * shape.strides[2]..];
+        for (step, line) in panel.iter_mut().enumerate() {
+            let value = |lane: usize| b[step * shape.strides[1] + lane * shape.strides[2]];
+            *line = std::array::from_fn(|lane| if first + lane < columns { value(lane) } else { 0.0 });
+        }
+    });
+    Product::new(Words::F32, a, packed.as_ptr(), [panels * depth * PANEL, depth * PANEL, PANEL], to).run(isa, None);
+}
+
+/// `a * b`, plus `next`'s product if there is one.
+pub(crate) fn multiply_packed(isa: Isa, (a, b): (&Left, &Packed), next: Option<(&Left, &Packed)>, to: Target) {
+    let shape = to.shape;
+    let next = next.map(|(a, b)| Product::packed(a, b, Target { c: to.c, shape, alpha: to.alpha, add: true }));
+    let first = Product::packed(a, b, to);
+    // Both must write through one pointer.
+    first.run(isa, next.map(|next| Product { first: Tile { c: first.first.c, ..next.first }, ..next }).as_ref());
 }

@@ -19,9 +19,6 @@ pub(super) trait Lanes: Copy {
     unsafe fn add_pair_dot(self, a: Self, b: Self) -> Self {
         self.add_product(a.first(), b.first()).add_product(a.second(), b.second())
     }
-
-    #[inline(always)]
-    unsafe fn prefetch(_line: *const f32) {}
 }
 
 impl Lanes for [f32; 16] {
@@ -86,10 +83,6 @@ mod x86 {
             let high = _mm256_castsi256_ps(_mm256_set1_epi32(-0x1_0000));
             [_mm256_and_ps(self[0], high), _mm256_and_ps(self[1], high)]
         }
-        #[inline(always)]
-        unsafe fn prefetch(line: *const f32) {
-            _mm_prefetch::<_MM_HINT_T1>(line.cast());
-        }
     }
 
     impl Lanes for __m512 {
@@ -120,10 +113,6 @@ mod x86 {
         #[inline(always)]
         unsafe fn add_pair_dot(self, a: Self, b: Self) -> Self {
             _mm512_dpbf16_ps(self, transmute::<Self, __m512bh>(a), transmute::<Self, __m512bh>(b))
-        }
-        #[inline(always)]
-        unsafe fn prefetch(line: *const f32) {
-            _mm_prefetch::<_MM_HINT_T1>(line.cast());
         }
     }
 }

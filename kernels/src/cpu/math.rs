@@ -68,6 +68,13 @@ pub(crate) fn dot(a: &[f32], b: &[f32]) -> f32 {
     a_rest.iter().zip(b_rest).fold(total, |total, (a, b)| total + a * b)
 }
 
+#[inline(always)]
+pub(crate) fn add_into(out: &mut [f32], a: &[f32], b: &[f32]) {
+    for ((out, a), b) in out.iter_mut().zip(a).zip(b) {
+        *out = a + b;
+    }
+}
+
 /// Writes `exp((x - top) * scale)` and returns the sum.
 #[inline(always)]
 pub(crate) fn exp_into(out: &mut [f32], x: &[f32], top: f32, scale: f32) -> f32 {

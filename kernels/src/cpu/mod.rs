@@ -5,7 +5,11 @@
 pub(crate) mod gemm;
 mod lanes;
 pub(crate) mod math;
+pub(crate) mod operands;
+mod scratch;
 mod tile;
+
+pub(crate) use scratch::Scratch;
 
 use rayon::prelude::*;
 
@@ -17,6 +21,9 @@ pub(crate) struct Isa(Level);
 #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
 enum Level {
     Portable,
+    /// The arithmetic of the bf16 instructions, so that any processor can test the code around them.
+    #[cfg(test)]
+    PortableBf16,
     Avx2,
     Avx512,
     Avx512Bf16,
@@ -30,6 +37,8 @@ impl Isa {
     pub(crate) fn available() -> Vec<Self> {
         let levels = [
             (Level::Portable, true),
+            #[cfg(test)]
+            (Level::PortableBf16, true),
             #[cfg(target_arch = "x86_64")]
             (Level::Avx2, is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")),
             #[cfg(target_arch = "x86_64")]
@@ -47,10 +56,22 @@ impl Isa {
     pub(crate) fn name(self) -> &'static str {
         match self.0 {
             Level::Portable => "portable code",
+            #[cfg(test)]
+            Level::PortableBf16 => "portable code with bf16",
             Level::Avx2 => "AVX2",
             Level::Avx512 => "AVX-512",
             Level::Avx512Bf16 => "AVX-512 with bf16",
         }
+    }
+
+    /// Whether it multiplies bf16 by bf16 directly.
+    pub(crate) fn has_bf16(self) -> bool {
+        !matches!(self.0, Level::Portable | Level::Avx2 | Level::Avx512)
+    }
+
+    /// Whether its registers hold the sums of a whole tile, and not of one panel alone.
+    fn is_wide(self) -> bool {
+        matches!(self.0, Level::Avx512 | Level::Avx512Bf16)
     }
 
     /// Compiles `work` for this instruction set. It, and what it calls, must be `#[inline(always)]`.
@@ -70,7 +91,7 @@ impl Isa {
             match self.0 {
                 Level::Avx2 => return unsafe { avx2(work) },
                 Level::Avx512 | Level::Avx512Bf16 => return unsafe { avx512(work) },
-                Level::Portable => {}
+                _ => {}
             }
         }
         work()
@@ -92,7 +113,10 @@ impl Isa {
 /// Fills each row of a tensor with vectorised code: `each_row!(isa, &tensor, width, cost, |index, row| ...)`.
 macro_rules! each_row {
     ($isa:expr, $tensor:expr, $width:expr, $cost:expr, |$index:pat_param, $row:ident| $body:expr) => {
-        $crate::host::write($tensor, |out: &mut [f32]| {
+        each_row!($isa, $tensor, $width, $cost, |$index, $row: f32| $body)
+    };
+    ($isa:expr, $tensor:expr, $width:expr, $cost:expr, |$index:pat_param, $row:ident: $element:ty| $body:expr) => {
+        $crate::host::write($tensor, |out: &mut [$element]| {
             $isa.rows(
                 out,
                 $width,

@@ -63,7 +63,7 @@ unsafe fn multiply<L: Lanes, const ROWS: usize, const PANELS: usize, const WORDS
             accumulate!(t.a.add(step * t.a_step), b, std::convert::identity, add_product);
             continue;
         }
-        L::prefetch(t.upcoming.wrapping_add(step * PANEL));
+        prefetch(t.upcoming.wrapping_add(step * PANEL));
         if WORDS == Words::PairsInB as u8 {
             accumulate!(t.a.add(2 * step), b, L::first, add_product);
             accumulate!(t.a.add(2 * step + 1), b, L::second, add_product);
@@ -118,7 +118,8 @@ unsafe fn panel_by_panel<L: Lanes>(t: &Tile) {
         let part = Tile { b: t.b.add(panel * t.b_panel), c: t.c.add(panel * PANEL), columns, ..*t };
         match t.words {
             Words::F32 => by_rows::<L, 1, { Words::F32 as u8 }>(&part),
-            _ => by_rows::<L, 1, { Words::PairsInB as u8 }>(&part),
+            Words::PairsInB => by_rows::<L, 1, { Words::PairsInB as u8 }>(&part),
+            Words::PairsInBoth => by_rows::<L, 1, { Words::PairsInBoth as u8 }>(&part),
         }
     }
 }
@@ -154,9 +155,19 @@ mod x86 {
     }
 }
 
+/// Asks for the cache line at an address that need not be valid.
+#[inline(always)]
+pub(super) fn prefetch(_line: *const f32) {
+    // SAFETY: every x86-64 processor has the instruction, and it cannot fault.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_line.cast());
+    }
+}
+
 impl Tile {
     /// # Safety
-    /// A and C are valid for `rows`, B for whole panels, and `PairsInBoth` is used only with bf16 instructions.
+    /// A and C are valid for `rows`, B for whole panels, and `PairsInBoth` is used only if `isa.has_bf16()`.
     pub(super) unsafe fn run(&self, isa: Isa) {
         match (isa.0, self.words) {
             #[cfg(target_arch = "x86_64")]

@@ -1,6 +1,6 @@
 //! A real GPU: our PTX and cuBLAS through cudarc, on the stream that candle allocates on.
 
-use super::{Arg, BlasCall, BlasMatrix, Gpu, Launch};
+use super::{Arg, BlasCall, BlasMatrix, Gpu, Launch, Replay};
 use crate::Precision;
 use anyhow::{Context, Result, bail};
 use candle_core::{
@@ -9,7 +9,7 @@ use candle_core::{
         CudaStorageSlice,
         cudarc::{
             cublas::{result::gemm_strided_batched_ex, sys as blas},
-            driver::{CudaFunction, CudaModule, DevicePtr, LaunchConfig, PushKernelArg},
+            driver::{CudaFunction, CudaModule, CudaSlice, DevicePtr, LaunchConfig, PushKernelArg, sys as driver},
         },
     },
 };
@@ -19,10 +19,15 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
+/// What NVIDIA recommends for Hopper.
+const BLAS_WORKSPACE_BYTES: usize = 32 << 20;
+
 pub(crate) struct Cuda {
     device: CudaDevice,
     module: Arc<CudaModule>,
     functions: Mutex<HashMap<&'static str, CudaFunction>>,
+    /// Without one of its own, cuBLAS would put allocations into a captured graph.
+    _blas_workspace: CudaSlice<u8>,
 }
 
 impl Cuda {
@@ -34,6 +39,11 @@ impl Cuda {
         let f32_sums = blas::cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
         // SAFETY: the handle is live.
         unsafe { blas::cublasSetMathMode(*device.cublas_handle().handle(), f32_sums) }.result()?;
+        let (stream, workspace) = (device.cuda_stream(), device.alloc_zeros::<u8>(BLAS_WORKSPACE_BYTES)?);
+        let address = workspace.device_ptr(&stream).0 as *mut c_void;
+        // SAFETY: the workspace lives as long as `self`, through which every product goes.
+        unsafe { blas::cublasSetWorkspace_v2(*device.cublas_handle().handle(), address, BLAS_WORKSPACE_BYTES) }
+            .result()?;
         let ptx = match precision {
             Precision::F32 => include_str!(concat!(env!("OUT_DIR"), "/float.ptx")),
             Precision::Bf16 => include_str!(concat!(env!("OUT_DIR"), "/bf16.ptx")),
@@ -42,7 +52,7 @@ impl Cuda {
             "the driver refused the kernels; it must be as new as the CUDA toolkit of the build, \
              and CUDA_COMPUTE_CAP no higher than the card's",
         )?;
-        Ok(Self { device, module, functions: Mutex::default() })
+        Ok(Self { device, module, functions: Mutex::default(), _blas_workspace: workspace })
     }
 
     pub(crate) fn device(&self) -> Device {
@@ -121,16 +131,16 @@ impl Gpu for Cuda {
                 call.n.try_into()?,
                 call.k.try_into()?,
                 (&raw const call.alpha).cast(),
-                self.address(a.tensor)? as *const c_void,
+                self.address(&a.tensor)? as *const c_void,
                 element(a),
                 a.leading.try_into()?,
                 a.batch_stride.try_into()?,
-                self.address(b.tensor)? as *const c_void,
+                self.address(&b.tensor)? as *const c_void,
                 element(b),
                 b.leading.try_into()?,
                 b.batch_stride.try_into()?,
                 (&raw const call.beta).cast(),
-                self.address(c.tensor)? as *mut c_void,
+                self.address(&c.tensor)? as *mut c_void,
                 element(c),
                 c.leading.try_into()?,
                 c.batch_stride.try_into()?,
@@ -140,5 +150,16 @@ impl Gpu for Cuda {
             )
         }
         .context("cuBLAS")
+    }
+
+    fn capture(self: Arc<Self>, work: &dyn Fn() -> Result<()>) -> Result<Replay> {
+        const ADVICE: &str = "cannot capture a CUDA graph; the setting gpu.graphs = false does without";
+        let stream = self.device.cuda_stream();
+        stream.begin_capture(driver::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL).context(ADVICE)?;
+        // The capture must end even if the work fails.
+        let (worked, graph) = (work(), stream.end_capture(driver::CUgraphInstantiate_flags(0)));
+        worked.context(ADVICE)?;
+        let graph = graph.context(ADVICE)?.context(ADVICE)?;
+        Ok(Box::new(move || Ok(graph.launch()?)))
     }
 }

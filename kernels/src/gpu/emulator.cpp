@@ -77,11 +77,13 @@ static void wait_at(Barrier& barrier, unsigned threads) {
 
 static void __syncthreads() { wait_at(block_barrier, blockDim.x); }
 
+static void __syncwarp() { wait_at(warp_barriers[threadIdx.x / 32], 32); }
+
 static float __shfl_xor_sync(unsigned, float value, int lane_mask) {
   // Two sets of slots, used in turn: a lane may start the next shuffle before another has read this one.
   float* slots = shuffled[fibers[threadIdx.x].shuffles++ % 2];
   slots[threadIdx.x] = value;
-  wait_at(warp_barriers[threadIdx.x / 32], 32);
+  __syncwarp();
   return slots[threadIdx.x ^ lane_mask];
 }
 
@@ -102,7 +104,7 @@ static void run_block() {
 #define __device__
 #define __global__
 #define __forceinline__ inline
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define __shared__ static
 using std::min;
 static float rsqrtf(float x) { return 1.0f / sqrtf(x); }
@@ -168,10 +170,10 @@ static Argument read_argument() {
 int main() {
 #define ENTRY(kernel) {#kernel, binder(kernel)}
   const std::map<std::string, Binder> kernels = {
-      ENTRY(adamw),          ENTRY(sum_squares),       ENTRY(causal_softmax), ENTRY(causal_softmax_backward),
-      ENTRY(decode_attention), ENTRY(dropout),         ENTRY(logprob),        ENTRY(logprob_backward),
-      ENTRY(rms_norm),       ENTRY(rms_norm_backward), ENTRY(rope),           ENTRY(rope_backward),
-      ENTRY(sample),         ENTRY(swiglu),            ENTRY(swiglu_backward)};
+      ENTRY(adamw), ENTRY(sum_squares), ENTRY(add), ENTRY(causal_softmax), ENTRY(causal_softmax_backward),
+      ENTRY(decode_attention_4), ENTRY(decode_attention_7), ENTRY(dropout), ENTRY(logprob), ENTRY(logprob_backward),
+      ENTRY(rms_norm), ENTRY(rms_norm_backward), ENTRY(rope), ENTRY(rope_backward), ENTRY(embed_rows),
+      ENTRY(row_uniforms), ENTRY(record_draws), ENTRY(sample), ENTRY(swiglu), ENTRY(swiglu_backward), ENTRY(transpose)};
   char name[64];
   size_t count;
   while (scanf("%63s %u %u %u %u %zu", name, &gridDim.x, &gridDim.y, &gridDim.z, &blockDim.x, &count) == 6) {

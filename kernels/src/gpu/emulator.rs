@@ -3,7 +3,7 @@
 //! It shows wrong arithmetic, wrong launch sizes and argument types, reads and writes out of bounds, and missing
 //! barriers. It cannot show races between blocks, cuBLAS itself, or speed.
 
-use super::{Arg, BlasCall, BlasMatrix, Gpu, Launch};
+use super::{Arg, BlasCall, BlasMatrix, Gpu, Launch, Replay};
 use crate::{Precision, host};
 use anyhow::{Context, Result, bail, ensure};
 use candle_core::{DType, Tensor, WithDType};
@@ -14,16 +14,17 @@ use std::{
     io::{BufWriter, Read, Write},
     path::PathBuf,
     process::{Child, Command, Stdio},
-    sync::{Mutex, PoisonError},
+    sync::{Arc, Mutex, PoisonError},
 };
 
 macro_rules! sources {
     ($($folder:literal $name:literal),*) => { [$(($name, include_str!(concat!("../", $folder, "/", $name)))),*] };
 }
 
-const SOURCES: [(&str, &str); 11] = sources![
-    "gpu" "emulator.cpp", "gpu" "kernels.cu", "ops" "adamw.cu", "ops" "attention.cu", "ops" "decode_attention.cu",
-    "ops" "dropout.cu", "ops" "logprob.cu", "ops" "rms_norm.cu", "ops" "rope.cu", "ops" "sample.cu", "ops" "swiglu.cu"
+const SOURCES: [(&str, &str); 14] = sources![
+    "gpu" "emulator.cpp", "gpu" "kernels.cu", "ops" "adamw.cu", "ops" "add.cu", "ops" "attention.cu",
+    "ops" "decode_attention.cu", "ops" "dropout.cu", "ops" "logprob.cu", "ops" "rms_norm.cu", "ops" "rope.cu",
+    "ops" "rows.cu", "ops" "sample.cu", "ops" "swiglu.cu", "ops" "transpose.cu"
 ];
 
 /// Builds the emulator beside the running program, once for each version of the sources.
@@ -52,7 +53,13 @@ fn compile(act: &str) -> Result<PathBuf> {
     Ok(program)
 }
 
-pub(crate) struct Emulator(Mutex<Child>);
+type Call = Box<dyn Fn(&Emulator) -> Result<()> + Send>;
+
+pub(crate) struct Emulator {
+    child: Mutex<Child>,
+    /// The calls so far, during a capture.
+    captured: Mutex<Option<Vec<Call>>>,
+}
 
 impl Emulator {
     pub(crate) fn start(precision: Precision) -> Result<Self> {
@@ -62,19 +69,24 @@ impl Emulator {
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()?;
-        Ok(Self(Mutex::new(child)))
+        Ok(Self { child: Mutex::new(child), captured: Mutex::default() })
+    }
+
+    fn captured(&self) -> std::sync::MutexGuard<'_, Option<Vec<Call>>> {
+        self.captured.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Drop for Emulator {
     fn drop(&mut self) {
         // Waiting closes the child's input, which ends it.
-        let _ = self.0.get_mut().unwrap_or_else(PoisonError::into_inner).wait();
+        let _ = self.child.get_mut().unwrap_or_else(PoisonError::into_inner).wait();
     }
 }
 
-fn send<T: WithDType>(pipe: &mut impl Write, tensor: &Tensor) -> Result<()> {
+fn send<T: WithDType>(pipe: &mut impl Write, way: &str, tensor: &Tensor) -> Result<()> {
     let values = host::read::<T>(tensor)?;
+    writeln!(pipe, "{way}:{} {}", T::DTYPE.as_str(), size_of_val(&*values))?;
     // SAFETY: numbers have no padding.
     Ok(pipe.write_all(unsafe { values.align_to::<u8>() }.1)?)
 }
@@ -91,7 +103,7 @@ fn widened(tensor: &Tensor) -> Result<Vec<f32>> {
     })
 }
 
-impl BlasMatrix<'_> {
+impl BlasMatrix {
     fn index(&self, matrix: usize, row: usize, column: usize) -> usize {
         let (fast, slow) = if self.transposed { (column, row) } else { (row, column) };
         matrix * self.batch_stride + slow * self.leading + fast
@@ -108,7 +120,16 @@ impl Gpu for Emulator {
     }
 
     fn launch(&self, launch: &Launch) -> Result<()> {
-        let mut child = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(calls) = &mut *self.captured() {
+            let Launch { kernel, grid, block, args } = *launch;
+            let owned: Vec<Arg<Tensor>> = args.iter().map(|arg| arg.map(|tensor| (*tensor).clone())).collect();
+            calls.push(Box::new(move |emulator| {
+                let args: Vec<_> = owned.iter().map(|arg| arg.map(|tensor| tensor)).collect();
+                emulator.launch(&Launch::new(kernel, grid, block, &args))
+            }));
+            return Ok(());
+        }
+        let mut child = self.child.lock().unwrap_or_else(PoisonError::into_inner);
         let mut pipe = BufWriter::new(child.stdin.as_mut().context("no pipe to the emulator")?);
         let [x, y, z] = launch.grid;
         writeln!(pipe, "{} {x} {y} {z} {} {}", launch.kernel, launch.block, launch.args.len())?;
@@ -118,13 +139,12 @@ impl Gpu for Emulator {
                 Arg::Long(value) => writeln!(pipe, "long {value}")?,
                 Arg::Float(value) => writeln!(pipe, "float {}", value.to_bits())?,
                 Arg::In(tensor) | Arg::Out(tensor) => {
-                    let (way, dtype) = (if matches!(arg, Arg::In(_)) { "in" } else { "out" }, tensor.dtype());
-                    writeln!(pipe, "{way}:{} {}", dtype.as_str(), tensor.elem_count() * dtype.size_in_bytes())?;
-                    match dtype {
-                        DType::BF16 => send::<bf16>(&mut pipe, tensor)?,
-                        DType::F64 => send::<f64>(&mut pipe, tensor)?,
-                        DType::U32 => send::<u32>(&mut pipe, tensor)?,
-                        _ => send::<f32>(&mut pipe, tensor)?,
+                    let way = if matches!(arg, Arg::In(_)) { "in" } else { "out" };
+                    match tensor.dtype() {
+                        DType::BF16 => send::<bf16>(&mut pipe, way, tensor)?,
+                        DType::F64 => send::<f64>(&mut pipe, way, tensor)?,
+                        DType::U32 => send::<u32>(&mut pipe, way, tensor)?,
+                        _ => send::<f32>(&mut pipe, way, tensor)?,
                     }
                 }
             }
@@ -136,6 +156,7 @@ impl Gpu for Emulator {
             let Arg::Out(tensor) = arg else { continue };
             match tensor.dtype() {
                 DType::BF16 => receive::<bf16>(pipe, tensor),
+                DType::F64 => receive::<f64>(pipe, tensor),
                 DType::U32 => receive::<u32>(pipe, tensor),
                 _ => receive::<f32>(pipe, tensor),
             }
@@ -144,8 +165,20 @@ impl Gpu for Emulator {
         Ok(())
     }
 
+    fn capture(self: Arc<Self>, work: &dyn Fn() -> Result<()>) -> Result<Replay> {
+        *self.captured() = Some(Vec::new());
+        let (worked, calls) = (work(), self.captured().take().unwrap_or_default());
+        worked?;
+        Ok(Box::new(move || calls.iter().try_for_each(|call| call(&self))))
+    }
+
     /// cuBLAS's documented contract: its checks on arguments, then the column-major product.
     fn gemm(&self, call: &BlasCall) -> Result<()> {
+        if let Some(calls) = &mut *self.captured() {
+            let call = call.clone();
+            calls.push(Box::new(move |emulator| emulator.gemm(&call)));
+            return Ok(());
+        }
         let &BlasCall { ref a, ref b, ref c, m, n, k, batch, alpha, beta } = call;
         for (matrix, rows, columns) in [(a, m, k), (b, k, n), (c, m, n)] {
             ensure!(matrix.leading >= if matrix.transposed { columns } else { rows }, "leading dimension too small");
@@ -154,17 +187,17 @@ impl Gpu for Emulator {
             [DType::BF16, DType::BF16, DType::BF16 | DType::F32] | [DType::F32, DType::F32, DType::F32] => {}
             types => bail!("cuBLAS does not multiply {types:?}"),
         }
-        let (left, right, mut out) = (widened(a.tensor)?, widened(b.tensor)?, widened(c.tensor)?);
+        let (left, right, mut out) = (widened(&a.tensor)?, widened(&b.tensor)?, widened(&c.tensor)?);
         for (matrix, row, column) in (0..batch * m * n).map(|i| (i / (m * n), i % m, i / m % n)) {
             let sum: f32 = (0..k).map(|i| left[a.index(matrix, row, i)] * right[b.index(matrix, i, column)]).sum();
             let out = &mut out[c.index(matrix, row, column)];
             *out = alpha * sum + if beta == 0.0 { 0.0 } else { beta * *out };
         }
         match c.tensor.dtype() {
-            DType::BF16 => host::write(c.tensor, |c: &mut [bf16]| {
+            DType::BF16 => host::write(&c.tensor, |c: &mut [bf16]| {
                 c.iter_mut().zip(&out).for_each(|(c, out)| *c = bf16::from_f32(*out));
             }),
-            _ => host::write(c.tensor, |c: &mut [f32]| c.copy_from_slice(&out)),
+            _ => host::write(&c.tensor, |c: &mut [f32]| c.copy_from_slice(&out)),
         }
     }
 }

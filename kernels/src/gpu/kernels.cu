@@ -17,6 +17,26 @@ constexpr int WARP = 32;
 
 __device__ __forceinline__ long long flat_index() { return (long long)blockIdx.x * blockDim.x + threadIdx.x; }
 
+// For `Launch::rows`: blockIdx.x is the row. A thread takes several columns, so that several loads are in flight.
+constexpr int ROW_ELEMENTS = 4;
+template <class Read, class Write> __device__ __forceinline__ void each_column(int width, Read read, Write write) {
+  const int first = blockIdx.y * blockDim.x * ROW_ELEMENTS + threadIdx.x;
+  decltype(read(0)) held[ROW_ELEMENTS];
+#pragma unroll
+  for (int e = 0; e < ROW_ELEMENTS; e++) held[e] = read(min(first + e * (int)blockDim.x, width - 1));
+#pragma unroll
+  for (int e = 0; e < ROW_ELEMENTS; e++)
+    if (first + e * (int)blockDim.x < width) write(first + e * blockDim.x, held[e]);
+}
+
+// The same hash as `mix` in dropout.rs.
+__device__ __forceinline__ unsigned long long mix(unsigned long long z) {
+  z += 0x9e3779b97f4a7c15ull;
+  z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9ull;
+  z = (z ^ (z >> 27)) * 0x94d049bb133111ebull;
+  return z ^ (z >> 31);
+}
+
 struct Sum {
   __device__ float operator()(float a, float b) const { return a + b; }
 };
@@ -55,7 +75,10 @@ struct RunningSoftmax {
   }
 };
 
+#include "rows.cu"  // first: others read its `Row`
+
 #include "adamw.cu"
+#include "add.cu"
 #include "attention.cu"
 #include "decode_attention.cu"
 #include "dropout.cu"
@@ -64,3 +87,4 @@ struct RunningSoftmax {
 #include "rope.cu"
 #include "sample.cu"
 #include "swiglu.cu"
+#include "transpose.cu"

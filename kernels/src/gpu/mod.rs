@@ -6,14 +6,19 @@ pub(crate) mod emulator;
 
 use anyhow::{Result, ensure};
 use candle_core::Tensor;
+use std::sync::Arc;
 
 pub(crate) const WARP: usize = 32;
 const FLAT_BLOCK: usize = 256;
 
-pub(crate) enum Arg<'a> {
-    In(&'a Tensor),
+/// Elements that one thread of a `Launch::rows` kernel takes, as in kernels.cu.
+const ROW_ELEMENTS: usize = 4;
+
+/// `T` is a tensor or a reference to one. A matrix that is written may be some columns of a wider one.
+pub(crate) enum Arg<T> {
+    In(T),
     /// Written by the kernel, which may read it too.
-    Out(&'a Tensor),
+    Out(T),
     /// An `int` in the kernel.
     Int(usize),
     /// A `long long` in the kernel.
@@ -21,21 +26,43 @@ pub(crate) enum Arg<'a> {
     Float(f32),
 }
 
+impl<T> Arg<T> {
+    fn map<'a, U>(&'a self, change: impl Fn(&'a T) -> U) -> Arg<U> {
+        match self {
+            Self::In(tensor) => Arg::In(change(tensor)),
+            Self::Out(tensor) => Arg::Out(change(tensor)),
+            Self::Int(value) => Arg::Int(*value),
+            Self::Long(value) => Arg::Long(*value),
+            Self::Float(value) => Arg::Float(*value),
+        }
+    }
+}
+
+/// The distance between a matrix's rows, for a kernel that takes some columns of a wider one.
+pub(crate) fn stride(matrix: &Tensor) -> Arg<&Tensor> {
+    Arg::Int(matrix.stride()[0])
+}
+
 pub(crate) struct Launch<'a> {
     kernel: &'static str,
     grid: [usize; 3],
     block: usize,
-    args: &'a [Arg<'a>],
+    args: &'a [Arg<&'a Tensor>],
 }
 
 impl<'a> Launch<'a> {
-    pub(crate) fn new(kernel: &'static str, grid: [usize; 3], block: usize, args: &'a [Arg<'a>]) -> Self {
+    pub(crate) fn new(kernel: &'static str, grid: [usize; 3], block: usize, args: &'a [Arg<&'a Tensor>]) -> Self {
         Self { kernel, grid, block, args }
     }
 
     /// A thread for each of `count` elements.
-    pub(crate) fn flat(kernel: &'static str, count: usize, args: &'a [Arg<'a>]) -> Self {
+    pub(crate) fn flat(kernel: &'static str, count: usize, args: &'a [Arg<&'a Tensor>]) -> Self {
         Self::new(kernel, [count.div_ceil(FLAT_BLOCK), 1, 1], FLAT_BLOCK, args)
+    }
+
+    /// A thread for every few elements of a matrix: see `each_column` in kernels.cu.
+    pub(crate) fn rows(kernel: &'static str, rows: usize, width: usize, args: &'a [Arg<&'a Tensor>]) -> Self {
+        Self::new(kernel, [rows, width.div_ceil(ROW_ELEMENTS * FLAT_BLOCK), 1], FLAT_BLOCK, args)
     }
 
     pub(crate) fn run(&self, gpu: &dyn Gpu) -> Result<()> {
@@ -49,7 +76,12 @@ impl<'a> Launch<'a> {
         );
         for arg in self.args {
             match arg {
-                Arg::In(tensor) | Arg::Out(tensor) => ensure!(tensor.is_contiguous(), "{}: strided input", self.kernel),
+                Arg::In(tensor) => ensure!(tensor.is_contiguous(), "{}: strided input", self.kernel),
+                Arg::Out(tensor) => ensure!(
+                    tensor.is_contiguous() || matches!(tensor.stride(), [_, 1]),
+                    "{}: strided output",
+                    self.kernel
+                ),
                 Arg::Int(value) => ensure!(*value <= i32::MAX as usize, "{}: {value} overflows an int", self.kernel),
                 Arg::Long(_) | Arg::Float(_) => {}
             }
@@ -59,18 +91,20 @@ impl<'a> Launch<'a> {
 }
 
 /// One matrix argument of cuBLAS: column-major, starting at the view's first element.
-pub(crate) struct BlasMatrix<'a> {
-    pub tensor: &'a Tensor,
+#[derive(Clone)]
+pub(crate) struct BlasMatrix {
+    pub tensor: Tensor,
     pub transposed: bool,
     pub leading: usize,
     pub batch_stride: usize,
 }
 
 /// The arguments of `cublasGemmStridedBatchedEx`.
-pub(crate) struct BlasCall<'a> {
-    pub a: BlasMatrix<'a>,
-    pub b: BlasMatrix<'a>,
-    pub c: BlasMatrix<'a>,
+#[derive(Clone)]
+pub(crate) struct BlasCall {
+    pub a: BlasMatrix,
+    pub b: BlasMatrix,
+    pub c: BlasMatrix,
     pub m: usize,
     pub n: usize,
     pub k: usize,
@@ -79,9 +113,13 @@ pub(crate) struct BlasCall<'a> {
     pub beta: f32,
 }
 
+pub(crate) type Replay = Box<dyn Fn() -> Result<()>>;
+
 pub(crate) trait Gpu: Send + Sync {
     fn name(&self) -> String;
     fn free_memory(&self) -> Result<Option<u64>>;
     fn launch(&self, launch: &Launch) -> Result<()>;
     fn gemm(&self, call: &BlasCall) -> Result<()>;
+    /// Records the launches and products of `work` without running them.
+    fn capture(self: Arc<Self>, work: &dyn Fn() -> Result<()>) -> Result<Replay>;
 }

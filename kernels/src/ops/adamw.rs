@@ -50,7 +50,7 @@ impl Engine {
         gradient: &Tensor,
         step: &AdamStep,
     ) -> Result<()> {
-        let count = weights.dims1()?;
+        let (_timer, count) = (self.timer("adamw"), weights.dims1()?);
         ensure!(
             [first, second, gradient].iter().all(|tensor| tensor.dims() == [count]),
             "AdamW's tensors differ in size"

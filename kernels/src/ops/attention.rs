@@ -49,6 +49,7 @@ struct Block {
 struct PlacedSpan {
     span: Span,
     start: usize,
+    first_slot: usize,
     /// The prefix's block comes first, and covers every token.
     blocks: Vec<Block>,
     /// [tokens, 2]: how many keys of the prefix, and of its own branch, a token sees.
@@ -65,7 +66,7 @@ impl PlacedSpan {
     }
 
     fn keys(&self, k: &Tensor, block: &Block) -> Result<Tensor> {
-        Ok(k.narrow(1, self.start + block.keys.start, block.keys.len())?)
+        Ok(k.narrow(1, self.first_slot + block.keys.start, block.keys.len())?)
     }
 
     fn scores(&self, scores: &Tensor, block: &Block, heads: Heads) -> Result<Tensor> {
@@ -75,9 +76,10 @@ impl PlacedSpan {
 }
 
 impl Engine {
-    pub fn packing(&self, spans: impl IntoIterator<Item = Span>) -> Result<Packing> {
+    /// Each span comes with the first of its keys' consecutive slots. For a backward pass that is its first token.
+    pub fn packing(&self, spans: impl IntoIterator<Item = (Span, usize)>) -> Result<Packing> {
         let (mut placed, mut start) = (Vec::new(), 0);
-        for span in spans {
+        for (span, first_slot) in spans {
             let mut blocks = vec![Block { tokens: 0..span.tokens(), keys: 0..span.prefix, column: 0 }];
             let mut visible: Vec<u32> = (1..=span.prefix as u32).flat_map(|seen| [seen, 0]).collect();
             for &length in span.branches.iter().filter(|length| **length > 0) {
@@ -86,21 +88,21 @@ impl Engine {
                 visible.extend((1..=length as u32).flat_map(|seen| [span.prefix as u32, seen]));
             }
             let tokens = span.tokens();
-            placed.push(PlacedSpan { span, start, blocks, visible: self.upload(&visible, (tokens, 2))? });
+            placed.push(PlacedSpan { span, start, first_slot, blocks, visible: self.upload(&visible, (tokens, 2))? });
             start += tokens;
         }
         Ok(Packing(placed))
     }
 
-    /// Queries [J, T G, D] and keys and values [J, T, D], to [T, J G D].
-    pub fn attention(&self, q: &Tensor, kv: &KeyValues, heads: Heads, packing: &Packing) -> Result<Tensor> {
+    /// Queries [J, T G, D] and keys and values [J, S, D], to [T, J G D].
+    pub fn attention(&self, y: &Tensor, q: &Tensor, kv: &KeyValues, heads: Heads, packing: &Packing) -> Result<()> {
+        let _timer = self.timer("attention");
         let out = self.output(q.shape(), self.dtype())?;
         for span in &packing.0 {
             let weights = self.softmax(&self.compare(q, &kv.keys, heads.scale(), heads, span)?, heads, span)?;
             self.mix_into_queries(&weights, &kv.values, 1.0, &out, heads, span)?;
         }
-        let by_token = out.reshape((heads.kv, (), heads.group * heads.width))?.transpose(0, 1)?;
-        Ok(by_token.reshape(((), heads.query_width()))?)
+        self.transpose(y, &out.reshape((heads.kv, (), heads.group * heads.width))?)
     }
 
     /// The gradients of the queries, and of the keys and values.
@@ -112,8 +114,9 @@ impl Engine {
         packing: &Packing,
         dy: &Tensor,
     ) -> Result<(Tensor, KeyValues)> {
-        let t = dy.dim(0)?;
-        let dy = dy.reshape((t, heads.kv, ()))?.transpose(0, 1)?.reshape(q.shape())?;
+        let (_timer, t) = (self.timer("attention_backward"), dy.dim(0)?);
+        let (by_token, dy) = (dy.reshape((t, heads.kv, ()))?, self.output(q.shape(), self.dtype())?);
+        self.transpose(&dy.reshape((heads.kv, ()))?, &by_token)?;
         let (dq, dkv) = (self.output(q.shape(), self.dtype())?, self.key_values(heads, t)?);
         for span in &packing.0 {
             let weights = self.softmax(&self.compare(q, &kv.keys, heads.scale(), heads, span)?, heads, span)?;
@@ -284,11 +287,13 @@ pub(crate) mod tests {
             assert_is_gradient(|k| forward([&q, k, &v]), &k, &dy, &dk);
             assert_is_gradient(|v| forward([&q, &k, v]), &v, &dy, &dv);
             for engine in &engines {
-                let packing = engine.packing(spans.clone()).unwrap();
+                let packing = engine.packing(spans.clone().into_iter().zip([0, 44, 45])).unwrap();
                 let (q, dy) = (activation(engine, &q, (j, t * g, d)), activation(engine, &dy, (t, j * g * d)));
                 let kv =
                     KeyValues { keys: activation(engine, &k, (j, t, d)), values: activation(engine, &v, (j, t, d)) };
-                assert_close(engine, &engine.attention(&q, &kv, heads, &packing).unwrap(), &y);
+                let out = product_input(engine, t, j * g * d);
+                engine.attention(&out, &q, &kv, heads, &packing).unwrap();
+                assert_close(engine, &out, &y);
                 let (actual_dq, actual) = engine.attention_backward(&q, &kv, heads, &packing, &dy).unwrap();
                 assert_close(engine, &actual_dq, &dq);
                 assert_close(engine, &actual.keys, &dk);

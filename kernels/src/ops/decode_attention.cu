@@ -1,76 +1,101 @@
-// A block for each (row, key-value head, up to DECODE_HEADS query heads), so that a key is read once for the
-// queries that share it. The block walks the prompt's slots and then the row's own, a tile at a time.
+// A block for each (row, key-value head, up to HEADS query heads), so that a key is read once for the queries that
+// share it. Its warps take turns at tiles of 32 keys, each with a softmax of its own, and are merged at the end.
 
-constexpr int DECODE_THREADS = 128;  // keys in a tile, and the widest head
-constexpr int DECODE_HEADS = 8;
-constexpr int DECODE_LOAD = 16 / sizeof(act);
-struct alignas(16) KeyPart { act values[DECODE_LOAD]; };
+constexpr int DECODE_WARPS = 8, WIDEST_HEAD = 128, PART = 8, PARTS = WIDEST_HEAD / PART;
+struct alignas(16) HeadPart { act values[PART]; };
 
-KERNEL __launch_bounds__(DECODE_THREADS)
-    decode_attention(act* out, const act* q, const act* k, const act* v, const unsigned* rows, int slot_count, int group,
-                     int width, float scale) {
-  __shared__ float queries[DECODE_HEADS][DECODE_THREADS], weights[DECODE_HEADS][DECODE_THREADS];
-  __shared__ float top[DECODE_HEADS], sum[DECODE_HEADS], shrink[DECODE_HEADS];
-  const int thread = threadIdx.x, lane = thread % WARP, first_head = blockIdx.z * DECODE_HEADS;
-  const int heads = min(DECODE_HEADS, group - first_head);
-  const long long row = blockIdx.x, kv_head = blockIdx.y;
-  q += ((kv_head * gridDim.x + row) * group + first_head) * width;
-  out += ((row * gridDim.y + kv_head) * group + first_head) * width;
-  k += kv_head * slot_count * width;
-  v += kv_head * slot_count * width;
+template <int HEADS>
+__device__ __forceinline__ void decode_attention(act* out, const act* q, const act* k, const act* v, const Row& row,
+                                                 int out_stride, int slot_count, int group, int width, float scale) {
+  struct alignas(16) ByHead { float of[HEADS]; };
+  __shared__ ByHead queries[WIDEST_HEAD], weights[DECODE_WARPS][WARP], tops[DECODE_WARPS], sums[DECODE_WARPS];
+  __shared__ float mixes[DECODE_WARPS][HEADS][WIDEST_HEAD];
+  const int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP, first_head = blockIdx.z * HEADS;
+  const int heads = min(HEADS, group - first_head), prompt = row.prompt_length, length = prompt + row.drawn;
+  const long long kv_head = blockIdx.y, prompt_start = kv_head * slot_count + row.prompt_start;
+  const long long own_start = kv_head * slot_count + row.own_start;
+  const auto start_of = [=](int key) { return (key < prompt ? prompt_start + key : own_start + key - prompt) * width; };
+  q += ((kv_head * gridDim.x + blockIdx.x) * group + first_head) * width;
+  out += (long long)blockIdx.x * out_stride + (kv_head * group + first_head) * width;
 
-  float mixed[DECODE_HEADS];
-#pragma unroll
-  for (int h = 0; h < DECODE_HEADS; h++) {
-    queries[h][thread] = h < heads && thread < width ? q[h * width + thread] * scale : 0.0f;
-    mixed[h] = 0.0f;
-  }
-  if (thread < DECODE_HEADS) top[thread] = -3.0e38f, sum[thread] = 0.0f;
+  for (int i = threadIdx.x; i < HEADS * width; i += blockDim.x)
+    queries[i % width].of[i / width] = i < heads * width ? q[i] * scale : 0.0f;
+  __syncthreads();
 
-  for (int part = 0; part < 2; part++) {
-    const long long start = rows[4 * row + 2 * part];
-    const int length = rows[4 * row + 2 * part + 1];
-    for (int tile = 0; tile < length; tile += DECODE_THREADS) {
-      const int count = min(DECODE_THREADS, length - tile);
-      __syncthreads();
-      // A thread scores one key.
-      float scores[DECODE_HEADS] = {};
-      for (int i = 0; thread < count && i < width; i += DECODE_LOAD) {
-        const KeyPart key = *(const KeyPart*)(k + (start + tile + thread) * width + i);
+  float top[HEADS], sum[HEADS] = {}, mixed[HEADS][PART] = {};
 #pragma unroll
-        for (int e = 0; e < DECODE_LOAD; e++)
+  for (int h = 0; h < HEADS; h++) top[h] = -3.0e38f;
+  const int column = lane % PARTS * PART;
+  for (int tile = warp * WARP; tile < length; tile += DECODE_WARPS * WARP) {
+    // A lane scores one key. Past the end it reads the last one again, and gives it no weight.
+    const act* key = k + start_of(min(tile + lane, length - 1));
+    float scores[HEADS] = {};
+#pragma unroll 4
+    for (int i = 0; i < width; i += PART) {
+      const HeadPart part = *(const HeadPart*)(key + i);
 #pragma unroll
-          for (int h = 0; h < DECODE_HEADS; h++) scores[h] += queries[h][i + e] * key.values[e];
-      }
+      for (int e = 0; e < PART; e++) {
+        const ByHead query = queries[i + e];
 #pragma unroll
-      for (int h = 0; h < DECODE_HEADS; h++) weights[h][thread] = scores[h];
-      __syncthreads();
-      // A warp brings one head's softmax up to date.
-      for (int h = thread / WARP; h < DECODE_HEADS; h += DECODE_THREADS / WARP) {
-        const float old_top = top[h];
-        float new_top = old_top, added = 0.0f;
-        for (int i = lane; i < count; i += WARP) new_top = fmaxf(new_top, weights[h][i]);
-        new_top = warp_reduce(new_top, Max());
-        for (int i = lane; i < count; i += WARP) added += weights[h][i] = expf(weights[h][i] - new_top);
-        added = warp_reduce(added, Sum());
-        if (lane == 0) {
-          shrink[h] = expf(old_top - new_top);
-          sum[h] = sum[h] * shrink[h] + added;
-          top[h] = new_top;
-        }
-      }
-      __syncthreads();
-      // A thread mixes one element of the values.
-#pragma unroll
-      for (int h = 0; h < DECODE_HEADS; h++) mixed[h] *= shrink[h];
-      for (int i = 0; thread < width && i < count; i++) {
-        const float value = v[(start + tile + i) * width + thread];
-#pragma unroll
-        for (int h = 0; h < DECODE_HEADS; h++) mixed[h] += weights[h][i] * value;
+        for (int h = 0; h < HEADS; h++) scores[h] += query.of[h] * part.values[e];
       }
     }
-  }
+    ByHead weight;
 #pragma unroll
-  for (int h = 0; h < DECODE_HEADS; h++)
-    if (h < heads && thread < width) out[h * width + thread] = mixed[h] / sum[h];
+    for (int h = 0; h < HEADS; h++) {
+      const float new_top = fmaxf(top[h], warp_reduce(scores[h], Max())), shrink = expf(top[h] - new_top);
+      weight.of[h] = tile + lane < length ? expf(scores[h] - new_top) : 0.0f;
+      sum[h] = sum[h] * shrink + weight.of[h];
+      top[h] = new_top;
+#pragma unroll
+      for (int e = 0; e < PART; e++) mixed[h][e] *= shrink;
+    }
+    weights[warp][lane] = weight;
+    __syncwarp();
+    // Each half of the warp mixes every second value; a lane takes one part of it.
+    if (column < width) {
+#pragma unroll 4
+      for (int i = lane / PARTS; i < WARP; i += WARP / PARTS) {
+        const HeadPart part = *(const HeadPart*)(v + start_of(min(tile + i, length - 1)) + column);
+        weight = weights[warp][i];
+#pragma unroll
+        for (int h = 0; h < HEADS; h++)
+#pragma unroll
+          for (int e = 0; e < PART; e++) mixed[h][e] += weight.of[h] * part.values[e];
+      }
+    }
+    __syncwarp();
+  }
+
+#pragma unroll
+  for (int h = 0; h < HEADS; h++) {
+    const float total = warp_reduce(sum[h], Sum());
+    if (lane == 0) tops[warp].of[h] = top[h], sums[warp].of[h] = total;
+#pragma unroll
+    for (int e = 0; e < PART; e++) {
+      const float both = mixed[h][e] + __shfl_xor_sync(0xffffffffu, mixed[h][e], PARTS);
+      if (lane < PARTS) mixes[warp][h][column + e] = both;
+    }
+  }
+  __syncthreads();
+  for (int i = threadIdx.x; i < heads * width; i += blockDim.x) {
+    const int h = i / width;
+    float highest = tops[0].of[h], total = 0.0f, value = 0.0f;
+    for (int w = 1; w < DECODE_WARPS; w++) highest = fmaxf(highest, tops[w].of[h]);
+    for (int w = 0; w < DECODE_WARPS; w++) {
+      const float share = expf(tops[w].of[h] - highest);
+      total += share * sums[w].of[h];
+      value += share * mixes[w][h][i % width];
+    }
+    out[i] = value / total;
+  }
 }
+
+#define DECODE_ATTENTION(HEADS)                                                                                      \
+  KERNEL __launch_bounds__(DECODE_WARPS * WARP, 2)                                                                   \
+      decode_attention_##HEADS(act* out, const act* q, const act* k, const act* v, const unsigned* rows,             \
+                               int out_stride, int slot_count, int group, int width, float scale) {                  \
+    decode_attention<HEADS>(out, q, k, v, ((const Row*)rows)[blockIdx.x], out_stride, slot_count, group, width, scale); \
+  }
+DECODE_ATTENTION(4)
+DECODE_ATTENTION(7)  // Qwen2.5-7B's group; 8 would spill registers

@@ -19,10 +19,16 @@ pub fn mix(x: u64) -> u64 {
     z ^ (z >> 31)
 }
 
+#[derive(Clone, Copy)]
+pub struct Dropout {
+    pub rate: f32,
+    pub key: u64,
+}
+
 impl Engine {
     /// Zeroes a share `rate` of `x` and scales the rest up. With the same key it is its own gradient.
-    pub fn dropout(&self, x: &Tensor, rate: f32, key: u64) -> Result<Tensor> {
-        let (t, h) = x.dims2()?;
+    pub(crate) fn dropout(&self, x: &Tensor, Dropout { rate, key }: Dropout) -> Result<Tensor> {
+        let ((t, h), x) = (x.dims2()?, &x.contiguous()?);
         let (key, threshold, scale) = (mix(key), (f64::from(rate) * u64::MAX as f64) as u64, 1.0 / (1.0 - rate));
         let y = self.output((t, h), self.dtype())?;
         match &self.backend {
@@ -45,7 +51,7 @@ impl Engine {
 
 #[cfg(test)]
 mod tests {
-    use super::mix;
+    use super::*;
     use crate::check::*;
 
     #[test]
@@ -55,7 +61,11 @@ mod tests {
         assert!((kept.iter().filter(|kept| **kept).count() as f64 / x.len() as f64 - 0.75).abs() < 0.02);
         let expected: Vec<f64> = x.iter().zip(kept).map(|(x, kept)| if kept { x / 0.75 } else { 0.0 }).collect();
         for engine in engines() {
-            assert_close(&engine, &engine.dropout(&activation(&engine, &x, (3, 3585)), 0.25, 7).unwrap(), &expected);
+            assert_close(
+                &engine,
+                &engine.dropout(&activation(&engine, &x, (3, 3585)), Dropout { rate: 0.25, key: 7 }).unwrap(),
+                &expected,
+            );
         }
     }
 }

@@ -21,6 +21,7 @@ fn checked_shape(logits: &Tensor, softmax: Softmax, targets: &[u32]) -> Result<(
 
 impl Engine {
     pub fn logprobs(&self, logits: &Tensor, softmax: Softmax, targets: &[u32]) -> Result<Vec<f32>> {
+        let _timer = self.timer("logprobs");
         let ((r, stride), scale) = (checked_shape(logits, softmax, targets)?, softmax.scale());
         let out = self.output(r, DType::F32)?;
         match &self.backend {
@@ -28,8 +29,8 @@ impl Engine {
                 let logits: &[f32] = &host::read(logits)?;
                 each_row!(isa, &out, 1, stride, |row, out| {
                     let logits = &logits[row * stride..];
-                    let (top, masses) = softmax.masses(logits);
-                    out[0] = (logits[targets[row] as usize] - top) * scale - masses.iter().sum::<f64>().ln() as f32;
+                    let (top, total) = softmax.masses(logits, |_, _| ());
+                    out[0] = (logits[targets[row] as usize] - top) * scale - total.ln() as f32;
                 });
             }
             Backend::Gpu(gpu) => {
@@ -50,6 +51,7 @@ impl Engine {
         logprobs: &[f32],
         d_logprobs: &[f32],
     ) -> Result<Tensor> {
+        let _timer = self.timer("logprobs");
         let ((r, stride), scale) = (checked_shape(logits, softmax, targets)?, softmax.scale());
         let d_logits = self.output((r, stride), self.dtype())?;
         match &self.backend {

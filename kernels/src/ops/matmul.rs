@@ -11,7 +11,7 @@ use anyhow::{Result, bail, ensure};
 use candle_core::Tensor;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Write {
+pub(crate) enum Write {
     Replace,
     Add,
 }
@@ -27,7 +27,7 @@ fn shape(tensor: &Tensor) -> Result<Shape> {
 }
 
 /// The view's transpose as cuBLAS takes it: row-major storage, read by columns, is the transpose.
-fn blas_transpose(tensor: &Tensor) -> Result<BlasMatrix<'_>> {
+fn blas_transpose(tensor: &Tensor) -> Result<BlasMatrix> {
     let Shape { sizes: [_, rows, columns], strides: [batch_stride, down, across] } = shape(tensor)?;
     // The stride of a dimension of size 1 is arbitrary, and may be too small to be a leading dimension.
     let (transposed, leading) = if across == 1 || columns == 1 {
@@ -37,12 +37,12 @@ fn blas_transpose(tensor: &Tensor) -> Result<BlasMatrix<'_>> {
     } else {
         bail!("neither the rows nor the columns of {tensor:?} are contiguous")
     };
-    Ok(BlasMatrix { tensor, transposed, leading, batch_stride })
+    Ok(BlasMatrix { tensor: tensor.clone(), transposed, leading, batch_stride })
 }
 
 impl Engine {
-    /// Writes or adds `alpha * a * b` to the view `c`, which must not share storage with `a` or `b`.
-    pub fn matmul(&self, a: &Tensor, b: &Tensor, alpha: f32, write: Write, c: &Tensor) -> Result<()> {
+    /// Writes or adds `alpha * a * b` to the view `c`, which must not overlap `a` or `b`, or on a CPU share their storage.
+    pub(crate) fn matmul(&self, a: &Tensor, b: &Tensor, alpha: f32, write: Write, c: &Tensor) -> Result<()> {
         let (a_shape, b_shape, c_shape) = (shape(a)?, shape(b)?, shape(c)?);
         let ([batch, m, k], n) = (a_shape.sizes, c_shape.sizes[2]);
         ensure!(b_shape.sizes == [batch, k, n] && c_shape.sizes == [batch, m, n], "{a:?} x {b:?} is not {c:?}");
@@ -61,13 +61,6 @@ impl Engine {
                 gpu.gemm(&BlasCall { a, b, c, m: n, n: m, k, batch, alpha, beta: f32::from(add) })
             }
         }
-    }
-
-    /// `alpha * a * b` for two matrices, as new activations.
-    pub fn product(&self, a: &Tensor, b: &Tensor, alpha: f32) -> Result<Tensor> {
-        let c = self.output((a.dim(0)?, b.dim(1)?), self.dtype())?;
-        self.matmul(a, b, alpha, Write::Replace, &c)?;
-        Ok(c)
     }
 }
 

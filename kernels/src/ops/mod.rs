@@ -1,11 +1,16 @@
 pub(crate) mod adamw;
+mod add;
 pub(crate) mod attention;
-pub(crate) mod decode_attention;
+mod decode_attention;
 pub(crate) mod dropout;
 pub(crate) mod frozen;
 mod logprob;
+pub(crate) mod lora;
 pub(crate) mod matmul;
 mod rms_norm;
 pub(crate) mod rope;
+pub(crate) mod rows;
 pub(crate) mod sample;
+pub(crate) mod stash;
 mod swiglu;
+mod transpose;

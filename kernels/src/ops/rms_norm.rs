@@ -4,24 +4,23 @@ use crate::{
     Engine,
     cpu::{each_row, math::dot},
     engine::Backend,
-    gpu::{Arg::*, Launch, WARP},
+    gpu::{Arg::*, Launch, WARP, stride},
     host,
 };
 use anyhow::Result;
 use candle_core::Tensor;
 
 fn threads(width: usize) -> usize {
-    width.next_multiple_of(WARP).min(256)
+    width.next_multiple_of(WARP).min(512)
 }
 
 impl Engine {
-    pub fn rms_norm(&self, x: &Tensor, weight: &Tensor, epsilon: f32) -> Result<Tensor> {
-        let (t, h) = x.dims2()?;
-        let y = self.output((t, h), self.dtype())?;
+    pub fn rms_norm(&self, y: &Tensor, x: &Tensor, weight: &Tensor, epsilon: f32) -> Result<()> {
+        let (_timer, (t, h)) = (self.timer("rms_norm"), x.dims2()?);
         match &self.backend {
             Backend::Cpu(isa) => {
                 let (x, weight): (&[f32], &[f32]) = (&host::read(x)?, &host::read(weight)?);
-                each_row!(isa, &y, h, h, |row, y| {
+                each_row!(isa, y, h, h, |row, y| {
                     let x = &x[row * h..][..h];
                     let scale = 1.0 / (dot(x, x) / h as f32 + epsilon).sqrt();
                     for ((y, x), w) in y.iter_mut().zip(x).zip(weight) {
@@ -30,11 +29,11 @@ impl Engine {
                 });
             }
             Backend::Gpu(gpu) => {
-                let args = [Out(&y), In(x), In(weight), Int(h), Float(epsilon)];
+                let args = [Out(y), In(x), In(weight), stride(y), Int(h), Float(epsilon)];
                 Launch::new("rms_norm", [t, 1, 1], threads(h), &args).run(&**gpu)?;
             }
         }
-        Ok(y)
+        Ok(())
     }
 
     /// The gradient of `x`, added to `residual`: the gradient that bypassed the norm.
@@ -46,7 +45,7 @@ impl Engine {
         dy: &Tensor,
         residual: &Tensor,
     ) -> Result<Tensor> {
-        let (t, h) = x.dims2()?;
+        let (_timer, (t, h)) = (self.timer("rms_norm"), x.dims2()?);
         let dx = self.output((t, h), self.dtype())?;
         match &self.backend {
             Backend::Cpu(isa) => {
@@ -102,7 +101,9 @@ mod tests {
 
                 let weight = typed(&engine, &w, h, DType::F32);
                 let [input, dy, residual] = [&x, &dy, &residual].map(|v| activation(&engine, v, (t, h)));
-                assert_close(&engine, &engine.rms_norm(&input, &weight, 0.01).unwrap(), &forward(&x));
+                let y = product_input(&engine, t, h);
+                engine.rms_norm(&y, &input, &weight, 0.01).unwrap();
+                assert_close(&engine, &y, &forward(&x));
                 assert_close(
                     &engine,
                     &engine.rms_norm_backward(&input, &weight, 0.01, &dy, &residual).unwrap(),

@@ -2,13 +2,15 @@
 
 use crate::{
     Engine,
-    cpu::each_row,
+    cpu::{each_row, math::add_into},
     engine::Backend,
     gpu::{Arg::*, Launch},
     host,
 };
 use anyhow::{Result, ensure};
 use candle_core::Tensor;
+
+const THREADS: usize = 256;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Heads {
@@ -48,9 +50,9 @@ pub struct KeyValues {
 /// Each token's angles and cache slot; the same for every layer.
 pub struct Rotation {
     /// [T, D]: cosines, then sines.
-    angles: Tensor,
-    slots: Tensor,
-    slots_needed: usize,
+    pub(super) angles: Tensor,
+    pub(super) slots: Tensor,
+    pub(super) slots_needed: usize,
 }
 
 #[inline(always)]
@@ -59,13 +61,6 @@ fn rotate(head: &mut [f32], angles: &[f32], direction: f32) {
     let (cos, sin) = angles.split_at(first.len());
     for ((a, b), (cos, sin)) in first.iter_mut().zip(second).zip(cos.iter().zip(sin)) {
         (*a, *b) = (*a * cos - *b * sin * direction, *b * cos + *a * sin * direction);
-    }
-}
-
-#[inline(always)]
-fn add_into(out: &mut [f32], a: &[f32], b: &[f32]) {
-    for ((out, a), b) in out.iter_mut().zip(a).zip(b) {
-        *out = a + b;
     }
 }
 
@@ -90,17 +85,26 @@ impl Engine {
         })
     }
 
-    /// Returns queries as [J, T G, D], so that all that share a key head are one matrix.
-    pub fn rope(&self, qkv: &Tensor, bias: &Tensor, heads: Heads, at: &Rotation, cache: &KeyValues) -> Result<Tensor> {
+    /// Queries are [J, T G, D], so that all that share a key head are one matrix.
+    pub fn rope(
+        &self,
+        q: &Tensor,
+        cache: &KeyValues,
+        qkv: &Tensor,
+        bias: &Tensor,
+        heads: Heads,
+        at: &Rotation,
+    ) -> Result<()> {
+        let _timer = self.timer("rope");
         let Heads { kv: j, group: g, width: d } = heads;
         let (t, s, fused) = (qkv.dim(0)?, cache.keys.dim(1)?, heads.fused_width());
         ensure!(at.slots_needed <= s && at.angles.dims() == [t, d], "the rotation is for another batch");
-        let q = self.output((j, t * g, d), self.dtype())?;
+
         match &self.backend {
             Backend::Cpu(isa) => {
                 let (qkv, bias): (&[f32], &[f32]) = (&host::read(qkv)?, &host::read(bias)?);
                 let (angles, slots): (&[f32], &[u32]) = (&host::read(&at.angles)?, &host::read(&at.slots)?);
-                each_row!(isa, &q, g * d, g * d, |row, q| {
+                each_row!(isa, q, g * d, g * d, |row, q| {
                     let (column, token) = (row / t * g * d, row % t);
                     add_into(q, &qkv[token * fused + column..], &bias[column..]);
                     for head in q.chunks_mut(d) {
@@ -122,16 +126,17 @@ impl Engine {
             }
             Backend::Gpu(gpu) => {
                 let (k, v, angles, slots) = (Out(&cache.keys), Out(&cache.values), In(&at.angles), In(&at.slots));
-                let args = [Out(&q), k, v, In(qkv), In(bias), angles, slots, Int(t), Int(s), Int(j), Int(g), Int(d)];
-                Launch::flat("rope", t * fused / 2, &args).run(&**gpu)?;
+                let args = [Out(q), k, v, In(qkv), In(bias), angles, slots, Int(s), Int(j), Int(g), Int(d)];
+                Launch::new("rope", [t, (fused / 2).div_ceil(THREADS), 1], THREADS, &args).run(&**gpu)?;
             }
         }
-        Ok(q)
+        Ok(())
     }
 
     /// For a batch whose slots are its token indices, as in training.
     pub fn rope_backward(&self, dq: &Tensor, dkv: &KeyValues, heads: Heads, at: &Rotation) -> Result<Tensor> {
         let Heads { kv: j, group: g, width: d } = heads;
+        let _timer = self.timer("rope");
         let (t, fused) = (dkv.keys.dim(1)?, heads.fused_width());
         let dqkv = self.output((t, fused), self.dtype())?;
         match &self.backend {
@@ -152,8 +157,8 @@ impl Engine {
             }
             Backend::Gpu(gpu) => {
                 let (dk, dv) = (In(&dkv.keys), In(&dkv.values));
-                let args = [Out(&dqkv), In(dq), dk, dv, In(&at.angles), Int(t), Int(j), Int(g), Int(d)];
-                Launch::flat("rope_backward", t * fused / 2, &args).run(&**gpu)?;
+                let args = [Out(&dqkv), In(dq), dk, dv, In(&at.angles), Int(j), Int(g), Int(d)];
+                Launch::new("rope_backward", [t, (fused / 2).div_ceil(THREADS), 1], THREADS, &args).run(&**gpu)?;
             }
         }
         Ok(dqkv)
@@ -206,7 +211,8 @@ pub(crate) mod tests {
 
                 let at = engine.rotation(&frequencies, &positions, &slots).unwrap();
                 let (cache, bias) = (engine.key_values(heads, t).unwrap(), typed(&engine, &bias, fused, DType::F32));
-                let q = engine.rope(&activation(&engine, &x, (t, fused)), &bias, heads, &at, &cache).unwrap();
+                let q = engine.output((j, t * g, d), engine.dtype()).unwrap();
+                engine.rope(&q, &cache, &activation(&engine, &x, (t, fused)), &bias, heads, &at).unwrap();
                 let all = Tensor::cat(&[q, cache.keys, cache.values].map(|part| part.flatten_all().unwrap()), 0);
                 assert_close(&engine, &all.unwrap(), &forward(&x, [1, 2, 0]));
 

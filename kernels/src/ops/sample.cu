@@ -4,8 +4,8 @@
 constexpr int SAMPLE_THREADS = 512;
 
 KERNEL __launch_bounds__(SAMPLE_THREADS)
-    sample(unsigned* ids, float* logprobs, const float* logits, const double* uniforms, int stride, int vocabulary,
-           float scale, int greedy) {
+    sample(unsigned* draws, const float* logits, const double* uniforms, int stride, int vocabulary, float scale,
+           int greedy) {
   __shared__ float masses[SAMPLE_THREADS];
   logits += (long long)blockIdx.x * stride;
   const int run = (vocabulary + SAMPLE_THREADS - 1) / SAMPLE_THREADS, thread = threadIdx.x;
@@ -32,6 +32,6 @@ KERNEL __launch_bounds__(SAMPLE_THREADS)
     if (weight > 0.0f) id = i;
     within -= weight;
   }
-  ids[blockIdx.x] = id;
-  logprobs[blockIdx.x] = logits[id] * scale - top - log_sum;
+  draws[2 * blockIdx.x] = id;
+  draws[2 * blockIdx.x + 1] = __float_as_uint(logits[id] * scale - top - log_sum);
 }

@@ -2,13 +2,13 @@
 
 use crate::{
     Engine,
-    cpu::math,
+    cpu::{Scratch, each_row, math},
     engine::Backend,
     gpu::{Arg::*, Launch},
     host,
 };
 use anyhow::{Result, ensure};
-use candle_core::{DType, Tensor};
+use candle_core::Tensor;
 
 /// As in sample.cu.
 const THREADS: usize = 512;
@@ -29,23 +29,34 @@ impl Softmax {
         if self.temperature == 0.0 { 1.0 } else { 1.0 / self.temperature }
     }
 
-    /// A row's largest logit, and the mass of each run of tokens relative to it.
+    /// A row's largest logit and its mass relative to that. `each` gets the index and the mass of each run of tokens.
     #[inline(always)]
-    pub(super) fn masses(self, logits: &[f32]) -> (f32, Vec<f64>) {
+    pub(super) fn masses(self, logits: &[f32], mut each: impl FnMut(usize, f32)) -> (f32, f64) {
         let logits = &logits[..self.vocabulary];
-        let (top, mut weights, mut masses) =
-            (math::max(logits), [0.0; RUN], Vec::with_capacity(logits.len() / RUN + 1));
-        for run in logits.chunks(RUN) {
-            masses.push(math::exp_into(&mut weights, run, top, self.scale()).into());
+        let (top, mut weights, mut total) = (math::max(logits), [0.0; RUN], 0.0);
+        for (index, run) in logits.chunks(RUN).enumerate() {
+            let mass = math::exp_into(&mut weights, run, top, self.scale());
+            each(index, mass);
+            total += f64::from(mass);
         }
-        (top, masses)
+        (top, total)
     }
-}
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Draw {
-    pub id: u32,
-    pub logprob: f32,
+    /// The token at `uniform` of the cumulative distribution, and its log-probability.
+    #[inline(always)]
+    fn draw(self, logits: &[f32], uniform: f64) -> (u32, f32) {
+        let (logits, scale) = (&logits[..self.vocabulary], self.scale());
+        let mut masses = Scratch::new(logits.len().div_ceil(RUN));
+        let (top, total) = self.masses(logits, |run, mass| masses[run] = mass);
+        let id = if self.temperature == 0.0 {
+            logits.iter().position(|logit| *logit == top).unwrap_or(0)
+        } else {
+            let (run, point) = locate(masses.iter().map(|mass| f64::from(*mass)), uniform * total);
+            let weights = logits[run * RUN..].iter().take(RUN).map(|x| math::exp((x - top) * scale).into());
+            run * RUN + locate(weights, point).0
+        };
+        (id as u32, (logits[id] - top) * scale - total.ln() as f32)
+    }
 }
 
 /// The entry that holds `point`, and the point within it. Past the end, the last entry with any mass.
@@ -64,50 +75,24 @@ fn locate(masses: impl Iterator<Item = f64>, mut point: f64) -> (usize, f64) {
 }
 
 impl Engine {
-    /// Draws a token for each row of f32 logits, given a uniform number in [0, 1) for each.
-    pub fn sample(&self, logits: &Tensor, softmax: Softmax, uniforms: &[f64]) -> Result<Vec<Draw>> {
+    /// Draws a token for each row of f32 logits, given an f64 in [0, 1) for each. `draws` is [R, 2] of u32: the id,
+    /// and the bits of its log-probability.
+    pub(super) fn sample(&self, draws: &Tensor, logits: &Tensor, softmax: Softmax, uniforms: &Tensor) -> Result<()> {
         let (r, stride) = logits.dims2()?;
-        ensure!(uniforms.len() == r && softmax.vocabulary <= stride, "the logits are for another batch");
-        let (scale, greedy) = (softmax.scale(), softmax.temperature == 0.0);
+        ensure!(uniforms.dims() == [r] && softmax.vocabulary <= stride, "the logits are for another batch");
         match &self.backend {
             Backend::Cpu(isa) => {
-                let logits: &[f32] = &host::read(logits)?;
-                let mut draws = vec![Draw::default(); r];
-                isa.rows(
-                    &mut draws,
-                    1,
-                    stride,
-                    #[inline(always)]
-                    |row, draw| {
-                        let logits = &logits[row * stride..][..softmax.vocabulary];
-                        let (top, masses) = softmax.masses(logits);
-                        let total: f64 = masses.iter().sum();
-                        let id = if greedy {
-                            logits.iter().position(|logit| *logit == top).unwrap_or(0)
-                        } else {
-                            let (run, point) = locate(masses.into_iter(), uniforms[row] * total);
-                            let weights =
-                                logits[run * RUN..].iter().take(RUN).map(|x| math::exp((x - top) * scale).into());
-                            run * RUN + locate(weights, point).0
-                        };
-                        draw[0] = Draw { id: id as u32, logprob: (logits[id] - top) * scale - total.ln() as f32 };
-                    },
-                );
-                Ok(draws)
+                let (logits, uniforms): (&[f32], &[f64]) = (&host::read(logits)?, &host::read(uniforms)?);
+                each_row!(isa, draws, 2, stride, |row, draw: u32| {
+                    let (id, logprob) = softmax.draw(&logits[row * stride..], uniforms[row]);
+                    draw.copy_from_slice(&[id, logprob.to_bits()]);
+                });
+                Ok(())
             }
             Backend::Gpu(gpu) => {
-                let (ids, logprobs) = (self.output(r, DType::U32)?, self.output(r, DType::F32)?);
-                let (uniforms, vocabulary) = (self.upload(uniforms, r)?, Int(softmax.vocabulary));
-                let (scale, greedy) = (Float(scale), Int(greedy.into()));
-                let args =
-                    [Out(&ids), Out(&logprobs), In(logits), In(&uniforms), Int(stride), vocabulary, scale, greedy];
-                Launch::new("sample", [r, 1, 1], THREADS, &args).run(&**gpu)?;
-                Ok(ids
-                    .to_vec1()?
-                    .into_iter()
-                    .zip(logprobs.to_vec1()?)
-                    .map(|(id, logprob)| Draw { id, logprob })
-                    .collect())
+                let (scale, greedy) = (Float(softmax.scale()), Int((softmax.temperature == 0.0).into()));
+                let args = [Out(draws), In(logits), In(uniforms), Int(stride), Int(softmax.vocabulary), scale, greedy];
+                Launch::new("sample", [r, 1, 1], THREADS, &args).run(&**gpu)
             }
         }
     }
@@ -117,6 +102,19 @@ impl Engine {
 pub(crate) mod tests {
     use super::*;
     use crate::check::*;
+    use candle_core::DType;
+
+    #[derive(Clone, Copy)]
+    struct Draw {
+        id: u32,
+        logprob: f32,
+    }
+
+    fn sample(engine: &Engine, logits: &Tensor, softmax: Softmax, uniforms: &[f64]) -> Vec<Draw> {
+        let draws = engine.output((uniforms.len(), 2), DType::U32).unwrap();
+        engine.sample(&draws, logits, softmax, &engine.upload(uniforms, uniforms.len()).unwrap()).unwrap();
+        draws.to_vec2().unwrap().iter().map(|draw| Draw { id: draw[0], logprob: f32::from_bits(draw[1]) }).collect()
+    }
 
     /// (head, tokenizer) for Qwen2.5, Llama-3.1, and a ragged pair.
     pub const VOCABULARIES: [(usize, usize); 3] = [(152_064, 151_665), (128_256, 128_256), (40, 37)];
@@ -137,8 +135,8 @@ pub(crate) mod tests {
             for (stride, vocabulary) in VOCABULARIES {
                 let logits = padded_logits(4, stride, vocabulary);
                 let tensor = typed(&engine, &logits, (4, stride), DType::F32);
-                let draws = engine.sample(&tensor, Softmax { vocabulary, temperature: 0.8 }, &uniforms).unwrap();
-                let best = engine.sample(&tensor, Softmax { vocabulary, temperature: 0.0 }, &uniforms).unwrap();
+                let draws = sample(&engine, &tensor, Softmax { vocabulary, temperature: 0.8 }, &uniforms);
+                let best = sample(&engine, &tensor, Softmax { vocabulary, temperature: 0.0 }, &uniforms);
                 for (row, logits) in logits.chunks(stride).map(|row| &row[..vocabulary]).enumerate() {
                     let expected = log_softmax(&logits.iter().map(|x| x / 0.8).collect::<Vec<_>>());
                     let id = draws[row].id as usize;
@@ -157,7 +155,7 @@ pub(crate) mod tests {
         for engine in engines() {
             let logits = typed(&engine, &[2.0, 1.0, 0.0], (1, 3), DType::F32);
             let softmax = Softmax { vocabulary: 3, temperature: 0.5 };
-            let draw = engine.sample(&logits, softmax, &[0.1]).unwrap()[0];
+            let draw = sample(&engine, &logits, softmax, &[0.1])[0];
             assert_eq!(draw.id, 0);
             assert!((draw.logprob + 0.14293).abs() < 1e-5);
             assert!((engine.logprobs(&logits, softmax, &[0]).unwrap()[0] + 0.14293).abs() < 1e-5);
@@ -168,7 +166,7 @@ pub(crate) mod tests {
     fn nan_logits_give_a_nan_logprob_and_an_id_in_range() {
         for engine in engines() {
             let logits = typed(&engine, &[1.0, f64::NAN, 0.0], (1, 3), DType::F32);
-            let draw = engine.sample(&logits, Softmax { vocabulary: 3, temperature: 1.0 }, &[0.5]).unwrap()[0];
+            let draw = sample(&engine, &logits, Softmax { vocabulary: 3, temperature: 1.0 }, &[0.5])[0];
             assert!(draw.id < 3 && draw.logprob.is_nan());
         }
     }

@@ -1,18 +1,22 @@
-// A thread for each element of y [T, F]. A row of gate_up is F gates, then F values.
+// y is [T, F]. A row of gate_up is F gates, then F values.
 
-KERNEL swiglu(act* y, const act* gate_up, int width, long long count) {
-  const long long i = flat_index();
-  if (i >= count) return;
-  const long long at = i + i / width * width;
-  const float gate = gate_up[at];
-  y[i] = gate / (1.0f + expf(-gate)) * gate_up[at + width];
+struct Gated { float gate, up, dy; };
+
+KERNEL swiglu(act* y, const act* gate_up, int y_stride, int width) {
+  gate_up += (long long)blockIdx.x * 2 * width;
+  y += (long long)blockIdx.x * y_stride;
+  each_column(
+      width, [=](int i) { return Gated{gate_up[i], gate_up[width + i], 0.0f}; },
+      [=](int i, Gated x) { y[i] = x.gate / (1.0f + expf(-x.gate)) * x.up; });
 }
 
-KERNEL swiglu_backward(act* d_gate_up, const act* gate_up, const act* dy, int width, long long count) {
-  const long long i = flat_index();
-  if (i >= count) return;
-  const long long at = i + i / width * width;
-  const float gate = gate_up[at], sigmoid = 1.0f / (1.0f + expf(-gate));
-  d_gate_up[at] = dy[i] * gate_up[at + width] * sigmoid * (1.0f + gate * (1.0f - sigmoid));
-  d_gate_up[at + width] = dy[i] * gate * sigmoid;
+KERNEL swiglu_backward(act* d_gate_up, const act* gate_up, const act* dy, int width) {
+  const long long row = (long long)blockIdx.x * width;
+  each_column(
+      width, [=](int i) { return Gated{gate_up[2 * row + i], gate_up[2 * row + width + i], dy[row + i]}; },
+      [=](int i, Gated x) {
+        const float sigmoid = 1.0f / (1.0f + expf(-x.gate));
+        d_gate_up[2 * row + i] = x.dy * x.up * sigmoid * (1.0f + x.gate * (1.0f - sigmoid));
+        d_gate_up[2 * row + width + i] = x.dy * x.gate * sigmoid;
+      });
 }

@@ -4,7 +4,7 @@ use crate::{
     Engine,
     cpu::{each_row, math::exp},
     engine::Backend,
-    gpu::{Arg::*, Launch},
+    gpu::{Arg::*, Launch, stride},
     host,
 };
 use anyhow::Result;
@@ -12,13 +12,12 @@ use candle_core::Tensor;
 
 impl Engine {
     /// [T, 2F] to [T, F]
-    pub fn swiglu(&self, gate_up: &Tensor) -> Result<Tensor> {
-        let (t, f) = (gate_up.dim(0)?, gate_up.dim(1)? / 2);
-        let y = self.output((t, f), self.dtype())?;
+    pub fn swiglu(&self, y: &Tensor, gate_up: &Tensor) -> Result<()> {
+        let (_timer, (t, f)) = (self.timer("swiglu"), y.dims2()?);
         match &self.backend {
             Backend::Cpu(isa) => {
                 let gate_up: &[f32] = &host::read(gate_up)?;
-                each_row!(isa, &y, f, 2 * f, |row, y| {
+                each_row!(isa, y, f, 2 * f, |row, y| {
                     let (gate, up) = gate_up[2 * row * f..].split_at(f);
                     for ((y, gate), up) in y.iter_mut().zip(gate).zip(up) {
                         *y = gate / (1.0 + exp(-gate)) * up;
@@ -26,14 +25,14 @@ impl Engine {
                 });
             }
             Backend::Gpu(gpu) => {
-                Launch::flat("swiglu", t * f, &[Out(&y), In(gate_up), Int(f), Long((t * f) as u64)]).run(&**gpu)?;
+                Launch::rows("swiglu", t, f, &[Out(y), In(gate_up), stride(y), Int(f)]).run(&**gpu)?;
             }
         }
-        Ok(y)
+        Ok(())
     }
 
     pub fn swiglu_backward(&self, gate_up: &Tensor, dy: &Tensor) -> Result<Tensor> {
-        let (t, f) = dy.dims2()?;
+        let (_timer, (t, f)) = (self.timer("swiglu"), dy.dims2()?);
         let dx = self.output((t, 2 * f), self.dtype())?;
         match &self.backend {
             Backend::Cpu(isa) => {
@@ -50,8 +49,7 @@ impl Engine {
                 });
             }
             Backend::Gpu(gpu) => {
-                let args = [Out(&dx), In(gate_up), In(dy), Int(f), Long((t * f) as u64)];
-                Launch::flat("swiglu_backward", t * f, &args).run(&**gpu)?;
+                Launch::rows("swiglu_backward", t, f, &[Out(&dx), In(gate_up), In(dy), Int(f)]).run(&**gpu)?;
             }
         }
         Ok(dx)
@@ -79,7 +77,9 @@ mod tests {
                 }
                 assert_is_gradient(forward, &x, &dy, &dx);
                 let (input, dy) = (activation(&engine, &x, (t, 2 * f)), activation(&engine, &dy, (t, f)));
-                assert_close(&engine, &engine.swiglu(&input).unwrap(), &forward(&x));
+                let y = product_input(&engine, t, f);
+                engine.swiglu(&y, &input).unwrap();
+                assert_close(&engine, &y, &forward(&x));
                 assert_close(&engine, &engine.swiglu_backward(&input, &dy).unwrap(), &dx);
             }
         }

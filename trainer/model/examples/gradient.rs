@@ -1,6 +1,6 @@
 //! Writes an adapter's GRPO gradient as if it were an adapter, for tests/parity to compare with PyTorch's.
 //!
-//! Arguments: cpu|emulated|cuda MODEL_DIR ADAPTER_DIR GROUPS_JSON OUT_DIR
+//! Arguments: cpu|emulated|cuda f32|bf16 MODEL_DIR ADAPTER_DIR GROUPS_JSON OUT_DIR
 
 use anyhow::{Result, bail};
 use serde::Deserialize;
@@ -19,11 +19,12 @@ type Answer = (Vec<u32>, f32, Vec<f32>);
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = env::args().skip(1).collect();
-    let [device, model, adapter, groups, out] = &arguments[..] else { bail!("expected five arguments") };
+    let [device, precision, model, adapter, groups, out] = &arguments[..] else { bail!("expected six arguments") };
+    let precision = if precision == "f32" { Precision::F32 } else { Precision::Bf16 };
     let engine = match device.as_str() {
-        "cpu" => Engine::cpu(Precision::F32),
-        "emulated" => Engine::emulated(Precision::F32)?,
-        _ => Engine::cuda(0, Precision::F32)?,
+        "cpu" => Engine::cpu(precision),
+        "emulated" => Engine::emulated(precision)?,
+        _ => Engine::cuda(0, precision)?,
     };
     let source = Source::locate(model)?;
     let architecture = Architecture::read(&source)?;
@@ -31,8 +32,18 @@ fn main() -> Result<()> {
     let base = Base::load(engine, architecture.clone(), tokens, &WeightFiles::open(&source, &architecture)?)?;
     let adapter = Adapter::from_peft(Path::new(adapter), &architecture)?;
     // Small limits, so that batches, chunks and recomputation all take part.
-    let (shape, limits) =
-        (adapter.shape, Limits { micro_batch_tokens: 40, kept_tokens: 30, cache_tokens: 0, head_rows: 7 });
+    let (shape, limits) = (
+        adapter.shape,
+        Limits {
+            micro_batch_tokens: 40,
+            group_tokens: 100,
+            kept_tokens: 30,
+            cache_tokens: 0,
+            rows: 0,
+            reused_tokens: 0,
+            head_rows: 7,
+        },
+    );
     let policy = Policy::new(Arc::new(base), Some(adapter), limits)?;
 
     let Groups { temperature, clip, groups } = serde_json::from_slice(&fs::read(groups)?)?;

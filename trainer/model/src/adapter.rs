@@ -6,7 +6,7 @@
 use crate::{Architecture, architecture::Fused, base::uniform};
 use anyhow::{Result, ensure};
 use candle_core::{Device, Tensor};
-use stretch_kernels::mix;
+use stretch_kernels::{LoraWeights, mix};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct LoraShape {
@@ -26,12 +26,6 @@ impl LoraShape {
             * self.rank
             * architecture.projection_sizes().map(|(inputs, outputs)| inputs + outputs).sum::<usize>()
     }
-}
-
-/// One fused product's share of a flat tensor of weights, or of their gradient.
-pub(crate) struct LoraViews {
-    pub a: Tensor,
-    pub b: Vec<Tensor>,
 }
 
 pub struct Adapter {
@@ -72,7 +66,7 @@ impl Adapter {
 }
 
 /// Views into `flat`, indexed by layer and then by `Fused`.
-pub(crate) fn views(flat: &Tensor, architecture: &Architecture, rank: usize) -> Result<Vec<Vec<LoraViews>>> {
+pub(crate) fn views(flat: &Tensor, architecture: &Architecture, rank: usize) -> Result<Vec<Vec<LoraWeights>>> {
     let mut next = 0;
     let mut take = |rows: usize, columns: usize| {
         next += rows * columns;
@@ -81,7 +75,7 @@ pub(crate) fn views(flat: &Tensor, architecture: &Architecture, rank: usize) -> 
     let mut product = |fused| {
         let (inputs, parts) = architecture.projections(fused);
         let a = take(inputs, parts.len() * rank)?;
-        Ok(LoraViews { a, b: parts.iter().map(|(_, outputs)| take(rank, *outputs)).collect::<Result<_, _>>()? })
+        Ok(LoraWeights { a, b: parts.iter().map(|(_, outputs)| take(rank, *outputs)).collect::<Result<_, _>>()? })
     };
     (0..architecture.layers).map(|_| Fused::ALL.into_iter().map(&mut product).collect()).collect()
 }

@@ -3,6 +3,7 @@
 use crate::{Architecture, WeightFiles, architecture::Fused, weight_files::expected_tensors};
 use anyhow::{Context, Result};
 use candle_core::{DType, Device, Tensor};
+use rayon::prelude::*;
 use std::collections::HashMap;
 use stretch_kernels::{Engine, Frozen, mix};
 
@@ -29,7 +30,7 @@ pub struct Base {
 /// Numbers in (-bound, bound) that depend on `key` alone.
 pub(crate) fn uniform(key: u64, count: usize, bound: f32) -> Vec<f32> {
     let key = mix(key);
-    (0..count as u64).map(|i| ((mix(key ^ i) >> 40) as f32 / (1 << 23) as f32 - 1.0) * bound).collect()
+    (0..count).into_par_iter().map(|i| ((mix(key ^ i as u64) >> 40) as f32 / (1 << 23) as f32 - 1.0) * bound).collect()
 }
 
 impl Base {
@@ -81,7 +82,9 @@ impl Base {
         let layers = (0..architecture.layers).map(layer).collect::<Result<_>>()?;
         let embedding = read("model.embed_tokens.weight")?;
         let head = engine.freeze(&if architecture.tied { embedding.clone() } else { read("lm_head.weight")? })?;
-        let (embedding, final_norm) = (embedding.to_device(engine.device())?, vector(read("model.norm.weight")?)?);
+        let kept_as = if embedding.dtype() == DType::BF16 && !engine.is_gpu() { DType::BF16 } else { engine.dtype() };
+        let (embedding, final_norm) =
+            (embedding.to_dtype(kept_as)?.to_device(engine.device())?, vector(read("model.norm.weight")?)?);
         Ok(Self { engine, architecture, tokens, embedding, layers, final_norm, head })
     }
 

@@ -1,56 +1,84 @@
 //! The decoder's layers, forward and backward. Only the adapter gets gradients.
 
-use crate::{
-    Base, Dropout, Policy,
-    adapter::{LoraViews, views},
-    architecture::Fused,
-};
+use crate::{Base, Policy, adapter::views, architecture::Fused};
 use anyhow::{Result, ensure};
-use candle_core::Tensor;
-use stretch_kernels::{Engine, KeyValues, Packing, Rotation, Softmax, Write, mix};
+use candle_core::{DType, Tensor};
+use stretch_kernels::{
+    Dropout, Engine, Input, KeyValues, Lora, LoraWeights, Packing, Rotation, Rows, Softmax, Stash, mix,
+};
 
 /// What a batch's tokens attend to.
 pub(crate) enum Attend<'a> {
-    /// Each other, as packed. Their keys are in consecutive slots from `first_slot`.
-    Packed { packing: &'a Packing, first_slot: usize },
-    /// Earlier tokens in the cache, as `Engine::cache_rows` lists them.
-    Cached(&'a Tensor),
+    /// Each other, as packed.
+    Packed(&'a Rotation, &'a Packing),
+    /// Their rows' earlier tokens in the cache.
+    Cached(&'a Rows),
 }
 
-/// What one fused product's backward pass needs: the adapter's input, and that times A.
-type LoraTape = Option<(Tensor, Tensor)>;
+/// What one layer computes. The backward pass reads it; the sampler uses one for every layer and step.
+pub(crate) struct Activations {
+    /// Indexed by `Fused`.
+    inputs: [Input; 4],
+    qkv: Tensor,
+    queries: Tensor,
+    /// What attention, and then the feed-forward part, adds to the residual stream.
+    update: Tensor,
+    middle: Tensor,
+    gate_up: Tensor,
+}
+
+impl Activations {
+    /// For fewer tokens, in the same memory.
+    pub fn first(&self, tokens: usize) -> Result<Self> {
+        let (first, (j, all, d)) = (|tensor: &Tensor| tensor.narrow(0, 0, tokens), self.queries.dims3()?);
+        let (rows, [a, b, c, e]) =
+            (all / self.qkv.dim(0)? * tokens, self.inputs.each_ref().map(|input| input.first(tokens)));
+        Ok(Self {
+            inputs: [a?, b?, c?, e?],
+            qkv: first(&self.qkv)?,
+            queries: self.queries.flatten_all()?.narrow(0, 0, j * rows * d)?.reshape((j, rows, d))?,
+            update: first(&self.update)?,
+            middle: first(&self.middle)?,
+            gate_up: first(&self.gate_up)?,
+        })
+    }
+
+    /// The layer's input `x`, and what took a product or attention to compute. The rest follows at little cost.
+    pub fn costly<'a>(&'a self, x: &'a Tensor) -> [&'a Tensor; 9] {
+        let [qkv, output, gate_up, down] = &self.inputs;
+        [x, &self.qkv, &output.x, &self.middle, &self.gate_up, &qkv.low, &output.low, &gate_up.low, &down.low]
+    }
+}
 
 /// What one layer's backward pass needs.
 pub(crate) struct Tape {
-    input: Tensor,
-    queries: Tensor,
-    key_values: KeyValues,
-    middle: Tensor,
-    gate_up: Tensor,
-    lora: [LoraTape; 4],
+    pub input: Tensor,
+    pub activations: Activations,
+    pub key_values: KeyValues,
 }
 
 /// A policy's weights as of now, ready to run.
 pub(crate) struct Decoder<'a> {
     pub base: &'a Base,
     pub engine: &'a Engine,
-    /// Empty without an adapter.
-    lora: Vec<Vec<LoraViews>>,
-    scale: f32,
+    /// By layer, then by `Fused`. Empty without an adapter.
+    lora: Vec<Vec<Lora>>,
+    rank: usize,
     pub dropout: Option<Dropout>,
 }
 
 impl<'a> Decoder<'a> {
-    pub fn new(policy: &'a Policy) -> Result<Self> {
+    pub fn new(policy: &'a Policy, backward: bool) -> Result<Self> {
         let (base, engine) = (&*policy.base, &policy.base.engine);
-        let (lora, scale) = match &policy.adapter {
-            Some(adapter) => {
-                let working_copy = adapter.weights.to_dtype(engine.dtype())?;
-                (views(&working_copy, &base.architecture, adapter.shape.rank)?, adapter.shape.scale())
-            }
-            None => (Vec::new(), 0.0),
+        let Some(adapter) = &policy.adapter else {
+            return Ok(Self { base, engine, lora: vec![], rank: 0, dropout: None });
         };
-        Ok(Self { base, engine, lora, scale, dropout: None })
+        let (working_copy, rank) = (adapter.weights.to_dtype(engine.dtype())?, adapter.shape.rank);
+        let ready = |layer: Vec<_>| {
+            layer.into_iter().map(|weights| engine.lora(weights, adapter.shape.scale(), backward)).collect()
+        };
+        let lora = views(&working_copy, &base.architecture, rank)?.into_iter().map(ready).collect::<Result<_>>()?;
+        Ok(Self { base, engine, lora, rank, dropout: None })
     }
 
     pub fn softmax(&self, temperature: f32) -> Softmax {
@@ -70,143 +98,134 @@ impl<'a> Decoder<'a> {
         Ok(self.select(&self.base.embedding, ids)?.to_dtype(self.engine.dtype())?)
     }
 
-    pub fn logits(&self, hidden: &Tensor) -> Result<Tensor> {
-        let normed = self.engine.rms_norm(hidden, &self.base.final_norm, self.base.architecture.norm_epsilon)?;
-        self.engine.logits(&normed, &self.base.head)
+    /// Uninitialised, [T, H].
+    pub fn hidden(&self, tokens: usize) -> Result<Tensor> {
+        self.engine.activations(tokens, self.base.architecture.hidden)
+    }
+
+    pub fn activations(&self, tokens: usize) -> Result<Activations> {
+        let (engine, architecture) = (self.engine, &self.base.architecture);
+        let heads = architecture.heads;
+        let [a, b, c, d] = Fused::ALL.map(|fused| {
+            let (inputs, parts) = architecture.projections(fused);
+            engine.input(tokens, inputs, parts.len() * self.rank)
+        });
+        Ok(Activations {
+            inputs: [a?, b?, c?, d?],
+            qkv: engine.activations(tokens, heads.fused_width())?,
+            queries: engine.output((heads.kv, tokens * heads.group, heads.width), engine.dtype())?,
+            update: self.hidden(tokens)?,
+            middle: self.hidden(tokens)?,
+            gate_up: engine.activations(tokens, 2 * architecture.feed_forward)?,
+        })
+    }
+
+    pub fn tape(&self, input: Tensor) -> Result<Tape> {
+        let tokens = input.dim(0)?;
+        let key_values = self.engine.key_values(self.base.architecture.heads, tokens)?;
+        Ok(Tape { input, activations: self.activations(tokens)?, key_values })
+    }
+
+    /// Uninitialised, for `logits`: [R, H] and [R, V].
+    pub fn head(&self, rows: usize) -> Result<[Tensor; 2]> {
+        Ok([self.hidden(rows)?, self.engine.output((rows, self.base.architecture.vocabulary), DType::F32)?])
+    }
+
+    pub fn logits<'h>(&self, [normed, logits]: &'h [Tensor; 2], hidden: &Tensor) -> Result<&'h Tensor> {
+        self.engine.rms_norm(normed, hidden, &self.base.final_norm, self.base.architecture.norm_epsilon)?;
+        self.engine.logits(logits, normed, &self.base.head)?;
+        Ok(logits)
     }
 
     pub fn logits_backward(&self, hidden: &Tensor, d_logits: &Tensor) -> Result<Tensor> {
         let (d_normed, epsilon) =
-            (self.engine.project_backward(d_logits, &self.base.head)?, self.base.architecture.norm_epsilon);
+            (self.engine.logits_backward(d_logits, &self.base.head)?, self.base.architecture.norm_epsilon);
         self.engine.rms_norm_backward(hidden, &self.base.final_norm, epsilon, &d_normed, &hidden.zeros_like()?)
     }
 
-    pub fn layer(
-        &self,
-        index: usize,
-        x: &Tensor,
-        at: &Rotation,
-        cache: &KeyValues,
-        attend: &Attend,
-    ) -> Result<(Tensor, Tape)> {
+    /// The layer's whole work but for its last sum, which is `finish_layer`'s.
+    pub fn layer(&self, index: usize, x: &Tensor, now: &Activations, cache: &KeyValues, attend: &Attend) -> Result<()> {
         let (engine, layer) = (self.engine, &self.base.layers[index]);
         let (heads, epsilon) = (self.base.architecture.heads, self.base.architecture.norm_epsilon);
-
-        let normed = engine.rms_norm(x, &layer.attention_norm, epsilon)?;
-        let (qkv, qkv_tape) = self.product(index, Fused::Qkv, normed)?;
-        let queries = engine.rope(&qkv, &layer.qkv_bias, heads, at, cache)?;
-        let attended = match attend {
-            Attend::Packed { packing, first_slot } => {
-                let own = |all: &Tensor| all.narrow(1, *first_slot, x.dim(0)?);
-                engine.attention(
-                    &queries,
-                    &KeyValues { keys: own(&cache.keys)?, values: own(&cache.values)? },
-                    heads,
-                    packing,
-                )?
-            }
-            Attend::Cached(rows) => engine.decode_attention(&queries, cache, heads, rows)?,
+        let input = |fused: Fused| &now.inputs[fused as usize].x;
+        let project = |y: &Tensor, fused: Fused| {
+            let (at, lora) = (fused as usize, self.lora.get(index).map(|products| &products[fused as usize]));
+            engine.project(y, &now.inputs[at], &layer.products[at], lora, self.dropout(index, fused))
         };
-        let (mixed, output_tape) = self.product(index, Fused::Output, attended)?;
-        let middle = (x + mixed)?;
 
-        let normed = engine.rms_norm(&middle, &layer.feed_forward_norm, epsilon)?;
-        let (gate_up, gate_up_tape) = self.product(index, Fused::GateUp, normed)?;
-        let (fed, down_tape) = self.product(index, Fused::Down, engine.swiglu(&gate_up)?)?;
-        let y = (&middle + fed)?;
+        engine.rms_norm(input(Fused::Qkv), x, &layer.attention_norm, epsilon)?;
+        project(&now.qkv, Fused::Qkv)?;
+        match attend {
+            Attend::Packed(at, packing) => {
+                engine.rope(&now.queries, cache, &now.qkv, &layer.qkv_bias, heads, at)?;
+                engine.attention(input(Fused::Output), &now.queries, cache, heads, packing)?;
+            }
+            Attend::Cached(rows) => {
+                engine.rope(&now.queries, cache, &now.qkv, &layer.qkv_bias, heads, &rows.at)?;
+                engine.decode_attention(input(Fused::Output), &now.queries, cache, heads, rows)?;
+            }
+        }
+        project(&now.update, Fused::Output)?;
+        engine.add(&now.middle, x, &now.update)?;
 
-        let lora = [qkv_tape, output_tape, gate_up_tape, down_tape];
-        Ok((y, Tape { input: x.clone(), queries, key_values: cache.clone(), middle, gate_up, lora }))
+        engine.rms_norm(input(Fused::GateUp), &now.middle, &layer.feed_forward_norm, epsilon)?;
+        project(&now.gate_up, Fused::GateUp)?;
+        engine.swiglu(input(Fused::Down), &now.gate_up)?;
+        project(&now.update, Fused::Down)
+    }
+
+    /// Writes the layer's output, which may replace its input.
+    pub fn finish_layer(&self, y: &Tensor, now: &Activations) -> Result<()> {
+        self.engine.add(y, &now.middle, &now.update)
+    }
+
+    /// A layer's tape from what the sampler kept of it in `slots`.
+    pub fn restore_layer(&self, index: usize, stash: &Stash, slots: &[u32], at: &Rotation) -> Result<Tape> {
+        let (engine, layer, tape) = (self.engine, &self.base.layers[index], self.tape(self.hidden(slots.len())?)?);
+        let (now, heads, epsilon) =
+            (&tape.activations, self.base.architecture.heads, self.base.architecture.norm_epsilon);
+        engine.restore(&now.costly(&tape.input), stash, slots)?;
+        engine.rms_norm(&now.inputs[Fused::Qkv as usize].x, &tape.input, &layer.attention_norm, epsilon)?;
+        engine.rope(&now.queries, &tape.key_values, &now.qkv, &layer.qkv_bias, heads, at)?;
+        engine.rms_norm(&now.inputs[Fused::GateUp as usize].x, &now.middle, &layer.feed_forward_norm, epsilon)?;
+        engine.swiglu(&now.inputs[Fused::Down as usize].x, &now.gate_up)?;
+        Ok(tape)
     }
 
     /// Adds the layer's share to `gradients`, and returns the gradient of its input.
     pub fn layer_backward(
         &self,
         index: usize,
-        tape: &Tape,
+        Tape { input, activations: now, key_values }: &Tape,
         (at, packing): (&Rotation, &Packing),
         dy: &Tensor,
-        gradients: &[LoraViews],
+        gradients: &[LoraWeights],
     ) -> Result<Tensor> {
         let (engine, layer) = (self.engine, &self.base.layers[index]);
         let (heads, epsilon) = (self.base.architecture.heads, self.base.architecture.norm_epsilon);
         let back = |fused: Fused, dy: &Tensor| {
-            self.product_backward(index, fused, &tape.lora[fused as usize], dy, &gradients[fused as usize])
+            let (at, dropout) = (fused as usize, self.dropout(index, fused));
+            engine.project_backward(
+                dy,
+                &now.inputs[at],
+                &layer.products[at],
+                &self.lora[index][at],
+                dropout,
+                &gradients[at],
+            )
         };
 
-        let d_gate_up = engine.swiglu_backward(&tape.gate_up, &back(Fused::Down, dy)?)?;
+        let d_gate_up = engine.swiglu_backward(&now.gate_up, &back(Fused::Down, dy)?)?;
         let d_normed = back(Fused::GateUp, &d_gate_up)?;
-        let d_middle = engine.rms_norm_backward(&tape.middle, &layer.feed_forward_norm, epsilon, &d_normed, dy)?;
+        let d_middle = engine.rms_norm_backward(&now.middle, &layer.feed_forward_norm, epsilon, &d_normed, dy)?;
 
         let d_attended = back(Fused::Output, &d_middle)?;
-        let (dq, dkv) = engine.attention_backward(&tape.queries, &tape.key_values, heads, packing, &d_attended)?;
+        let (dq, dkv) = engine.attention_backward(&now.queries, key_values, heads, packing, &d_attended)?;
         let d_normed = back(Fused::Qkv, &engine.rope_backward(&dq, &dkv, heads, at)?)?;
-        engine.rms_norm_backward(&tape.input, &layer.attention_norm, epsilon, &d_normed, &d_middle)
+        engine.rms_norm_backward(input, &layer.attention_norm, epsilon, &d_normed, &d_middle)
     }
 
-    /// Projections that are fused share one mask.
-    fn dropped(&self, layer: usize, fused: Fused, x: Tensor) -> Result<Tensor> {
-        match self.dropout {
-            Some(Dropout { rate, key }) => {
-                self.engine.dropout(&x, rate, mix(key) ^ (4 * layer + fused as usize) as u64)
-            }
-            None => Ok(x),
-        }
-    }
-
-    /// `x W' + scale * x A' B'`. The adapter's part goes first: added to a sum already rounded to bf16, a small
-    /// update would be rounded away every time.
-    fn product(&self, layer: usize, fused: Fused, x: Tensor) -> Result<(Tensor, LoraTape)> {
-        let (engine, weight) = (self.engine, &self.base.layers[layer].products[fused as usize]);
-        let Some(lora) = self.lora.get(layer).map(|products| &products[fused as usize]) else {
-            return Ok((engine.project(&x, weight, None)?, None));
-        };
-        let kept = self.dropped(layer, fused, x.clone())?;
-        let low = engine.product(&kept, &lora.a, self.scale)?;
-        let update = |y: &Tensor| {
-            lora.b
-                .iter()
-                .zip(lora.parts(&low, y)?)
-                .try_for_each(|(b, (low, y))| engine.matmul(&low, b, 1.0, Write::Replace, &y))
-        };
-        Ok((engine.project(&x, weight, Some(&update))?, Some((kept, low))))
-    }
-
-    fn product_backward(
-        &self,
-        layer: usize,
-        fused: Fused,
-        tape: &LoraTape,
-        dy: &Tensor,
-        gradient: &LoraViews,
-    ) -> Result<Tensor> {
-        let engine = self.engine;
-        let dx = engine.project_backward(dy, &self.base.layers[layer].products[fused as usize])?;
-        let Some((x, low)) = tape else { return Ok(dx) };
-        let (lora, d_low) = (&self.lora[layer][fused as usize], low.zeros_like()?);
-        for (part, ((low, dy), (d_low, _))) in lora.parts(low, dy)?.into_iter().zip(lora.parts(&d_low, dy)?).enumerate()
-        {
-            engine.matmul(&low.t()?, &dy, 1.0, Write::Add, &gradient.b[part])?;
-            engine.matmul(&dy, &lora.b[part].t()?, self.scale, Write::Replace, &d_low)?;
-        }
-        engine.matmul(&x.t()?, &d_low, 1.0, Write::Add, &gradient.a)?;
-        if self.dropout.is_some() {
-            return Ok((dx + self.dropped(layer, fused, engine.product(&d_low, &lora.a.t()?, 1.0)?)?)?);
-        }
-        engine.matmul(&d_low, &lora.a.t()?, 1.0, Write::Add, &dx)?;
-        Ok(dx)
-    }
-}
-
-impl LoraViews {
-    /// Each projection's columns of a low-rank activation and of the fused output.
-    fn parts(&self, low: &Tensor, output: &Tensor) -> Result<Vec<(Tensor, Tensor)>> {
-        let mut column = 0;
-        let part = |(index, b): (usize, &Tensor)| {
-            let (rank, outputs) = b.dims2()?;
-            column += outputs;
-            Ok((low.narrow(1, index * rank, rank)?, output.narrow(1, column - outputs, outputs)?))
-        };
-        self.b.iter().enumerate().map(part).collect()
+    fn dropout(&self, layer: usize, fused: Fused) -> Option<Dropout> {
+        self.dropout.map(|Dropout { rate, key }| Dropout { rate, key: mix(key) ^ (4 * layer + fused as usize) as u64 })
     }
 }

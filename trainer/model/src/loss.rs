@@ -1,18 +1,17 @@
 //! The one loss of GRPO and SFT, a weight on each token's log-probability, and its gradient.
-//!
-//! Examples are packed without padding. A prompt is computed once for its continuations, forward and backward,
-//! and logits exist only for a chunk of rows at a time.
+//! Logits exist only for a chunk of rows at a time.
 
 use crate::{
     Policy,
-    adapter::{LoraViews, views},
+    adapter::views,
+    batch::{Batch, Prediction, Term, Tree},
     decoder::{Attend, Decoder, Tape},
+    kept::Kept,
     policy::batches,
 };
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use candle_core::{DType, Tensor};
-use std::ops::Range;
-use stretch_kernels::{Packing, Rotation, Span, mix};
+use stretch_kernels::{Dropout, LoraWeights, mix};
 
 /// Clipping leaves the ratio of a token with a negative advantage unbounded; past this it counts as this.
 const MAX_RATIO: f32 = 3.0;
@@ -39,12 +38,6 @@ impl Example {
 }
 
 #[derive(Clone, Copy)]
-pub struct Dropout {
-    pub rate: f32,
-    pub key: u64,
-}
-
-#[derive(Clone, Copy)]
 pub struct Loss {
     pub temperature: f32,
     pub clip: f32,
@@ -68,6 +61,8 @@ pub struct Gradient {
     /// The mean over all continuations' tokens.
     pub loss: f64,
     pub tokens: usize,
+    /// Those whose forward pass was the sampler's.
+    pub reused_tokens: usize,
     /// The mean distance between the sampler's log-probabilities and the trainer's.
     pub logprob_gap: f64,
 }
@@ -79,76 +74,93 @@ impl Gradient {
     }
 }
 
-/// An example with equal continuations counted instead of repeated.
-struct Distinct<'a> {
-    prompt: &'a [u32],
-    continuations: Vec<(&'a Continuation, usize)>,
+fn forward_layer(decoder: &Decoder, batch: &Batch, index: usize, x: Tensor) -> Result<Tape> {
+    let tape = decoder.tape(x)?;
+    decoder.layer(
+        index,
+        &tape.input,
+        &tape.activations,
+        &tape.key_values,
+        &Attend::Packed(&batch.at, &batch.packing),
+    )?;
+    Ok(tape)
 }
 
-impl<'a> Distinct<'a> {
-    fn new(example: &'a Example) -> Result<Self> {
-        ensure!(!example.prompt.is_empty() && !example.continuations.is_empty(), "an example is empty");
-        let mut continuations: Vec<(&Continuation, usize)> = Vec::new();
-        for next in &example.continuations {
-            ensure!(
-                !next.ids.is_empty() && next.sampled.as_ref().is_none_or(|s| s.len() == next.ids.len()),
-                "a malformed trace"
-            );
-            match continuations.iter_mut().find(|(seen, _)| *seen == next) {
-                Some((_, count)) => *count += 1,
-                None => continuations.push((next, 1)),
+/// The last layer's output. `each` gets every layer's tape.
+fn forward(decoder: &Decoder, batch: &Batch, mut each: impl FnMut(Tape)) -> Result<Tensor> {
+    (0..decoder.base.layers.len()).try_fold(decoder.embed(&batch.ids)?, |x, index| {
+        let (tape, y) = (forward_layer(decoder, batch, index, x)?, decoder.hidden(batch.ids.len())?);
+        decoder.finish_layer(&y, &tape.activations)?;
+        each(tape);
+        Ok(y)
+    })
+}
+
+fn rows_and_targets(predictions: &[Prediction]) -> (Vec<u32>, Vec<u32>) {
+    predictions.iter().map(|prediction| (prediction.row, prediction.target)).unzip()
+}
+
+/// A gradient being summed over micro-batches.
+struct Sum<'a> {
+    policy: &'a Policy,
+    decoder: Decoder<'a>,
+    loss: &'a Loss,
+    total: Gradient,
+    /// Views into the total, by layer.
+    parts: Vec<Vec<LoraWeights>>,
+}
+
+impl Sum<'_> {
+    fn add_computed(&mut self, batch: &Batch) -> Result<()> {
+        let (mut inputs, mut tapes, keep) = (Vec::new(), Vec::new(), batch.ids.len() <= self.policy.limits.kept_tokens);
+        let x = forward(&self.decoder, batch, |tape| if keep { tapes.push(tape) } else { inputs.push(tape.input) })?;
+        self.backward(batch, &x, |decoder, index| match tapes.pop() {
+            Some(tape) => Ok(tape),
+            None => forward_layer(decoder, batch, index, inputs.remove(index)),
+        })
+    }
+
+    fn add_kept(&mut self, batch: &Batch, kept: &Kept, slots: &[u32]) -> Result<()> {
+        let x = self.decoder.hidden(slots.len())?;
+        self.decoder.engine.restore(&[&x], &kept.hidden, slots)?;
+        self.total.reused_tokens +=
+            batch.predictions.iter().flat_map(|p| &p.terms).map(|term| term.count).sum::<usize>();
+        self.backward(batch, &x, |decoder, index| decoder.restore_layer(index, &kept.layers[index], slots, &batch.at))
+    }
+
+    /// From the last layer's output `x`. `tape` gives each layer's, from the last to the first.
+    fn backward(
+        &mut self,
+        batch: &Batch,
+        x: &Tensor,
+        mut tape: impl FnMut(&Decoder, usize) -> Result<Tape>,
+    ) -> Result<()> {
+        let (decoder, total) = (&self.decoder, &mut self.total);
+        let (engine, softmax, mut d_rows) = (decoder.engine, decoder.softmax(self.loss.temperature), Vec::new());
+        for chunk in batch.predictions.chunks(self.policy.limits.head_rows) {
+            let (rows, targets) = rows_and_targets(chunk);
+            let (hidden, head) = (decoder.select(x, &rows)?, decoder.head(rows.len())?);
+            let logits = decoder.logits(&head, &hidden)?;
+            let (logprobs, mut d_logprobs) = (engine.logprobs(logits, softmax, &targets)?, vec![0.0; rows.len()]);
+            for ((prediction, logprob), d_logprob) in chunk.iter().zip(&logprobs).zip(&mut d_logprobs) {
+                for &Term { sampled, weight, count } in &prediction.terms {
+                    let (share, (value, slope)) =
+                        (count as f64 / total.tokens as f64, self.loss.of_token(*logprob, sampled, weight));
+                    total.loss += share * f64::from(value);
+                    total.logprob_gap += share * f64::from(sampled.map_or(0.0, |sampled| (sampled - logprob).abs()));
+                    *d_logprob += share as f32 * slope;
+                }
             }
+            let d_logits = engine.logprobs_backward(logits, softmax, &targets, &logprobs, &d_logprobs)?;
+            d_rows.push(decoder.logits_backward(&hidden, &d_logits)?);
         }
-        Ok(Self { prompt: &example.prompt, continuations })
-    }
 
-    /// A continuation's last token is only predicted, never read.
-    fn span(&self) -> Span {
-        let branches: Vec<usize> = self.continuations.iter().map(|(c, _)| c.ids.len() - 1).collect();
-        match branches[..] {
-            [only] => Span { prefix: self.prompt.len() + only, branches: vec![] },
-            _ => Span { prefix: self.prompt.len(), branches },
+        let (rows, _) = rows_and_targets(&batch.predictions);
+        let mut dx = x.zeros_like()?.index_add(&engine.upload(&rows, rows.len())?, &Tensor::cat(&d_rows, 0)?, 0)?;
+        for (index, parts) in self.parts.iter().enumerate().rev() {
+            dx = decoder.layer_backward(index, &tape(decoder, index)?, (&batch.at, &batch.packing), &dx, parts)?;
         }
-    }
-}
-
-/// One micro-batch, packed.
-struct Batch {
-    ids: Vec<u32>,
-    at: Rotation,
-    packing: Packing,
-    /// The tokens to predict, and for each the row that predicts it.
-    targets: Vec<u32>,
-    rows: Vec<u32>,
-}
-
-impl Batch {
-    fn new(decoder: &Decoder, examples: &[Distinct]) -> Result<Self> {
-        let (mut ids, mut positions, mut targets, mut rows) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        for example in examples {
-            ids.extend(example.prompt);
-            positions.extend(0..example.prompt.len() as u32);
-            let last_of_prompt = ids.len() as u32 - 1;
-            for (continuation, _) in &example.continuations {
-                let read = &continuation.ids[..continuation.ids.len() - 1];
-                rows.push(last_of_prompt);
-                rows.extend((ids.len() as u32..).take(read.len()));
-                positions.extend((example.prompt.len() as u32..).take(read.len()));
-                ids.extend(read);
-                targets.extend(&continuation.ids);
-            }
-        }
-        let at = decoder.rotation(&positions, &(0..ids.len() as u32).collect::<Vec<_>>())?;
-        Ok(Self { at, packing: decoder.engine.packing(examples.iter().map(Distinct::span))?, ids, targets, rows })
-    }
-
-    fn layer(&self, decoder: &Decoder, index: usize, x: &Tensor) -> Result<(Tensor, Tape)> {
-        let cache = decoder.engine.key_values(decoder.base.architecture.heads, self.ids.len())?;
-        decoder.layer(index, x, &self.at, &cache, &Attend::Packed { packing: &self.packing, first_slot: 0 })
-    }
-
-    fn chunks(&self, size: usize) -> impl Iterator<Item = Range<usize>> {
-        (0..self.rows.len()).step_by(size).map(move |start| start..self.rows.len().min(start + size))
+        Ok(())
     }
 }
 
@@ -156,16 +168,16 @@ impl Policy {
     /// The log-probability of each token of `ids` after `prompt`, at temperature 1.
     pub fn logprobs(&self, prompt: &[u32], ids: &[u32]) -> Result<Vec<f32>> {
         self.base.engine.run(|| {
-            let (decoder, example) = (Decoder::new(self)?, Example::supervised(prompt.into(), ids.into()));
-            let batch = Batch::new(&decoder, &[Distinct::new(&example)?])?;
-            let mut x = decoder.embed(&batch.ids)?;
-            for index in 0..self.base.layers.len() {
-                x = batch.layer(&decoder, index, &x)?.0;
-            }
-            let mut logprobs = Vec::new();
-            for chunk in batch.chunks(self.limits.head_rows) {
-                let logits = decoder.logits(&decoder.select(&x, &batch.rows[chunk.clone()])?)?;
-                logprobs.extend(decoder.engine.logprobs(&logits, decoder.softmax(1.0), &batch.targets[chunk])?);
+            let (decoder, example) = (Decoder::new(self, false)?, Example::supervised(prompt.into(), ids.into()));
+            let batch = Batch::new(&decoder, &Tree::of(&example, usize::MAX)?)?;
+            let (x, mut logprobs) = (forward(&decoder, &batch, drop)?, Vec::new());
+            for (rows, targets) in batch.predictions.chunks(self.limits.head_rows).map(rows_and_targets) {
+                let (hidden, head) = (decoder.select(&x, &rows)?, decoder.head(rows.len())?);
+                logprobs.extend(decoder.engine.logprobs(
+                    decoder.logits(&head, &hidden)?,
+                    decoder.softmax(1.0),
+                    &targets,
+                )?);
             }
             Ok(logprobs)
         })
@@ -174,67 +186,37 @@ impl Policy {
     /// The adapter's gradient of the mean loss over all the examples' tokens, however they are split into batches.
     pub fn gradient(&self, examples: &[Example], loss: &Loss) -> Result<Gradient> {
         self.base.engine.run(|| {
-            let (adapter, mut decoder) = (self.adapter()?, Decoder::new(self)?);
-            let tokens = examples.iter().flat_map(|example| &example.continuations).map(|c| c.ids.len()).sum();
+            let (adapter, continuations) =
+                (self.adapter()?, examples.iter().flat_map(|example| &example.continuations));
+            // SFT never takes what the sampler kept: whether any is left would depend on where a run was resumed.
+            let kept = self
+                .replace_kept(None)
+                .filter(|_| loss.dropout.is_none() && continuations.clone().all(|c| c.sampled.is_some()));
             let flat = Tensor::zeros(adapter.weights.shape(), DType::F32, adapter.weights.device())?;
-            let parts = views(&flat, &self.base.architecture, adapter.shape.rank)?;
-            let mut gradient = Gradient { flat, loss: 0.0, tokens, logprob_gap: 0.0 };
-            let distinct = examples.iter().map(Distinct::new).collect::<Result<Vec<_>>>()?;
-            for (examples, index) in batches(&distinct, self.limits.micro_batch_tokens, |e| e.span().tokens()).zip(0..)
-            {
-                decoder.dropout = loss.dropout.map(|dropout| Dropout { key: mix(dropout.key) ^ index, ..dropout });
-                self.accumulate(&decoder, examples, loss, &parts, &mut gradient)?;
+            let (parts, tokens) =
+                (views(&flat, &self.base.architecture, adapter.shape.rank)?, continuations.map(|c| c.ids.len()).sum());
+            let total = Gradient { flat, loss: 0.0, tokens, reused_tokens: 0, logprob_gap: 0.0 };
+            let mut sum = Sum { policy: self, decoder: Decoder::new(self, true)?, loss, total, parts };
+
+            let trees = examples
+                .iter()
+                .map(|example| Tree::of(example, self.limits.group_tokens))
+                .collect::<Result<Vec<_>>>()?;
+            let is_kept = |tree: &Tree| kept.as_ref().is_some_and(|kept| tree.kept_slots(kept).is_some());
+            let (reused, computed): (Vec<_>, Vec<_>) = trees.into_iter().flatten().partition(is_kept);
+            let split = |trees| batches(trees, self.limits.micro_batch_tokens, |tree: &Tree| tree.span().tokens());
+            if let Some(kept) = kept {
+                for trees in split(&reused) {
+                    let slots: Vec<u32> = trees.iter().filter_map(|tree| tree.kept_slots(&kept)).flatten().collect();
+                    sum.add_kept(&Batch::new(&sum.decoder, trees)?, &kept, &slots)?;
+                }
             }
-            Ok(gradient)
+            for (trees, index) in split(&computed).zip(0..) {
+                sum.decoder.dropout = loss.dropout.map(|dropout| Dropout { key: mix(dropout.key) ^ index, ..dropout });
+                sum.add_computed(&Batch::new(&sum.decoder, trees)?)?;
+            }
+            Ok(sum.total)
         })
-    }
-
-    fn accumulate(
-        &self,
-        decoder: &Decoder,
-        examples: &[Distinct],
-        loss: &Loss,
-        parts: &[Vec<LoraViews>],
-        total: &mut Gradient,
-    ) -> Result<()> {
-        let (engine, batch, softmax) =
-            (decoder.engine, Batch::new(decoder, examples)?, decoder.softmax(loss.temperature));
-        let keep = batch.ids.len() <= self.limits.kept_tokens;
-        let (mut x, mut kept) = (decoder.embed(&batch.ids)?, Vec::new());
-        for index in 0..self.base.layers.len() {
-            let (y, tape) = batch.layer(decoder, index, &x)?;
-            kept.push((std::mem::replace(&mut x, y), keep.then_some(tape)));
-        }
-
-        let continuations = examples.iter().flat_map(|example| &example.continuations);
-        let mut tokens = continuations
-            .flat_map(|(c, count)| (0..c.ids.len()).map(move |i| (c.sampled.as_ref().map(|s| s[i]), c.weight, *count)));
-        let mut d_rows = Vec::new();
-        for chunk in batch.chunks(self.limits.head_rows) {
-            let (hidden, targets) = (decoder.select(&x, &batch.rows[chunk.clone()])?, &batch.targets[chunk]);
-            let logits = decoder.logits(&hidden)?;
-            let (logprobs, mut d_logprobs) = (engine.logprobs(&logits, softmax, targets)?, Vec::new());
-            for (logprob, (sampled, weight, count)) in logprobs.iter().zip(&mut tokens) {
-                let (share, (value, slope)) =
-                    (count as f64 / total.tokens as f64, loss.of_token(*logprob, sampled, weight));
-                total.loss += share * f64::from(value);
-                total.logprob_gap += share * f64::from(sampled.map_or(0.0, |sampled| (sampled - logprob).abs()));
-                d_logprobs.push(share as f32 * slope);
-            }
-            let d_logits = engine.logprobs_backward(&logits, softmax, targets, &logprobs, &d_logprobs)?;
-            d_rows.push(decoder.logits_backward(&hidden, &d_logits)?);
-        }
-
-        let mut dx =
-            x.zeros_like()?.index_add(&engine.upload(&batch.rows, batch.rows.len())?, &Tensor::cat(&d_rows, 0)?, 0)?;
-        for (index, (input, tape)) in kept.into_iter().enumerate().rev() {
-            let tape = match tape {
-                Some(tape) => tape,
-                None => batch.layer(decoder, index, &input)?.1,
-            };
-            dx = decoder.layer_backward(index, &tape, (&batch.at, &batch.packing), &dx, &parts[index])?;
-        }
-        Ok(())
     }
 }
 

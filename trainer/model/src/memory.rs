@@ -1,22 +1,28 @@
 //! The memory plan: what a job needs at its largest, and the limits that keep it within a budget.
 
-use crate::{Architecture, LoraShape};
+use crate::{Architecture, LoraShape, kept::Kept};
 use anyhow::{Result, ensure};
 use std::fmt;
 use stretch_kernels::{Precision, Span};
 
-/// Answers that advance together, unless one prompt has more.
-pub(crate) const MAX_ROWS: usize = 512;
+/// On a GPU, a pass of this many tokens fills the card, and a longer one gains nothing.
+const GPU_BATCH_TOKENS: usize = 16_384;
 const GIB: f64 = (1u64 << 30) as f64;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// Tokens packed into one pass. A larger group is not split. This sets the order in which gradients add up.
+    /// Tokens packed into one pass, unless one group has more. This sets the order in which gradients add up.
     pub micro_batch_tokens: usize,
+    /// A group with more tokens is split, and each part computes the prompt.
+    pub group_tokens: usize,
     /// A batch with more tokens recomputes each layer in the backward pass.
     pub kept_tokens: usize,
     /// Slots in the sampler's cache.
     pub cache_tokens: usize,
+    /// Answers that advance together, unless one prompt has more.
+    pub rows: usize,
+    /// Further slots, whose activations the sampler keeps for the update.
+    pub reused_tokens: usize,
     /// Rows whose logits exist at once.
     pub head_rows: usize,
 }
@@ -42,6 +48,8 @@ pub struct Workload {
     pub optimisers: usize,
     /// `None` takes what suits the device.
     pub micro_batch_tokens: Option<usize>,
+    /// Room for the sampler's activations, on a CPU.
+    pub reuse_gib: f64,
 }
 
 pub struct Plan {
@@ -49,6 +57,7 @@ pub struct Plan {
     weights: f64,
     adapter: f64,
     runtime: f64,
+    reused: f64,
     sampling: f64,
     update: f64,
     budget: f64,
@@ -65,65 +74,87 @@ impl Plan {
             [architecture.layers, architecture.hidden, architecture.feed_forward, architecture.vocabulary]
                 .map(|x| x as f64);
 
-        // A CPU packs each product's weight twice, once for each direction.
+        // A CPU packs each product's weight twice, once for each direction; a GPU adds columns for the adapter.
         let embedding = v * h * if architecture.saved_as_bf16 { 2.0 } else { 4.0 };
-        let weights =
-            embedding + (architecture.layer_parameters() as f64 + v * h) * weight * if gpu { 1.0 } else { 2.0 };
-        // Weights and working copy; in training the gradient, two snapshots and the moments, which a CPU copies to save.
+        let weights = embedding
+            + (architecture.layer_parameters() as f64 + v * h) * weight * if gpu { 1.0 + 64.0 / h } else { 2.0 };
+        // Weights and working copies; in training the gradient, two snapshots and the moments, which a CPU copies to save.
         let state = 2.0 * work.optimisers as f64;
-        let copies = if work.optimisers == 0 { 2.0 } else { 5.0 + state + if gpu { 0.0 } else { state } };
+        let copies = if work.optimisers == 0 { 4.0 } else { 7.0 + state + if gpu { 0.0 } else { state } };
         let adapter = work.lora.map_or(0.0, |lora| 4.0 * copies * lora.parameters(architecture) as f64);
         let runtime = if gpu { 3.0 } else { 0.4 } * GIB;
-        let (budget, fixed) = (hardware.bytes as f64, weights + adapter + runtime);
+        let rank = work.lora.map_or(0, |lora| lora.rank);
+        let span = |answers: usize| Span { prefix: work.prompt_tokens, branches: vec![work.new_tokens; answers] };
+        let (group, slot) = (span(work.group).tokens(), 2.0 * layers * heads.kv_width() as f64 * activation);
+        let reused_token = layers * Kept::width(architecture, rank) as f64 * if bf16 { 2.0 } else { 4.0 } + 4.0 * h;
+        let reused_tokens = if gpu { 0 } else { (work.reuse_gib * GIB / reused_token) as usize };
+        let reused = reused_tokens.min(group * work.prompts) as f64 * reused_token;
+        let budget = hardware.bytes as f64;
         // A tenth is left for the allocator's waste.
-        let spare = (budget - fixed).max(0.0) * 0.9;
+        let spare = (budget - weights - adapter - runtime - reused).max(0.0) * 0.9;
 
-        let micro_batch_tokens = work.micro_batch_tokens.unwrap_or(if gpu { 8192 } else { 768 });
-        let head_rows = if gpu { 1024 } else { 192 };
-        let lora_rank = work.lora.map_or(0, |lora| lora.rank);
+        let (rows, head_rows) = if gpu { (512, 1024) } else { (192, 192) };
         let layer_token =
-            activation * (4.0 * h + 3.0 * f + (heads.fused_width() + heads.query_width() + 7 * lora_rank) as f64);
-        let scores = |span: &Span| {
-            span.tokens() as f64 * span.width() as f64 * (heads.kv * heads.group) as f64 * (4.0 + activation)
-        };
-        let group = Span { prefix: work.prompt_tokens, branches: vec![work.new_tokens; work.group] };
-
-        let slot = 2.0 * layers * heads.kv_width() as f64 * activation;
-        let prompt = Span { prefix: work.prompt_tokens, branches: vec![] };
-        let prefill = 2.0 * layer_token * micro_batch_tokens.max(prompt.prefix) as f64 + scores(&prompt);
-        let beside_cache =
-            prefill + 4.0 * v * (work.prompts * work.group).min(MAX_ROWS).max(work.group).max(head_rows) as f64;
-        let cache_tokens =
-            (((spare - beside_cache) / slot) as usize).min(group.tokens() * work.prompts).max(group.tokens());
-
-        let tokens = micro_batch_tokens.max(group.tokens()) as f64;
-        let backward = 3.0 * layer_token * tokens + 2.0 * scores(&group) + head_rows as f64 * v * (6.0 + activation);
-        let kept_tokens = ((spare - backward) / (layers * layer_token)).clamp(0.0, tokens);
+            activation * (5.0 * h + 3.0 * f + (2 * heads.fused_width() + heads.query_width() + 7 * rank + 256) as f64);
+        let scores =
+            |tokens: f64, span: &Span| tokens * (span.width() * heads.kv * heads.group) as f64 * (4.0 + activation);
+        // What the backward pass needs beside the tapes: this for the head, and this for each token.
+        let (head, working) =
+            (head_rows as f64 * v * (6.0 + activation), 3.0 * layer_token + 2.0 * scores(1.0, &span(1)));
+        // On a CPU, batches do not depend on free memory, so that results do not. A GPU takes the most whose tapes fit.
+        let fitting = ((spare - head) / (working + layers * layer_token)) as usize;
+        let micro_batch_tokens =
+            work.micro_batch_tokens.unwrap_or(if gpu { fitting.clamp(512, GPU_BATCH_TOKENS) } else { 768 });
+        let group_tokens = if gpu { micro_batch_tokens } else { micro_batch_tokens.max(4096) };
+        let tokens = micro_batch_tokens.max(group.min(group_tokens)).max(span(1).tokens()) as f64;
+        let kept_tokens = ((spare - head - working * tokens) / (layers * layer_token)).clamp(0.0, tokens).round();
         let stored = (kept_tokens * layer_token).max(tokens * h * activation) * layers;
 
+        let live_rows = (work.prompts * work.group).min(rows).max(work.group).next_multiple_of(32) as f64;
+        let prefill = layer_token * micro_batch_tokens.max(work.prompt_tokens) as f64
+            + scores(work.prompt_tokens as f64, &span(0));
+        let beside_cache = prefill + live_rows * (layer_token + 4.0 * v) + reused / reused_token * slot;
+        let useful = group * work.prompts.min(rows.div_ceil(work.group.max(1)));
+        let cache_tokens = (((spare - beside_cache) / slot) as usize).min(useful).max(group);
+
+        let kept = kept_tokens as usize;
         Self {
-            limits: Limits { micro_batch_tokens, kept_tokens: kept_tokens as usize, cache_tokens, head_rows },
+            limits: Limits {
+                micro_batch_tokens,
+                group_tokens,
+                kept_tokens: kept,
+                cache_tokens,
+                rows,
+                reused_tokens,
+                head_rows,
+            },
             weights,
             adapter,
             runtime,
+            reused,
             sampling: beside_cache + cache_tokens as f64 * slot,
-            update: if work.optimisers == 0 { 0.0 } else { backward + stored },
+            update: if work.optimisers == 0 { 0.0 } else { head + working * tokens + stored },
             budget,
             recomputes: work.optimisers > 0 && kept_tokens < tokens,
         }
     }
 
+    pub fn peak_bytes(&self) -> u64 {
+        self.peak() as u64
+    }
+
     fn peak(&self) -> f64 {
-        self.weights + self.adapter + self.runtime + self.sampling.max(self.update)
+        self.weights + self.adapter + self.runtime + self.reused + self.sampling.max(self.update)
     }
 
     pub fn check(&self) -> Result<()> {
         ensure!(
             self.peak() <= self.budget,
             "this cannot fit in memory: it needs {:.1} GiB and has {:.1}. Take a smaller model or a larger device, \
-             or fewer and shorter answers (stretch.m, sampling.max_new_tokens, sampling.max_prompt_tokens)",
+             or fewer and shorter answers (stretch.m, sampling.max_new_tokens, sampling.max_prompt_tokens){}",
             self.peak() / GIB,
-            self.budget / GIB
+            self.budget / GIB,
+            if self.reused > 0.0 { ", or set memory.reuse_gib = 0" } else { "" }
         );
         Ok(())
     }
@@ -141,11 +172,12 @@ impl fmt::Display for Plan {
             ("frozen weights", self.weights, String::new()),
             ("adapter and optimisers", self.adapter, String::new()),
             ("runtime", self.runtime, String::new()),
+            ("the sampler's activations", self.reused, String::new()),
             ("while sampling", self.sampling, format!("a cache of {cache_tokens} tokens")),
             ("while updating", self.update, update),
             ("peak", self.peak(), format!("{verdict} in {:.1} GiB", self.budget / GIB)),
         ] {
-            writeln!(f, "{}", format!("  {name:<24}{:>7.1} GiB  {note}", bytes / GIB).trim_end())?;
+            writeln!(f, "{}", format!("  {name:<26}{:>7.1} GiB  {note}", bytes / GIB).trim_end())?;
         }
         Ok(())
     }

@@ -1,13 +1,15 @@
 //! A frozen base with one adapter. Sampling (sampler.rs) and training (loss.rs) read the same weights.
 
-use crate::{Adapter, Base, Limits};
+use crate::{Adapter, Base, Limits, kept::Kept};
 use anyhow::Result;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 pub struct Policy {
     pub(crate) base: Arc<Base>,
     pub(crate) adapter: Option<Adapter>,
     pub(crate) limits: Limits,
+    /// From the last sampling that asked for it, until a gradient takes it or the weights change.
+    kept: Mutex<Option<Kept>>,
 }
 
 impl Policy {
@@ -15,7 +17,7 @@ impl Policy {
         let place = |adapter: Adapter| {
             anyhow::Ok(Adapter { weights: adapter.weights.to_device(base.engine.device())?, ..adapter })
         };
-        Ok(Self { adapter: adapter.map(place).transpose()?, base, limits })
+        Ok(Self { adapter: adapter.map(place).transpose()?, base, limits, kept: Mutex::default() })
     }
 
     /// The same base with another adapter, or with none.
@@ -27,6 +29,10 @@ impl Policy {
     pub fn snapshot(&self) -> Result<Self> {
         let adapter = self.adapter()?;
         self.with_adapter(Some(Adapter { shape: adapter.shape, weights: adapter.weights.copy()? }))
+    }
+
+    pub(crate) fn replace_kept(&self, kept: Option<Kept>) -> Option<Kept> {
+        std::mem::replace(&mut self.kept.lock().unwrap_or_else(PoisonError::into_inner), kept)
     }
 
     pub fn base(&self) -> &Base {

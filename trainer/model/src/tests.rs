@@ -4,10 +4,19 @@ use crate::{base::uniform, *};
 use serde_json::json;
 use std::sync::Arc;
 
-const LIMITS: Limits = Limits { micro_batch_tokens: 1000, kept_tokens: 1000, cache_tokens: 1000, head_rows: 1000 };
+const LIMITS: Limits = Limits {
+    micro_batch_tokens: 1000,
+    group_tokens: 1000,
+    kept_tokens: 1000,
+    cache_tokens: 1000,
+    rows: 100,
+    reused_tokens: 1000,
+    head_rows: 1000,
+};
 const LORA: LoraShape = LoraShape { rank: 3, alpha: 6.0 };
 const GRPO: Loss = Loss { temperature: 0.7, clip: 0.2, dropout: None };
-const SAMPLING: Sampling = Sampling { temperature: 0.7, max_new_tokens: 6, stop_tokens: &[1, 2, 3, 4, 5, 6] };
+const SAMPLING: Sampling =
+    Sampling { temperature: 0.7, max_new_tokens: 6, stop_tokens: &[1, 2, 3, 4, 5, 6], keep: false };
 
 fn architecture() -> Architecture {
     Architecture::from_json(
@@ -37,7 +46,11 @@ fn requests() -> Vec<Request> {
 }
 
 fn sampled_examples(policy: &Policy) -> Vec<Example> {
-    let traces = policy.sample(&requests(), &SAMPLING).unwrap();
+    examples_by(policy, &SAMPLING)
+}
+
+fn examples_by(policy: &Policy, sampling: &Sampling) -> Vec<Example> {
+    let traces = policy.sample(&requests(), sampling).unwrap();
     let continuation = |(i, trace): (usize, Trace)| Continuation {
         ids: trace.ids,
         weight: i as f32 - 1.5,
@@ -85,9 +98,46 @@ fn answers_do_not_depend_on_what_shares_the_batch() {
 }
 
 #[test]
+fn waiting_prompts_take_the_rows_of_finished_ones_while_a_long_answer_goes_on() {
+    let requests: Vec<Request> =
+        (0..30).map(|i| Request { prompt: (7..8 + i % 9).collect(), keys: vec![i.into()] }).collect();
+    let sampling = Sampling { max_new_tokens: 30, ..SAMPLING };
+    let together = policy(LIMITS).sample(&requests, &sampling).unwrap();
+    let mut order = Vec::new();
+    let mut done = |index: usize, traces| {
+        assert_eq!(traces, together[index]);
+        order.push(index);
+    };
+    policy(Limits { rows: 3, cache_tokens: 110, ..LIMITS }).sample_each(&requests, &sampling, &mut done).unwrap();
+    assert!(order.len() == 30 && order.windows(2).any(|pair| pair[0] >= pair[1] + 3), "{order:?}");
+}
+
+#[test]
+fn the_samplers_activations_give_the_gradient_of_a_second_pass_and_never_outlive_the_weights() {
+    let (keep, size) =
+        (Sampling { keep: true, ..SAMPLING }, StepSize { rate: 1e-2, weight_decay: 0.0, max_gradient_norm: 1.0 });
+    for (precision, tolerance) in [(Precision::F32, 1e-5), (Precision::Bf16, 2e-2)] {
+        // Room for all, for the first request alone, and for none; and a cache that makes the others wait.
+        for (reused_tokens, reused_examples) in [(1000, 3), (30, 1), (0, 0)] {
+            let mut policy =
+                policy_with(Engine::cpu(precision), Limits { reused_tokens, cache_tokens: 1, ..LIMITS }, weights());
+            let examples = examples_by(&policy, &keep);
+            let [reused, again] = [(); 2].map(|()| policy.gradient(&examples, &GRPO).unwrap());
+            let expected = examples[..reused_examples].iter().flat_map(|e| &e.continuations).map(|c| c.ids.len()).sum();
+            assert_eq!((reused.reused_tokens, again.reused_tokens), (expected, 0));
+            assert_near(&flat(&reused), &flat(&again), tolerance);
+
+            examples_by(&policy, &keep);
+            Optimiser::new(&policy).unwrap().step(&mut policy, &again, size).unwrap();
+            assert_eq!(policy.gradient(&examples, &GRPO).unwrap().reused_tokens, 0);
+        }
+    }
+}
+
+#[test]
 fn a_group_draws_different_answers_and_never_a_padding_token() {
     let request = Request { prompt: vec![9], keys: (0..8).collect() };
-    let uniform = Sampling { temperature: 1e6, max_new_tokens: 50, stop_tokens: &[] };
+    let uniform = Sampling { temperature: 1e6, max_new_tokens: 50, stop_tokens: &[], keep: false };
     let traces = policy(LIMITS).sample(&[request], &uniform).unwrap().remove(0);
     assert_eq!(traces.iter().map(|trace| &trace.ids).collect::<std::collections::HashSet<_>>().len(), 8);
     assert_eq!(traces.iter().flat_map(|trace| &trace.ids).max(), Some(&46));
@@ -99,7 +149,7 @@ fn any_stop_token_ends_an_answer_even_as_the_last_one_allowed() {
     let (policy, request) = (policy(LIMITS), [Request { prompt: vec![9], keys: vec![1] }]);
     let sample = |max_new_tokens, stop_tokens: &[u32]| {
         policy
-            .sample(&request, &Sampling { temperature: 1.0, max_new_tokens, stop_tokens })
+            .sample(&request, &Sampling { temperature: 1.0, max_new_tokens, stop_tokens, keep: false })
             .unwrap()
             .remove(0)
             .remove(0)
@@ -119,6 +169,7 @@ fn the_gradient_does_not_depend_on_batches_chunks_or_recomputation() {
     assert_eq!(gradient(Limits { kept_tokens: 0, ..LIMITS }), gradient(LIMITS));
     assert_eq!(gradient(Limits { head_rows: 3, ..LIMITS }), gradient(LIMITS));
     assert_near(&gradient(Limits { micro_batch_tokens: 1, ..LIMITS }), &gradient(LIMITS), 1e-5);
+    assert_near(&gradient(Limits { group_tokens: 12, ..LIMITS }), &gradient(LIMITS), 1e-5);
 }
 
 #[test]
@@ -139,6 +190,9 @@ fn shared_prompts_and_repeated_answers_give_the_gradient_of_separate_sequences()
     let policy = policy(LIMITS);
     let mut shared = sampled_examples(&policy);
     shared[0].continuations.extend_from_within(..2);
+    let branch = |(ids, weight): (&[u32], f32)| Continuation { ids: ids.into(), weight, sampled: None };
+    let alike = [(&[8, 9, 10, 11, 12][..], 1.0), (&[8, 9, 10], -0.3), (&[8, 9, 13, 14], 2.0)];
+    shared.push(Example { prompt: vec![7, 7], continuations: alike.map(branch).into() });
     let alone = |example: &Example| -> Vec<Example> {
         example
             .continuations
@@ -194,8 +248,11 @@ fn a_training_step_on_the_cuda_path_matches_the_cpu() {
         (sampled_examples(&cpu), Loss { dropout: Some(Dropout { rate: 0.01, key: 1 }), clip: 0.9, ..GRPO });
     let expected = flat(&cpu.gradient(&examples, &loss).unwrap());
     for (precision, tolerance) in [(Precision::F32, 1e-4), (Precision::Bf16, 5e-2)] {
-        for engine in Engine::all_for_cuda_kernels(precision).unwrap() {
-            let mut policy = policy_with(engine, LIMITS, weights());
+        for (fast, engine) in [true, false].into_iter().flat_map(|fast| {
+            Engine::all_for_cuda_kernels(precision).unwrap().into_iter().map(move |engine| (fast, engine))
+        }) {
+            let engine = engine.with_fast_paths(FastPaths { graphs: fast, fused_lora: fast });
+            let mut policy = policy_with(engine, Limits { rows: 5, ..LIMITS }, weights());
             assert!(cpu.gradient(&sampled_examples(&policy), &GRPO).unwrap().logprob_gap < f64::from(tolerance));
             let gradient = policy.gradient(&examples, &loss).unwrap();
             assert_near(&flat(&gradient), &expected, tolerance);
@@ -204,4 +261,33 @@ fn a_training_step_on_the_cuda_path_matches_the_cpu() {
             assert!(policy.gradient(&examples, &loss).unwrap().loss < gradient.loss);
         }
     }
+}
+
+#[test]
+fn a_graph_draws_what_the_cpu_draws_across_several_looks_at_its_rows() {
+    let (requests, sampling) = (
+        [Request { prompt: vec![9, 8], keys: vec![1, 2] }],
+        Sampling { max_new_tokens: 19, stop_tokens: &[], ..SAMPLING },
+    );
+    let ids = |policy: Policy| -> Vec<_> {
+        policy.sample(&requests, &sampling).unwrap().remove(0).into_iter().map(|trace| trace.ids).collect()
+    };
+    for engine in Engine::all_for_cuda_kernels(Precision::F32).unwrap() {
+        assert_eq!(ids(policy_with(engine, LIMITS, weights())), ids(policy(LIMITS)));
+    }
+}
+
+#[test]
+fn a_decode_step_on_a_cpu_allocates_nothing() {
+    // One thread, so that its count is the whole count.
+    rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap().install(|| {
+        let policy = policy_with(Engine::cpu(Precision::Bf16), LIMITS, weights());
+        let allocations = |max_new_tokens| {
+            let sampling = Sampling { max_new_tokens, stop_tokens: &[], keep: true, ..SAMPLING };
+            allocation_counter::measure(|| drop(policy.sample(&requests(), &sampling).unwrap())).count_total
+        };
+        // The first call grows the thread's scratch memory.
+        allocations(20);
+        assert_eq!(allocations(20), allocations(3));
+    });
 }

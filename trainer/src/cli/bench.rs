@@ -1,7 +1,7 @@
-use super::model::fit;
+use super::model::check_length;
 use crate::{
-    config::{MAX_GROUP, MAX_TOKENS, defaults},
-    device::{Device, Precision},
+    config::{Config, Layers, MAX_GROUP, MAX_TOKENS},
+    device::{Device, hardware},
     exit::checking_input,
     group::Group,
     keys::Key,
@@ -9,9 +9,17 @@ use crate::{
 use anyhow::{Result, ensure};
 use clap::builder::RangedU64ValueParser;
 use nix::sys::resource::{UsageWho, getrusage};
-use std::{io::Write, sync::Arc, time::Instant};
+use serde::Serialize;
+use std::{
+    collections::BTreeMap,
+    io::Write,
+    sync::{Arc, mpsc},
+    thread,
+    time::{Duration, Instant},
+};
 use stretch_model::{
-    Adapter, Architecture, Base, ChatTokenizer, Optimiser, Policy, Request, Sampling, Source, WeightFiles, Workload,
+    Adapter, Architecture, Base, ChatTokenizer, Engine, Optimiser, Policy, Request, Sampling, Source, WeightFiles,
+    Workload,
 };
 
 fn between(low: usize, high: usize) -> RangedU64ValueParser<usize> {
@@ -37,60 +45,106 @@ pub struct Bench {
     #[arg(long)]
     random_weights: bool,
     /// cpu, cuda or cuda:N
-    #[arg(long, default_value = "auto")]
-    device: Device,
-    #[arg(long, default_value = "bf16")]
-    precision: Precision,
+    #[arg(long)]
+    device: Option<Device>,
+    /// One of a run's settings, such as precision=f32 or gpu.graphs=false; may be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+    /// Also time each kernel. A GPU then waits for each, and uses no graphs, so the step is slower
+    #[arg(long)]
+    profile: bool,
+    /// Print the memory plan, and load no weights
+    #[arg(long)]
+    dry_run: bool,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
 }
 
+#[derive(Serialize)]
+struct Report {
+    generate_s: f64,
+    update_s: f64,
+    step_s: f64,
+    peak_rss_mib: i64,
+    /// The most that was in use on the GPU, looked at every 20 ms.
+    peak_gpu_mib: Option<u64>,
+    planned_mib: u64,
+    logprob_gap: Option<f64>,
+    reused_tokens: usize,
+    device: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    kernels: Option<BTreeMap<&'static str, BTreeMap<&'static str, f64>>>,
+}
+
 impl Bench {
+    fn config(&self) -> Result<Config> {
+        let mut layers = Layers::default();
+        self.set.iter().try_for_each(|assignment| layers.add_assignment(assignment))?;
+        let config = layers.resolve(false)?;
+        Ok(Config { device: self.device.unwrap_or(config.device).resolved(), ..config })
+    }
+
     pub fn run(&self) -> Result<()> {
-        let (config, device) = (defaults()?, self.device.resolved());
-        let (prompt_tokens, new_tokens, lora) = (self.prompt_tokens, self.new_tokens, config.lora_shape());
-        let work = Workload {
-            prompt_tokens,
-            new_tokens,
-            group: self.m,
-            prompts: self.n,
-            lora: Some(lora),
-            optimisers: 1,
-            micro_batch_tokens: None,
-        };
-        let (architecture, (engine, limits), files) = checking_input(|| {
-            let source = Source::locate(self.backbone.as_deref().unwrap_or(device.default_backbone()))?;
-            let architecture = Architecture::read(&source)?;
-            let fitted = fit(device, self.precision, &architecture, work)?;
-            let open = || {
-                anyhow::Ok((
-                    ChatTokenizer::load(&source, &architecture)?.tokens(),
-                    WeightFiles::open(&source, &architecture)?,
-                ))
+        let (config, source, architecture, engine, plan) = checking_input(|| {
+            let config = self.config()?;
+            let source = Source::locate(self.backbone.as_deref().unwrap_or(config.device.default_backbone()))?;
+            let (architecture, engine) = (Architecture::read(&source)?, config.engine()?);
+            let (prompt_tokens, new_tokens) = (self.prompt_tokens, self.new_tokens);
+            let work = Workload {
+                prompt_tokens,
+                new_tokens,
+                group: self.m,
+                prompts: self.n,
+                optimisers: 1,
+                ..config.workload()
             };
-            let files = (!self.random_weights).then(open).transpose()?;
-            Ok((architecture, fitted, files))
+            check_length(&architecture, work)?;
+            let plan = config.plan(&architecture, hardware(&engine, config.precision)?, work);
+            if self.dry_run {
+                eprint!("Memory plan for {}:\n{plan}", engine.describe());
+            }
+            plan.check()?;
+            Ok((config, source, architecture, if self.profile { engine.profiled() } else { engine }, plan))
         })?;
-        let (adapter, description) = (Adapter::fresh(&architecture, lora, 0)?, engine.describe());
-        let (tokens, base) = match files {
-            Some((tokens, files)) => (tokens, Base::load(engine, architecture, tokens, &files)?),
-            None => (architecture.vocabulary, Base::random(engine, architecture)?),
+        if self.dry_run {
+            return Ok(());
+        }
+        let (adapter, free_at_first) =
+            (Adapter::fresh(&architecture, config.lora_shape(), 0)?, engine.free_gpu_memory()?);
+        let (tokens, base) = if self.random_weights {
+            (architecture.vocabulary, Base::random(engine.clone(), architecture)?)
+        } else {
+            let tokens = checking_input(|| ChatTokenizer::load(&source, &architecture))?.tokens();
+            let files = checking_input(|| WeightFiles::open(&source, &architecture))?;
+            (tokens, Base::load(engine.clone(), architecture, tokens, &files)?)
         };
-        let mut policy = Policy::new(Arc::new(base), Some(adapter), limits)?;
-        let mut optimiser = Optimiser::new(&policy)?;
+        let policy = Policy::new(Arc::new(base), Some(adapter), plan.limits)?;
+        let (report, least_free) = with_least_free_memory(&engine, || self.step(&config, policy, tokens))?;
+        let peak_gpu_mib = free_at_first.zip(least_free).map(|(first, least)| first.saturating_sub(least) >> 20);
+        self.print(&Report { peak_gpu_mib, planned_mib: plan.peak_bytes() >> 20, ..report })
+    }
+
+    fn step(&self, config: &Config, mut policy: Policy, tokens: usize) -> Result<Report> {
+        let (engine, mut optimiser) = (policy.base().engine().clone(), Optimiser::new(&policy)?);
         let request = |index| Request {
-            prompt: (0..prompt_tokens)
+            prompt: (0..self.prompt_tokens)
                 .map(|position| (Key(1).at(index).at(position).0 % tokens as u64) as u32)
                 .collect(),
             keys: (0..self.m).map(|sample| Key(2).at(index).at(sample).0).collect(),
         };
         let requests: Vec<Request> = (0..self.n).map(request).collect();
+        let sampling = Sampling {
+            temperature: config.sampling.temperature as f32,
+            max_new_tokens: self.new_tokens,
+            stop_tokens: &[],
+            keep: true,
+        };
 
+        engine.device().synchronize()?;
         let start = Instant::now();
-        let traces =
-            policy.sample(&requests, &Sampling { temperature: 1.0, max_new_tokens: new_tokens, stop_tokens: &[] })?;
-        let generate_s = start.elapsed().as_secs_f64();
+        let traces = policy.sample(&requests, &sampling)?;
+        let (generate_s, generating) = (start.elapsed().as_secs_f64(), engine.take_profile());
         let group = |(Request { prompt, keys }, traces)| Group {
             prompt,
             traces,
@@ -98,21 +152,56 @@ impl Bench {
         };
         let groups: Vec<Group> = requests.into_iter().zip(traces).map(group).collect();
         let update = config.grpo(&mut policy, &mut optimiser, &groups, config.optim.lr)?;
-        policy.base().engine().device().synchronize()?;
+        engine.device().synchronize()?;
         let step_s = start.elapsed().as_secs_f64();
         ensure!(
-            update.updated && update.trained_tokens == self.n * self.m * new_tokens,
+            update.updated && update.trained_tokens == self.n * self.m * self.new_tokens,
             "the update did not cover every token"
         );
 
-        let update_s = step_s - generate_s;
-        let peak_rss_mib =
-            getrusage(UsageWho::RUSAGE_SELF)?.max_rss() >> if cfg!(target_os = "macos") { 20 } else { 10 };
-        let report = match self.json {
-            true => serde_json::json!({"generate_s": generate_s, "update_s": update_s, "step_s": step_s, "peak_rss_mib": peak_rss_mib,
-                "logprob_gap": update.logprob_gap, "device": description}).to_string(),
-            false => format!("{description}\ngenerate {generate_s:.2} s, update {update_s:.2} s, step {step_s:.2} s, peak memory {peak_rss_mib} MiB"),
-        };
-        Ok(writeln!(std::io::stdout(), "{report}")?)
+        Ok(Report {
+            generate_s,
+            update_s: step_s - generate_s,
+            step_s,
+            peak_rss_mib: getrusage(UsageWho::RUSAGE_SELF)?.max_rss()
+                >> if cfg!(target_os = "macos") { 20 } else { 10 },
+            peak_gpu_mib: None,
+            planned_mib: 0,
+            logprob_gap: update.logprob_gap,
+            reused_tokens: update.reused_tokens,
+            device: engine.describe(),
+            kernels: self.profile.then(|| [("generate", generating), ("update", engine.take_profile())].into()),
+        })
     }
+
+    fn print(&self, report: &Report) -> Result<()> {
+        let (mut out, Report { device, generate_s, update_s, step_s, planned_mib, .. }) = (std::io::stdout(), report);
+        if self.json {
+            return Ok(writeln!(out, "{}", serde_json::to_string(report)?)?);
+        }
+        let peak = report.peak_gpu_mib.unwrap_or(report.peak_rss_mib as u64);
+        writeln!(out, "{device}\ngenerate {generate_s:.2} s, update {update_s:.2} s, step {step_s:.2} s")?;
+        writeln!(out, "peak memory {peak} MiB, of {planned_mib} planned")?;
+        for (phase, kernels) in report.kernels.iter().flatten() {
+            kernels.iter().try_for_each(|(name, seconds)| writeln!(out, "{phase:<9} {name:<19}{seconds:>8.3} s"))?;
+        }
+        Ok(())
+    }
+}
+
+/// What `work` returns, and the least memory that the GPU had free meanwhile.
+fn with_least_free_memory<R>(engine: &Engine, work: impl FnOnce() -> Result<R>) -> Result<(R, Option<u64>)> {
+    let (stop, stopped) = mpsc::channel::<()>();
+    thread::scope(|scope| {
+        let watcher = scope.spawn(move || {
+            let waits = std::iter::repeat_with(|| stopped.recv_timeout(Duration::from_millis(20)));
+            waits
+                .take_while(|wait| *wait == Err(mpsc::RecvTimeoutError::Timeout))
+                .map_while(|_| engine.free_gpu_memory().ok()?)
+                .min()
+        });
+        let result = work();
+        drop(stop);
+        Ok((result?, watcher.join().ok().flatten()))
+    })
 }

@@ -8,7 +8,7 @@ use stretch_domains::sandbox::Sandbox;
 
 /// What the default run needs on a CPU, and what a 7B run needs at least on a GPU.
 const CPU_GIB: f64 = 4.0;
-const GPU_GIB: f64 = 50.0;
+const GPU_GIB: f64 = 32.0;
 
 fn check_device(device: Device, needed_gib: f64) -> Result<String> {
     let engine = device.open(Precision::Bf16)?;

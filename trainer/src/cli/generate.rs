@@ -36,8 +36,12 @@ impl Generate {
             model.architecture.max_positions.saturating_sub(prompt.len()).clamp(1, self.max_new_tokens as usize);
         let work = Workload { prompt_tokens: prompt.len(), new_tokens: max_new_tokens, ..Workload::default() };
         let policy = self.model.load(model, &tokenizer, work)?;
-        let sampling =
-            Sampling { temperature: self.temperature as f32, max_new_tokens, stop_tokens: tokenizer.stop_tokens() };
+        let sampling = Sampling {
+            temperature: self.temperature as f32,
+            max_new_tokens,
+            stop_tokens: tokenizer.stop_tokens(),
+            keep: false,
+        };
         for trace in policy.sample(&[Request { prompt, keys: vec![self.seed] }], &sampling)?.iter().flatten() {
             writeln!(std::io::stdout(), "{}", printable(&tokenizer.decode(&trace.ids)?))?;
             if !trace.stopped {

@@ -10,9 +10,7 @@ use std::{
     path::{Path, PathBuf},
     sync::Arc,
 };
-use stretch_model::{
-    Adapter, Architecture, Base, ChatTokenizer, Engine, Limits, Plan, Policy, Source, WeightFiles, Workload,
-};
+use stretch_model::{Adapter, Architecture, Base, ChatTokenizer, Plan, Policy, Source, WeightFiles, Workload};
 
 #[derive(clap::Args)]
 pub struct ModelArgs {
@@ -58,19 +56,10 @@ impl Model {
     }
 }
 
-/// The engine, and the limits within which `work` fits its memory.
-pub fn fit(
-    device: Device,
-    precision: Precision,
-    architecture: &Architecture,
-    work: Workload,
-) -> Result<(Engine, Limits)> {
+pub fn check_length(architecture: &Architecture, work: Workload) -> Result<()> {
     let (needed, positions) = (work.prompt_tokens + work.new_tokens, architecture.max_positions);
     ensure!(needed <= positions, "{needed} tokens of prompt and reply are more than the model's {positions} positions");
-    let engine = device.open(precision)?;
-    let plan = Plan::new(architecture, hardware(&engine, precision)?, work);
-    plan.check()?;
-    Ok((engine, plan.limits))
+    Ok(())
 }
 
 impl ModelArgs {
@@ -89,7 +78,12 @@ impl ModelArgs {
         let device = self.device.resolved();
         let precision = self.precision.unwrap_or(if device == Device::Cpu { Precision::F32 } else { Precision::Bf16 });
         let work = Workload { group: 1, prompts: 1, lora: model.adapter.as_ref().map(|adapter| adapter.shape), ..work };
-        let (engine, limits) = checking_input(|| fit(device, precision, &model.architecture, work))?;
+        let (engine, limits) = checking_input(|| {
+            check_length(&model.architecture, work)?;
+            let engine = device.open(precision)?;
+            let plan = Plan::new(&model.architecture, hardware(&engine, precision)?, work);
+            plan.check().map(|()| (engine, plan.limits))
+        })?;
         let weights = checking_input(|| WeightFiles::open(&model.source, &model.architecture))?;
         Policy::new(
             Arc::new(Base::load(engine, model.architecture, tokenizer.tokens(), &weights)?),

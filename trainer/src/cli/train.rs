@@ -156,7 +156,7 @@ impl Train {
     fn train(&self, job: Job) -> Result<()> {
         let Job { config, source, architecture, domain } = &job;
         let resumed = checking_input(|| self.resume.as_deref().map(RunFolder::lock).transpose())?;
-        let engine = checking_input(|| config.device.open(config.precision))?;
+        let engine = checking_input(|| config.engine())?;
         let plan = job.plan(hardware(&engine, config.precision)?);
         let (tokenizer, weights) = checking_input(|| {
             plan.check()?;
@@ -199,8 +199,7 @@ impl Train {
                 State::new(base.with_adapter(Some(adapter))?)?
             }
         };
-        Run { rollout: Rollout { domain, tokenizer: &tokenizer, config, meter: Default::default() }, folder, state }
-            .execute(self.stop_after)
+        Run { rollout: Rollout::new(domain, &tokenizer, config)?, folder, state }.execute(self.stop_after)
     }
 
     fn out_folder(&self) -> Result<PathBuf> {
@@ -218,18 +217,13 @@ impl Train {
 
 impl Job {
     fn plan(&self, hardware: Hardware) -> Plan {
-        let limit = (self.config.memory.limit_gib * f64::from(1 << 30)) as u64;
-        Plan::new(
-            &self.architecture,
-            Hardware { bytes: if limit > 0 { limit.min(hardware.bytes) } else { hardware.bytes }, ..hardware },
-            self.config.workload(),
-        )
+        self.config.plan(&self.architecture, hardware, self.config.workload())
     }
 
     fn dry_run(&self) -> Result<()> {
         let config = &self.config;
         write!(std::io::stdout(), "{}", toml::to_string(config)?)?;
-        let (name, hardware) = match config.device.open(config.precision) {
+        let (name, hardware) = match config.engine() {
             Ok(engine) => (engine.describe(), hardware(&engine, config.precision)?),
             Err(_) => {
                 let name = "one 80 GB card (no GPU is usable here; --device cpu plans for this machine)";

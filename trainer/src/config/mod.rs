@@ -8,7 +8,7 @@ use crate::device::{Device, Precision};
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use stretch_domains::{or, sandbox};
-use stretch_model::{LoraShape, Workload};
+use stretch_model::{Architecture, Engine, FastPaths, Hardware, LoraShape, Plan, Workload};
 
 pub const MAX_GROUP: usize = 1024;
 pub const MAX_TOKENS: usize = 1 << 20;
@@ -28,7 +28,7 @@ tables! {
         domain: DomainName, backbone: String, contexts: String, ablation: String, seed: u64, device: Device,
         precision: Precision, epochs: usize, steps: usize,
         stretch: Stretch, optim: Optim, lora: Lora, replay: Replay, warmup: Warmup, sampling: Sampling, eval: Eval,
-        checkpoint: Checkpoint, memory: Memory, or: or::Settings, sandbox: sandbox::Settings,
+        checkpoint: Checkpoint, memory: Memory, gpu: Gpu, or: or::Settings, sandbox: sandbox::Settings,
     }
     Stretch {
         n: usize, m: usize, contexts_per_step: usize, alpha: f64, target: f64, reward: Reward, scaffolder: Scaffolder,
@@ -44,7 +44,8 @@ tables! {
     Sampling { temperature: f64, max_new_tokens: usize, max_prompt_tokens: usize }
     Eval { size: usize, temperature: f64 }
     Checkpoint { every: usize }
-    Memory { limit_gib: f64, micro_batch_tokens: usize }
+    Memory { limit_gib: f64, micro_batch_tokens: usize, reuse_gib: f64 }
+    Gpu { graphs: bool, fused_lora: bool }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -116,6 +117,7 @@ impl Config {
             ("warmup.lr", warmup.lr, 0.0..=1.0),
             ("sampling.temperature", sampling.temperature, 0.01..=100.0),
             ("memory.limit_gib", self.memory.limit_gib, 0.0..=1e6),
+            ("memory.reuse_gib", self.memory.reuse_gib, 0.0..=1e6),
         ] {
             ensure!(range.contains(&value), "{key} must be from {} to {}, not {value}", range.start(), range.end());
         }
@@ -142,7 +144,20 @@ impl Config {
             lora: Some(self.lora_shape()),
             optimisers: crate::state::OPTIMISERS,
             micro_batch_tokens: Some(self.memory.micro_batch_tokens).filter(|tokens| *tokens > 0),
+            reuse_gib: self.memory.reuse_gib,
         }
+    }
+
+    pub fn engine(&self) -> Result<Engine> {
+        let Gpu { graphs, fused_lora } = self.gpu;
+        Ok(self.device.open(self.precision)?.with_fast_paths(FastPaths { graphs, fused_lora }))
+    }
+
+    /// The plan for `work` within `memory.limit_gib`.
+    pub fn plan(&self, architecture: &Architecture, hardware: Hardware, work: Workload) -> Plan {
+        let limit =
+            if self.memory.limit_gib > 0.0 { (self.memory.limit_gib * f64::from(1 << 30)) as u64 } else { u64::MAX };
+        Plan::new(architecture, Hardware { bytes: hardware.bytes.min(limit), ..hardware }, work)
     }
 }
 

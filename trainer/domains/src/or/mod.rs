@@ -10,6 +10,7 @@ mod settings;
 #[cfg(test)]
 mod tests;
 mod validity;
+mod verdicts;
 
 pub use contexts::{GivenProblem, read_problems};
 pub use settings::{Format, Settings, Verifier};
@@ -22,6 +23,7 @@ use lp::{Lp, same_value};
 use program::Solved;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
+use verdicts::Verdicts;
 
 /// Constraints drawn for one problem, and problems drawn for one kind, before giving up.
 const CONSTRAINT_DRAWS: usize = 30;
@@ -32,6 +34,7 @@ pub struct OperationsResearch {
     /// Empty where contexts are generated.
     given: Vec<GivenProblem>,
     sandbox: Sandbox,
+    verdicts: Verdicts,
 }
 
 pub struct Context(Origin);
@@ -65,7 +68,7 @@ impl OperationsResearch {
             given.is_empty() || settings.verifier == Verifier::Reference,
             "or.verifier=solver needs the formal models of built-in contexts; with --contexts, use or.verifier=reference"
         );
-        Ok(Self { settings, given, sandbox })
+        Ok(Self { settings, given, sandbox, verdicts: Verdicts::default() })
     }
 
     pub fn given(&self) -> &[GivenProblem] {
@@ -142,7 +145,7 @@ impl OperationsResearch {
         };
         let format = self.settings.format;
         let code = base.map_or(code.clone(), |base| self.runnable(format!("{}\n{code}", base.write(format))));
-        Ok(program::run(&code, format, &self.sandbox)?.and_then(|solved| {
+        Ok(self.run(&code)?.and_then(|solved| {
             validity::check(paragraph, &solved, base_text, base, base_optimum)?;
             let truth = Truth {
                 optimum: solved.1.value,
@@ -152,6 +155,10 @@ impl OperationsResearch {
             let audit = self.settings.audit.then(|| prompts::auditor(base_text, paragraph, &code));
             Ok(Question { audit, ..self.question("written".into(), format!("{base_text} {paragraph}"), truth) })
         }))
+    }
+
+    fn run(&self, code: &str) -> Result<Solved> {
+        self.verdicts.of(code, || program::run(code, self.settings.format, &self.sandbox))
     }
 
     fn runnable(&self, code: String) -> String {
@@ -239,7 +246,7 @@ impl Domain for OperationsResearch {
     }
 
     fn grade(&self, question: &Question<Truth>, text: &str) -> Result<Grade> {
-        let solved = program::run(&program::code_of(text, self.settings.format), self.settings.format, &self.sandbox)?;
+        let solved = self.run(&program::code_of(text, self.settings.format))?;
         let value = solved.as_ref().ok().map(|(_, optimum)| optimum.value);
         let (score, reason) = match self.judge(&question.truth, solved) {
             Ok(()) => (Some(1.0), "correct".into()),

@@ -1,0 +1,117 @@
+//! Examples packed without padding. A prompt is computed once for its continuations, and so is whatever they all
+//! begin with.
+
+use crate::{Continuation, Example, decoder::Decoder, kept::Kept, policy::batches};
+use anyhow::{Result, ensure};
+use stretch_kernels::{Packing, Rotation, Span};
+
+/// A prompt and its distinct continuations, each with how often it came.
+pub(crate) struct Tree<'a> {
+    prompt: &'a [u32],
+    pub continuations: Vec<(&'a Continuation, usize)>,
+    /// Tokens that every continuation reads first. A continuation's last token is only predicted, never read.
+    shared: usize,
+}
+
+impl<'a> Tree<'a> {
+    fn new(prompt: &'a [u32], continuations: &[(&'a Continuation, usize)]) -> Self {
+        let first = &continuations[0].0.ids;
+        let agreeing = |ids: &[u32]| ids[..ids.len() - 1].iter().zip(first).take_while(|(a, b)| a == b).count();
+        let shared = continuations.iter().map(|(c, _)| agreeing(&c.ids)).min().unwrap_or(0);
+        Self { prompt, continuations: continuations.into(), shared }
+    }
+
+    /// One tree, or several if it would have more than `most_tokens`. Each then computes the prompt.
+    pub fn of(example: &'a Example, most_tokens: usize) -> Result<Vec<Self>> {
+        ensure!(!example.prompt.is_empty() && !example.continuations.is_empty(), "an example is empty");
+        let mut distinct: Vec<(&Continuation, usize)> = Vec::new();
+        for next in &example.continuations {
+            ensure!(
+                !next.ids.is_empty() && next.sampled.as_ref().is_none_or(|s| s.len() == next.ids.len()),
+                "a malformed trace"
+            );
+            match distinct.iter_mut().find(|(seen, _)| *seen == next) {
+                Some((_, count)) => *count += 1,
+                None => distinct.push((next, 1)),
+            }
+        }
+        let room = most_tokens.saturating_sub(example.prompt.len());
+        Ok(batches(&distinct, room, |(c, _)| c.ids.len() - 1).map(|part| Self::new(&example.prompt, part)).collect())
+    }
+
+    pub fn span(&self) -> Span {
+        let branches = self.continuations.iter().map(|(c, _)| c.ids.len() - 1 - self.shared).collect();
+        Span { prefix: self.prompt.len() + self.shared, branches }
+    }
+
+    /// Its tokens in packed order, from a list for the prompt and one for each continuation.
+    fn packed(&self, prompt: impl IntoIterator<Item = u32>, continuations: &[impl AsRef<[u32]>]) -> Vec<u32> {
+        let branches = continuations.iter().map(AsRef::as_ref).flat_map(|all| &all[self.shared..all.len() - 1]);
+        prompt.into_iter().chain(continuations[0].as_ref()[..self.shared].iter().chain(branches).copied()).collect()
+    }
+
+    /// The same, for lists that each count up from a start.
+    fn counted(&self, prompt: u32, starts: impl Iterator<Item = u32>) -> Vec<u32> {
+        let runs: Vec<Vec<u32>> =
+            starts.zip(&self.continuations).map(|(start, (c, _))| (start..).take(c.ids.len()).collect()).collect();
+        self.packed((prompt..).take(self.prompt.len()), &runs)
+    }
+
+    /// Where the sampler kept its tokens, if it kept them all.
+    pub fn kept_slots(&self, kept: &Kept) -> Option<Vec<u32>> {
+        let (prompt, starts) = kept.find(self.prompt, self.continuations.iter().map(|(c, _)| &c.ids[..]))?;
+        Some(self.counted(prompt, starts.into_iter()))
+    }
+}
+
+/// One token of one continuation, in the loss.
+pub(crate) struct Term {
+    pub sampled: Option<f32>,
+    pub weight: f32,
+    pub count: usize,
+}
+
+/// A token that a row predicts. Continuations that agree so far share one.
+pub(crate) struct Prediction {
+    pub row: u32,
+    pub target: u32,
+    pub terms: Vec<Term>,
+}
+
+/// One micro-batch.
+pub(crate) struct Batch {
+    pub ids: Vec<u32>,
+    pub at: Rotation,
+    pub packing: Packing,
+    pub predictions: Vec<Prediction>,
+}
+
+impl Batch {
+    pub fn new(decoder: &Decoder, trees: &[Tree]) -> Result<Self> {
+        let (mut ids, mut positions, mut spans) = (Vec::new(), Vec::new(), Vec::new());
+        let mut predictions: Vec<Prediction> = Vec::new();
+        for tree in trees {
+            let (start, first_prediction, span) = (ids.len(), predictions.len(), tree.span());
+            let all: Vec<&[u32]> = tree.continuations.iter().map(|(c, _)| &c.ids[..]).collect();
+            ids.extend(tree.packed(tree.prompt.iter().copied(), &all));
+            positions.extend(tree.counted(0, std::iter::repeat(tree.prompt.len() as u32)));
+            let mut branch = start + span.prefix;
+            for (index, (c, count)) in tree.continuations.iter().enumerate() {
+                for (i, target) in c.ids.iter().enumerate() {
+                    let term = Term { sampled: c.sampled.as_ref().map(|s| s[i]), weight: c.weight, count: *count };
+                    if index > 0 && i < tree.shared {
+                        predictions[first_prediction + i].terms.push(term);
+                        continue;
+                    }
+                    let row =
+                        if i <= tree.shared { start + tree.prompt.len() + i } else { branch + i - tree.shared } - 1;
+                    predictions.push(Prediction { row: row as u32, target: *target, terms: vec![term] });
+                }
+                branch += span.branches[index];
+            }
+            spans.push((span, start));
+        }
+        let at = decoder.rotation(&positions, &(0..ids.len() as u32).collect::<Vec<_>>())?;
+        Ok(Self { at, packing: decoder.engine.packing(spans)?, ids, predictions })
+    }
+}
