@@ -1,89 +1,66 @@
-"""Times in TRL the step that `stretch bench` times, on a CPU, and prints the same JSON fields.
-
-MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=17179869184 python benches/trl_peer.py --dtype bfloat16
-"""
+"""Times in TRL the step that `stretch bench` times. On a CPU, steps.sh has its best settings."""
 
 from __future__ import annotations
 
 import argparse
-import contextlib
-import json
 import random
-import resource
-import sys
 import tempfile
-import time
+from collections.abc import Callable
 from typing import Any
 
 import datasets
-import peft
-import torch
+import peer
+import tokenizers
 import transformers
 import trl
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-PROMPTS, COMPLETIONS, PROMPT_TOKENS, NEW_TOKENS = 8, 8, 192, 64
+
+def number_tokenizer(size: int) -> Any:
+    """Each token is its own id written out, so that a prompt has exactly the length asked for."""
+    core = tokenizers.Tokenizer(tokenizers.models.WordLevel({"<end>": 0} | {str(i): i for i in range(1, size)}, "1"))
+    core.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=core, eos_token="<end>", pad_token="<end>")
 
 
-def measure(dtype: str, micro_batch: int, scratch: str) -> dict[str, float]:
-    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
-    # Each of these words is one token.
-    prompts = ["".join(random.choices([" the", " of", " and", " to"], k=PROMPT_TOKENS)) for _ in range(PROMPTS)]
-    assert {len(tokenizer.encode(prompt)) for prompt in prompts} == {PROMPT_TOKENS}
-    marks: list[float] = []
-
-    def mark(*_: Any, **__: Any) -> None:
-        marks.append(time.perf_counter())
+def step(arguments: argparse.Namespace, model: Any, mark: Callable[[], None]) -> None:
+    size, answers = model.config.vocab_size, arguments.n * arguments.m
+    prompts = [
+        " ".join(map(str, random.choices(range(1, size), k=arguments.prompt_tokens))) for _ in range(arguments.n)
+    ]
 
     def reward(completion_ids: list[list[int]], **_: Any) -> list[float]:
         """Called once, when generation is over."""
         mark()
-        assert [len(ids) for ids in completion_ids] == [NEW_TOKENS] * PROMPTS * COMPLETIONS
+        assert [len(ids) for ids in completion_ids] == [arguments.new_tokens] * answers
         return [random.random() for _ in completion_ids]
 
     clock = transformers.TrainerCallback()
-    clock.on_step_begin = clock.on_step_end = mark
-    settings = trl.GRPOConfig(
-        scratch,
-        max_steps=1,
-        num_generations=COMPLETIONS,
-        max_completion_length=NEW_TOKENS,
-        generation_kwargs={"min_new_tokens": NEW_TOKENS},
-        per_device_train_batch_size=micro_batch,
-        gradient_accumulation_steps=PROMPTS * COMPLETIONS // micro_batch,
-        activation_checkpointing=False,
-        bf16=dtype == "bfloat16",
-        use_cpu=True,
-        report_to="none",
-        save_strategy="no",
-    )
-    trl.GRPOTrainer(
-        transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=getattr(torch, dtype)),
-        reward,
-        settings,
-        datasets.Dataset.from_dict({"prompt": prompts}),
-        processing_class=tokenizer,
-        callbacks=[clock],
-        peft_config=peft.LoraConfig(r=16, lora_alpha=32, target_modules="all-linear", task_type="CAUSAL_LM"),
-    ).train()
-    start, generated, end = marks
-    return {
-        "generate_s": generated - start,
-        "update_s": end - generated,
-        "step_s": end - start,
-        "peak_rss_mib": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10,
-    }
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--dtype", choices=["bfloat16", "float32"], required=True)
-    parser.add_argument("--micro-batch", type=int, choices=[1, 2, 4, 8, 16], default=4)
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(sys.stderr):
-        report = measure(arguments.dtype, arguments.micro_batch, scratch)
-    print(json.dumps(report))
+    clock.on_step_begin = clock.on_step_end = lambda *_, **__: mark()
+    with tempfile.TemporaryDirectory() as scratch:
+        settings = trl.GRPOConfig(
+            scratch,
+            max_steps=1,
+            num_generations=arguments.m,
+            max_completion_length=arguments.new_tokens,
+            generation_kwargs={"min_new_tokens": arguments.new_tokens},
+            per_device_train_batch_size=arguments.micro_batch,
+            gradient_accumulation_steps=answers // arguments.micro_batch,
+            activation_checkpointing=False,
+            bf16=arguments.dtype == "bfloat16",
+            use_cpu=arguments.device == "cpu",
+            report_to="none",
+            save_strategy="no",
+        )
+        trl.GRPOTrainer(
+            model,
+            reward,
+            settings,
+            datasets.Dataset.from_dict({"prompt": prompts}),
+            processing_class=number_tokenizer(size),
+            callbacks=[clock],
+            peft_config=peer.LORA,
+        ).train()
 
 
 if __name__ == "__main__":
-    main()
+    peer.main(__doc__, step)

@@ -1,0 +1,81 @@
+"""The same log-probabilities and gradients, from stretch and from PyTorch."""
+
+import json
+import random
+
+import torch
+from models import run
+from safetensors.torch import load_file
+
+CHATS = [
+    [("user", "Hi"), ("assistant", "Hello there.")],
+    [("system", "Write the linear program."), ("user", "Chairs earn $3. " * 18), ("assistant", "max: 3x; x <= 4;")],
+    [("user", "Café?"), ("assistant", "Oui."), ("user", "And 2 + 2?"), ("assistant", "It is 4 — naïvely.")],
+]
+MESSAGES = [[{"role": role, "content": content} for role, content in chat] for chat in CHATS]
+
+
+TEMPERATURE, CLIP = 0.7, 0.2
+
+
+def write_chats(folder):
+    path = folder / "chats.jsonl"
+    path.write_text("".join(json.dumps({"messages": messages}) + "\n" for messages in MESSAGES))
+    return path
+
+
+def split(tokenizer, messages):
+    prompt = tokenizer.apply_chat_template(messages[:-1], add_generation_prompt=True, return_dict=False)
+    reply = tokenizer.apply_chat_template(messages, return_dict=False)[len(prompt) :]
+    return prompt, reply[: reply.index(tokenizer.eos_token_id) + 1]
+
+
+def logprobs(reference, tokenizer, prompt, reply, temperature=1.0):
+    logits = reference(torch.tensor([prompt + reply], device=reference.device)).logits
+    logits = logits[0, len(prompt) - 1 : -1, : len(tokenizer)].cpu().double()
+    return (logits / temperature).log_softmax(-1)[range(len(reply)), reply]
+
+
+def their_scores(reference, tokenizer):
+    return torch.cat([logprobs(reference, tokenizer, *split(tokenizer, chat)).detach() for chat in MESSAGES])
+
+
+def our_scores(tokenizer, chats, *arguments):
+    lines = [json.loads(line) for line in run("stretch", "score", "--data", chats, *arguments).splitlines()]
+    assert [line["ids"] for line in lines] == [split(tokenizer, chat)[1] for chat in MESSAGES]
+    return torch.tensor([logprob for line in lines for logprob in line["logprobs"]], dtype=torch.float64)
+
+
+def random_groups(reference, tokenizer, log_ratios):
+    """Prompts, each with its answers' ids, advantage and sampled log-probabilities."""
+    draw, groups = random.Random(0), []
+    for prompt_length, shared, lengths in [(3, 0, [1, 6, 4]), (40, 2, [5, 2]), (7, 0, [9])]:
+        prompt, answers = draw.choices(range(len(tokenizer)), k=prompt_length), []
+        opening = draw.choices(range(len(tokenizer)), k=shared)
+        for length in lengths:
+            ids = opening + draw.choices(range(len(tokenizer)), k=length)
+            now = logprobs(reference, tokenizer, prompt, ids, TEMPERATURE).tolist()
+            answers.append((ids, draw.gauss(0, 1), [logprob - draw.choice(log_ratios) for logprob in now]))
+        groups.append((prompt, answers))
+    return groups
+
+
+def their_gradients(reference, tokenizer, groups):
+    losses = []
+    for prompt, answers in groups:
+        for ids, advantage, sampled in answers:
+            ratio = (logprobs(reference, tokenizer, prompt, ids, TEMPERATURE) - torch.tensor(sampled)).exp()
+            losses.append(-torch.minimum(ratio * advantage, ratio.clamp(1 - CLIP, 1 + CLIP) * advantage))
+    torch.cat(losses).mean().backward()
+    return {name.replace(".default", ""): p.grad.cpu() for name, p in reference.named_parameters() if p.requires_grad}
+
+
+def our_gradients(device, precision, backbone, adapter, groups, folder):
+    (folder / "groups.json").write_text(json.dumps({"temperature": TEMPERATURE, "clip": CLIP, "groups": groups}))
+    run("examples/gradient", device, precision, backbone, adapter, folder / "groups.json", folder)
+    return load_file(folder / "adapter_model.safetensors")
+
+
+def relative_errors(actual, expected):
+    assert actual.keys() == expected.keys()
+    return torch.stack([(actual[name] - gradient).norm() / gradient.norm() for name, gradient in expected.items()])
