@@ -7,6 +7,8 @@ use std::{
 
 /// Floats in a cache line.
 const LINE: usize = 16;
+/// More than this is given back: every thread would come to hold the largest size that any has needed.
+const MOST_KEPT: usize = 1 << 20;
 
 // A stack: a thread that waits for others runs their tasks meanwhile, and those take scratch too.
 thread_local!(static SPARE: RefCell<Vec<Vec<f32>>> = const { RefCell::new(Vec::new()) });
@@ -22,7 +24,7 @@ impl Scratch {
     pub(crate) fn new(length: usize) -> Self {
         let mut memory = SPARE.with_borrow_mut(Vec::pop).unwrap_or_default();
         if memory.len() < length + LINE {
-            memory = vec![0.0; (length + LINE).next_power_of_two()];
+            memory = vec![0.0; (length + LINE).next_power_of_two().min(MOST_KEPT).max(length + LINE)];
         }
         Self { start: memory.as_ptr().align_offset(LINE * size_of::<f32>()).min(LINE), memory, length }
     }
@@ -30,7 +32,9 @@ impl Scratch {
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        SPARE.with_borrow_mut(|spare| spare.push(std::mem::take(&mut self.memory)));
+        if self.memory.len() <= MOST_KEPT {
+            SPARE.with_borrow_mut(|spare| spare.push(std::mem::take(&mut self.memory)));
+        }
     }
 }
 

@@ -30,6 +30,20 @@ pub(crate) struct Cuda {
     _blas_workspace: CudaSlice<u8>,
 }
 
+/// By default the driver's pool unmaps its free memory at every wait for the stream, and maps it again after.
+fn keep_freed_memory(device: driver::CUdevice) -> Result<()> {
+    let (mut pool, mut threshold) = (std::ptr::null_mut(), u64::MAX);
+    let attribute = driver::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+    // SAFETY: both pointers are to live values of the types that the driver documents.
+    unsafe {
+        // A device without pools allocates directly.
+        if driver::cuDeviceGetDefaultMemPool(&mut pool, device).result().is_ok() {
+            driver::cuMemPoolSetAttribute(pool, attribute, (&raw mut threshold).cast()).result()?;
+        }
+    }
+    Ok(())
+}
+
 impl Cuda {
     pub(crate) fn open(ordinal: usize, precision: Precision) -> Result<Self> {
         let device = CudaDevice::new_with_stream(ordinal).with_context(|| format!("cannot open GPU {ordinal}"))?;
@@ -44,6 +58,7 @@ impl Cuda {
         // SAFETY: the workspace lives as long as `self`, through which every product goes.
         unsafe { blas::cublasSetWorkspace_v2(*device.cublas_handle().handle(), address, BLAS_WORKSPACE_BYTES) }
             .result()?;
+        keep_freed_memory(stream.context().cu_device())?;
         let ptx = match precision {
             Precision::F32 => include_str!(concat!(env!("OUT_DIR"), "/float.ptx")),
             Precision::Bf16 => include_str!(concat!(env!("OUT_DIR"), "/bf16.ptx")),

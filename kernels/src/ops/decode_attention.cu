@@ -30,7 +30,7 @@ __device__ __forceinline__ void decode_attention(act* out, const act* q, const a
     // A lane scores one key. Past the end it reads the last one again, and gives it no weight.
     const act* key = k + start_of(min(tile + lane, length - 1));
     float scores[HEADS] = {};
-#pragma unroll 4
+#pragma unroll 2  // 4 would spill registers
     for (int i = 0; i < width; i += PART) {
       const HeadPart part = *(const HeadPart*)(key + i);
 #pragma unroll
@@ -97,5 +97,6 @@ __device__ __forceinline__ void decode_attention(act* out, const act* q, const a
                                int out_stride, int slot_count, int group, int width, float scale) {                  \
     decode_attention<HEADS>(out, q, k, v, ((const Row*)rows)[blockIdx.x], out_stride, slot_count, group, width, scale); \
   }
+// The groups of Llama-3.1-8B and Qwen2.5-7B.
 DECODE_ATTENTION(4)
-DECODE_ATTENTION(7)  // Qwen2.5-7B's group; 8 would spill registers
+DECODE_ATTENTION(7)

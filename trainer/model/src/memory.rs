@@ -75,7 +75,7 @@ impl Plan {
                 .map(|x| x as f64);
 
         // A CPU packs each product's weight twice, once for each direction; a GPU adds columns for the adapter.
-        let embedding = v * h * if architecture.saved_as_bf16 { 2.0 } else { 4.0 };
+        let embedding = v * h * if architecture.saved_as_bf16 && !gpu { 2.0 } else { activation };
         let weights = embedding
             + (architecture.layer_parameters() as f64 + v * h) * weight * if gpu { 1.0 + 64.0 / h } else { 2.0 };
         // Weights and working copies; in training the gradient, two snapshots and the moments, which a CPU copies to save.

@@ -9,33 +9,46 @@ use std::{
 };
 
 /// When it is full, it starts again.
-const CAPACITY: usize = 4096;
-/// Variables and coefficients. A larger model is not worth its memory.
-const LARGEST_MODEL: usize = 1000;
+const CAPACITY_BYTES: usize = 32 << 20;
+/// Roughly what a row's map takes, and what each name in a map takes beside its letters.
+const ROW_BYTES: usize = 400;
+const NAME_BYTES: usize = 100;
 
 #[derive(Default)]
-pub(super) struct Verdicts(Mutex<HashMap<String, Solved>>);
+pub(super) struct Verdicts(Mutex<Known>);
+
+#[derive(Default)]
+struct Known {
+    by_code: HashMap<String, Solved>,
+    bytes: usize,
+}
+
+/// `None` for what another run of the program might not repeat: a passing fault, or the limit on CPU time.
+fn lasting_bytes(solved: &Solved) -> Option<usize> {
+    match solved {
+        Ok((model, _)) => {
+            let names = model.rows.iter().flat_map(|row| row.terms.keys()).map(|name| NAME_BYTES + name.len());
+            Some(ROW_BYTES * (model.rows.len() + model.variables.len()) + names.sum::<usize>())
+        }
+        Err(Rejection::Invalid(why)) => (!why.contains("CPU time")).then_some(why.len()),
+        Err(Rejection::Unscored(_)) => None,
+    }
+}
 
 impl Verdicts {
-    /// A passing fault is not remembered.
     pub fn of(&self, code: &str, run: impl FnOnce() -> Result<Solved>) -> Result<Solved> {
         let known = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(solved) = known().get(code) {
+        if let Some(solved) = known().by_code.get(code) {
             return Ok(solved.clone());
         }
         let solved = run()?;
-        let worth_keeping = match &solved {
-            Ok((model, _)) => {
-                model.variables.len() + model.rows.iter().map(|row| row.terms.len()).sum::<usize>() <= LARGEST_MODEL
-            }
-            Err(rejection) => matches!(rejection, Rejection::Invalid(_)),
-        };
-        if worth_keeping {
+        if let Some(bytes) = lasting_bytes(&solved).map(|bytes| bytes + code.len()) {
             let mut known = known();
-            if known.len() >= CAPACITY {
-                known.clear();
+            if known.bytes + bytes > CAPACITY_BYTES {
+                *known = Known::default();
             }
-            known.insert(code.into(), solved.clone());
+            known.bytes += bytes;
+            known.by_code.insert(code.into(), solved.clone());
         }
         Ok(solved)
     }
