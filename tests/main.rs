@@ -2,6 +2,8 @@
 
 mod bad_input;
 mod commands;
+mod evaluation;
+mod judge;
 mod resume;
 mod support;
 mod training;

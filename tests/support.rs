@@ -151,6 +151,7 @@ impl Lab {
         command
             .args(words.split_whitespace())
             .current_dir(&self.0)
+            .env_remove("OPENAI_API_KEY")
             .env("HF_HUB_OFFLINE", "1")
             .env("HF_HUB_CACHE", self.path("hub"));
         command

@@ -32,7 +32,9 @@ impl fmt::Display for Interrupted {
 
 /// Runs `check`, and counts its failure as the fault of the user's input, unless the network failed.
 pub fn checking_input<T>(check: impl FnOnce() -> Result<T>) -> Result<T> {
-    check().map_err(|error| if error.is::<stretch_model::Unreachable>() { error } else { BadInput(error).into() })
+    let is_network =
+        |error: &Error| error.is::<stretch_model::Unreachable>() || error.is::<stretch_domains::data::DownloadFailed>();
+    check().map_err(|error| if is_network(&error) { error } else { BadInput(error).into() })
 }
 
 /// From now on a first Ctrl-C is only noted, for `check_interrupt` to find. A second ends the program.

@@ -1,8 +1,9 @@
 //! Writes that a crash cannot leave half done.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
+use serde::Serialize;
 use std::{
-    fs::{self, File},
+    fs::{self, File, TryLockError},
     io::{BufWriter, Write},
     path::Path,
 };
@@ -24,6 +25,28 @@ pub fn replace_with(path: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<()>
 
 pub fn replace(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
     replace_with(path, |file| Ok(file.write_all(bytes.as_ref())?))
+}
+
+pub fn replace_json(path: &Path, value: &impl Serialize) -> Result<()> {
+    replace(path, serde_json::to_string_pretty(value)? + "\n")
+}
+
+pub fn write_json_lines(out: &mut dyn Write, lines: &[impl Serialize]) -> Result<()> {
+    lines.iter().try_for_each(|line| Ok(writeln!(out, "{}", serde_json::to_string(line)?)?))
+}
+
+/// Creates the folder if need be. The lock goes when the process does, however it ends.
+pub fn lock_folder(path: &Path) -> Result<File> {
+    let lock =
+        fs::create_dir_all(path).and_then(|()| File::options().append(true).create(true).open(path.join(".lock")));
+    let lock = lock.with_context(|| format!("cannot write in {}", path.display()))?;
+    match lock.try_lock() {
+        Err(TryLockError::WouldBlock) => {
+            bail!("{} is locked: another stretch process is writing to it", path.display())
+        }
+        locked => locked.with_context(|| format!("cannot lock {}", path.display()))?,
+    }
+    Ok(lock)
 }
 
 pub fn save_adapter(folder: &Path, adapter: &PeftAdapter) -> Result<()> {

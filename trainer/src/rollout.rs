@@ -7,7 +7,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     sync::mpsc,
 };
-use stretch_domains::{Chat, Domain, Grade, Message, Question, Rejection, audit};
+use stretch_domains::{Chat, Domain, Grade, Message, Question, Rejection, Reply, audit, endpoint::Endpoint, settle};
 use stretch_model::{ChatTokenizer, Policy, Request, Sampling, Trace};
 
 pub fn turns(messages: &[Message]) -> Vec<(&str, &str)> {
@@ -51,6 +51,7 @@ pub struct Rollout<'a, D> {
     pub domain: &'a D,
     pub tokenizer: &'a ChatTokenizer,
     pub config: &'a Config,
+    pub judge: Option<Endpoint>,
     pub meter: Meter,
     /// Apart from the model's threads, which must never wait for a program that hangs.
     graders: ThreadPool,
@@ -66,8 +67,20 @@ pub struct Draws {
 }
 
 impl<'a, D: Domain> Rollout<'a, D> {
-    pub fn new(domain: &'a D, tokenizer: &'a ChatTokenizer, config: &'a Config) -> Result<Self> {
-        Ok(Self { domain, tokenizer, config, meter: Meter::default(), graders: ThreadPoolBuilder::new().build()? })
+    pub fn new(
+        domain: &'a D,
+        tokenizer: &'a ChatTokenizer,
+        config: &'a Config,
+        judge: Option<Endpoint>,
+    ) -> Result<Self> {
+        Ok(Self {
+            domain,
+            tokenizer,
+            config,
+            judge,
+            meter: Meter::default(),
+            graders: ThreadPoolBuilder::new().build()?,
+        })
     }
 
     pub fn draws(&self, count: usize, trained_next: bool) -> Draws {
@@ -158,7 +171,7 @@ impl<'a, D: Domain> Rollout<'a, D> {
         Ok(proposals)
     }
 
-    fn audit<'p>(&self, auditor: &Policy, proposals: impl Iterator<Item = &'p mut Proposal<D>>) -> Result<()>
+    fn audit<'p>(&self, backbone: &Policy, proposals: impl Iterator<Item = &'p mut Proposal<D>>) -> Result<()>
     where
         D: 'p,
     {
@@ -166,7 +179,10 @@ impl<'a, D: Domain> Rollout<'a, D> {
             proposals.filter(|p| p.posed.as_ref().is_ok_and(|posed| posed.question.audit.is_some())).collect();
         let questions: Vec<_> =
             audited.iter().flat_map(|proposal| &proposal.posed).map(|posed| &posed.question).collect();
-        let rejections = audit(&questions, &LocalChat { rollout: self, policy: auditor })?;
+        let rejections = match &self.judge {
+            Some(judge) => self.meter.grading.time(|| audit(&questions, judge)),
+            None => audit(&questions, &LocalChat { rollout: self, policy: backbone }),
+        }?;
         for (proposal, rejection) in audited.into_iter().zip(rejections) {
             proposal.audit = (!matches!(rejection, Some(Rejection::Unscored(_)))).then_some(rejection.is_none());
             if let Some(rejection) = rejection {
@@ -185,14 +201,18 @@ impl<'a, D: Domain> Rollout<'a, D> {
             let graded = distinct.into_par_iter().map(|text| Ok((text, self.domain.grade(&posed.question, text)?)));
             let graded: BTreeMap<_, _> = graded.collect::<Result<_>>()?;
             let grades: Vec<Grade> = texts.iter().map(|text| graded[text].clone()).collect();
-            let group = Group {
-                prompt: posed.prompt.clone(),
-                traces,
-                rewards: grades.iter().map(|grade| grade.score).collect(),
-            };
+            let group = Group { prompt: posed.prompt.clone(), traces, rewards: Vec::new() };
             Ok(Attempts { ambiguity: self.domain.ambiguity(&posed.question, &grades), group, texts, grades })
         };
-        self.sample(learner, questions.iter().map(|(posed, key)| (&posed.prompt[..], *key)).collect(), draws, grade)
+        let prompts = questions.iter().map(|(posed, key)| (&posed.prompt[..], *key)).collect();
+        let mut all = self.sample(learner, prompts, draws, grade)?;
+        if let Some(judge) = &self.judge {
+            self.meter.grading.time(|| settle(all.iter_mut().flat_map(|attempts| &mut attempts.grades), judge))?;
+        }
+        for attempts in &mut all {
+            attempts.group.rewards = attempts.grades.iter().map(|grade| grade.score).collect();
+        }
+        Ok(all)
     }
 }
 
@@ -200,14 +220,14 @@ fn invalid(why: &str) -> Rejection {
     Rejection::Invalid(why.into())
 }
 
-/// A policy's likeliest replies. A chat that is too long, or a reply that is cut off, gives none.
+/// A policy's likeliest replies. A chat that is too long gets none.
 struct LocalChat<'a, D> {
     rollout: &'a Rollout<'a, D>,
     policy: &'a Policy,
 }
 
 impl<D: Domain> Chat for LocalChat<'_, D> {
-    fn replies(&self, chats: &[&[Message]]) -> Result<Vec<Option<String>>> {
+    fn replies(&self, chats: &[&[Message]]) -> Result<Vec<Option<Reply>>> {
         let prompts = chats.iter().map(|chat| self.rollout.encode(chat)).collect::<Result<Vec<_>>>()?;
         let fitting = prompts.iter().flatten().map(|prompt| (&prompt[..], Key(0))).collect();
         let likeliest = Draws { count: 1, temperature: 0.0, trained_next: false };
@@ -216,7 +236,10 @@ impl<D: Domain> Chat for LocalChat<'_, D> {
         Ok(prompts
             .iter()
             .map(|prompt| {
-                prompt.as_ref().and_then(|_| replies.next()).and_then(|(trace, text)| trace.stopped.then_some(text))
+                prompt
+                    .as_ref()
+                    .and_then(|_| replies.next())
+                    .map(|(trace, text)| Reply { text, complete: trace.stopped })
             })
             .collect())
     }

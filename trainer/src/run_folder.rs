@@ -10,10 +10,11 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 use serde_json::json;
 use std::{
-    fs::{self, File, TryLockError},
+    fs::File,
     io::Write,
     path::{Path, PathBuf},
 };
+use stretch_domains::endpoint::Usage;
 
 pub const ADAPTER: &str = "adapter";
 pub const WARMUP: &str = "warmup";
@@ -22,7 +23,7 @@ const CHECKPOINTS: &str = "checkpoints";
 const SUMMARY: &str = "summary.json";
 const LOGS: [&str; 2] = ["metrics.jsonl", "transcripts.jsonl"];
 
-/// The one writer of a run. The lock goes when the process does, however it ends.
+/// The one writer of a run.
 pub struct RunFolder {
     pub path: PathBuf,
     _lock: File,
@@ -40,6 +41,10 @@ pub fn stored_contexts(path: &Path) -> PathBuf {
     path.join(CHECKPOINTS).join("contexts.jsonl")
 }
 
+pub fn judge_ledger(path: &Path) -> PathBuf {
+    path.join(CHECKPOINTS).join("judge.jsonl")
+}
+
 pub fn check_unused(path: &Path) -> Result<()> {
     ensure!(!path.is_file(), "--out {} is a file", path.display());
     if let Some(name) =
@@ -55,16 +60,7 @@ pub fn check_unused(path: &Path) -> Result<()> {
 
 impl RunFolder {
     pub fn lock(path: &Path) -> Result<Self> {
-        let lock =
-            fs::create_dir_all(path).and_then(|()| File::options().append(true).create(true).open(path.join(".lock")));
-        let lock = lock.with_context(|| format!("cannot write in {}", path.display()))?;
-        match lock.try_lock() {
-            Err(TryLockError::WouldBlock) => {
-                bail!("{} is locked: another stretch process is writing to it", path.display())
-            }
-            locked => locked.with_context(|| format!("cannot lock {}", path.display()))?,
-        }
-        Ok(Self { path: path.into(), _lock: lock })
+        Ok(Self { path: path.into(), _lock: files::lock_folder(path)? })
     }
 
     pub fn create(path: &Path, config: &Config) -> Result<Self> {
@@ -112,7 +108,7 @@ impl RunFolder {
     }
 
     /// The checkpoint goes last, so that nothing else in the folder is older than it.
-    pub fn save(&self, state: &mut State, config: &Config) -> Result<()> {
+    pub fn save(&self, state: &mut State, config: &Config, judge: Option<Usage>) -> Result<()> {
         for (name, length) in LOGS.into_iter().zip(&mut state.progress.log_bytes) {
             let log = self.log(name)?;
             log.sync_all()?;
@@ -125,8 +121,9 @@ impl RunFolder {
             "generated_tokens": progress.generated_tokens,
             "skipped_contexts": progress.skipped_contexts,
             "heldout": progress.heldout,
+            "judge": judge,
         });
-        files::replace(&self.path.join(SUMMARY), serde_json::to_string_pretty(&summary)? + "\n")?;
+        files::replace_json(&self.path.join(SUMMARY), &summary)?;
         checkpoint::save(&self.path.join(CHECKPOINTS), state)
     }
 }

@@ -22,10 +22,17 @@ impl Message {
     }
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reply {
+    pub text: String,
+    /// False if it was cut off or refused.
+    pub complete: bool,
+}
+
 /// Messages in, text out.
 pub trait Chat {
-    /// A reply to each chat, or `None` where there is no complete one.
-    fn replies(&self, chats: &[&[Message]]) -> Result<Vec<Option<String>>>;
+    /// A reply to each chat, or `None` where there was none to be had.
+    fn replies(&self, chats: &[&[Message]]) -> Result<Vec<Option<Reply>>>;
 }
 
 #[derive(Clone, Debug)]
@@ -59,6 +66,8 @@ pub struct Grade {
     pub reason: String,
     /// The number that the answer came to, if any.
     pub value: Option<f64>,
+    /// Asks the judge whether the answer is right. Until `settle` has done so, it is unscored.
+    pub referral: Option<Vec<Message>>,
 }
 
 /// A prompt and the reply to imitate.

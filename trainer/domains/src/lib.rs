@@ -1,12 +1,14 @@
 //! Tasks as text: prompts, the validity of questions, and grades. It knows nothing of tensors.
 //! Internal: no stability is promised.
 
-mod audit;
+pub mod data;
 mod domain;
+pub mod endpoint;
+mod journal;
+mod judge;
 pub mod or;
-mod records;
 pub mod sandbox;
 
-pub use audit::audit;
-pub use domain::{Chat, Demonstration, Domain, Grade, Message, Question, Rejection};
-pub use records::{read_records, read_text};
+pub use domain::{Chat, Demonstration, Domain, Grade, Message, Question, Rejection, Reply};
+pub use journal::Journal;
+pub use judge::{audit, settle};

@@ -4,7 +4,7 @@ use crate::{exit::checking_input, rollout::turns};
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use std::path::Path;
-use stretch_domains::{Message, read_records};
+use stretch_domains::{Message, data::read_json_records};
 use stretch_model::{Architecture, ChatTokenizer, Workload};
 
 #[derive(Deserialize)]
@@ -30,7 +30,7 @@ pub fn read_chats(path: &Path, tokenizer: &ChatTokenizer, architecture: &Archite
         ensure!(tokens <= positions, "it has {tokens} tokens, and the model only {positions} positions");
         Ok(Exchange { prompt, reply })
     };
-    checking_input(|| read_records(path, parse))
+    checking_input(|| read_json_records(path, parse))
 }
 
 pub fn workload(chats: &[Exchange]) -> Workload {

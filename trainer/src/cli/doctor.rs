@@ -1,10 +1,16 @@
 use crate::{
-    config::defaults,
+    config::Layers,
     device::{Device, Precision, hardware},
+    exit::checking_input,
+    run::printable,
 };
-use anyhow::{Result, ensure};
-use std::io::Write;
-use stretch_domains::sandbox::Sandbox;
+use anyhow::{Context, Result, ensure};
+use std::{io::Write, path::PathBuf};
+use stretch_domains::{
+    Chat, Message,
+    endpoint::{self, Endpoint},
+    sandbox::Sandbox,
+};
 
 /// What the default run needs on a CPU, and what a 7B run needs at least on a GPU.
 const CPU_GIB: f64 = 4.0;
@@ -21,23 +27,51 @@ fn check_device(device: Device, needed_gib: f64) -> Result<String> {
     Ok(found)
 }
 
-pub fn run() -> Result<()> {
-    let sandbox = Sandbox::new(defaults()?.sandbox);
-    let gpu = match cfg!(feature = "cuda") {
-        true => check_device(Device::Cuda(0), GPU_GIB),
-        false => Ok("none: to use one, build with `cargo build --release --features cuda`".into()),
-    };
-    let checks = [
-        ("CPU", check_device(Device::Cpu, CPU_GIB)),
-        ("GPU", gpu),
-        ("Python and sandbox", sandbox.check().map(|()| "PuLP is installed, and programs are confined".into())),
-    ];
-    for (name, outcome) in &checks {
-        match outcome {
-            Ok(found) => writeln!(std::io::stdout(), "ok      {name}: {found}")?,
-            Err(error) => writeln!(std::io::stdout(), "FAILED  {name}: {error:#}")?,
-        }
+fn check_judge(settings: &endpoint::Settings) -> Result<String> {
+    if !settings.is_set() {
+        return Ok("none: to check one, give judge.base_url and judge.model with --set or --config".into());
     }
-    ensure!(checks.iter().all(|(_, outcome)| outcome.is_ok()), "a check failed");
-    Ok(())
+    let ledger = tempfile::NamedTempFile::new()?;
+    let judge = Endpoint::open("judge", &endpoint::Settings { retries: 1, ..settings.clone() }, ledger.path())?;
+    let reply = judge.replies(&[&[Message::new("user", "Say hello.")]])?.pop().flatten();
+    let reply = reply.context("it does not answer; check that the server is running, and judge.base_url")?;
+    ensure!(reply.complete, "its reply was cut off; raise judge.max_tokens");
+    Ok(format!("{} answers", printable(&settings.model)))
+}
+
+#[derive(clap::Args)]
+pub struct Doctor {
+    /// A TOML file of settings, such as a run's config.toml; may be repeated
+    #[arg(long, value_name = "FILE")]
+    config: Vec<PathBuf>,
+    /// One setting, such as judge.model=NAME; may be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+}
+
+impl Doctor {
+    pub fn run(&self) -> Result<()> {
+        let mut layers = Layers::default();
+        let config =
+            checking_input(|| layers.add_arguments(&self.config, &self.set).and_then(|()| layers.resolve(false)))?;
+        let sandbox = Sandbox::new(config.sandbox);
+        let gpu = match cfg!(feature = "cuda") {
+            true => check_device(Device::Cuda(0), GPU_GIB),
+            false => Ok("none: to use one, build with `cargo build --release --features cuda`".into()),
+        };
+        let checks = [
+            ("CPU", check_device(Device::Cpu, CPU_GIB)),
+            ("GPU", gpu),
+            ("Python and sandbox", sandbox.check().map(|()| "PuLP is installed, and programs are confined".into())),
+            ("Judge", check_judge(&config.judge)),
+        ];
+        for (name, outcome) in &checks {
+            match outcome {
+                Ok(found) => writeln!(std::io::stdout(), "ok      {name}: {found}")?,
+                Err(error) => writeln!(std::io::stdout(), "FAILED  {name}: {error:#}")?,
+            }
+        }
+        ensure!(checks.iter().all(|(_, outcome)| outcome.is_ok()), "a check failed");
+        Ok(())
+    }
 }

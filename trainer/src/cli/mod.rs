@@ -2,7 +2,9 @@
 
 mod bench;
 mod chats;
+mod data;
 mod doctor;
+mod eval;
 mod export;
 mod generate;
 mod model;
@@ -28,10 +30,14 @@ enum Command {
     Score(score::Score),
     /// Fine-tune an adapter on each chat's last assistant message
     Sft(sft::Sft),
+    /// Print a data set's records as they are read, or list the sets that have names
+    Data(data::Data),
+    /// Score a model, an endpoint or a file of responses on a data set
+    Eval(eval::Eval),
     /// Time one step of sampling and updating
     Bench(bench::Bench),
-    /// Check the device, the memory, Python and the sandbox
-    Doctor,
+    /// Check the device, the memory, Python, the sandbox and the judge
+    Doctor(doctor::Doctor),
 }
 
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> Result<()> {
@@ -42,6 +48,8 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> Result<()> {
         Command::Score(command) => command.run(),
         Command::Sft(command) => command.run(),
         Command::Bench(command) => command.run(),
-        Command::Doctor => doctor::run(),
+        Command::Data(command) => command.run(),
+        Command::Eval(command) => command.run(),
+        Command::Doctor(command) => command.run(),
     }
 }

@@ -19,10 +19,10 @@ pub struct ModelArgs {
     backbone: Option<String>,
     /// A PEFT adapter for the backbone
     #[arg(long, value_name = "DIR")]
-    adapter: Option<PathBuf>,
+    pub adapter: Option<PathBuf>,
     /// A run's backbone with its latest adapter
     #[arg(long, value_name = "RUN_DIR", conflicts_with_all = ["backbone", "adapter"])]
-    run: Option<PathBuf>,
+    pub run: Option<PathBuf>,
     /// cpu, cuda or cuda:N
     #[arg(long, default_value = "auto")]
     device: Device,
@@ -74,10 +74,18 @@ impl ModelArgs {
         })
     }
 
+    pub fn precision(&self) -> Precision {
+        self.precision.unwrap_or(if self.device.resolved() == Device::Cpu { Precision::F32 } else { Precision::Bf16 })
+    }
+
     pub fn load(&self, model: Model, tokenizer: &ChatTokenizer, work: Workload) -> Result<Policy> {
-        let device = self.device.resolved();
-        let precision = self.precision.unwrap_or(if device == Device::Cpu { Precision::F32 } else { Precision::Bf16 });
-        let work = Workload { group: 1, prompts: 1, lora: model.adapter.as_ref().map(|adapter| adapter.shape), ..work };
+        let (device, precision) = (self.device.resolved(), self.precision());
+        let work = Workload {
+            group: 1,
+            prompts: work.prompts.max(1),
+            lora: model.adapter.as_ref().map(|adapter| adapter.shape),
+            ..work
+        };
         let (engine, limits) = checking_input(|| {
             check_length(&model.architecture, work)?;
             let engine = device.open(precision)?;

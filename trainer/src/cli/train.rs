@@ -6,6 +6,7 @@ use crate::{
     exit::{checking_input, defer_interrupts},
     files,
     keys::{Key, Phase},
+    overlap,
     rollout::Rollout,
     run::Run,
     run_folder::{self, RunFolder},
@@ -21,7 +22,9 @@ use std::{
 };
 use stretch_domains::{
     Domain,
-    or::{OperationsResearch, read_problems},
+    data::{locate, read_problems},
+    endpoint::Endpoint,
+    or::{OperationsResearch, Verifier},
     sandbox::Sandbox,
 };
 use stretch_model::{Adapter, Architecture, Base, ChatTokenizer, Hardware, Plan, Policy, Source, WeightFiles};
@@ -39,8 +42,8 @@ pub struct Train {
     /// qwen2.5-7b, llama-3.1-8b, smollm2-135m, smollm2-360m, a hub id or a folder [default: qwen2.5-7b on a GPU, else smollm2-135m]
     #[arg(long, value_name = "NAME|HUB_ID|DIR")]
     backbone: Option<String>,
-    /// Your own problems, as JSON lines with a "question" and, if known, an "answer"
-    #[arg(long, value_name = "PATH")]
+    /// Problems to build on: a name from `stretch data --list`, or a file with a question column
+    #[arg(long, value_name = "NAME|PATH")]
     contexts: Option<String>,
     /// frozen-scaffolder, binary-reward, target-0.2, target-0.8 or static
     #[arg(long, value_name = "NAME")]
@@ -92,8 +95,7 @@ impl Train {
 
     fn layers(&self) -> Result<Layers> {
         let mut layers = self.resume.as_deref().map_or(Ok(Layers::default()), run_folder::stored_settings)?;
-        self.config.iter().try_for_each(|path| layers.add_file(path))?;
-        self.set.iter().try_for_each(|assignment| layers.add_assignment(assignment))?;
+        layers.add_arguments(&self.config, &self.set)?;
         if let Some(gpus) = self.gpus {
             ensure!(gpus == 1, "--gpus {gpus}: training runs on one GPU; choose it with --device cuda:N");
             ensure!(self.device != Some(Device::Cpu), "--gpus contradicts --device cpu");
@@ -134,11 +136,15 @@ impl Train {
 
         let mut given = Vec::new();
         if !config.contexts.is_empty() {
-            config.contexts = path::absolute(&config.contexts)?.display().to_string();
+            if Path::new(&config.contexts).exists() {
+                config.contexts = path::absolute(&config.contexts)?.display().to_string();
+            }
             let stored = self.resume.as_deref().map(run_folder::stored_contexts).filter(|path| path.exists());
-            given = read_problems(stored.as_deref().unwrap_or(Path::new(&config.contexts)))?;
-            let gradable =
-                config.stretch.scaffolder != Scaffolder::None || given.iter().any(|problem| problem.answer.is_some());
+            given = read_problems(&stored.map_or_else(|| locate(&config.contexts, "or"), Ok)?, &[])?;
+            overlap::warn_about_contexts(&config.contexts, &given);
+            let gradable = config.stretch.scaffolder != Scaffolder::None
+                || config.or.verifier == Verifier::Judge
+                || given.iter().any(|problem| problem.optimum().is_some());
             ensure!(gradable, "without a Scaffolder the contexts need answers, and {} has none", config.contexts);
         }
         let domain = OperationsResearch::new(config.or.clone(), given, Sandbox::new(config.sandbox.clone()))?;
@@ -160,6 +166,7 @@ impl Train {
         let plan = job.plan(hardware(&engine, config.precision)?);
         let (tokenizer, weights) = checking_input(|| {
             plan.check()?;
+            config.judge.is_set().then(|| config.judge.key("judge")).transpose()?;
             domain.heldout(config.or.kinds.len())?;
             Ok((ChatTokenizer::load(source, architecture)?, WeightFiles::open(source, architecture)?))
         })?;
@@ -170,9 +177,7 @@ impl Train {
         let stored_contexts = run_folder::stored_contexts(&folder.path);
         if !config.contexts.is_empty() && !stored_contexts.exists() {
             // What was read, not the file again: it may have been a pipe.
-            files::replace_with(&stored_contexts, |file| {
-                domain.given().iter().try_for_each(|problem| Ok(writeln!(file, "{}", serde_json::to_string(problem)?)?))
-            })?;
+            files::replace_with(&stored_contexts, |file| files::write_json_lines(file, domain.given()))?;
         }
         let checkpoint = checking_input(|| {
             let checkpoint = folder.latest_checkpoint()?;
@@ -199,7 +204,12 @@ impl Train {
                 State::new(base.with_adapter(Some(adapter))?)?
             }
         };
-        Run { rollout: Rollout::new(domain, &tokenizer, config)?, folder, state }.execute(self.stop_after)
+        let judge = config
+            .judge
+            .is_set()
+            .then(|| Endpoint::open("judge", &config.judge, &run_folder::judge_ledger(&folder.path)));
+        Run { rollout: Rollout::new(domain, &tokenizer, config, judge.transpose()?)?, folder, state }
+            .execute(self.stop_after)
     }
 
     fn out_folder(&self) -> Result<PathBuf> {

@@ -2,8 +2,8 @@
 
 use super::Config;
 use anyhow::{Context, Result, bail, ensure};
-use std::path::Path;
-use stretch_domains::{or, read_text};
+use std::path::{Path, PathBuf};
+use stretch_domains::{data::read_text, or};
 use toml::{Table, Value};
 
 macro_rules! preset {
@@ -25,6 +25,7 @@ const ABLATIONS: [(&str, &str); 6] = [
 #[derive(Clone, Default)]
 pub struct Layers(Vec<(String, Value)>);
 
+#[cfg(test)]
 pub fn defaults() -> Result<Config> {
     Layers::default().resolve(false)
 }
@@ -46,6 +47,12 @@ fn nearest<'a>(wrong: &str, known: impl Iterator<Item = &'a str>) -> &'a str {
 }
 
 impl Layers {
+    /// `--config` files, then `--set` assignments.
+    pub fn add_arguments(&mut self, files: &[PathBuf], assignments: &[String]) -> Result<()> {
+        files.iter().try_for_each(|path| self.add_file(path))?;
+        assignments.iter().try_for_each(|assignment| self.add_assignment(assignment))
+    }
+
     pub fn add_file(&mut self, path: &Path) -> Result<()> {
         self.add_toml(&read_text(path)?).with_context(|| format!("{} is not TOML", path.display()))
     }
@@ -79,7 +86,7 @@ impl Layers {
             presets.add_toml(preset!("or/given-contexts"))?;
         }
         let task = self.over(&presets)?.or;
-        if small_backbone && (task.format == or::Format::Python || task.verifier == or::Verifier::Reference) {
+        if small_backbone && (task.format == or::Format::Python || task.verifier != or::Verifier::Solver) {
             presets.add_toml(preset!("or/small-long-replies"))?;
         }
         let Some((_, ablation)) = ABLATIONS.iter().find(|(name, _)| *name == asked.ablation) else {
@@ -91,9 +98,27 @@ impl Layers {
         Ok(config)
     }
 
+    /// The user's layers over what `stretch eval` starts from. A run's adapter is asked as it was trained.
+    pub fn resolve_for_evaluation(&self, run: Option<&Config>) -> Result<Config> {
+        let mut presets = Self::default();
+        presets.add_toml(preset!("eval"))?;
+        if let Some(run) = run {
+            presets.set("or.format", Value::try_from(run.or.format)?);
+            presets.set("or.short_prompts", run.or.short_prompts);
+        }
+        let asked = self.over(&presets)?;
+        asked.check()?;
+        presets.set("endpoint.temperature", asked.eval.temperature);
+        presets.set("endpoint.max_tokens", asked.sampling.max_new_tokens as i64);
+        let config = self.over(&presets)?;
+        config.check()?;
+        Ok(config)
+    }
+
     /// The user's layers over `presets` and the defaults, with the ranges not yet checked.
     fn over(&self, presets: &Self) -> Result<Config> {
         let mut table: Table = preset!("defaults").parse()?;
+        table.insert("endpoint".into(), table["judge"].clone());
         let known = flatten(table.clone(), "");
         for (key, value) in presets.0.iter().chain(&self.0) {
             let names = || known.iter().map(|(name, _)| name.as_str());

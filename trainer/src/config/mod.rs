@@ -2,12 +2,14 @@
 
 mod layers;
 
-pub use layers::{Layers, defaults};
+pub use layers::Layers;
+#[cfg(test)]
+pub use layers::defaults;
 
 use crate::device::{Device, Precision};
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
-use stretch_domains::{or, sandbox};
+use stretch_domains::{endpoint, or, sandbox};
 use stretch_model::{Architecture, Engine, FastPaths, Hardware, LoraShape, Plan, Workload};
 
 pub const MAX_GROUP: usize = 1024;
@@ -29,6 +31,7 @@ tables! {
         precision: Precision, epochs: usize, steps: usize,
         stretch: Stretch, optim: Optim, lora: Lora, replay: Replay, warmup: Warmup, sampling: Sampling, eval: Eval,
         checkpoint: Checkpoint, memory: Memory, gpu: Gpu, or: or::Settings, sandbox: sandbox::Settings,
+        judge: endpoint::Settings, endpoint: endpoint::Settings,
     }
     Stretch {
         n: usize, m: usize, contexts_per_step: usize, alpha: f64, target: f64, reward: Reward, scaffolder: Scaffolder,
@@ -42,7 +45,7 @@ tables! {
     Replay { every: usize, lambda: f64, batch: usize, capacity: usize }
     Warmup { steps: usize, problems: usize, lr: f64 }
     Sampling { temperature: f64, max_new_tokens: usize, max_prompt_tokens: usize }
-    Eval { size: usize, temperature: f64 }
+    Eval { size: usize, temperature: f64, rule: or::Rule }
     Checkpoint { every: usize }
     Memory { limit_gib: f64, micro_batch_tokens: usize, reuse_gib: f64 }
     Gpu { graphs: bool, fused_lora: bool }
@@ -128,6 +131,12 @@ impl Config {
         );
         check_temperature("eval.temperature", eval.temperature)?;
         self.or.check()?;
+        self.judge.check("judge")?;
+        self.endpoint.check("endpoint")?;
+        ensure!(
+            self.or.verifier != or::Verifier::Judge || self.judge.is_set(),
+            "or.verifier=judge needs judge.base_url and judge.model"
+        );
         self.sandbox.check()
     }
 

@@ -1,21 +1,23 @@
 //! Operations research: the Scaffolder adds a constraint to a problem, and the Learner writes the model.
 
+mod benchmark;
 mod constraint;
-mod contexts;
 mod families;
 mod lp;
 mod program;
 mod prompts;
+mod reply;
 mod settings;
 #[cfg(test)]
 mod tests;
 mod validity;
 mod verdicts;
 
-pub use contexts::{GivenProblem, read_problems};
+pub use benchmark::{Execution, Rule};
+pub use prompts::learner as learner_prompt;
 pub use settings::{Format, Settings, Verifier};
 
-use crate::{Demonstration, Domain, Grade, Message, Question, Rejection, sandbox::Sandbox};
+use crate::{Demonstration, Domain, Grade, Message, Question, Rejection, data::GivenProblem, sandbox::Sandbox};
 use anyhow::{Result, bail, ensure};
 use constraint::{Constraint, Kind};
 use families::{Problem, Split};
@@ -44,8 +46,23 @@ enum Origin {
     Given(GivenProblem),
 }
 
+impl Origin {
+    fn text(&self) -> &str {
+        match self {
+            Self::Generated(problem) => &problem.text,
+            Self::Given(given) => &given.question,
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
-pub struct Truth {
+pub struct Truth(
+    /// `None` where the judge decides.
+    Option<Known>,
+);
+
+#[derive(Clone, Debug)]
+struct Known {
     optimum: f64,
     basis: Basis,
     /// The formal model, and how many of its variables the question names.
@@ -65,8 +82,8 @@ impl OperationsResearch {
     pub fn new(settings: Settings, given: Vec<GivenProblem>, sandbox: Sandbox) -> Result<Self> {
         settings.check()?;
         ensure!(
-            given.is_empty() || settings.verifier == Verifier::Reference,
-            "or.verifier=solver needs the formal models of built-in contexts; with --contexts, use or.verifier=reference"
+            given.is_empty() || settings.verifier != Verifier::Solver,
+            "or.verifier=solver needs the formal models of built-in contexts; with --contexts, use or.verifier=reference or judge"
         );
         Ok(Self { settings, given, sandbox, verdicts: Verdicts::default() })
     }
@@ -80,8 +97,8 @@ impl OperationsResearch {
         if self.settings.format == Format::Python { self.sandbox.check() } else { Ok(()) }
     }
 
-    fn question(&self, kind: String, text: String, truth: Truth) -> Question<Truth> {
-        Question { kind, prompt: prompts::learner(&self.settings, text), audit: None, truth }
+    fn question(&self, kind: String, text: String, known: impl Into<Option<Known>>) -> Question<Truth> {
+        Question { kind, prompt: prompts::learner(&self.settings, text), audit: None, truth: Truth(known.into()) }
     }
 
     fn problem(&self, size: usize, split: Split, random: &mut ChaCha8Rng) -> Result<Problem> {
@@ -92,7 +109,7 @@ impl OperationsResearch {
     fn pose(&self, problem: &Problem, constraint: &Constraint) -> Result<Question<Truth>, Rejection> {
         let (paragraph, solved) = (constraint.words(problem), program::solved(constraint.apply(&problem.model))?);
         validity::check(&paragraph, &solved, &problem.text, Some(&problem.model), Some(problem.optimum.value))?;
-        let truth = Truth {
+        let truth = Known {
             optimum: solved.1.value,
             basis: Basis::Exact,
             model: Some((solved.0, problem.model.variables.len())),
@@ -127,7 +144,7 @@ impl OperationsResearch {
     }
 
     fn validate_formal(&self, problem: &Problem, text: &str) -> Result<Question<Truth>, Rejection> {
-        let parsed = Constraint::parse(&program::code_of(text, Format::Lp), &problem.model);
+        let parsed = Constraint::parse(&reply::code_of(text, Format::Lp), &problem.model);
         let constraint = parsed.map_err(|error| Rejection::Invalid(format!("not a constraint: {error}")))?;
         if !self.settings.kinds.contains(&constraint.kind) {
             return Err(Rejection::Invalid(format!("`{}` is not in or.kinds", constraint.kind.name())));
@@ -136,18 +153,18 @@ impl OperationsResearch {
     }
 
     fn validate_reference(&self, origin: &Origin, text: &str) -> Result<Result<Question<Truth>, Rejection>> {
-        let (paragraph, Some(code)) = program::split_reply(text, self.settings.format) else {
+        let (paragraph, Some(code)) = reply::split(text, self.settings.format) else {
             return Ok(Err(Rejection::Invalid("it has no fenced program".into())));
         };
-        let (base_text, base, base_optimum) = match origin {
-            Origin::Generated(problem) => (&problem.text, Some(&problem.model), Some(problem.optimum.value)),
-            Origin::Given(given) => (&given.question, None, given.answer),
+        let (base, base_optimum) = match origin {
+            Origin::Generated(problem) => (Some(&problem.model), Some(problem.optimum.value)),
+            Origin::Given(given) => (None, given.optimum()),
         };
-        let format = self.settings.format;
+        let (base_text, format) = (origin.text(), self.settings.format);
         let code = base.map_or(code.clone(), |base| self.runnable(format!("{}\n{code}", base.write(format))));
         Ok(self.run(&code)?.and_then(|solved| {
             validity::check(paragraph, &solved, base_text, base, base_optimum)?;
-            let truth = Truth {
+            let truth = Known {
                 optimum: solved.1.value,
                 basis: Basis::Reference,
                 model: base.map(|base| (solved.0, base.variables.len())),
@@ -155,6 +172,12 @@ impl OperationsResearch {
             let audit = self.settings.audit.then(|| prompts::auditor(base_text, paragraph, &code));
             Ok(Question { audit, ..self.question("written".into(), format!("{base_text} {paragraph}"), truth) })
         }))
+    }
+
+    fn validate_paragraph(&self, base_text: &str, paragraph: &str) -> Result<Question<Truth>, Rejection> {
+        validity::check_paragraph(paragraph)?;
+        let audit = self.settings.audit.then(|| prompts::paragraph_auditor(base_text, paragraph));
+        Ok(Question { audit, ..self.question("written".into(), format!("{base_text} {paragraph}"), None) })
     }
 
     fn run(&self, code: &str) -> Result<Solved> {
@@ -176,7 +199,9 @@ impl OperationsResearch {
         let (settings, model) = (&self.settings, constraint.apply(&problem.model));
         let written =
             |code: String| format!("{}\n{}", constraint.words(problem), prompts::fenced(&code, settings.format));
-        let (prompt, reply) = if !self.given.is_empty() {
+        let (prompt, reply) = if settings.verifier == Verifier::Judge {
+            (prompts::scaffolder_for_judge(settings, &problem.text), constraint.words(problem))
+        } else if !self.given.is_empty() {
             (
                 prompts::scaffolder_for_given(settings, &problem.text),
                 written(self.runnable(model.write(settings.format))),
@@ -192,7 +217,7 @@ impl OperationsResearch {
         Some(Demonstration { prompt, reply })
     }
 
-    fn judge(&self, truth: &Truth, solved: Solved) -> Result<(), Rejection> {
+    fn compare(&self, truth: &Known, solved: Solved) -> Result<(), Rejection> {
         let (model, optimum) = solved?;
         let matches = if truth.basis == Basis::Label { validity::matches_label } else { same_value };
         if !matches(optimum.value, truth.optimum) {
@@ -233,6 +258,9 @@ impl Domain for OperationsResearch {
 
     fn scaffolder_prompt(&self, context: &Context) -> Vec<Message> {
         match &context.0 {
+            origin if self.settings.verifier == Verifier::Judge => {
+                prompts::scaffolder_for_judge(&self.settings, origin.text())
+            }
             Origin::Generated(problem) => prompts::scaffolder_for_generated(&self.settings, problem),
             Origin::Given(given) => prompts::scaffolder_for_given(&self.settings, &given.question),
         }
@@ -241,42 +269,46 @@ impl Domain for OperationsResearch {
     fn validate(&self, context: &Context, text: &str) -> Result<Result<Question<Truth>, Rejection>> {
         match (&context.0, self.settings.verifier) {
             (Origin::Generated(problem), Verifier::Solver) => Ok(self.validate_formal(problem, text)),
+            (origin, Verifier::Judge) => Ok(self.validate_paragraph(origin.text(), text.trim())),
             (origin, _) => self.validate_reference(origin, text),
         }
     }
 
     fn grade(&self, question: &Question<Truth>, text: &str) -> Result<Grade> {
-        let solved = self.run(&program::code_of(text, self.settings.format))?;
+        let code = reply::code_of(text, self.settings.format);
+        let solved = self.run(&code)?;
         let value = solved.as_ref().ok().map(|(_, optimum)| optimum.value);
-        let (score, reason) = match self.judge(&question.truth, solved) {
+        let referral =
+            value.filter(|_| question.truth.0.is_none()).map(|value| prompts::judge(question.text(), &code, value));
+        let outcome = match &question.truth.0 {
+            Some(known) => self.compare(known, solved),
+            None => solved.and(Err(Rejection::Unscored("it awaits the judge".into()))),
+        };
+        let (score, reason) = match outcome {
             Ok(()) => (Some(1.0), "correct".into()),
             Err(Rejection::Invalid(why)) => (Some(0.0), why),
             Err(Rejection::Unscored(why)) => (None, why),
         };
-        Ok(Grade { score, reason, value })
+        Ok(Grade { score, reason, value, referral })
     }
 
     fn ambiguity(&self, question: &Question<Truth>, grades: &[Grade]) -> Option<String> {
-        let rival = validity::rival_optimum(question.truth.optimum, grades)
-            .filter(|_| question.truth.basis == Basis::Reference)?;
-        Some(format!("more attempts reach {rival} than the reference's {}", question.truth.optimum))
+        let reference = question.truth.0.as_ref().filter(|known| known.basis == Basis::Reference)?.optimum;
+        let rival = validity::rival_optimum(reference, grades)?;
+        Some(format!("more attempts reach {rival} than the reference's {reference}"))
     }
 
     fn bare(&self, context: &Context) -> Option<Question<Truth>> {
-        let (text, truth) = match &context.0 {
-            Origin::Generated(Problem { text, model, optimum, .. }) => (
-                text,
-                Truth {
-                    optimum: optimum.value,
-                    basis: Basis::Exact,
-                    model: Some((model.clone(), model.variables.len())),
-                },
-            ),
-            Origin::Given(given) => {
-                (&given.question, Truth { optimum: given.answer?, basis: Basis::Label, model: None })
-            }
+        let known = match &context.0 {
+            Origin::Generated(Problem { model, optimum, .. }) => Some(Known {
+                optimum: optimum.value,
+                basis: Basis::Exact,
+                model: Some((model.clone(), model.variables.len())),
+            }),
+            Origin::Given(given) => given.optimum().map(|optimum| Known { optimum, basis: Basis::Label, model: None }),
         };
-        Some(self.question("bare".into(), text.clone(), truth))
+        let gradable = known.is_some() || self.settings.verifier == Verifier::Judge;
+        gradable.then(|| self.question("bare".into(), context.0.text().into(), known))
     }
 
     fn random_question(&self, context: &Context, key: u64) -> Option<Question<Truth>> {

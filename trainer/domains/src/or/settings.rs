@@ -19,6 +19,7 @@ pub enum Format {
 pub enum Verifier {
     Solver,
     Reference,
+    Judge,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

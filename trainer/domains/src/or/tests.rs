@@ -31,14 +31,14 @@ fn workshop() -> Context {
 
 fn verdict(domain: &OperationsResearch, context: &Context, text: &str) -> String {
     match domain.validate(context, text).unwrap() {
-        Ok(question) => format!("valid {} {}", question.kind, question.truth.optimum),
+        Ok(question) => format!("valid {} {}", question.kind, question.truth.0.as_ref().unwrap().optimum),
         Err(rejection) => format!("{rejection:?}"),
     }
 }
 
 fn score_against(optimum: f64, basis: Basis, format: Format, answer: &str) -> Option<f64> {
     let domain = domain(format, Verifier::Solver);
-    domain.grade(&domain.question("k".into(), "q".into(), Truth { optimum, basis, model: None }), answer).unwrap().score
+    domain.grade(&domain.question("k".into(), "q".into(), Known { optimum, basis, model: None }), answer).unwrap().score
 }
 
 #[test]
@@ -89,7 +89,7 @@ fn demonstrations_of_every_kind_are_valid_and_correct_in_every_format_and_verifi
             };
             let posed = domain.validate(&Context(Origin::Generated(problem)), reply).unwrap().expect(reply);
             assert_eq!(posed.prompt, question.prompt);
-            assert!(same_value(posed.truth.optimum, question.truth.optimum));
+            assert!(same_value(posed.truth.0.as_ref().unwrap().optimum, question.truth.0.as_ref().unwrap().optimum));
             assert_eq!(posed.audit.is_some(), verifier == Verifier::Reference);
         }
     }
@@ -159,19 +159,25 @@ fn added_lines_may_only_add() {
 
 #[test]
 fn a_given_problem_takes_a_whole_reference_that_the_learner_never_sees() {
-    let given = [Some(51.0), None].map(|answer| GivenProblem { question: "A shop.".into(), answer });
+    let given = [Some(crate::data::Label::Optimum(51.0)), None]
+        .map(|answer| GivenProblem { question: "A shop.".into(), answer });
     let domain = domain_with(settings(Format::Lp, Verifier::Reference), given.into());
     let [labelled, unlabelled] = [0, 1].map(|index| domain.context(index, 0, 0).unwrap());
     let reply =
         |row: &str| format!("Three or more.\n```lp\nmax: 3a + 5b; 2a + 8b <= 35; {row} int a, b;\n```\nIt is 30.");
     let question = domain.validate(&labelled, &reply("b >= 3;")).unwrap().unwrap();
-    assert_eq!((question.prompt[1].content.as_str(), question.truth.optimum), ("A shop. Three or more.", 30.0));
+    assert_eq!(
+        (question.prompt[1].content.as_str(), question.truth.0.as_ref().unwrap().optimum),
+        ("A shop. Three or more.", 30.0)
+    );
     assert!(verdict(&domain, &labelled, &reply("a >= 3;")).contains("does not change"));
     assert_eq!([labelled, unlabelled].map(|context| domain.bare(&context).is_some()), [true, false]);
 
     let ambiguous = |values: &[f64]| {
-        let grades: Vec<Grade> =
-            values.iter().map(|value| Grade { score: None, reason: String::new(), value: Some(*value) }).collect();
+        let grades: Vec<Grade> = values
+            .iter()
+            .map(|value| Grade { score: None, reason: String::new(), value: Some(*value), referral: None })
+            .collect();
         domain.ambiguity(&question, &grades).is_some()
     };
     assert!(ambiguous(&[30.0, 44.0, 44.0]));

@@ -28,6 +28,18 @@ impl From<Mismatch> for Rejection {
     }
 }
 
+fn first_broken(rules: &[(bool, &str)]) -> Result<(), Rejection> {
+    rules.iter().find(|(broken, _)| *broken).map_or(Ok(()), |(_, why)| Err(Rejection::Invalid(why.to_string())))
+}
+
+pub(super) fn check_paragraph(paragraph: &str) -> Result<(), Rejection> {
+    const CODE: [&str; 7] = ["LpVariable", "LpProblem", "lpSum", "+=", "max:", "min:", "```"];
+    first_broken(&[
+        (!paragraph.contains(char::is_alphabetic), "it has no paragraph"),
+        (CODE.iter().any(|code| paragraph.contains(code)), "the paragraph holds code"),
+    ])
+}
+
 pub(super) fn check(
     paragraph: &str,
     (model, optimum): &(Lp, Optimum),
@@ -50,17 +62,12 @@ pub(super) fn check(
     let all_zero =
         base.unwrap_or(model).variables.iter().all(|v| optimum.point.get(&v.name).is_none_or(|x| same_value(*x, 0.0)));
     let rules = [
-        (!paragraph.contains(char::is_alphabetic), "it has no paragraph"),
-        (
-            ["LpVariable", "LpProblem", "lpSum", "+=", "max:", "min:"].iter().any(|code| paragraph.contains(code)),
-            "the paragraph holds code",
-        ),
         (base_optimum.is_some_and(|old| matches_label(optimum.value, old)), "it does not change the optimum"),
         (bounds_objective, "it bounds the objective itself"),
         (all_zero, "it forces everything to zero"),
         (numbers(paragraph).any(|number| matches_label(optimum.value.abs(), number)), "it gives away the answer"),
     ];
-    rules.into_iter().find(|(broken, _)| *broken).map_or(Ok(()), |(_, why)| Err(Rejection::Invalid(why.into())))
+    check_paragraph(paragraph).and(first_broken(&rules))
 }
 
 /// An optimum other than the reference that at least two attempts reach, and more than reach the reference.

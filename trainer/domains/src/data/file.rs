@@ -1,0 +1,131 @@
+//! From a file, in whichever format, to its rows.
+
+use super::{delimited, json, parquet, schema::Schema};
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::Value;
+use std::{fs::File, io::Read, path::Path};
+
+pub(super) const MAX_FILE_BYTES: usize = 256 << 20;
+const MAX_RECORD_BYTES: usize = 4 << 20;
+const MAX_RECORDS: usize = 1_000_000;
+/// Lines that may stand above the header or the first record.
+pub(super) const MAX_TITLE_LINES: usize = 20;
+
+pub(super) struct Row {
+    /// Such as "line 3".
+    pub place: String,
+    pub value: Value,
+}
+
+#[derive(Default)]
+pub(super) struct Rows {
+    all: Vec<Row>,
+    bytes: usize,
+}
+
+impl Rows {
+    pub fn push(&mut self, place: String, value: Value) -> Result<()> {
+        let bytes = value.to_string().len();
+        self.bytes += bytes;
+        ensure!(bytes <= MAX_RECORD_BYTES, "{place} is past the limit of {} MiB a record", MAX_RECORD_BYTES >> 20);
+        ensure!(self.all.len() < MAX_RECORDS, "it is past the limit of {MAX_RECORDS} records");
+        // Column names repeat in every record, and Parquet is compressed.
+        ensure!(self.bytes <= 2 * MAX_FILE_BYTES, "its records are past the limit of {} MiB", MAX_FILE_BYTES >> 19);
+        self.all.push(Row { place, value });
+        Ok(())
+    }
+
+    pub fn without_blanks(mut self) -> Self {
+        fn is_blank(value: &Value) -> bool {
+            match value {
+                Value::Object(fields) => fields.values().all(is_blank),
+                Value::String(text) => text.trim().is_empty(),
+                other => other.is_null(),
+            }
+        }
+        self.all.retain(|row| !is_blank(&row.value));
+        self
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &Value> {
+        self.all.iter().map(|row| &row.value)
+    }
+
+    pub fn parse<T>(self, path: &Path, parse: impl Fn(Value) -> Result<T>) -> Result<Vec<T>> {
+        ensure!(!self.all.is_empty(), "{} has no records", path.display());
+        let parse = |Row { place, value }| parse(value).with_context(|| format!("{}, {place}", path.display()));
+        self.all.into_iter().map(parse).collect()
+    }
+}
+
+/// What `source` holds, unless that is past the limit on a file.
+pub(super) fn read_limited(source: impl Read) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    source.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() <= MAX_FILE_BYTES, "it is past the limit of {} MiB", MAX_FILE_BYTES >> 20);
+    Ok(bytes)
+}
+
+fn reading<T>(path: &Path, understand: impl FnOnce(Vec<u8>) -> Result<T>) -> Result<T> {
+    let read = || understand(read_limited(File::open(path)?)?);
+    read().with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// UTF-8, or UTF-16 with a byte order mark.
+fn decode(bytes: &[u8]) -> Result<String> {
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+    ensure!(!malformed, "it is not UTF-8; save it as UTF-8");
+    Ok(text.into_owned())
+}
+
+pub fn read_text(path: &Path) -> Result<String> {
+    reading(path, |bytes| decode(&bytes))
+}
+
+pub(super) fn read_rows(path: &Path, schema: &Schema) -> Result<Rows> {
+    reading(path, |bytes| {
+        if bytes.starts_with(b"PAR1") {
+            return parquet::rows(bytes);
+        }
+        ensure!(!bytes.starts_with(b"PK\x03\x04"), "it is a workbook or an archive; save it as CSV");
+        let text = decode(&bytes)?.replace("\r\n", "\n").replace('\r', "\n");
+        let is_json = match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+            Some("csv" | "tsv") => false,
+            Some("json" | "jsonl" | "ndjson") => true,
+            _ => json::start(&text).is_some(),
+        };
+        if is_json { json::rows(&text, |key| schema.knows(key)) } else { delimited::rows(&text, schema) }
+    })
+}
+
+/// Parses each record of a JSON file. Keys reach `parse` trimmed and in lower case.
+pub fn read_json_records<T>(path: &Path, parse: impl Fn(Value) -> Result<T>) -> Result<Vec<T>> {
+    reading(path, |bytes| json::rows(&decode(&bytes)?, |_| true))?.parse(path, |record| parse(plain_keys(record)?))
+}
+
+fn plain_keys(value: Value) -> Result<Value> {
+    match value {
+        Value::Array(items) => items.into_iter().map(plain_keys).collect(),
+        Value::Object(fields) => {
+            let mut plain = serde_json::Map::new();
+            for (key, value) in fields {
+                ensure!(
+                    plain.insert(key.trim().to_lowercase(), plain_keys(value)?).is_none(),
+                    "`{key}` is given twice"
+                );
+            }
+            Ok(plain.into())
+        }
+        other => Ok(other),
+    }
+}
+
+/// Another system's replies, one for each record. A null one is missing, and an empty one is a reply.
+pub fn read_responses(path: &Path) -> Result<Vec<Option<String>>> {
+    let schema = Schema::new(&[("response", &["completion", "generation", "output"])], &[], &[])?;
+    read_rows(path, &schema)?.parse(path, |record| match schema.required(&record, "response")? {
+        Value::String(text) => Ok(Some(text.clone())),
+        Value::Null => Ok(None),
+        _ => bail!("its response is not text"),
+    })
+}

@@ -1,0 +1,26 @@
+//! Data sets, by name and by path. docs/data.md lists the formats, the field names and the limits.
+
+mod catalogue;
+mod delimited;
+mod file;
+mod json;
+mod listings;
+mod overlap;
+mod parquet;
+mod problems;
+mod schema;
+#[cfg(test)]
+mod tests;
+
+pub use catalogue::{CATALOGUE, DownloadFailed, Published, locate};
+pub use file::{read_json_records, read_responses, read_text};
+pub use listings::{Listing, read_listings};
+pub use overlap::overlap;
+pub use problems::{GivenProblem, Label, read_labelled_problems, read_problems};
+pub use schema::Renaming;
+
+use sha2::{Digest, Sha256};
+
+pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
+    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+}

@@ -1,0 +1,17 @@
+use super::file::{MAX_FILE_BYTES, Rows};
+use anyhow::{Result, anyhow, ensure};
+use parquet::file::reader::{FileReader, SerializedFileReader};
+
+pub(super) fn rows(bytes: Vec<u8>) -> Result<Rows> {
+    let read = || {
+        let (reader, mut rows) = (SerializedFileReader::new(bytes::Bytes::from(bytes))?, Rows::default());
+        let unpacked: f64 = reader.metadata().row_groups().iter().map(|group| group.total_byte_size() as f64).sum();
+        ensure!(unpacked <= MAX_FILE_BYTES as f64, "unpacked, it is past the limit of {} MiB", MAX_FILE_BYTES >> 20);
+        for (row, number) in reader.get_row_iter(None)?.zip(1..) {
+            rows.push(format!("row {number}"), row?.to_json_value())?;
+        }
+        Ok(rows)
+    };
+    // The library panics on some damaged files and rare column types.
+    std::panic::catch_unwind(read).unwrap_or_else(|_| Err(anyhow!("it is damaged, or has a column of a rare type")))
+}

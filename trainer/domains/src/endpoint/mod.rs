@@ -1,0 +1,182 @@
+//! A client for OpenAI-compatible endpoints. docs/endpoints.md says what it does on each kind of failure.
+
+mod ledger;
+mod response;
+mod settings;
+#[cfg(test)]
+mod tests;
+
+pub use ledger::Usage;
+pub use settings::Settings;
+
+use crate::{Chat, Message, Reply, data::sha256};
+use anyhow::{Context, Result, bail, ensure};
+use ledger::{Call, Ledger};
+use rayon::{ThreadPool, ThreadPoolBuilder, prelude::*};
+use reqwest::{Url, blocking::Client, header::RETRY_AFTER, redirect::Policy};
+use response::Outcome;
+use serde_json::{Value, json};
+use std::{
+    collections::BTreeMap,
+    io::Read,
+    path::Path,
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+const MAX_RESPONSE_BYTES: usize = 4 << 20;
+const MAX_WAIT_SECONDS: f64 = 60.0;
+/// Requests in a row that fail all their tries, after which the endpoint counts as down.
+const MAX_FAILURES_IN_A_ROW: usize = 32;
+/// A shorter key is a placeholder for a local server, and may well be a word of a reply.
+const MIN_SECRET_BYTES: usize = 8;
+
+pub struct Endpoint {
+    /// Its table in the settings.
+    name: &'static str,
+    settings: Settings,
+    url: Url,
+    key: Option<String>,
+    client: Client,
+    callers: ThreadPool,
+    state: Mutex<State>,
+}
+
+struct State {
+    ledger: Ledger,
+    /// With those still under way.
+    calls: u64,
+    failures_in_a_row: usize,
+    lasting_fault: Option<String>,
+}
+
+impl Endpoint {
+    /// `ledger` is the file that holds its calls.
+    pub fn open(name: &'static str, settings: &Settings, ledger: &Path) -> Result<Self> {
+        let ledger = Ledger::open(ledger)?;
+        Ok(Self {
+            name,
+            settings: settings.clone(),
+            url: settings.url()?,
+            key: settings.key(name)?,
+            // A redirect could take the prompts to a host that the user never named.
+            client: Client::builder().redirect(Policy::none()).build()?,
+            callers: ThreadPoolBuilder::new().num_threads(settings.concurrency).build()?,
+            state: Mutex::new(State { calls: ledger.usage().calls, ledger, failures_in_a_row: 0, lasting_fault: None }),
+        })
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn usage(&self) -> Usage {
+        self.state().ledger.usage()
+    }
+
+    fn start_call(&self) -> Result<()> {
+        let (mut state, name, Settings { call_limit, token_limit, .. }) = (self.state(), self.name, &self.settings);
+        if let Some(fault) = &state.lasting_fault {
+            bail!("{fault}");
+        }
+        let Usage { prompt_tokens, completion_tokens, .. } = state.ledger.usage();
+        ensure!(*call_limit == 0 || state.calls < *call_limit, "{name}.call_limit is reached; raise it to go on");
+        ensure!(
+            *token_limit == 0 || prompt_tokens.saturating_add(completion_tokens) < *token_limit,
+            "{name}.token_limit is reached; raise it to go on"
+        );
+        state.calls += 1;
+        Ok(())
+    }
+
+    /// The status, the seconds that the server asks us to wait, and the body.
+    fn post(&self, body: &Value) -> Result<(u16, Option<f64>, Vec<u8>)> {
+        let timeout = Duration::from_secs_f64(self.settings.timeout_seconds);
+        let request = self.client.post(self.url.clone()).timeout(timeout).json(body);
+        let response = self.key.iter().fold(request, |request, key| request.bearer_auth(key)).send()?;
+        let wait = response.headers().get(RETRY_AFTER).and_then(|wait| wait.to_str().ok()?.parse().ok());
+        let (status, mut bytes) = (response.status().as_u16(), Vec::new());
+        response.take(MAX_RESPONSE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+        Ok((status, wait, bytes))
+    }
+
+    fn call(&self, request: &str, body: &Value) -> Result<(Outcome, Option<f64>)> {
+        self.start_call()?;
+        let ((outcome, tokens), wait) = match self.post(body) {
+            Err(error) => ((Outcome::Passing(error.root_cause().to_string()), [0; 2]), None),
+            Ok((_, _, bytes)) if bytes.len() > MAX_RESPONSE_BYTES => {
+                let why = format!("the response is past the limit of {} MiB", MAX_RESPONSE_BYTES >> 20);
+                ((Outcome::Refused(why), [0; 2]), None)
+            }
+            Ok((status, wait, bytes)) => {
+                // Some servers repeat the key in their errors.
+                let secret = self.key.iter().filter(|key| key.len() >= MIN_SECRET_BYTES);
+                let text =
+                    secret.fold(String::from_utf8_lossy(&bytes).into(), |text: String, key| text.replace(key, "[key]"));
+                (response::interpret(status, &text), wait)
+            }
+        };
+        let reply = if let Outcome::Replied(reply) = &outcome { Some(reply.clone()) } else { None };
+        self.state().ledger.record(Call { request: request.into(), reply, tokens })?;
+        Ok((outcome, wait))
+    }
+
+    fn stop(&self, fault: String) -> anyhow::Error {
+        anyhow::anyhow!(self.state().lasting_fault.get_or_insert(fault).clone())
+    }
+
+    fn reply(&self, request: &str, body: &Value) -> Result<Option<Reply>> {
+        if let Some(reply) = self.state().ledger.reply_to(request)? {
+            return Ok(Some(reply));
+        }
+        let mut tries = 0;
+        let why = loop {
+            match self.call(request, body)? {
+                (Outcome::Replied(reply), _) => {
+                    self.state().failures_in_a_row = 0;
+                    return Ok(Some(reply));
+                }
+                (Outcome::Lasting(fault), _) => return Err(self.stop(fault)),
+                (Outcome::Passing(_), asked) if tries < self.settings.retries => {
+                    let backoff = self.settings.retry_seconds * 2f64.powi(tries as i32) * rand::random_range(0.5..1.5);
+                    std::thread::sleep(Duration::from_secs_f64(
+                        backoff.max(asked.unwrap_or(0.0)).min(MAX_WAIT_SECONDS),
+                    ));
+                    tries += 1;
+                }
+                (Outcome::Passing(why) | Outcome::Refused(why), _) => break why,
+            }
+        };
+        eprintln!("warning: a call to the {} failed, so its item is unscored: {why}", self.name);
+        let mut state = self.state();
+        state.failures_in_a_row += 1;
+        let is_down = state.failures_in_a_row >= MAX_FAILURES_IN_A_ROW;
+        drop(state);
+        if is_down {
+            Err(self.stop(format!("{MAX_FAILURES_IN_A_ROW} requests in a row failed ({why})")))
+        } else {
+            Ok(None)
+        }
+    }
+}
+
+impl Chat for Endpoint {
+    /// Equal chats are sent once.
+    fn replies(&self, chats: &[&[Message]]) -> Result<Vec<Option<Reply>>> {
+        let (mut bodies, mut requests) = (BTreeMap::new(), Vec::new());
+        for chat in chats {
+            let mut body = Value::Object(self.settings.request()?);
+            body["messages"] = json!(chat);
+            let request = sha256(json!([self.url.as_str(), body]).to_string());
+            requests.push(request.clone());
+            bodies.insert(request, body);
+        }
+        let bodies: Vec<_> = bodies.iter().collect();
+        let ask = |&(request, body): &(&String, &Value)| Ok((request.clone(), self.reply(request, body)?));
+        let replies: Result<BTreeMap<_, _>> =
+            self.callers.install(|| bodies.par_iter().with_max_len(1).map(ask).collect());
+        let replies =
+            replies.with_context(|| format!("the {} at {} cannot be used", self.name, self.settings.base_url))?;
+        Ok(requests.iter().map(|request| replies[request].clone()).collect())
+    }
+}
