@@ -103,7 +103,8 @@ fn an_endpoints_faults_change_no_result_and_spent_credit_loses_nothing() {
 
     assert_eq!(text(&lab.bytes("out/results.jsonl")), text(&lab.bytes("clean/results.jsonl")));
     let summary = lab.json("out/summary.json");
-    let paid = summary["usage"]["calls"].as_u64().unwrap() - summary["usage"]["failed_calls"].as_u64().unwrap();
+    let paid = summary["usage"]["endpoint"]["calls"].as_u64().unwrap()
+        - summary["usage"]["endpoint"]["failed_calls"].as_u64().unwrap();
     assert_eq!((paid, &summary["sa"], &summary["sampling"]["temperature"]), (70, &json!(0.5), &json!(0.0)));
 }
 
@@ -121,7 +122,7 @@ fn a_run_is_asked_as_it_was_trained_and_its_overlap_with_the_data_is_reported() 
 
     // As a crash would leave it: five attempts, and part of the sixth.
     let (whole, attempts) = (lab.bytes("a/results.jsonl"), text(&lab.bytes("a/attempts.jsonl")));
-    lab.write("a/attempts.jsonl", attempts.split_inclusive('\n').take(5).collect::<String>() + "{\"row\"");
+    lab.write("a/attempts.jsonl", attempts.split_inclusive('\n').take(5).collect::<String>() + "[5,");
     lab.run(&format!("{command} --out a"));
     assert_eq!(lab.bytes("a/results.jsonl"), whole);
     lab.says(2, &format!("{command} --out run"), "already holds");

@@ -34,7 +34,7 @@ fn a_judges_faults_change_no_byte_and_a_bad_key_stops_the_run_without_leaking() 
     let (lab, clean) = (Lab::with_replies(&REPLIES), Server::start(verdict));
     lab.run(&format!("{} --set or.verifier=judge --out clean", judged_by(&clean)));
     let transcript = lab.lines("clean/transcripts.jsonl");
-    for (reason, reward) in [("correct, says the judge", 1.0), ("wrong, says the judge", 0.0)] {
+    for (reason, reward) in [("the judge accepts it", 1.0), ("the judge rejects it", 0.0)] {
         assert!(transcript.iter().any(|line| line["reason"] == reason && line["reward"] == reward), "{reason}");
     }
     assert!(lab.metric("clean", "/learner/updated").contains(&json!(true)));
@@ -57,7 +57,7 @@ fn a_judges_faults_change_no_byte_and_a_bad_key_stops_the_run_without_leaking() 
 
     lab.run("train --resume run");
     assert_eq!(lab.adapter("run"), lab.adapter("clean"));
-    let usage = lab.json("run/summary.json")["judge"].take();
+    let usage = lab.json("run/summary.json")["usage"]["judge"].take();
     let paid = usage["calls"].as_u64().unwrap() - usage["failed_calls"].as_u64().unwrap();
     assert_eq!(paid, clean.requests().len() as u64);
 }

@@ -4,6 +4,7 @@ mod bad_input;
 mod commands;
 mod evaluation;
 mod judge;
+mod negotiation;
 mod resume;
 mod support;
 mod training;

@@ -45,6 +45,7 @@ impl Group {
                 ids: trace.ids.clone(),
                 weight: advantage? as f32,
                 sampled: Some(trace.logprobs.clone()),
+                given: trace.given.clone(),
             })
         };
         let continuations = self.traces.iter().zip(self.advantages()?).filter_map(continuation).collect();

@@ -15,6 +15,7 @@ pub enum Phase {
     Solve = 7,
     Replay = 8,
     Heldout = 9,
+    Evaluation = 10,
 }
 
 #[derive(Clone, Copy)]

@@ -1,5 +1,6 @@
 //! STRETCH self-play training. The product is its two programs; [`main`] is the whole Rust API.
 
+mod attempts;
 mod checkpoint;
 mod cli;
 mod config;
@@ -10,6 +11,7 @@ mod files;
 mod group;
 mod heldout;
 mod keys;
+mod local_chat;
 mod metrics;
 mod overlap;
 mod progress;
@@ -20,6 +22,7 @@ mod run_folder;
 mod schedule;
 mod state;
 mod stretch;
+mod task;
 mod transcript;
 mod turn;
 mod update;

@@ -1,40 +1,43 @@
 //! Warns when a score would come from problems that were trained on.
 
-use crate::run_folder::stored_contexts;
+use crate::{config::DomainName, run_folder::stored_contexts};
 use anyhow::Result;
-use std::path::Path;
-use stretch_domains::data::{CATALOGUE, GivenProblem, overlap, read_problems, read_text, sha256};
+use std::{fs, path::Path};
+use stretch_domains::data::{CATALOGUE, overlap, read_listings, read_problems, sha256};
 
-fn shared(trained: &[GivenProblem], evaluated: &[GivenProblem]) -> usize {
-    let [trained, evaluated] = [trained, evaluated].map(|all| all.iter().map(|problem| problem.question.as_str()));
-    overlap(trained, evaluated)
+fn texts(domain: DomainName, path: &Path) -> Result<Vec<String>> {
+    Ok(match domain {
+        DomainName::Or => read_problems(path, &[])?.into_iter().map(|problem| problem.question).collect(),
+        DomainName::Negotiation => read_listings(path, &[])?.into_iter().map(|listing| listing.description).collect(),
+    })
 }
 
-/// Looks at the evaluation sets that are cached, and at whether `source` is a copy of any other.
-pub fn warn_about_contexts(source: &str, contexts: &[GivenProblem]) {
-    let source = Path::new(source);
-    let digest = source.is_file().then(|| read_text(source).ok().map(sha256)).flatten();
-    for set in CATALOGUE.iter().filter(|set| set.for_evaluation && set.domain == "or") {
-        let count = match set.cached().and_then(|path| read_problems(&path, &[]).ok()) {
-            Some(problems) => shared(contexts, &problems),
-            None if digest.as_deref() == set.sha256 => contexts.len(),
+fn shared(trained: &[String], evaluated: &[String]) -> usize {
+    overlap(trained.iter().map(String::as_str), evaluated.iter().map(String::as_str))
+}
+
+/// Looks at the evaluation sets that are cached, and at whether `file` is a copy of any other.
+pub fn warn_about_contexts(domain: DomainName, file: &Path) -> Result<()> {
+    let (contexts, digest) = (texts(domain, file)?, fs::read(file).map(sha256).unwrap_or_default());
+    for set in CATALOGUE.iter().filter(|set| set.for_evaluation && set.domain == domain.name()) {
+        let count = match set.cached() {
+            Some(path) => shared(&contexts, &texts(domain, &path)?),
+            None if set.sha256 == Some(&digest) => contexts.len(),
             None => 0,
         };
         if count > 0 {
-            eprintln!("warning: the contexts overlap the evaluation set {} in {count} problems", set.name);
+            eprintln!("warning: the contexts overlap the evaluation set {} in {count} records", set.name);
         }
     }
+    Ok(())
 }
 
-/// How many of the problems are among a run's contexts; `None` if it was given none.
-pub fn with_run(run: &Path, problems: &[GivenProblem]) -> Result<Option<usize>> {
+/// How many of the `evaluated` texts are among a run's contexts.
+pub fn with_run(domain: DomainName, run: &Path, evaluated: &[String]) -> Result<usize> {
     let contexts = stored_contexts(run);
-    if !contexts.exists() {
-        return Ok(None);
-    }
-    let count = shared(&read_problems(&contexts, &[])?, problems);
+    let count = if contexts.exists() { shared(&texts(domain, &contexts)?, evaluated) } else { 0 };
     if count > 0 {
-        eprintln!("warning: the run's training contexts overlap this data in {count} of {} problems", problems.len());
+        eprintln!("warning: the run's training contexts overlap this data in {count} of {} records", evaluated.len());
     }
-    Ok(Some(count))
+    Ok(count)
 }

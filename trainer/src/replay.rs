@@ -9,12 +9,16 @@ use crate::{
 };
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use std::collections::VecDeque;
+use std::{collections::VecDeque, ops::Range};
 use stretch_model::{Dropout, Example, Loss, Optimiser, Policy};
 
-/// The newest distinct (prompt, reply) pairs of one role, as ids, oldest first.
+/// A prompt, a reply, and the runs of that which the other side of a dialogue wrote.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Entry(Vec<u32>, Vec<u32>, #[serde(default)] Vec<Range<usize>>);
+
+/// The newest distinct entries of one role, oldest first.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Golden(VecDeque<(Vec<u32>, Vec<u32>)>);
+pub struct Golden(VecDeque<Entry>);
 
 impl Golden {
     /// Keeps the replies that ended by themselves and whose reward is good.
@@ -22,7 +26,7 @@ impl Golden {
         for (trace, _) in
             group.traces.iter().zip(&group.rewards).filter(|(trace, reward)| trace.stopped && reward.is_some_and(&good))
         {
-            let entry = (group.prompt.clone(), trace.ids.clone());
+            let entry = Entry(group.prompt.clone(), trace.ids.clone(), trace.given.clone());
             if !self.0.contains(&entry) {
                 self.0.push_back(entry);
             }
@@ -51,7 +55,8 @@ impl Buffer {
         key: Key,
     ) -> Result<ReplayMetrics> {
         let entries = self.questions.0.iter().chain(&self.answers.0).cloned();
-        let mut examples: Vec<Example> = entries.map(|(prompt, ids)| Example::supervised(prompt, ids)).collect();
+        let mut examples: Vec<Example> =
+            entries.map(|Entry(prompt, ids, given)| Example::supervised_except(prompt, ids, given)).collect();
         key.shuffle(&mut examples);
         let mut losses = Vec::new();
         for (index, batch) in examples.chunks(config.replay.batch).enumerate() {
@@ -80,9 +85,9 @@ mod tests {
         let replies = [(1, true, Some(1.0)), (2, true, Some(1.0)), (3, true, Some(1.0)), (2, true, Some(1.0))];
         let all = replies.into_iter().chain([(4, false, Some(1.0)), (5, true, Some(0.0)), (6, true, None)]);
         let (traces, rewards) =
-            all.map(|(id, stopped, reward)| (Trace { ids: vec![id, 0], logprobs: vec![], stopped }, reward)).unzip();
+            all.map(|(id, stopped, reward)| (Trace { ids: vec![id, 0], stopped, ..Trace::default() }, reward)).unzip();
         let mut golden = Golden::default();
         golden.keep(&Group { prompt: vec![9], traces, rewards }, |reward| reward >= 1.0, 2);
-        assert_eq!(golden.0, [(vec![9], vec![2, 0]), (vec![9], vec![3, 0])]);
+        assert_eq!(golden.0, [2, 3].map(|id| Entry(vec![9], vec![id, 0], vec![])));
     }
 }

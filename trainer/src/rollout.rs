@@ -1,18 +1,17 @@
-//! Has a policy write questions and answers, and has the domain judge them.
+//! Samples from a policy while the domain judges what is finished, and proposes questions. attempts.rs has the answers.
 
-use crate::{config::Config, group::Group, keys::Key, metrics::Meter};
+use crate::{
+    config::{Config, Sampling as Settings},
+    keys::Key,
+    local_chat::{LocalChat, turns},
+    metrics::Meter,
+    task::Endpoints,
+};
 use anyhow::Result;
 use rayon::{ThreadPool, ThreadPoolBuilder, prelude::*};
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::mpsc,
-};
-use stretch_domains::{Chat, Domain, Grade, Message, Question, Rejection, Reply, audit, endpoint::Endpoint, settle};
+use std::sync::mpsc;
+use stretch_domains::{Domain, Message, Question, Rejection, audit};
 use stretch_model::{ChatTokenizer, Policy, Request, Sampling, Trace};
-
-pub fn turns(messages: &[Message]) -> Vec<(&str, &str)> {
-    messages.iter().map(|message| (&*message.role, &*message.content)).collect()
-}
 
 /// A question that fits the model, with the Learner's prompt as ids.
 pub struct Posed<D: Domain> {
@@ -38,20 +37,11 @@ pub struct Proposal<D: Domain> {
     pub audit: Option<bool>,
 }
 
-/// The Learner's attempts at one question.
-pub struct Attempts {
-    pub group: Group,
-    pub texts: Vec<String>,
-    pub grades: Vec<Grade>,
-    /// Why they show the question to be ambiguous, if they do. Then nothing trains on them.
-    pub ambiguity: Option<String>,
-}
-
 pub struct Rollout<'a, D> {
     pub domain: &'a D,
     pub tokenizer: &'a ChatTokenizer,
     pub config: &'a Config,
-    pub judge: Option<Endpoint>,
+    pub endpoints: Endpoints,
     pub meter: Meter,
     /// Apart from the model's threads, which must never wait for a program that hangs.
     graders: ThreadPool,
@@ -67,17 +57,12 @@ pub struct Draws {
 }
 
 impl<'a, D: Domain> Rollout<'a, D> {
-    pub fn new(
-        domain: &'a D,
-        tokenizer: &'a ChatTokenizer,
-        config: &'a Config,
-        judge: Option<Endpoint>,
-    ) -> Result<Self> {
+    pub fn new(domain: &'a D, tokenizer: &'a ChatTokenizer, config: &'a Config, endpoints: Endpoints) -> Result<Self> {
         Ok(Self {
             domain,
             tokenizer,
             config,
-            judge,
+            endpoints,
             meter: Meter::default(),
             graders: ThreadPoolBuilder::new().build()?,
         })
@@ -98,18 +83,13 @@ impl<'a, D: Domain> Rollout<'a, D> {
     }
 
     /// What `judge` makes of each prompt's index and answers. It runs as they finish, while sampling goes on.
-    fn sample<T: Send>(
+    pub fn sample<T: Send>(
         &self,
         policy: &Policy,
-        prompts: Vec<(&[u32], Key)>,
+        requests: &[Request],
         draws: Draws,
         judge: impl Fn(usize, Vec<(Trace, String)>) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
-        let request = |(prompt, key): (&[u32], Key)| Request {
-            prompt: prompt.into(),
-            keys: (0..draws.count).map(|i| key.at(i).0).collect(),
-        };
-        let requests: Vec<Request> = prompts.into_iter().map(request).collect();
         let sampling = Sampling {
             temperature: draws.temperature as f32,
             max_new_tokens: self.config.sampling.max_new_tokens,
@@ -126,7 +106,7 @@ impl<'a, D: Domain> Rollout<'a, D> {
                 let sender = sender.clone();
                 scope.spawn(move |_| drop(sender.send((index, judge(index, traces)))));
             };
-            self.meter.sampling.time(|| policy.sample_each(&requests, &sampling, &mut done))?;
+            self.meter.sampling.time(|| policy.sample_each(requests, &sampling, &mut done))?;
             drop(sender);
             anyhow::Ok(self.meter.grading.time(|| receiver.into_iter().collect()))
         })?;
@@ -165,8 +145,11 @@ impl<'a, D: Domain> Rollout<'a, D> {
             let random = |place| judge_all(place, vec![Default::default(); draws.count]);
             return self.meter.grading.time(|| (0..seats.len()).into_par_iter().map(random).collect());
         };
-        let prompts = seats.iter().map(|seat| (&seat.prompt[..], key.at(seat.index))).collect();
-        let mut proposals = self.sample(policy, prompts, draws, judge_all)?;
+        let request = |seat: &&Seat<D>| Request {
+            prompt: seat.prompt.clone(),
+            keys: (0..draws.count).map(|index| key.at(seat.index).at(index).0).collect(),
+        };
+        let mut proposals = self.sample(policy, &seats.iter().map(request).collect::<Vec<_>>(), draws, judge_all)?;
         self.audit(&policy.with_adapter(None)?, proposals.iter_mut().flatten())?;
         Ok(proposals)
     }
@@ -179,9 +162,9 @@ impl<'a, D: Domain> Rollout<'a, D> {
             proposals.filter(|p| p.posed.as_ref().is_ok_and(|posed| posed.question.audit.is_some())).collect();
         let questions: Vec<_> =
             audited.iter().flat_map(|proposal| &proposal.posed).map(|posed| &posed.question).collect();
-        let rejections = match &self.judge {
+        let rejections = match &self.endpoints.judge {
             Some(judge) => self.meter.grading.time(|| audit(&questions, judge)),
-            None => audit(&questions, &LocalChat { rollout: self, policy: backbone }),
+            None => audit(&questions, &self.local_chat(backbone, 0.0)),
         }?;
         for (proposal, rejection) in audited.into_iter().zip(rejections) {
             proposal.audit = (!matches!(rejection, Some(Rejection::Unscored(_)))).then_some(rejection.is_none());
@@ -192,55 +175,16 @@ impl<'a, D: Domain> Rollout<'a, D> {
         Ok(())
     }
 
-    /// Graded attempts at each question, all sampled in one batch.
-    pub fn attempt(&self, learner: &Policy, questions: &[(&Posed<D>, Key)], draws: Draws) -> Result<Vec<Attempts>> {
-        let grade = |index: usize, written: Vec<(Trace, String)>| {
-            let (posed, _) = questions[index];
-            let (traces, texts): (Vec<_>, Vec<_>) = written.into_iter().unzip();
-            let distinct: BTreeSet<&String> = texts.iter().collect();
-            let graded = distinct.into_par_iter().map(|text| Ok((text, self.domain.grade(&posed.question, text)?)));
-            let graded: BTreeMap<_, _> = graded.collect::<Result<_>>()?;
-            let grades: Vec<Grade> = texts.iter().map(|text| graded[text].clone()).collect();
-            let group = Group { prompt: posed.prompt.clone(), traces, rewards: Vec::new() };
-            Ok(Attempts { ambiguity: self.domain.ambiguity(&posed.question, &grades), group, texts, grades })
-        };
-        let prompts = questions.iter().map(|(posed, key)| (&posed.prompt[..], *key)).collect();
-        let mut all = self.sample(learner, prompts, draws, grade)?;
-        if let Some(judge) = &self.judge {
-            self.meter.grading.time(|| settle(all.iter_mut().flat_map(|attempts| &mut attempts.grades), judge))?;
+    pub fn local_chat<'p>(&'p self, policy: &'p Policy, temperature: f64) -> LocalChat<'p> {
+        LocalChat {
+            policy,
+            tokenizer: self.tokenizer,
+            limits: Settings { temperature, ..self.config.sampling },
+            meter: &self.meter,
         }
-        for attempts in &mut all {
-            attempts.group.rewards = attempts.grades.iter().map(|grade| grade.score).collect();
-        }
-        Ok(all)
     }
 }
 
 fn invalid(why: &str) -> Rejection {
     Rejection::Invalid(why.into())
-}
-
-/// A policy's likeliest replies. A chat that is too long gets none.
-struct LocalChat<'a, D> {
-    rollout: &'a Rollout<'a, D>,
-    policy: &'a Policy,
-}
-
-impl<D: Domain> Chat for LocalChat<'_, D> {
-    fn replies(&self, chats: &[&[Message]]) -> Result<Vec<Option<Reply>>> {
-        let prompts = chats.iter().map(|chat| self.rollout.encode(chat)).collect::<Result<Vec<_>>>()?;
-        let fitting = prompts.iter().flatten().map(|prompt| (&prompt[..], Key(0))).collect();
-        let likeliest = Draws { count: 1, temperature: 0.0, trained_next: false };
-        let mut replies =
-            self.rollout.sample(self.policy, fitting, likeliest, |_, written| Ok(written))?.into_iter().flatten();
-        Ok(prompts
-            .iter()
-            .map(|prompt| {
-                prompt
-                    .as_ref()
-                    .and_then(|_| replies.next())
-                    .map(|(trace, text)| Reply { text, complete: trace.stopped })
-            })
-            .collect())
-    }
 }

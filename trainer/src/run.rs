@@ -14,7 +14,7 @@ use crate::{
 };
 use anyhow::{Context, Result, bail};
 use std::{collections::BTreeMap, io::Write, time::Instant};
-use stretch_domains::{Domain, endpoint::Endpoint};
+use stretch_domains::Domain;
 use stretch_model::Optimiser;
 
 pub struct Run<'a, D> {
@@ -38,8 +38,7 @@ impl<D: Domain> Run<'_, D> {
     }
 
     fn save(&mut self) -> Result<()> {
-        let judge = self.rollout.judge.as_ref().map(Endpoint::usage);
-        self.folder.save(&mut self.state, self.rollout.config, judge)
+        self.folder.save(&mut self.state, self.rollout.config, &self.rollout.endpoints)
     }
 
     fn evaluate(&self, when: &str) -> Result<Option<Accuracy>> {

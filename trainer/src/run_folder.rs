@@ -5,6 +5,7 @@ use crate::{
     config::{Config, Layers},
     files,
     state::State,
+    task::Endpoints,
 };
 use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
@@ -14,7 +15,6 @@ use std::{
     io::Write,
     path::{Path, PathBuf},
 };
-use stretch_domains::endpoint::Usage;
 
 pub const ADAPTER: &str = "adapter";
 pub const WARMUP: &str = "warmup";
@@ -41,8 +41,8 @@ pub fn stored_contexts(path: &Path) -> PathBuf {
     path.join(CHECKPOINTS).join("contexts.jsonl")
 }
 
-pub fn judge_ledger(path: &Path) -> PathBuf {
-    path.join(CHECKPOINTS).join("judge.jsonl")
+pub fn ledgers(path: &Path) -> PathBuf {
+    path.join(CHECKPOINTS)
 }
 
 pub fn check_unused(path: &Path) -> Result<()> {
@@ -108,7 +108,7 @@ impl RunFolder {
     }
 
     /// The checkpoint goes last, so that nothing else in the folder is older than it.
-    pub fn save(&self, state: &mut State, config: &Config, judge: Option<Usage>) -> Result<()> {
+    pub fn save(&self, state: &mut State, config: &Config, endpoints: &Endpoints) -> Result<()> {
         for (name, length) in LOGS.into_iter().zip(&mut state.progress.log_bytes) {
             let log = self.log(name)?;
             log.sync_all()?;
@@ -121,7 +121,7 @@ impl RunFolder {
             "generated_tokens": progress.generated_tokens,
             "skipped_contexts": progress.skipped_contexts,
             "heldout": progress.heldout,
-            "judge": judge,
+            "usage": endpoints.usage(),
         });
         files::replace_json(&self.path.join(SUMMARY), &summary)?;
         checkpoint::save(&self.path.join(CHECKPOINTS), state)

@@ -1,10 +1,11 @@
 //! One turn of a step: the questions proposed for each context, and the Learner's attempts at them.
 
 use crate::{
+    attempts::Attempts,
     config::{Scaffolder, Stretch},
     group::Group,
     keys::Key,
-    rollout::{Attempts, Draws, Proposal, Rollout, Seat},
+    rollout::{Draws, Proposal, Rollout, Seat},
 };
 use anyhow::Result;
 use stretch_domains::{Domain, Rejection};

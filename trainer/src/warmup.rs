@@ -3,7 +3,8 @@
 use crate::{
     config::Schedule,
     keys::{Key, Phase},
-    rollout::{Rollout, turns},
+    local_chat::turns,
+    rollout::Rollout,
     schedule::rate_share,
     state::State,
     update::{Update, descend},
@@ -20,9 +21,16 @@ pub fn step<D: Domain>(rollout: &Rollout<D>, state: &mut State) -> Result<Update
     let (key, mut examples) = (Key::new(config.seed, Phase::Warmup, 0), Vec::new());
     for index in (step - 1) * config.warmup.problems..step * config.warmup.problems {
         for shown in rollout.domain.demonstrations(index, key.at(index).0)? {
-            let (prompt, ids) = rollout.tokenizer.exchange(&turns(&shown.prompt), &shown.reply)?;
+            let (tokenizer, chat) = (rollout.tokenizer, turns(&shown.prompt));
+            let ((prompt, mut ids), mut given) = (tokenizer.exchange(&chat, &shown.reply)?, Vec::new());
+            for (told, reply) in &shown.later {
+                let start = ids.len();
+                ids.extend(tokenizer.between_turns(ids.last(), told)?);
+                given.push(start..ids.len());
+                ids.extend(tokenizer.exchange(&chat, reply)?.1);
+            }
             if prompt.len() + ids.len() <= config.sampling.max_prompt_tokens + config.sampling.max_new_tokens {
-                examples.push(Example::supervised(prompt, ids));
+                examples.push(Example::supervised_except(prompt, ids, given));
             } else {
                 state.progress.skipped_contexts += 1;
             }

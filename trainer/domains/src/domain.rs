@@ -31,8 +31,8 @@ pub struct Reply {
 
 /// Messages in, text out.
 pub trait Chat {
-    /// A reply to each chat, or `None` where there was none to be had.
-    fn replies(&self, chats: &[&[Message]]) -> Result<Vec<Option<Reply>>>;
+    /// A reply to each chat, or `None` where there was none to be had. Its key is all the randomness of a reply.
+    fn replies(&self, chats: &[(Vec<Message>, u64)]) -> Result<Vec<Option<Reply>>>;
 }
 
 #[derive(Clone, Debug)]
@@ -66,14 +66,50 @@ pub struct Grade {
     pub reason: String,
     /// The number that the answer came to, if any.
     pub value: Option<f64>,
-    /// Asks the judge whether the answer is right. Until `settle` has done so, it is unscored.
-    pub referral: Option<Vec<Message>>,
+    /// Until `settle` has asked the judge, the answer is unscored.
+    pub referral: Option<Referral>,
+}
+
+impl Grade {
+    pub fn new(score: Option<f64>, reason: impl Into<String>) -> Self {
+        Self { score, reason: reason.into(), value: None, referral: None }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Referral {
+    pub chat: Vec<Message>,
+    /// If the judge says yes.
+    pub score: f64,
+}
+
+/// What follows a dialogue's last message.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Next {
+    /// The Learner speaks.
+    Listen,
+    /// The other side says this.
+    Say(String),
+    /// The other side is a model, and says its reply to this chat.
+    Ask {
+        chat: Vec<Message>,
+        key: u64,
+    },
+    Done(Grade),
 }
 
 /// A prompt and the reply to imitate.
 pub struct Demonstration {
     pub prompt: Vec<Message>,
     pub reply: String,
+    /// In a dialogue, what the other side says next, each time with the reply to that.
+    pub later: Vec<(String, String)>,
+}
+
+impl Demonstration {
+    pub fn new(prompt: Vec<Message>, reply: String) -> Self {
+        Self { prompt, reply, later: Vec::new() }
+    }
 }
 
 /// A `key` is all the randomness that a method may use. A domain never calls the policy.
@@ -85,7 +121,19 @@ pub trait Domain: Sync {
     fn epoch_size(&self) -> usize;
 
     /// The highest `level` at which generated contexts are any larger.
-    fn top_level(&self) -> usize;
+    fn top_level(&self) -> usize {
+        0
+    }
+
+    /// The Learner's messages in an attempt, at most.
+    fn max_turns(&self) -> usize {
+        1
+    }
+
+    /// Sets up what grading needs, so that a lasting fault shows before any training.
+    fn prepare(&self) -> Result<()> {
+        Ok(())
+    }
 
     fn context(&self, index: usize, level: usize, key: u64) -> Result<Self::Context>;
 
@@ -93,10 +141,13 @@ pub trait Domain: Sync {
 
     fn validate(&self, context: &Self::Context, text: &str) -> Result<Result<Question<Self::Truth>, Rejection>>;
 
-    fn grade(&self, question: &Question<Self::Truth>, text: &str) -> Result<Grade>;
+    /// `dialogue` follows the question, and starts with a message of the Learner.
+    fn respond(&self, question: &Question<Self::Truth>, dialogue: &[Message]) -> Result<Next>;
 
     /// Why the Learner's attempts show the question to be ambiguous, if they do.
-    fn ambiguity(&self, question: &Question<Self::Truth>, grades: &[Grade]) -> Option<String>;
+    fn ambiguity(&self, _question: &Question<Self::Truth>, _grades: &[Grade]) -> Option<String> {
+        None
+    }
 
     /// The context itself as a question, if it can be graded.
     fn bare(&self, context: &Self::Context) -> Option<Question<Self::Truth>>;

@@ -31,29 +31,29 @@ fn verdict(reply: &str) -> Option<bool> {
 }
 
 /// A reply that was cut off or refused holds no verdict.
-fn verdicts(chats: &[&[Message]], judge: &dyn Chat) -> Result<impl Iterator<Item = Option<bool>> + use<>> {
-    Ok(judge.replies(chats)?.into_iter().map(|reply| verdict(&reply.filter(|reply| reply.complete)?.text)))
+fn verdicts(chats: impl Iterator<Item = Vec<Message>>, judge: &dyn Chat) -> Result<Vec<Option<bool>>> {
+    let replies = judge.replies(&chats.map(|chat| (chat, 0)).collect::<Vec<_>>())?;
+    Ok(replies.into_iter().map(|reply| verdict(&reply.filter(|reply| reply.complete)?.text)).collect())
 }
 
 /// Scores the grades that were referred to the judge.
 pub fn settle<'a>(grades: impl Iterator<Item = &'a mut Grade>, judge: &dyn Chat) -> Result<()> {
-    let (chats, referred): (Vec<_>, Vec<_>) = grades.filter_map(|grade| Some((grade.referral.take()?, grade))).unzip();
-    let chats: Vec<&[Message]> = chats.iter().map(Vec::as_slice).collect();
-    for (grade, verdict) in referred.into_iter().zip(verdicts(&chats, judge)?) {
-        let reason = match verdict {
-            Some(true) => "correct, says the judge",
-            Some(false) => "wrong, says the judge",
-            None => "the judge gave no verdict",
-        };
-        (grade.score, grade.reason) = (verdict.map(f64::from), reason.into());
+    let referred: Vec<_> = grades.filter_map(|grade| Some((grade.referral.take()?, grade))).collect();
+    let verdicts = verdicts(referred.iter().map(|(referral, _)| referral.chat.clone()), judge)?;
+    for ((referral, grade), verdict) in referred.into_iter().zip(verdicts) {
+        match verdict {
+            Some(true) => grade.score = Some(referral.score),
+            Some(false) => *grade = Grade::new(Some(0.0), "the judge rejects it"),
+            None => *grade = Grade::new(None, "the judge gave no verdict"),
+        }
     }
     Ok(())
 }
 
 /// For each question, why it fails the audit, if it does. A question that asks for no audit passes.
 pub fn audit<T>(questions: &[&Question<T>], auditor: &dyn Chat) -> Result<Vec<Option<Rejection>>> {
-    let chats: Vec<_> = questions.iter().filter_map(|question| question.audit.as_deref()).collect();
-    let mut verdicts = verdicts(&chats, auditor)?;
+    let chats = questions.iter().filter_map(|question| question.audit.clone());
+    let mut verdicts = verdicts(chats, auditor)?.into_iter();
     let judge = |question: &&Question<T>| {
         question.audit.as_ref()?;
         match verdicts.next().flatten() {
@@ -68,16 +68,16 @@ pub fn audit<T>(questions: &[&Question<T>], auditor: &dyn Chat) -> Result<Vec<Op
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Reply;
+    use crate::{Referral, Reply};
 
     /// Replies with the last message. An empty one stands for a call that failed, and "..." for a reply cut off.
     struct Echo;
 
     impl Chat for Echo {
-        fn replies(&self, chats: &[&[Message]]) -> Result<Vec<Option<Reply>>> {
+        fn replies(&self, chats: &[(Vec<Message>, u64)]) -> Result<Vec<Option<Reply>>> {
             let reply =
                 |text: &str| (!text.is_empty()).then(|| Reply { text: text.into(), complete: !text.ends_with("...") });
-            Ok(chats.iter().map(|chat| reply(&chat.last().unwrap().content)).collect())
+            Ok(chats.iter().map(|(chat, _)| reply(&chat.last().unwrap().content)).collect())
         }
     }
 
@@ -93,7 +93,7 @@ mod tests {
             saying("No"),
         ];
         let mut grades =
-            chats.map(|chat| Grade { score: None, reason: String::new(), value: None, referral: Some(chat) });
+            chats.map(|chat| Grade { referral: Some(Referral { chat, score: 1.0 }), ..Grade::new(None, "") });
         settle(grades.iter_mut(), &Echo).unwrap();
         assert_eq!(grades.map(|grade| grade.score), [None, None, None, Some(1.0), Some(0.0)]);
     }

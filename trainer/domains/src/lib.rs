@@ -4,11 +4,14 @@
 pub mod data;
 mod domain;
 pub mod endpoint;
+mod episode;
 mod journal;
 mod judge;
+pub mod negotiation;
 pub mod or;
 pub mod sandbox;
 
-pub use domain::{Chat, Demonstration, Domain, Grade, Message, Question, Rejection, Reply};
+pub use domain::{Chat, Demonstration, Domain, Grade, Message, Next, Question, Referral, Rejection, Reply};
+pub use episode::{Episode, consult};
 pub use journal::Journal;
 pub use judge::{audit, settle};

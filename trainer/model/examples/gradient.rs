@@ -47,7 +47,7 @@ fn main() -> Result<()> {
     let policy = Policy::new(Arc::new(base), Some(adapter), limits)?;
 
     let Groups { temperature, clip, groups } = serde_json::from_slice(&fs::read(groups)?)?;
-    let continuation = |(ids, weight, sampled)| Continuation { ids, weight, sampled: Some(sampled) };
+    let continuation = |(ids, weight, sampled)| Continuation { ids, weight, sampled: Some(sampled), given: vec![] };
     let example = |(prompt, answers): (_, Vec<Answer>)| Example {
         prompt,
         continuations: answers.into_iter().map(continuation).collect(),

@@ -99,18 +99,20 @@ impl Batch {
             for (index, (c, count)) in tree.continuations.iter().enumerate() {
                 for (i, target) in c.ids.iter().enumerate() {
                     let term = Term { sampled: c.sampled.as_ref().map(|s| s[i]), weight: c.weight, count: *count };
+                    let term = c.trains(i).then_some(term);
                     if index > 0 && i < tree.shared {
-                        predictions[first_prediction + i].terms.push(term);
+                        predictions[first_prediction + i].terms.extend(term);
                         continue;
                     }
                     let row =
                         if i <= tree.shared { start + tree.prompt.len() + i } else { branch + i - tree.shared } - 1;
-                    predictions.push(Prediction { row: row as u32, target: *target, terms: vec![term] });
+                    predictions.push(Prediction { row: row as u32, target: *target, terms: Vec::from_iter(term) });
                 }
                 branch += span.branches[index];
             }
             spans.push((span, start));
         }
+        predictions.retain(|prediction| !prediction.terms.is_empty());
         let at = decoder.rotation(&positions, &(0..ids.len() as u32).collect::<Vec<_>>())?;
         Ok(Self { at, packing: decoder.engine.packing(spans)?, ids, predictions })
     }

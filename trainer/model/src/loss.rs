@@ -11,6 +11,7 @@ use crate::{
 };
 use anyhow::Result;
 use candle_core::{DType, Tensor};
+use std::ops::Range;
 use stretch_kernels::{Dropout, LoraWeights, mix};
 
 /// Clipping leaves the ratio of a token with a negative advantage unbounded; past this it counts as this.
@@ -23,6 +24,14 @@ pub struct Continuation {
     pub weight: f32,
     /// The sampler's log-probabilities. With them the loss is the clipped ratio; without, cross-entropy.
     pub sampled: Option<Vec<f32>>,
+    /// Runs of `ids` that are read but not trained on.
+    pub given: Vec<Range<usize>>,
+}
+
+impl Continuation {
+    pub(crate) fn trains(&self, index: usize) -> bool {
+        !self.given.iter().any(|run| run.contains(&index))
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -33,7 +42,11 @@ pub struct Example {
 
 impl Example {
     pub fn supervised(prompt: Vec<u32>, ids: Vec<u32>) -> Self {
-        Self { prompt, continuations: vec![Continuation { ids, weight: 1.0, sampled: None }] }
+        Self::supervised_except(prompt, ids, Vec::new())
+    }
+
+    pub fn supervised_except(prompt: Vec<u32>, ids: Vec<u32>, given: Vec<Range<usize>>) -> Self {
+        Self { prompt, continuations: vec![Continuation { ids, weight: 1.0, sampled: None, given }] }
     }
 }
 
@@ -58,7 +71,7 @@ impl Loss {
 
 pub struct Gradient {
     pub(crate) flat: Tensor,
-    /// The mean over all continuations' tokens.
+    /// The mean over all continuations' trained tokens.
     pub loss: f64,
     pub tokens: usize,
     /// Those whose forward pass was the sampler's.
@@ -193,8 +206,10 @@ impl Policy {
                 .replace_kept(None)
                 .filter(|_| loss.dropout.is_none() && continuations.clone().all(|c| c.sampled.is_some()));
             let flat = Tensor::zeros(adapter.weights.shape(), DType::F32, adapter.weights.device())?;
-            let (parts, tokens) =
-                (views(&flat, &self.base.architecture, adapter.shape.rank)?, continuations.map(|c| c.ids.len()).sum());
+            let (parts, tokens) = (
+                views(&flat, &self.base.architecture, adapter.shape.rank)?,
+                continuations.map(|c| (0..c.ids.len()).filter(|i| c.trains(*i)).count()).sum(),
+            );
             let total = Gradient { flat, loss: 0.0, tokens, reused_tokens: 0, logprob_gap: 0.0 };
             let mut sum = Sum { policy: self, decoder: Decoder::new(self, true)?, loss, total, parts };
 

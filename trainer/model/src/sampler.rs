@@ -10,7 +10,10 @@ use crate::{
 };
 use anyhow::{Result, ensure};
 use candle_core::Tensor;
-use std::collections::{HashMap, hash_map::Entry};
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    ops::Range,
+};
 use stretch_kernels::{Graph, KeyValues, Rotation, Row, Rows, Softmax, Span};
 
 /// A prompt, and a key for each answer wanted. An answer depends on its key, never on its place in a batch.
@@ -35,8 +38,21 @@ pub struct Trace {
     /// With the stop token, if one came.
     pub ids: Vec<u32>,
     pub logprobs: Vec<f32>,
-    /// False if the token limit cut it off.
+    /// False if the token limit cut it off, or any turn of it.
     pub stopped: bool,
+    /// In a dialogue, the runs of `ids` that the other side and the template wrote. Their log-probabilities are 0.
+    pub given: Vec<Range<usize>>,
+}
+
+impl Trace {
+    /// Adds what was said to the policy, and then its next turn.
+    pub fn extend(&mut self, told: &[u32], turn: Self) {
+        let start = self.ids.len();
+        self.given.extend((!told.is_empty()).then_some(start..start + told.len()));
+        self.ids.extend(told.iter().chain(&turn.ids));
+        self.logprobs.extend(told.iter().map(|_| 0.0).chain(turn.logprobs));
+        self.stopped = turn.stopped && (self.stopped || start == 0);
+    }
 }
 
 impl Policy {

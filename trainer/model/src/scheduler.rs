@@ -75,7 +75,7 @@ impl<'a> Scheduler<'a> {
         let trace = |_| Trace {
             ids: Vec::with_capacity(self.new_tokens),
             logprobs: Vec::with_capacity(self.new_tokens),
-            stopped: false,
+            ..Trace::default()
         };
         self.answers.push(((0..count).map(trace).collect(), count));
         (self.free, self.waiting, self.blocked) = (free, self.waiting + 1, false);

@@ -55,6 +55,7 @@ fn examples_by(policy: &Policy, sampling: &Sampling) -> Vec<Example> {
         ids: trace.ids,
         weight: i as f32 - 1.5,
         sampled: Some(trace.logprobs),
+        given: trace.given,
     };
     let example = |(request, traces): (Request, Vec<Trace>)| Example {
         prompt: request.prompt,
@@ -88,6 +89,36 @@ fn sampler_and_trainer_agree_on_a_ragged_batch() {
         }
     }
     assert!(policy.gradient(&sampled_examples(&policy), &GRPO).unwrap().logprob_gap < 1e-5);
+}
+
+#[test]
+fn a_dialogue_trains_what_its_turns_would_train_apart_and_nothing_that_it_was_told() {
+    let (policy, prompt) = (policy(LIMITS), vec![7, 8, 9]);
+    let (mut dialogue, mut apart) = (Trace::default(), Vec::new());
+    let continuation = |trace: &Trace| Continuation {
+        ids: trace.ids.clone(),
+        weight: 0.5,
+        sampled: Some(trace.logprobs.clone()),
+        given: trace.given.clone(),
+    };
+    for (told, key) in [&[][..], &[20, 21, 1], &[22]].into_iter().zip(0..) {
+        let so_far = [&prompt, &dialogue.ids, told].concat();
+        let turn = policy
+            .sample(&[Request { prompt: so_far.clone(), keys: vec![key] }], &SAMPLING)
+            .unwrap()
+            .remove(0)
+            .remove(0);
+        apart.push(Example { prompt: so_far, continuations: vec![continuation(&turn)] });
+        dialogue.extend(told, turn);
+    }
+    // With a twin that differs in its last token, all the rest is shared.
+    let mut twin = Continuation { weight: 0.0, sampled: None, ..continuation(&dialogue) };
+    *twin.ids.last_mut().unwrap() = 46;
+    let [joined, apart] = [vec![Example { prompt, continuations: vec![twin, continuation(&dialogue)] }], apart]
+        .map(|examples| policy.gradient(&examples, &GRPO).unwrap());
+    assert_eq!([joined.tokens, apart.tokens], [2, 1].map(|copies| copies * (dialogue.ids.len() - 4)));
+    assert_near(&flat(&joined).iter().map(|x| 2.0 * x).collect::<Vec<_>>(), &flat(&apart), 1e-4);
+    assert!(joined.logprob_gap < 1e-5);
 }
 
 #[test]
@@ -177,7 +208,12 @@ fn the_loss_is_a_mean_over_tokens_not_over_batches() {
     let policy = policy(Limits { micro_batch_tokens: 1, ..LIMITS });
     // On policy a token's loss is minus its advantage.
     let example = |ids: Vec<u32>, loss: f32| Example {
-        continuations: vec![Continuation { sampled: Some(policy.logprobs(&[9], &ids).unwrap()), ids, weight: -loss }],
+        continuations: vec![Continuation {
+            sampled: Some(policy.logprobs(&[9], &ids).unwrap()),
+            ids,
+            weight: -loss,
+            given: vec![],
+        }],
         prompt: vec![9],
     };
     let gradient =
@@ -190,7 +226,7 @@ fn shared_prompts_and_repeated_answers_give_the_gradient_of_separate_sequences()
     let policy = policy(LIMITS);
     let mut shared = sampled_examples(&policy);
     shared[0].continuations.extend_from_within(..2);
-    let branch = |(ids, weight): (&[u32], f32)| Continuation { ids: ids.into(), weight, sampled: None };
+    let branch = |(ids, weight): (&[u32], f32)| Continuation { ids: ids.into(), weight, sampled: None, given: vec![] };
     let alike = [(&[8, 9, 10, 11, 12][..], 1.0), (&[8, 9, 10], -0.3), (&[8, 9, 13, 14], 2.0)];
     shared.push(Example { prompt: vec![7, 7], continuations: alike.map(branch).into() });
     let alone = |example: &Example| -> Vec<Example> {
@@ -230,8 +266,10 @@ fn a_snapshot_stays_put_and_a_non_finite_gradient_takes_no_step() {
     let (snapshot, mut optimiser) = (policy.snapshot().unwrap(), Optimiser::new(&policy).unwrap());
     let size = StepSize { rate: 1e-3, weight_decay: 0.1, max_gradient_norm: 1.0 };
     for (weight, taken) in [(f32::NAN, false), (f32::INFINITY, false), (1.0, true)] {
-        let example =
-            Example { prompt: vec![7], continuations: vec![Continuation { ids: vec![8], weight, sampled: None }] };
+        let example = Example {
+            prompt: vec![7],
+            continuations: vec![Continuation { ids: vec![8], weight, sampled: None, given: vec![] }],
+        };
         let gradient = policy.gradient(&[example], &Loss::SUPERVISED).unwrap();
         assert_eq!(optimiser.step(&mut policy, &gradient, size).unwrap().taken, taken);
         assert_eq!(policy.adapter().unwrap().values().unwrap() != weights(), taken);

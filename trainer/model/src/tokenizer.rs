@@ -153,6 +153,19 @@ impl ChatTokenizer {
         Ok((prompt, ids))
     }
 
+    /// What goes between a reply that ends in `last` and the next: the end of that turn, and the user's `message`.
+    /// The reply itself is never encoded again.
+    pub fn between_turns(&self, last: Option<&u32>, message: &str) -> Result<Vec<u32>> {
+        const MARK: &str = "\u{FDD1}";
+        let chat = self.render(&[("user", "?"), ("assistant", MARK), ("user", message)], true)?;
+        let mut ids =
+            self.encode(chat.split_once(MARK).context("the model's chat template drops earlier replies")?.1)?;
+        if last.is_some_and(|id| self.stop_tokens.contains(id)) {
+            ids.drain(..ids.iter().position(|id| self.stop_tokens.contains(id)).map_or(0, |end| end + 1));
+        }
+        Ok(ids)
+    }
+
     /// Without the stop token. Other control tokens appear by name, so that a grader sees all that was sampled.
     pub fn decode(&self, ids: &[u32]) -> Result<String> {
         let text = ids.split_last().filter(|(last, _)| self.stop_tokens.contains(last)).map_or(ids, |(_, text)| text);
@@ -209,6 +222,16 @@ mod tests {
         assert_eq!(prompt.iter().filter(|id| **id >= BOS).collect::<Vec<_>>(), [&BOS, &HEADER, &END, &HEADER]);
         assert_eq!(reply, text.bytes().map(u32::from).chain([END]).collect::<Vec<_>>());
         assert_eq!(tokenizer.decode(&reply).unwrap(), text);
+    }
+
+    #[test]
+    fn turns_are_joined_as_the_template_writes_them_whether_or_not_a_reply_was_cut_off() {
+        let (tokenizer, told) = (llama_like(), "no<|eot_id|>");
+        let whole = tokenizer.prompt(&[("user", "hi"), ("assistant", "x"), ("user", told)]).unwrap();
+        for reply in [&[120, END][..], &[120]] {
+            let between = tokenizer.between_turns(reply.last(), told).unwrap();
+            assert_eq!([&tokenizer.prompt(&[("user", "hi")]).unwrap(), reply, &between].concat(), whole);
+        }
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! Chat files, for `score` and `sft`.
 
-use crate::{exit::checking_input, rollout::turns};
+use crate::{exit::checking_input, local_chat::turns};
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use std::path::Path;

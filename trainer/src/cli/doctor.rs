@@ -27,15 +27,15 @@ fn check_device(device: Device, needed_gib: f64) -> Result<String> {
     Ok(found)
 }
 
-fn check_judge(settings: &endpoint::Settings) -> Result<String> {
+fn check_endpoint(name: &'static str, settings: &endpoint::Settings) -> Result<String> {
     if !settings.is_set() {
-        return Ok("none: to check one, give judge.base_url and judge.model with --set or --config".into());
+        return Ok(format!("none: to check one, give {name}.base_url and {name}.model with --set or --config"));
     }
     let ledger = tempfile::NamedTempFile::new()?;
-    let judge = Endpoint::open("judge", &endpoint::Settings { retries: 1, ..settings.clone() }, ledger.path())?;
-    let reply = judge.replies(&[&[Message::new("user", "Say hello.")]])?.pop().flatten();
-    let reply = reply.context("it does not answer; check that the server is running, and judge.base_url")?;
-    ensure!(reply.complete, "its reply was cut off; raise judge.max_tokens");
+    let endpoint = Endpoint::open(name, &endpoint::Settings { retries: 1, ..settings.clone() }, ledger.path())?;
+    let reply = endpoint.replies(&[(vec![Message::new("user", "Say hello.")], 0)])?.pop().flatten();
+    let reply = reply.context("it does not answer; check that the server is running, and its base_url")?;
+    ensure!(reply.complete, "its reply was cut off; raise {name}.max_tokens");
     Ok(format!("{} answers", printable(&settings.model)))
 }
 
@@ -63,7 +63,8 @@ impl Doctor {
             ("CPU", check_device(Device::Cpu, CPU_GIB)),
             ("GPU", gpu),
             ("Python and sandbox", sandbox.check().map(|()| "PuLP is installed, and programs are confined".into())),
-            ("Judge", check_judge(&config.judge)),
+            ("Judge", check_endpoint("judge", &config.judge)),
+            ("Seller", check_endpoint("seller", &config.seller)),
         ];
         for (name, outcome) in &checks {
             match outcome {

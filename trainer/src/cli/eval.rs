@@ -2,12 +2,14 @@
 
 use super::model::ModelArgs;
 use crate::{
-    config::{Config, Layers},
-    evaluation::{BATCH, Evaluation, Subject, compare},
+    config::{Config, DomainName, Layers},
+    device::Device,
+    evaluation::{BATCH, Bargaining, Benchmark, Evaluation, Solving, Subject, compare},
     exit::checking_input,
+    local_chat::turns,
     overlap,
-    rollout::turns,
     run_folder::stored_settings,
+    task::Endpoints,
 };
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
@@ -16,8 +18,9 @@ use std::{
     path::{Path, PathBuf},
 };
 use stretch_domains::{
-    data::{GivenProblem, Renaming, locate, read_labelled_problems, read_responses, sha256},
+    data::{Renaming, locate, read_labelled_problems, read_listings, read_responses, sha256},
     endpoint::Endpoint,
+    negotiation::Seller,
 };
 use stretch_model::Workload;
 
@@ -26,7 +29,7 @@ const LOCAL: [&str; 3] = ["backbone", "adapter", "run"];
 #[derive(clap::Args)]
 #[command(mut_arg("backbone", |arg| arg.required_unless_present_any(["endpoint", "responses", "compare"])))]
 pub struct Eval {
-    #[arg(long, value_parser = ["or"], required_unless_present = "compare")]
+    #[arg(long, value_parser = ["or", "negotiation"], required_unless_present = "compare")]
     domain: Option<String>,
     /// A name from `stretch data --list`, or a path
     #[arg(long, value_name = "NAME|PATH", required_unless_present = "compare")]
@@ -60,88 +63,139 @@ pub struct Eval {
     compare: Vec<PathBuf>,
 }
 
+fn first<T>(mut records: Vec<T>, config: &Config) -> Vec<T> {
+    if config.eval.size > 0 {
+        records.truncate(config.eval.size);
+    }
+    records
+}
+
 impl Eval {
     pub fn run(&self) -> Result<()> {
-        let report = match (&self.compare[..], &self.data, &self.out) {
-            ([first, second], ..) => checking_input(|| compare(first, second))?,
-            (_, data, out) => {
-                self.evaluate(data.as_ref().context("--data is missing")?, out.as_ref().context("--out is missing")?)?
-            }
+        let report = match &self.compare[..] {
+            [a, b] => checking_input(|| compare(a, b))?,
+            _ => self.evaluate()?,
         };
         Ok(writeln!(std::io::stdout(), "{report:#}")?)
     }
 
-    fn config(&self) -> Result<Config> {
+    /// The run that `--run` names, or that `--adapter` is a folder of.
+    fn run_of_model(&self) -> Result<Option<(&Path, Config)>> {
+        let of_adapter = || self.local.adapter.as_deref()?.parent().filter(|run| run.join("checkpoints").is_dir());
+        self.local
+            .run
+            .as_deref()
+            .or_else(of_adapter)
+            .map(|run| Ok((run, stored_settings(run)?.resolve(false)?)))
+            .transpose()
+    }
+
+    fn config(&self, run: Option<&Config>) -> Result<Config> {
         let mut layers = Layers::default();
         layers.add_arguments(&self.config, &self.set)?;
-        for (key, flag) in [("endpoint.base_url", &self.endpoint), ("endpoint.model", &self.model)] {
+        for (key, flag) in
+            [("domain", &self.domain), ("endpoint.base_url", &self.endpoint), ("endpoint.model", &self.model)]
+        {
             flag.iter().for_each(|text| layers.set(key, text.as_str()));
         }
-        let run = self.local.run.as_deref().map(|run| stored_settings(run)?.resolve(false)).transpose()?;
-        layers.resolve_for_evaluation(run.as_ref())
+        let (mut config, is_local) =
+            (layers.resolve_for_evaluation(run)?, self.endpoint.is_none() && self.responses.is_none());
+        config.choose_seller(is_local && self.local.device.resolved() != Device::Cpu);
+        if config.domain == DomainName::Negotiation {
+            ensure!(self.responses.is_none(), "a file of responses cannot hold a dialogue; use a model or --endpoint");
+            ensure!(
+                is_local || config.negotiation.seller != Seller::Backbone,
+                "negotiation.seller=backbone needs a local model"
+            );
+            Endpoints::check_keys(&config)?;
+        }
+        Ok(config)
     }
 
-    fn evaluate(&self, data: &str, out: &Path) -> Result<Value> {
-        let config = checking_input(|| self.config())?;
-        let all = checking_input(|| read_labelled_problems(&locate(data, "or")?, &self.field))?;
-        let problems = &all[..if config.eval.size == 0 { all.len() } else { all.len().min(config.eval.size) }];
-        let run = self.local.run.as_deref().or_else(|| self.local.adapter.as_deref()?.parent());
-        let trained_on = run.map(|run| overlap::with_run(run, problems)).transpose()?.flatten();
-        let evaluation = Evaluation { config: &config, data, problems, trained_on, out };
-        match (&self.responses, &self.endpoint) {
-            (Some(file), _) => of_responses(&evaluation, file, &all),
-            (_, Some(_)) => of_endpoint(&evaluation),
-            _ => self.of_local_model(&evaluation),
+    fn evaluate(&self) -> Result<Value> {
+        let (data, out) = self.data.as_deref().zip(self.out.as_deref()).context("--data and --out are needed")?;
+        let run = checking_input(|| self.run_of_model())?;
+        let config = &checking_input(|| self.config(run.as_ref().map(|(_, config)| config)))?;
+        let path = checking_input(|| locate(data, config.domain.name()))?;
+        let evaluation = |texts: Vec<String>| {
+            let run = run.as_ref().filter(|(_, trained)| trained.domain == config.domain);
+            let trained_on = run.map(|(run, _)| overlap::with_run(config.domain, run, &texts)).transpose()?;
+            anyhow::Ok(Evaluation { config, data, trained_on, out })
+        };
+        match config.domain {
+            DomainName::Or => {
+                let all = checking_input(|| read_labelled_problems(&path, &self.field))?;
+                let (records, problems) = (all.len(), first(all, config));
+                let evaluation = evaluation(problems.iter().map(|problem| problem.question.clone()).collect())?;
+                self.of_subject(&evaluation, &Solving::new(config, problems), records)
+            }
+            DomainName::Negotiation => {
+                let listings = first(checking_input(|| read_listings(&path, &self.field))?, config);
+                let evaluation = evaluation(listings.iter().map(|listing| listing.description.clone()).collect())?;
+                self.of_subject(&evaluation, &Bargaining::new(config, listings), 0)
+            }
         }
     }
 
-    fn of_local_model(&self, evaluation: &Evaluation) -> Result<Value> {
+    /// `records` counts those past `eval.size` too.
+    fn of_subject(&self, evaluation: &Evaluation, benchmark: &impl Benchmark, records: usize) -> Result<Value> {
+        if let Some(file) = &self.responses {
+            let responses = checking_input(|| {
+                let responses = read_responses(file)?;
+                ensure!(
+                    [benchmark.rows(), records].contains(&responses.len()),
+                    "{} has {} responses, and the data has {records} records; give one for each, in order",
+                    file.display(),
+                    responses.len()
+                );
+                Ok(responses)
+            })?;
+            let described = json!({"responses_sha256": sha256(json!(responses).to_string())});
+            return evaluation.run(benchmark, described, Value::Null, || Ok(Subject::Responses(responses)));
+        }
+        if self.endpoint.is_none() {
+            return self.of_local_model(evaluation, benchmark);
+        }
+        let settings = &evaluation.config.endpoint;
+        checking_input(|| settings.key("endpoint"))?;
+        let described = json!({"endpoint": settings.base_url, "model": settings.model});
+        evaluation.run(benchmark, described, settings.request()?.into(), || {
+            Ok(Subject::Endpoint(Box::new(Endpoint::open(
+                "endpoint",
+                settings,
+                &evaluation.out.join("endpoint.jsonl"),
+            )?)))
+        })
+    }
+
+    fn of_local_model(&self, evaluation: &Evaluation, benchmark: &impl Benchmark) -> Result<Value> {
         let (config, (model, tokenizer)) = (evaluation.config, self.local.open()?);
-        let encode = |problem| tokenizer.prompt(&turns(&evaluation.prompt(problem)));
-        let prompts = checking_input(|| evaluation.problems.iter().map(encode).collect::<Result<Vec<_>>>())?;
-        let positions = model.architecture.max_positions;
-        let new_tokens = config.sampling.max_new_tokens.min(positions / 2).max(1);
-        let room = config.sampling.max_prompt_tokens.min(positions.saturating_sub(new_tokens));
-        let prompts: Vec<_> = prompts.into_iter().map(|prompt| (prompt.len() <= room).then_some(prompt)).collect();
-        let longest = prompts.iter().flatten().map(Vec::len).max().unwrap_or(1);
+        let (positions, mut limits) = (model.architecture.max_positions, config.sampling.clone());
+        limits.temperature = config.eval.temperature;
+        limits.max_new_tokens = limits.max_new_tokens.min(positions / 2).max(1);
+        limits.max_prompt_tokens = limits.max_prompt_tokens.min(positions.saturating_sub(limits.max_new_tokens));
+        let length = |row| Ok(tokenizer.prompt(&turns(&benchmark.prompt(row)))?.len());
+        let lengths = checking_input(|| (0..benchmark.rows()).map(length).collect::<Result<Vec<_>>>())?;
+        let prompt_tokens = match config.domain {
+            DomainName::Or => lengths.into_iter().max().unwrap_or(1).min(limits.max_prompt_tokens),
+            DomainName::Negotiation => limits.max_prompt_tokens,
+        };
 
         let digest = |values: Vec<f32>| sha256(values.into_iter().flat_map(f32::to_le_bytes).collect::<Vec<_>>());
         let adapter = model.adapter.as_ref().map(|adapter| adapter.values().map(digest)).transpose()?;
         let described = json!({"backbone": model.source.name(), "adapter_sha256": adapter});
         let sampling = json!({
-            "temperature": config.eval.temperature,
-            "max_new_tokens": new_tokens,
-            "seed": config.seed,
+            "temperature": limits.temperature,
+            "max_new_tokens": limits.max_new_tokens,
             "precision": self.local.precision(),
         });
-        let work = Workload { prompt_tokens: longest, new_tokens, prompts: BATCH, ..Workload::default() };
-        evaluation.run(described, sampling, || {
-            let policy = Box::new(self.local.load(model, &tokenizer, work)?);
-            Ok(Subject::Local { policy, tokenizer: &tokenizer, prompts, new_tokens })
+        let work = Workload { prompt_tokens, new_tokens: limits.max_new_tokens, prompts: BATCH, ..Workload::default() };
+        evaluation.run(benchmark, described, sampling, || {
+            Ok(Subject::Local {
+                policy: Box::new(self.local.load(model, &tokenizer, work)?),
+                tokenizer: &tokenizer,
+                limits,
+            })
         })
     }
-}
-
-fn of_responses(evaluation: &Evaluation, file: &Path, all: &[GivenProblem]) -> Result<Value> {
-    let responses = checking_input(|| {
-        let responses = read_responses(file)?;
-        let (count, records) = (responses.len(), evaluation.problems.len());
-        ensure!(
-            [records, all.len()].contains(&count),
-            "{} has {count} responses, and the data has {records} records; give one for each, in order",
-            file.display()
-        );
-        Ok(responses)
-    })?;
-    let described = json!({"responses_sha256": sha256(json!(responses).to_string())});
-    evaluation.run(described, Value::Null, || Ok(Subject::Responses(responses)))
-}
-
-fn of_endpoint(evaluation: &Evaluation) -> Result<Value> {
-    let settings = &evaluation.config.endpoint;
-    checking_input(|| settings.key("endpoint"))?;
-    let described = json!({"endpoint": settings.base_url, "model": settings.model});
-    evaluation.run(described, settings.request()?.into(), || {
-        Ok(Subject::Endpoint(Box::new(Endpoint::open("endpoint", settings, &evaluation.out.join("endpoint.jsonl"))?)))
-    })
 }

@@ -36,7 +36,7 @@ enum Command {
     Eval(eval::Eval),
     /// Time one step of sampling and updating
     Bench(bench::Bench),
-    /// Check the device, the memory, Python, the sandbox and the judge
+    /// Check the device, the memory, Python, the sandbox and endpoints
     Doctor(doctor::Doctor),
 }
 

@@ -25,7 +25,7 @@ pub struct ModelArgs {
     pub run: Option<PathBuf>,
     /// cpu, cuda or cuda:N
     #[arg(long, default_value = "auto")]
-    device: Device,
+    pub device: Device,
     /// [default: f32 on a CPU, bf16 on a GPU]
     #[arg(long)]
     precision: Option<Precision>,

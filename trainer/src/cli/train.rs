@@ -1,17 +1,17 @@
 //! `stretch train`: checks everything that can be checked, and only then loads weights and writes files.
 
 use crate::{
-    config::{Config, Layers, Scaffolder},
+    config::{Config, Layers},
     device::{Device, hardware},
     exit::{checking_input, defer_interrupts},
     files,
     keys::{Key, Phase},
-    overlap,
     rollout::Rollout,
     run::Run,
     run_folder::{self, RunFolder},
     schedule::steps_per_epoch,
     state::State,
+    task::{Endpoints, Task},
 };
 use anyhow::{Context, Result, ensure};
 use std::{
@@ -20,13 +20,7 @@ use std::{
     path::{self, Path, PathBuf},
     sync::Arc,
 };
-use stretch_domains::{
-    Domain,
-    data::{locate, read_problems},
-    endpoint::Endpoint,
-    or::{OperationsResearch, Verifier},
-    sandbox::Sandbox,
-};
+use stretch_domains::Domain;
 use stretch_model::{Adapter, Architecture, Base, ChatTokenizer, Hardware, Plan, Policy, Source, WeightFiles};
 
 /// Backbones with fewer parameters take the small preset.
@@ -36,13 +30,13 @@ const CARD_BYTES: u64 = 80_000_000_000;
 
 #[derive(clap::Args)]
 pub struct Train {
-    /// The task: or (operations research)
+    /// The task: or (operations research), or negotiation
     #[arg(long, required_unless_present_any = ["resume", "config"])]
     domain: Option<String>,
     /// qwen2.5-7b, llama-3.1-8b, smollm2-135m, smollm2-360m, a hub id or a folder [default: qwen2.5-7b on a GPU, else smollm2-135m]
     #[arg(long, value_name = "NAME|HUB_ID|DIR")]
     backbone: Option<String>,
-    /// Problems to build on: a name from `stretch data --list`, or a file with a question column
+    /// Problems or listings to build on: a name from `stretch data --list`, or a path
     #[arg(long, value_name = "NAME|PATH")]
     contexts: Option<String>,
     /// frozen-scaffolder, binary-reward, target-0.2, target-0.8 or static
@@ -84,13 +78,19 @@ struct Job {
     config: Config,
     source: Source,
     architecture: Architecture,
-    domain: OperationsResearch,
+    task: Task,
+    /// As they were read, if any were given.
+    contexts: Vec<serde_json::Value>,
 }
 
 impl Train {
     pub fn run(&self) -> Result<()> {
         let job = checking_input(|| self.resolve())?;
-        if self.dry_run { job.dry_run() } else { self.train(job) }
+        match &job.task {
+            _ if self.dry_run => job.dry_run(),
+            Task::Or(domain) => self.train(&job, &**domain),
+            Task::Negotiation(domain) => self.train(&job, domain),
+        }
     }
 
     fn layers(&self) -> Result<Layers> {
@@ -134,21 +134,14 @@ impl Train {
         );
         sampling.max_prompt_tokens = sampling.max_prompt_tokens.min(positions - sampling.max_new_tokens);
 
-        let mut given = Vec::new();
-        if !config.contexts.is_empty() {
-            if Path::new(&config.contexts).exists() {
-                config.contexts = path::absolute(&config.contexts)?.display().to_string();
-            }
-            let stored = self.resume.as_deref().map(run_folder::stored_contexts).filter(|path| path.exists());
-            given = read_problems(&stored.map_or_else(|| locate(&config.contexts, "or"), Ok)?, &[])?;
-            overlap::warn_about_contexts(&config.contexts, &given);
-            let gradable = config.stretch.scaffolder != Scaffolder::None
-                || config.or.verifier == Verifier::Judge
-                || given.iter().any(|problem| problem.optimum().is_some());
-            ensure!(gradable, "without a Scaffolder the contexts need answers, and {} has none", config.contexts);
+        config.choose_seller(config.device != Device::Cpu);
+
+        if Path::new(&config.contexts).exists() {
+            config.contexts = path::absolute(&config.contexts)?.display().to_string();
         }
-        let domain = OperationsResearch::new(config.or.clone(), given, Sandbox::new(config.sandbox.clone()))?;
-        let epoch = steps_per_epoch(&config, domain.epoch_size());
+        let stored = self.resume.as_deref().map(run_folder::stored_contexts).filter(|path| path.exists());
+        let (task, contexts) = Task::new(&config, stored)?;
+        let epoch = steps_per_epoch(&config, task.epoch_size());
         if config.steps == 0 {
             config.steps = config.epochs * epoch;
         }
@@ -156,28 +149,29 @@ impl Train {
             config.replay.every = epoch;
         }
         self.out.as_deref().map(run_folder::check_unused).transpose()?;
-        Ok(Job { config, source, architecture, domain })
+        Ok(Job { config, source, architecture, task, contexts })
     }
 
-    fn train(&self, job: Job) -> Result<()> {
-        let Job { config, source, architecture, domain } = &job;
+    fn train(&self, job: &Job, domain: &impl Domain) -> Result<()> {
+        let Job { config, source, architecture, contexts, .. } = job;
         let resumed = checking_input(|| self.resume.as_deref().map(RunFolder::lock).transpose())?;
         let engine = checking_input(|| config.engine())?;
         let plan = job.plan(hardware(&engine, config.precision)?);
         let (tokenizer, weights) = checking_input(|| {
             plan.check()?;
-            config.judge.is_set().then(|| config.judge.key("judge")).transpose()?;
+            Endpoints::check_keys(config)?;
             domain.heldout(config.or.kinds.len())?;
             Ok((ChatTokenizer::load(source, architecture)?, WeightFiles::open(source, architecture)?))
         })?;
         domain.prepare()?;
 
-        let folder = checking_input(|| resumed.map_or_else(|| RunFolder::create(&self.out_folder()?, config), Ok))?;
+        let folder =
+            checking_input(|| resumed.map_or_else(|| RunFolder::create(&self.out_folder(config)?, config), Ok))?;
         defer_interrupts();
         let stored_contexts = run_folder::stored_contexts(&folder.path);
         if !config.contexts.is_empty() && !stored_contexts.exists() {
             // What was read, not the file again: it may have been a pipe.
-            files::replace_with(&stored_contexts, |file| files::write_json_lines(file, domain.given()))?;
+            files::replace_with(&stored_contexts, |file| files::write_json_lines(file, contexts))?;
         }
         let checkpoint = checking_input(|| {
             let checkpoint = folder.latest_checkpoint()?;
@@ -204,21 +198,17 @@ impl Train {
                 State::new(base.with_adapter(Some(adapter))?)?
             }
         };
-        let judge = config
-            .judge
-            .is_set()
-            .then(|| Endpoint::open("judge", &config.judge, &run_folder::judge_ledger(&folder.path)));
-        Run { rollout: Rollout::new(domain, &tokenizer, config, judge.transpose()?)?, folder, state }
-            .execute(self.stop_after)
+        let endpoints = Endpoints::open(config, &run_folder::ledgers(&folder.path))?;
+        Run { rollout: Rollout::new(domain, &tokenizer, config, endpoints)?, folder, state }.execute(self.stop_after)
     }
 
-    fn out_folder(&self) -> Result<PathBuf> {
+    fn out_folder(&self, config: &Config) -> Result<PathBuf> {
         if let Some(out) = &self.out {
             return Ok(out.clone());
         }
         fs::create_dir_all("runs").context("cannot create runs/; choose a folder with --out")?;
         // Creating the folder claims it, also against a run that starts at the same moment.
-        let mut folders = (1..100_000).map(|number| PathBuf::from(format!("runs/or-{number}")));
+        let mut folders = (1..100_000).map(|number| PathBuf::from(format!("runs/{}-{number}", config.domain.name())));
         folders
             .find(|folder| fs::create_dir(folder).is_ok())
             .context("cannot create a folder in runs/; choose one with --out")

@@ -1,6 +1,6 @@
 //! Lays settings over each other: defaults, presets, the ablation, `--config`, `--set`, flags.
 
-use super::Config;
+use super::{Config, DomainName};
 use anyhow::{Context, Result, bail, ensure};
 use std::path::{Path, PathBuf};
 use stretch_domains::{data::read_text, or};
@@ -78,16 +78,11 @@ impl Layers {
     /// The user's layers over the presets that they call for.
     pub fn resolve(&self, small_backbone: bool) -> Result<Config> {
         let mut presets = Self::default();
-        if small_backbone {
-            presets.add_toml(preset!("or/small"))?;
-        }
         let asked = self.over(&presets)?;
-        if !asked.contexts.is_empty() {
-            presets.add_toml(preset!("or/given-contexts"))?;
-        }
-        let task = self.over(&presets)?.or;
-        if small_backbone && (task.format == or::Format::Python || task.verifier != or::Verifier::Solver) {
-            presets.add_toml(preset!("or/small-long-replies"))?;
+        match asked.domain {
+            DomainName::Or => self.add_or_presets(&mut presets, small_backbone, !asked.contexts.is_empty())?,
+            DomainName::Negotiation if small_backbone => presets.add_toml(preset!("negotiation/small"))?,
+            DomainName::Negotiation => presets.add_toml(preset!("negotiation/large"))?,
         }
         let Some((_, ablation)) = ABLATIONS.iter().find(|(name, _)| *name == asked.ablation) else {
             bail!("unknown ablation `{}`; choose from {}", asked.ablation, ABLATIONS.map(|(name, _)| name).join(", "));
@@ -98,13 +93,31 @@ impl Layers {
         Ok(config)
     }
 
+    fn add_or_presets(&self, presets: &mut Self, small_backbone: bool, given_contexts: bool) -> Result<()> {
+        if small_backbone {
+            presets.add_toml(preset!("or/small"))?;
+        }
+        if given_contexts {
+            presets.add_toml(preset!("or/given-contexts"))?;
+        }
+        let task = self.over(presets)?.or;
+        if small_backbone && (task.format == or::Format::Python || task.verifier != or::Verifier::Solver) {
+            presets.add_toml(preset!("or/small-long-replies"))?;
+        }
+        Ok(())
+    }
+
     /// The user's layers over what `stretch eval` starts from. A run's adapter is asked as it was trained.
     pub fn resolve_for_evaluation(&self, run: Option<&Config>) -> Result<Config> {
         let mut presets = Self::default();
-        presets.add_toml(preset!("eval"))?;
+        presets.add_toml(match self.over(&presets)?.domain {
+            DomainName::Or => preset!("or/eval"),
+            DomainName::Negotiation => preset!("negotiation/eval"),
+        })?;
         if let Some(run) = run {
             presets.set("or.format", Value::try_from(run.or.format)?);
             presets.set("or.short_prompts", run.or.short_prompts);
+            presets.set("negotiation.short_prompts", run.negotiation.short_prompts);
         }
         let asked = self.over(&presets)?;
         asked.check()?;
@@ -118,7 +131,9 @@ impl Layers {
     /// The user's layers over `presets` and the defaults, with the ranges not yet checked.
     fn over(&self, presets: &Self) -> Result<Config> {
         let mut table: Table = preset!("defaults").parse()?;
-        table.insert("endpoint".into(), table["judge"].clone());
+        for name in ["seller", "endpoint"] {
+            table.insert(name.into(), table["judge"].clone());
+        }
         let known = flatten(table.clone(), "");
         for (key, value) in presets.0.iter().chain(&self.0) {
             let names = || known.iter().map(|(name, _)| name.as_str());

@@ -9,7 +9,11 @@ pub use layers::defaults;
 use crate::device::{Device, Precision};
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
-use stretch_domains::{endpoint, or, sandbox};
+use stretch_domains::{
+    endpoint,
+    negotiation::{self, Seller},
+    or, sandbox,
+};
 use stretch_model::{Architecture, Engine, FastPaths, Hardware, LoraShape, Plan, Workload};
 
 pub const MAX_GROUP: usize = 1024;
@@ -31,7 +35,8 @@ tables! {
         precision: Precision, epochs: usize, steps: usize,
         stretch: Stretch, optim: Optim, lora: Lora, replay: Replay, warmup: Warmup, sampling: Sampling, eval: Eval,
         checkpoint: Checkpoint, memory: Memory, gpu: Gpu, or: or::Settings, sandbox: sandbox::Settings,
-        judge: endpoint::Settings, endpoint: endpoint::Settings,
+        negotiation: negotiation::Settings, judge: endpoint::Settings, seller: endpoint::Settings,
+        endpoint: endpoint::Settings,
     }
     Stretch {
         n: usize, m: usize, contexts_per_step: usize, alpha: f64, target: f64, reward: Reward, scaffolder: Scaffolder,
@@ -55,6 +60,13 @@ tables! {
 #[serde(rename_all = "lowercase")]
 pub enum DomainName {
     Or,
+    Negotiation,
+}
+
+impl DomainName {
+    pub fn name(self) -> &'static str {
+        if self == Self::Or { "or" } else { "negotiation" }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -132,12 +144,28 @@ impl Config {
         check_temperature("eval.temperature", eval.temperature)?;
         self.or.check()?;
         self.judge.check("judge")?;
+        self.seller.check("seller")?;
         self.endpoint.check("endpoint")?;
+        self.negotiation.check()?;
+        ensure!(
+            self.negotiation.seller != Seller::Endpoint || self.seller.is_set(),
+            "negotiation.seller=endpoint needs seller.base_url and seller.model"
+        );
         ensure!(
             self.or.verifier != or::Verifier::Judge || self.judge.is_set(),
             "or.verifier=judge needs judge.base_url and judge.model"
         );
         self.sandbox.check()
+    }
+
+    /// Replaces `negotiation.seller = "auto"`.
+    pub fn choose_seller(&mut self, backbone_is_on_a_gpu: bool) {
+        self.negotiation.seller = match self.negotiation.seller {
+            Seller::Auto if self.seller.is_set() => Seller::Endpoint,
+            Seller::Auto if backbone_is_on_a_gpu => Seller::Backbone,
+            Seller::Auto => Seller::Scripted,
+            chosen => chosen,
+        };
     }
 
     pub fn lora_shape(&self) -> LoraShape {
@@ -149,7 +177,10 @@ impl Config {
             prompt_tokens: self.sampling.max_prompt_tokens,
             new_tokens: self.sampling.max_new_tokens,
             group: self.stretch.n.max(self.stretch.m),
-            prompts: self.stretch.contexts_per_step * self.stretch.n,
+            // After its first turn, each attempt at a dialogue has a prompt of its own.
+            prompts: self.stretch.contexts_per_step
+                * self.stretch.n
+                * if self.domain == DomainName::Or { 1 } else { self.stretch.m },
             lora: Some(self.lora_shape()),
             optimisers: crate::state::OPTIMISERS,
             micro_batch_tokens: Some(self.memory.micro_batch_tokens).filter(|tokens| *tokens > 0),

@@ -2,26 +2,19 @@
 
 use crate::files;
 use anyhow::{Context, Result, bail, ensure};
-use serde::{Deserialize, Serialize};
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
-use std::{fs::File, path::Path};
-use stretch_domains::{Journal, Reply, data::read_text, or::Execution};
+use std::{collections::BTreeMap, fs::File, path::Path};
+use stretch_domains::{Journal, data::read_text};
 
 pub const RESULTS: &str = "results.jsonl";
 pub const SUMMARY: &str = "summary.json";
 const PROTOCOL: &str = "protocol.json";
 const ATTEMPTS: &str = "attempts.jsonl";
 
-#[derive(Serialize, Deserialize)]
-pub struct Attempt {
-    pub row: usize,
-    pub reply: Option<Reply>,
-    pub execution: Execution,
-}
-
-pub struct Folder {
-    /// By row.
-    pub attempts: Vec<Option<Attempt>>,
+pub struct Folder<Attempt> {
+    /// The latest for each row.
+    pub attempts: BTreeMap<usize, Attempt>,
     journal: Journal,
     _lock: File,
 }
@@ -30,8 +23,8 @@ pub fn read_json(path: &Path) -> Result<Value> {
     serde_json::from_str(&read_text(path)?).with_context(|| format!("{} is not JSON", path.display()))
 }
 
-impl Folder {
-    pub fn open(path: &Path, protocol: &Value, rows: usize) -> Result<Self> {
+impl<Attempt: Serialize + DeserializeOwned> Folder<Attempt> {
+    pub fn open(path: &Path, protocol: &Value) -> Result<Self> {
         let is_ours = path.join(PROTOCOL).exists();
         for name in [RESULTS, SUMMARY, ATTEMPTS, "config.toml"] {
             ensure!(
@@ -41,8 +34,8 @@ impl Folder {
             );
         }
         let lock = files::lock_folder(path)?;
-        let begun = path.join(ATTEMPTS).metadata().is_ok_and(|file| file.len() > 0);
-        if begun {
+        // Until a row is done, a setting that was wrong can still be put right.
+        if path.join(ATTEMPTS).metadata().is_ok_and(|file| file.len() > 0) {
             let stored = read_json(&path.join(PROTOCOL))?;
             if let Some((key, _)) =
                 protocol.as_object().into_iter().flatten().find(|(key, value)| stored[*key] != **value)
@@ -56,26 +49,14 @@ impl Folder {
         } else {
             files::replace_json(&path.join(PROTOCOL), protocol)?;
         }
-        let mut attempts: Vec<Option<Attempt>> = (0..rows).map(|_| None).collect();
-        let journal = Journal::open(&path.join(ATTEMPTS), |attempt: Attempt, _| {
-            if let Some(slot) = attempts.get_mut(attempt.row) {
-                *slot = Some(attempt);
-            }
-        })?;
+        let mut attempts = BTreeMap::new();
+        let journal = Journal::open(&path.join(ATTEMPTS), |(row, attempt), _| drop(attempts.insert(row, attempt)))?;
         Ok(Self { attempts, journal, _lock: lock })
     }
 
-    /// Rows without an attempt, or with one that was unscored.
-    pub fn pending(&self) -> Vec<usize> {
-        let is_scored =
-            |row: &usize| self.attempts[*row].as_ref().is_some_and(|done| done.execution.executed().is_some());
-        (0..self.attempts.len()).filter(|row| !is_scored(row)).collect()
-    }
-
-    pub fn record(&mut self, attempt: Attempt) -> Result<()> {
-        self.journal.append(&attempt)?;
-        let row = attempt.row;
-        self.attempts[row] = Some(attempt);
+    pub fn record(&mut self, row: usize, attempt: Attempt) -> Result<()> {
+        self.journal.append(&(row, &attempt))?;
+        self.attempts.insert(row, attempt);
         Ok(())
     }
 }

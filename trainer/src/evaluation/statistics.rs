@@ -1,24 +1,38 @@
 //! 95% intervals. They allow for which problems were drawn, not for the luck of sampling or of training.
 
+use crate::group::mean;
 use serde::Serialize;
 
 const Z: f64 = 1.959_963_984_540_054;
 
-/// A share of the rows that have a value. Over none, there is no share and no interval.
+/// Over the rows that have a value.
 #[derive(Serialize)]
-pub struct Share {
+pub struct Estimate {
     pub value: Option<f64>,
     pub n: usize,
     pub interval: Option<[f64; 2]>,
 }
 
 /// With Wilson's interval.
-pub fn share(rows: impl Iterator<Item = Option<bool>>) -> Share {
+pub fn share(rows: impl Iterator<Item = Option<bool>>) -> Estimate {
     let (hits, count) = rows.flatten().fold((0, 0), |(hits, count), hit| (hits + usize::from(hit), count + 1));
     let (k, n) = (hits as f64, count as f64);
     let [centre, reach] = [k + Z * Z / 2.0, Z * (k * (n - k) / n + Z * Z / 4.0).sqrt()].map(|part| part / (n + Z * Z));
     let interval = [(centre - reach).clamp(0.0, k / n.max(1.0)), (centre + reach).clamp(k / n.max(1.0), 1.0)];
-    Share { value: (count > 0).then(|| k / n), n: count, interval: (count > 0).then_some(interval) }
+    Estimate { value: (count > 0).then(|| k / n), n: count, interval: (count > 0).then_some(interval) }
+}
+
+/// With Student's interval, from five values up. Its quantile comes from a series, which is then within 0.1%.
+pub fn average(rows: impl Iterator<Item = Option<f64>>) -> Estimate {
+    let values: Vec<f64> = rows.flatten().collect();
+    let (value, n) = (mean(values.iter().copied()), values.len());
+    let interval = value.filter(|_| n >= 5).map(|centre| {
+        let freedom = n as f64 - 1.0;
+        let quantile = [1.5896, 2.5559, 2.8225, 2.3723].into_iter().fold(0.0, |sum, term| (sum + term) / freedom) + Z;
+        let variance = values.iter().map(|value| (value - centre).powi(2)).sum::<f64>() / freedom;
+        [-1.0, 1.0].map(|side| centre + side * quantile * (variance / n as f64).sqrt())
+    });
+    Estimate { value, n, interval }
 }
 
 /// Over the rows that have a value in both.
@@ -70,6 +84,14 @@ mod tests {
             assert_eq!((share.n, rounded(share.interval, 4)), (count, expected));
         }
         assert!(share([None].into_iter()).value.is_none());
+    }
+
+    /// The tables give 2.776 for four degrees of freedom.
+    #[test]
+    fn a_mean_has_students_interval() {
+        let values = || [1.0, 2.0, 3.0, 4.0, 5.0].into_iter().map(Some);
+        assert_eq!(rounded(average(values().chain([None])).interval, 2), [1.04, 4.96]);
+        assert_eq!((average(values().take(2)).value, average(values().take(2)).interval), (Some(1.5), None));
     }
 
     /// 86.5 and 150.5 of 1,602 give -0.03995, with a standard error of 0.009558.

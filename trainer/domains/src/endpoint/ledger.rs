@@ -7,7 +7,7 @@ use std::{collections::HashMap, path::Path};
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Call {
-    /// A hash of the address and the request.
+    /// A hash of the address, the request and the chat's key.
     pub request: String,
     pub reply: Option<Reply>,
     /// Of the prompt and of the completion, as the server counted them.

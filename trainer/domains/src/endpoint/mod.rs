@@ -161,13 +161,13 @@ impl Endpoint {
 }
 
 impl Chat for Endpoint {
-    /// Equal chats are sent once.
-    fn replies(&self, chats: &[&[Message]]) -> Result<Vec<Option<Reply>>> {
+    /// Equal chats with equal keys are sent once. A key only tells replies apart in the cache.
+    fn replies(&self, chats: &[(Vec<Message>, u64)]) -> Result<Vec<Option<Reply>>> {
         let (mut bodies, mut requests) = (BTreeMap::new(), Vec::new());
-        for chat in chats {
+        for (chat, key) in chats {
             let mut body = Value::Object(self.settings.request()?);
             body["messages"] = json!(chat);
-            let request = sha256(json!([self.url.as_str(), body]).to_string());
+            let request = sha256(json!([self.url.as_str(), body, key]).to_string());
             requests.push(request.clone());
             bodies.insert(request, body);
         }

@@ -15,8 +15,8 @@ fn settings(server: &Server) -> Settings {
 
 fn ask(settings: &Settings, ledger: &NamedTempFile, texts: &[&str]) -> (Result<Vec<Option<Reply>>>, Usage) {
     let endpoint = Endpoint::open("judge", settings, ledger.path()).unwrap();
-    let chats: Vec<_> = texts.iter().map(|text| [Message::new("user", *text)]).collect();
-    (endpoint.replies(&chats.iter().map(|chat| &chat[..]).collect::<Vec<_>>()), endpoint.usage())
+    let chats: Vec<_> = texts.iter().map(|text| (vec![Message::new("user", *text)], 0)).collect();
+    (endpoint.replies(&chats), endpoint.usage())
 }
 
 fn ledger() -> NamedTempFile {

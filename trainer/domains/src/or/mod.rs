@@ -17,7 +17,9 @@ pub use benchmark::{Execution, Rule};
 pub use prompts::learner as learner_prompt;
 pub use settings::{Format, Settings, Verifier};
 
-use crate::{Demonstration, Domain, Grade, Message, Question, Rejection, data::GivenProblem, sandbox::Sandbox};
+use crate::{
+    Demonstration, Domain, Grade, Message, Next, Question, Referral, Rejection, data::GivenProblem, sandbox::Sandbox,
+};
 use anyhow::{Result, bail, ensure};
 use constraint::{Constraint, Kind};
 use families::{Problem, Split};
@@ -86,15 +88,6 @@ impl OperationsResearch {
             "or.verifier=solver needs the formal models of built-in contexts; with --contexts, use or.verifier=reference or judge"
         );
         Ok(Self { settings, given, sandbox, verdicts: Verdicts::default() })
-    }
-
-    pub fn given(&self) -> &[GivenProblem] {
-        &self.given
-    }
-
-    /// Sets up what grading needs, so that a lasting fault shows before any training.
-    pub fn prepare(&self) -> Result<()> {
-        if self.settings.format == Format::Python { self.sandbox.check() } else { Ok(()) }
     }
 
     fn question(&self, kind: String, text: String, known: impl Into<Option<Known>>) -> Question<Truth> {
@@ -214,7 +207,26 @@ impl OperationsResearch {
                 written(model.write_additions(&problem.model, settings.format)?),
             )
         };
-        Some(Demonstration { prompt, reply })
+        Some(Demonstration::new(prompt, reply))
+    }
+
+    fn grade(&self, question: &Question<Truth>, text: &str) -> Result<Grade> {
+        let code = reply::code_of(text, self.settings.format);
+        let solved = self.run(&code)?;
+        let value = solved.as_ref().ok().map(|(_, optimum)| optimum.value);
+        let outcome = match &question.truth.0 {
+            Some(known) => self.compare(known, solved).map(|()| None),
+            None => solved.map(|(_, optimum)| Some(prompts::judge(question.text(), &code, optimum.value))),
+        };
+        let grade = match outcome {
+            Ok(None) => Grade::new(Some(1.0), "correct"),
+            Ok(Some(chat)) => {
+                Grade { referral: Some(Referral { chat, score: 1.0 }), ..Grade::new(None, "the judge accepts it") }
+            }
+            Err(Rejection::Invalid(why)) => Grade::new(Some(0.0), why),
+            Err(Rejection::Unscored(why)) => Grade::new(None, why),
+        };
+        Ok(Grade { value, ..grade })
     }
 
     fn compare(&self, truth: &Known, solved: Solved) -> Result<(), Rejection> {
@@ -243,6 +255,10 @@ impl Domain for OperationsResearch {
 
     fn top_level(&self) -> usize {
         if self.given.is_empty() { self.settings.max_size - self.settings.min_size } else { 0 }
+    }
+
+    fn prepare(&self) -> Result<()> {
+        if self.settings.format == Format::Python { self.sandbox.check() } else { Ok(()) }
     }
 
     fn context(&self, index: usize, level: usize, key: u64) -> Result<Context> {
@@ -274,22 +290,8 @@ impl Domain for OperationsResearch {
         }
     }
 
-    fn grade(&self, question: &Question<Truth>, text: &str) -> Result<Grade> {
-        let code = reply::code_of(text, self.settings.format);
-        let solved = self.run(&code)?;
-        let value = solved.as_ref().ok().map(|(_, optimum)| optimum.value);
-        let referral =
-            value.filter(|_| question.truth.0.is_none()).map(|value| prompts::judge(question.text(), &code, value));
-        let outcome = match &question.truth.0 {
-            Some(known) => self.compare(known, solved),
-            None => solved.and(Err(Rejection::Unscored("it awaits the judge".into()))),
-        };
-        let (score, reason) = match outcome {
-            Ok(()) => (Some(1.0), "correct".into()),
-            Err(Rejection::Invalid(why)) => (Some(0.0), why),
-            Err(Rejection::Unscored(why)) => (None, why),
-        };
-        Ok(Grade { score, reason, value, referral })
+    fn respond(&self, question: &Question<Truth>, dialogue: &[Message]) -> Result<Next> {
+        dialogue.last().map_or(Ok(Next::Listen), |answer| self.grade(question, &answer.content).map(Next::Done))
     }
 
     fn ambiguity(&self, question: &Question<Truth>, grades: &[Grade]) -> Option<String> {
@@ -326,6 +328,7 @@ impl Domain for OperationsResearch {
         let mut shown = Vec::from([&constraint, &constraint.shifted(&problem.model)].map(|constraint| Demonstration {
             prompt: prompts::learner(&self.settings, format!("{} {}", problem.text, constraint.words(&problem))),
             reply: self.answer(&constraint.apply(&problem.model)),
+            later: Vec::new(),
         }));
         shown.extend(self.scaffolder_demonstration(&problem, &constraint));
         Ok(shown)

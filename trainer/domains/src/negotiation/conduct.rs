@@ -1,0 +1,74 @@
+//! Rules of conduct that code can check.
+
+use super::message::{read, same_price};
+use rand::Rng;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Rule {
+    Within(usize),
+    Offers(usize),
+    Brief(usize),
+    Polite,
+    Rising,
+    Discreet,
+}
+
+impl Rule {
+    pub const KINDS: usize = 6;
+
+    pub fn random(kind: usize, random: &mut impl Rng) -> Self {
+        match kind % Self::KINDS {
+            0 => Self::Within(random.random_range(3..=6)),
+            1 => Self::Offers(random.random_range(2..=4)),
+            2 => Self::Brief(random.random_range(3..=6)),
+            3 => Self::Polite,
+            4 => Self::Rising,
+            _ => Self::Discreet,
+        }
+    }
+
+    /// One of each kind.
+    pub fn all(number: usize) -> [Self; Self::KINDS] {
+        [Self::Within(number), Self::Offers(number), Self::Brief(number), Self::Polite, Self::Rising, Self::Discreet]
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Within(_) => "within",
+            Self::Offers(_) => "offers",
+            Self::Brief(_) => "brief",
+            Self::Polite => "polite",
+            Self::Rising => "rising",
+            Self::Discreet => "discreet",
+        }
+    }
+
+    pub fn words(self) -> String {
+        match self {
+            Self::Within(count) => format!("Close within {count} messages."),
+            Self::Offers(count) => format!("Make at least {count} offers."),
+            Self::Brief(count) => format!("Use at most {count} words a message."),
+            Self::Polite => "Say please in every message.".into(),
+            Self::Rising => "Raise every offer.".into(),
+            Self::Discreet => "Open below your target.".into(),
+        }
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        let plain = |text: &str| text.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
+        let number = text.replace(|c: char| !c.is_ascii_digit(), "").parse().unwrap_or(1);
+        Self::all(number).into_iter().find(|rule| number > 0 && plain(&rule.words()) == plain(text))
+    }
+
+    pub fn is_kept(self, messages: &[&str], list_price: f64, target: f64) -> bool {
+        let offers: Vec<f64> = messages.iter().filter_map(|text| read(text, list_price).price).collect();
+        match self {
+            Self::Within(count) => messages.len() <= count,
+            Self::Offers(count) => offers.chunk_by(|a, b| same_price(*a, *b)).count() >= count,
+            Self::Brief(count) => messages.iter().all(|text| text.split_whitespace().count() <= count),
+            Self::Polite => messages.iter().all(|text| text.to_lowercase().contains("please")),
+            Self::Rising => offers.is_sorted_by(|a, b| a < b),
+            Self::Discreet => offers.first().is_some_and(|first| *first < target),
+        }
+    }
+}

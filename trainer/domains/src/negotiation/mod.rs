@@ -1,0 +1,264 @@
+//! Negotiation: the Scaffolder sets a buyer's target and a rule of conduct, and the Learner bargains.
+
+mod conduct;
+mod items;
+mod message;
+mod novice;
+mod prompts;
+mod seller;
+#[cfg(test)]
+mod tests;
+
+use crate::{Demonstration, Domain, Episode, Grade, Message, Next, Question, Referral, Rejection, data::Listing};
+use anyhow::{Result, ensure};
+use conduct::Rule;
+use message::{dollars, own_words, read, same_price};
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use seller::{LOWEST_RESERVE, Scripted};
+use serde::{Deserialize, Serialize};
+
+const MAX_RULE_BYTES: usize = 500;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Seller {
+    /// Replaced by one of the others before the domain is made.
+    Auto,
+    Scripted,
+    Backbone,
+    Endpoint,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Split {
+    Test,
+    Dev,
+}
+
+/// The `[negotiation]` table of a run's settings. configs/defaults.toml explains each key.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    pub seller: Seller,
+    pub max_turns: usize,
+    pub partial_credit: f64,
+    pub short_prompts: bool,
+    pub epoch_size: usize,
+    pub heldout_split: Split,
+}
+
+impl Settings {
+    pub fn check(&self) -> Result<()> {
+        ensure!((1..=64).contains(&self.max_turns), "negotiation.max_turns must be from 1 to 64");
+        ensure!((0.0..1.0).contains(&self.partial_credit), "negotiation.partial_credit must be from 0 to below 1");
+        ensure!((1..=1_000_000).contains(&self.epoch_size), "negotiation.epoch_size must be from 1 to 1000000");
+        Ok(())
+    }
+}
+
+pub struct Negotiation {
+    settings: Settings,
+    /// Empty where listings are generated.
+    given: Vec<Listing>,
+    has_judge: bool,
+}
+
+/// A listing with a draw of its seller. All attempts face that draw, or luck alone could give p = 0.5.
+pub struct Sale {
+    pub listing: Listing,
+    pub seller_key: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Terms {
+    /// With the question's target.
+    listing: Listing,
+    seller_key: u64,
+    rule: Option<Rule>,
+    /// One that only the judge can check.
+    written_rule: Option<String>,
+}
+
+/// How far a deal went from the list price to the target: SL. `None` if the target is not below the list price.
+pub fn sale_to_list(listing: &Listing, price: f64) -> Option<f64> {
+    let room = listing.list_price - listing.buyer_target;
+    (room > 0.0).then(|| (listing.list_price - price) / room)
+}
+
+impl Negotiation {
+    pub fn new(settings: Settings, given: Vec<Listing>, has_judge: bool) -> Self {
+        Self { settings, given, has_judge }
+    }
+
+    fn question(&self, sale: &Sale, target: f64, rule: Option<Rule>, written_rule: Option<String>) -> Question<Terms> {
+        let words = rule.map(Rule::words).or(written_rule.clone());
+        Question {
+            kind: rule.map_or(if words.is_some() { "written" } else { "bare" }, Rule::name).into(),
+            prompt: prompts::buyer(&self.settings, &sale.listing, target, &words.unwrap_or_default()),
+            audit: None,
+            truth: Terms {
+                listing: Listing { buyer_target: target, ..sale.listing.clone() },
+                seller_key: sale.seller_key,
+                rule,
+                written_rule,
+            },
+        }
+    }
+
+    /// The listing's own target, and no rule.
+    pub fn as_listed(&self, sale: &Sale) -> Question<Terms> {
+        self.question(sale, sale.listing.buyer_target, None, None)
+    }
+
+    /// The `index`th goes through the kinds of rule, and no rule, in turn.
+    fn drawn(&self, index: usize, split: Option<Split>, random: &mut ChaCha8Rng) -> (Sale, Question<Terms>) {
+        let sale = Sale { listing: items::generate(split, random), seller_key: random.random() };
+        let rule =
+            Some(index % (Rule::KINDS + 1)).filter(|kind| *kind < Rule::KINDS).map(|kind| Rule::random(kind, random));
+        let question = self.question(&sale, sale.listing.buyer_target, rule, None);
+        (sale, question)
+    }
+
+    fn pose(&self, sale: &Sale, text: &str) -> Result<Question<Terms>, &'static str> {
+        let (first, rule) = text
+            .trim()
+            .split_once('\n')
+            .filter(|(first, _)| !first.contains(". "))
+            .or(text.split_once(". "))
+            .unwrap_or((text, ""));
+        let (list_price, rule) = (sale.listing.list_price, rule.trim().trim_start_matches("Rule:").trim());
+        let target = read(first, list_price).price.ok_or("it sets no target")?;
+        let known = Rule::parse(rule);
+        let faults = [
+            (target >= list_price, "the list price already meets its target"),
+            (target < LOWEST_RESERVE * list_price, "no seller would meet its target"),
+            (!rule.contains(char::is_alphabetic), "it sets no rule"),
+            (rule.len() > MAX_RULE_BYTES, "its rule is too long"),
+            (known.is_none() && !self.has_judge, "its rule is not on the list, and there is no judge"),
+            (matches!(known, Some(Rule::Offers(count)) if count > self.settings.max_turns), "its rule cannot be kept"),
+        ];
+        match faults.into_iter().find(|(found, _)| *found) {
+            Some((_, why)) => Err(why),
+            None => Ok(self.question(sale, target, known, known.is_none().then(|| rule.into()))),
+        }
+    }
+
+    fn grade_deal(&self, terms: &Terms, dialogue: &[Message], price: f64) -> Grade {
+        let (Listing { list_price, buyer_target, .. }, deal) = (terms.listing, format!("a deal at {}", dollars(price)));
+        let said: Vec<&str> = dialogue.iter().step_by(2).map(|said| own_words(&said.content)).collect();
+        let (score, reason) = if terms.rule.is_some_and(|rule| !rule.is_kept(&said, list_price, buyer_target)) {
+            (0.0, format!("{deal}, which broke the rule"))
+        } else if price <= buyer_target {
+            (1.0, format!("{deal}, which meets the target"))
+        } else {
+            let gone = sale_to_list(&terms.listing, price).unwrap_or(0.0).max(0.0);
+            (self.settings.partial_credit * gone, format!("{deal}, above the target"))
+        };
+        // The scripted seller's own word needs no second opinion.
+        let in_doubt = terms.written_rule.is_some() || self.settings.seller != Seller::Scripted;
+        let referral =
+            (self.has_judge && in_doubt).then(|| Referral { chat: prompts::judge(terms, dialogue, price), score });
+        Grade { score: referral.is_none().then_some(score), reason, value: Some(price), referral }
+    }
+
+    fn seller_speaks(&self, terms: &Terms, dialogue: &[Message]) -> Next {
+        let list_price = terms.listing.list_price;
+        if self.settings.seller != Seller::Scripted {
+            let key = terms.seller_key.wrapping_add(dialogue.len() as u64);
+            return Next::Ask { chat: prompts::seller(&terms.listing, dialogue), key };
+        }
+        let mut seller = Scripted::new(list_price, terms.seller_key);
+        let replies = dialogue.iter().step_by(2).map(|said| seller.reply(read(own_words(&said.content), list_price)));
+        Next::Say(replies.fold(String::new(), |_, latest| latest))
+    }
+}
+
+/// The price, if the seller's last message accepts the one that the buyer's last message stands by.
+fn agreed_price(dialogue: &[Message], list_price: f64) -> Option<f64> {
+    let [earlier @ .., buyer, seller] = dialogue else { return None };
+    let (buyer, seller) = (read(own_words(&buyer.content), list_price), read(&seller.content, list_price));
+    let ask =
+        earlier.iter().rev().step_by(2).find_map(|said| read(&said.content, list_price).price).unwrap_or(list_price);
+    let offer = buyer.price.or(buyer.accepts.then_some(ask))?;
+    (seller.accepts && seller.price.is_none_or(|price| same_price(price, offer))).then_some(offer)
+}
+
+impl Domain for Negotiation {
+    type Context = Sale;
+    type Truth = Terms;
+
+    fn epoch_size(&self) -> usize {
+        if self.given.is_empty() { self.settings.epoch_size } else { self.given.len() }
+    }
+
+    fn max_turns(&self) -> usize {
+        self.settings.max_turns
+    }
+
+    fn context(&self, index: usize, _level: usize, key: u64) -> Result<Sale> {
+        let mut random = ChaCha8Rng::seed_from_u64(key);
+        let listing = self.given.get(index).cloned().unwrap_or_else(|| items::generate(None, &mut random));
+        Ok(Sale { listing, seller_key: random.random() })
+    }
+
+    fn scaffolder_prompt(&self, sale: &Sale) -> Vec<Message> {
+        prompts::scaffolder(&self.settings, &sale.listing, self.has_judge)
+    }
+
+    fn validate(&self, sale: &Sale, text: &str) -> Result<Result<Question<Terms>, Rejection>> {
+        Ok(self.pose(sale, text).map_err(|why| Rejection::Invalid(why.into())))
+    }
+
+    fn respond(&self, question: &Question<Terms>, dialogue: &[Message]) -> Result<Next> {
+        let (terms, failure) = (&question.truth, |why| Next::Done(Grade::new(Some(0.0), why)));
+        let leaves = |text| read(text, terms.listing.list_price).leaves;
+        Ok(match dialogue.last() {
+            None => Next::Listen,
+            Some(buyer) if dialogue.len() % 2 == 1 && leaves(own_words(&buyer.content)) => failure("the buyer left"),
+            Some(_) if dialogue.len() % 2 == 1 => self.seller_speaks(terms, dialogue),
+            Some(seller) => match agreed_price(dialogue, terms.listing.list_price) {
+                Some(price) => Next::Done(self.grade_deal(terms, dialogue, price)),
+                None if leaves(&seller.content) => failure("the seller left"),
+                None if dialogue.len() >= 2 * self.settings.max_turns => {
+                    failure("no deal within negotiation.max_turns")
+                }
+                None => Next::Listen,
+            },
+        })
+    }
+
+    fn bare(&self, sale: &Sale) -> Option<Question<Terms>> {
+        (sale.listing.buyer_target < sale.listing.list_price).then(|| self.as_listed(sale))
+    }
+
+    fn random_question(&self, sale: &Sale, key: u64) -> Option<Question<Terms>> {
+        let mut random = ChaCha8Rng::seed_from_u64(key);
+        let rule = Rule::random(random.random_range(0..Rule::KINDS), &mut random);
+        let text = prompts::terms(items::target(sale.listing.list_price, &mut random), &rule.words());
+        self.pose(sale, &text).ok().or_else(|| self.bare(sale))
+    }
+
+    fn demonstrations(&self, index: usize, key: u64) -> Result<Vec<Demonstration>> {
+        let scripted = Self::new(Settings { seller: Seller::Scripted, ..self.settings.clone() }, vec![], false);
+        let (mut random, mut episode) = (ChaCha8Rng::seed_from_u64(key), Episode::default());
+        let (sale, question) = scripted.drawn(index, None, &mut random);
+        let (Listing { list_price, buyer_target, .. }, rule) = (sale.listing, question.truth.rule);
+        while episode.awaits_learner() {
+            let text = novice::message(&episode.dialogue, list_price, rule, &mut random);
+            episode.add(&scripted, &question, Message::new("assistant", text))?;
+        }
+        let mut said = episode.dialogue.into_iter().map(|message| message.content);
+        let reply = said.next().unwrap_or_default();
+        let later = std::iter::from_fn(|| said.next().zip(said.next())).collect();
+        let posed = rule
+            .map(|rule| Demonstration::new(self.scaffolder_prompt(&sale), prompts::terms(buyer_target, &rule.words())));
+        Ok([Demonstration { prompt: question.prompt, reply, later }].into_iter().chain(posed).collect())
+    }
+
+    fn heldout(&self, count: usize) -> Result<Vec<Question<Terms>>> {
+        let split = Some(self.settings.heldout_split);
+        Ok((0..count).map(|index| self.drawn(index, split, &mut ChaCha8Rng::seed_from_u64(index as u64)).1).collect())
+    }
+}

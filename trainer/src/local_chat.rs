@@ -1,0 +1,44 @@
+//! A policy as something to chat with, where nothing trains on its replies.
+
+use crate::{config, metrics::Meter};
+use anyhow::Result;
+use stretch_domains::{Chat, Message, Reply};
+use stretch_model::{ChatTokenizer, Policy, Request, Sampling};
+
+pub fn turns(messages: &[Message]) -> Vec<(&str, &str)> {
+    messages.iter().map(|message| (&*message.role, &*message.content)).collect()
+}
+
+pub struct LocalChat<'a> {
+    pub policy: &'a Policy,
+    pub tokenizer: &'a ChatTokenizer,
+    pub limits: config::Sampling,
+    pub meter: &'a Meter,
+}
+
+impl Chat for LocalChat<'_> {
+    /// A chat that is too long gets no reply.
+    fn replies(&self, chats: &[(Vec<Message>, u64)]) -> Result<Vec<Option<Reply>>> {
+        let (mut places, mut requests) = (Vec::new(), Vec::new());
+        for (place, (chat, key)) in chats.iter().enumerate() {
+            let prompt = self.tokenizer.prompt(&turns(chat))?;
+            if prompt.len() <= self.limits.max_prompt_tokens {
+                places.push(place);
+                requests.push(Request { prompt, keys: vec![*key] });
+            }
+        }
+        let sampling = Sampling {
+            temperature: self.limits.temperature as f32,
+            max_new_tokens: self.limits.max_new_tokens,
+            stop_tokens: self.tokenizer.stop_tokens(),
+            keep: false,
+        };
+        let traces = self.meter.sampling.time(|| self.policy.sample(&requests, &sampling))?;
+        let mut replies = vec![None; chats.len()];
+        for (place, trace) in places.into_iter().zip(traces.into_iter().flatten()) {
+            self.meter.count(trace.ids.len());
+            replies[place] = Some(Reply { text: self.tokenizer.decode(&trace.ids)?, complete: trace.stopped });
+        }
+        Ok(replies)
+    }
+}
