@@ -123,7 +123,7 @@ fn adapters_and_chats_that_do_not_fit_are_refused() {
 
     let user = json!({"role": "user", "content": "word ".repeat(600)});
     for (chat, cause) in [
-        (json!({"messages": [user]}), "record 1: it has no assistant message"),
+        (json!({"messages": [user]}), "line 1: it has no assistant message"),
         (json!({"messages": [user, {"role": "assistant", "content": "a"}]}), "512 positions"),
         (json!({"text": "hello"}), "messages"),
     ] {

@@ -68,7 +68,7 @@ fn a_judge_that_fails_leaves_answers_unscored() {
     lab.run(&format!("{} --set or.verifier=judge --out run", judged_by(&server)));
     let transcript = lab.lines("run/transcripts.jsonl");
     assert!(transcript.iter().any(|line| line["reason"] == "the judge gave no verdict" && line["reward"].is_null()));
-    assert!(!lab.metric("run", "/learner/updated").contains(&json!(true)));
+    assert!(!transcript.iter().any(|line| line["kind"] == "written" && line["reward"] == 1.0));
 }
 
 #[test]

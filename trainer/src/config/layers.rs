@@ -25,7 +25,6 @@ const ABLATIONS: [(&str, &str); 6] = [
 #[derive(Clone, Default)]
 pub struct Layers(Vec<(String, Value)>);
 
-#[cfg(test)]
 pub fn defaults() -> Result<Config> {
     Layers::default().resolve(false)
 }

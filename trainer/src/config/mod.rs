@@ -2,9 +2,7 @@
 
 mod layers;
 
-pub use layers::Layers;
-#[cfg(test)]
-pub use layers::defaults;
+pub use layers::{Layers, defaults};
 
 use crate::device::{Device, Precision};
 use anyhow::{Result, ensure};

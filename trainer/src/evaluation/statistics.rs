@@ -75,9 +75,8 @@ mod tests {
         interval.unwrap().map(|end| (end * 10f64.powi(places)).round() / 10f64.powi(places))
     }
 
-    /// Newcombe 1998, Statistics in Medicine 17, 857-872.
     #[test]
-    fn shares_have_the_published_intervals() {
+    fn shares_have_wilsons_interval() {
         for (hits, count, expected) in [(81, 263, [0.2553, 0.3662]), (0, 20, [0.0, 0.1611]), (1, 29, [0.0061, 0.1718])]
         {
             let share = share((0..count).map(|row| Some(row < hits)).chain([None]));

@@ -11,7 +11,7 @@ const SHARE: f64 = 0.8;
 
 fn runs(text: &str) -> Vec<u64> {
     // Mamo writes line ends as a backslash and an n.
-    let text = text.replace("\\n", " ").to_lowercase();
+    let text = text.to_lowercase().replace("\\n", " ");
     let words: Vec<&str> = text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
     let hash = |run: &[&str]| {
         let mut hasher = DefaultHasher::new();

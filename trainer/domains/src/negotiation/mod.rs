@@ -146,7 +146,8 @@ impl Negotiation {
     }
 
     fn grade_deal(&self, terms: &Terms, dialogue: &[Message], price: f64) -> Grade {
-        let (Listing { list_price, buyer_target, .. }, deal) = (terms.listing, format!("a deal at {}", dollars(price)));
+        let (&Listing { list_price, buyer_target, .. }, deal) =
+            (&terms.listing, format!("a deal at {}", dollars(price)));
         let said: Vec<&str> = dialogue.iter().step_by(2).map(|said| own_words(&said.content)).collect();
         let (score, reason) = if terms.rule.is_some_and(|rule| !rule.is_kept(&said, list_price, buyer_target)) {
             (0.0, format!("{deal}, which broke the rule"))
@@ -244,7 +245,7 @@ impl Domain for Negotiation {
         let scripted = Self::new(Settings { seller: Seller::Scripted, ..self.settings.clone() }, vec![], false);
         let (mut random, mut episode) = (ChaCha8Rng::seed_from_u64(key), Episode::default());
         let (sale, question) = scripted.drawn(index, None, &mut random);
-        let (Listing { list_price, buyer_target, .. }, rule) = (sale.listing, question.truth.rule);
+        let (&Listing { list_price, buyer_target, .. }, rule) = (&sale.listing, question.truth.rule);
         while episode.awaits_learner() {
             let text = novice::message(&episode.dialogue, list_price, rule, &mut random);
             episode.add(&scripted, &question, Message::new("assistant", text))?;
