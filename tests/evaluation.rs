@@ -28,7 +28,14 @@ fn programs_are_run_and_scored_against_every_kind_of_label() {
         ))
     };
     let rows = [
-        ("10.33", program("m += 3*x <= 31", "m.solve(GLPK(msg=0))"), json!([true, true])),
+        (
+            "10.33",
+            program(
+                "m += 3*x <= 31",
+                "m.solve(GLPK(msg=0)); print([f'{c.pi:.1f} {c.slack:.1f}' for c in m.constraints.values()])",
+            ),
+            json!([true, true]),
+        ),
         ("100", program("m += x <= 104", "getSolver('PULP_CBC_CMD').solve(m)"), json!([true, false])),
         ("0", program("m += x <= 0", "m.solve(solver=PULP_CBC_CMD(timeLimit=5))"), json!([true, true])),
         ("No Best Solution", program("m += x <= -1", "m.solve()"), json!([true, true])),

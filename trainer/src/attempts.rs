@@ -50,7 +50,7 @@ impl<D: Domain> Rollout<'_, D> {
             let episodes = all.iter_mut().map(|attempt| (&attempt.posed.question, &mut attempt.episode));
             match &self.endpoints.seller {
                 Some(seller) => self.meter.grading.time(|| consult(self.domain, episodes, seller)),
-                None => consult(self.domain, episodes, &self.local_chat(&backbone, self.config.seller.temperature)),
+                None => consult(self.domain, episodes, &self.local_chat(&backbone).for_seller(self.config)),
             }?;
         }
         if let Some(judge) = &self.endpoints.judge {

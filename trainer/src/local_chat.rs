@@ -16,6 +16,14 @@ pub struct LocalChat<'a> {
     pub meter: &'a Meter,
 }
 
+impl LocalChat<'_> {
+    /// A seller that is cut off leaves its dialogue unscored, so it is not held to a terse Learner's limit.
+    pub fn for_seller(self, config: &config::Config) -> Self {
+        let (temperature, max_new_tokens) = (config.seller.temperature, self.limits.max_new_tokens.max(128));
+        Self { limits: config::Sampling { temperature, max_new_tokens, ..self.limits }, ..self }
+    }
+}
+
 impl Chat for LocalChat<'_> {
     /// A chat that is too long gets no reply.
     fn replies(&self, chats: &[(Vec<Message>, u64)]) -> Result<Vec<Option<Reply>>> {

@@ -164,7 +164,7 @@ impl<'a, D: Domain> Rollout<'a, D> {
             audited.iter().flat_map(|proposal| &proposal.posed).map(|posed| &posed.question).collect();
         let rejections = match &self.endpoints.judge {
             Some(judge) => self.meter.grading.time(|| audit(&questions, judge)),
-            None => audit(&questions, &self.local_chat(backbone, 0.0)),
+            None => audit(&questions, &self.local_chat(backbone)),
         }?;
         for (proposal, rejection) in audited.into_iter().zip(rejections) {
             proposal.audit = (!matches!(rejection, Some(Rejection::Unscored(_)))).then_some(rejection.is_none());
@@ -175,11 +175,12 @@ impl<'a, D: Domain> Rollout<'a, D> {
         Ok(())
     }
 
-    pub fn local_chat<'p>(&'p self, policy: &'p Policy, temperature: f64) -> LocalChat<'p> {
+    /// For its likeliest replies.
+    pub fn local_chat<'p>(&'p self, policy: &'p Policy) -> LocalChat<'p> {
         LocalChat {
             policy,
             tokenizer: self.tokenizer,
-            limits: Settings { temperature, ..self.config.sampling },
+            limits: Settings { temperature: 0.0, ..self.config.sampling },
             meter: &self.meter,
         }
     }

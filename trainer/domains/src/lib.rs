@@ -1,6 +1,15 @@
 //! Tasks as text: prompts, the validity of questions, and grades. It knows nothing of tensors.
 //! Internal: no stability is promised.
 
+/// Declares regular expressions, each compiled when it is first used.
+macro_rules! patterns {
+    ($($(#[$note:meta])* $name:ident = $pattern:literal;)*) => {$(
+        $(#[$note])*
+        static $name: std::sync::LazyLock<regex::Regex> =
+            std::sync::LazyLock::new(|| regex::Regex::new($pattern).expect("a fixed pattern"));
+    )*};
+}
+
 pub mod data;
 mod domain;
 pub mod endpoint;

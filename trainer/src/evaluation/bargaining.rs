@@ -4,12 +4,7 @@ use super::{
     Benchmark, Subject, key,
     statistics::{average, share},
 };
-use crate::{
-    config::{Config, Sampling},
-    local_chat::LocalChat,
-    metrics::Meter,
-    task::Endpoints,
-};
+use crate::{config::Config, local_chat::LocalChat, metrics::Meter, task::Endpoints};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -101,9 +96,12 @@ impl Benchmark for Bargaining<'_> {
             if let Some(seller) = &endpoints.seller {
                 consult(&self.domain, episodes, seller)?;
             } else if let Subject::Local { policy, tokenizer, limits } = subject {
-                let (policy, limits) =
-                    (&policy.with_adapter(None)?, Sampling { temperature: self.config.seller.temperature, ..*limits });
-                consult(&self.domain, episodes, &LocalChat { policy, tokenizer, limits, meter: &Meter::default() })?;
+                let (policy, limits, meter) = (&policy.with_adapter(None)?, limits.clone(), &Meter::default());
+                consult(
+                    &self.domain,
+                    episodes,
+                    &LocalChat { policy, tokenizer, limits, meter }.for_seller(self.config),
+                )?;
             }
         }
         if let Some(judge) = &endpoints.judge {

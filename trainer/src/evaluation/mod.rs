@@ -107,7 +107,10 @@ impl Evaluation<'_> {
         let (lines, figures) = benchmark.report(&attempts);
         let unscored = attempts.iter().filter(|attempt| !B::is_scored(attempt)).count();
         if unscored > 0 {
-            eprintln!("warning: {unscored} of {} records are unscored; the same command tries them again", lines.len());
+            eprintln!(
+                "warning: {unscored} of {} records are unscored; {RESULTS} says why. The same command repeats calls that failed",
+                lines.len()
+            );
         }
         let mut usage = endpoints.usage();
         usage["endpoint"] =

@@ -2,11 +2,12 @@
 
 use super::{
     file::{MAX_TITLE_LINES, Rows},
-    schema::Schema,
+    schema::{Schema, listed, settle_decimal_commas},
 };
 use anyhow::{Result, ensure};
 use csv::{ReaderBuilder, StringRecord};
-use serde_json::Map;
+use regex::Regex;
+use serde_json::{Map, Value};
 
 /// The rows that are not blank, each with the offset of its first byte.
 fn records(text: &str, separator: u8) -> impl Iterator<Item = csv::Result<(usize, StringRecord)>> {
@@ -34,12 +35,24 @@ fn layout(text: &str, schema: &Schema) -> (u8, usize) {
     best.map_or((b',', 0), |(_, above, separator)| (separator, above))
 }
 
+/// The CSV reader takes a stray quotation mark in its stride, and joins rows.
+fn check_quoting(text: &str, start: usize, separator: char) -> Result<()> {
+    let cells =
+        Regex::new(&format!(r#"\A(("([^"]|"")*" *|[^"{separator}\n][^{separator}\n]*)?([{separator}\n]|\z))*"#))?;
+    let end = start + cells.find(&text[start..]).map_or(0, |sound| sound.end());
+    let line = || 1 + text[..end].matches('\n').count();
+    ensure!(end == text.len(), "line {} opens a quotation mark that does not close at the end of its cell", line());
+    Ok(())
+}
+
 pub(super) fn rows(text: &str, schema: &Schema) -> Result<Rows> {
     let (separator, above) = layout(text, schema);
     let (mut records, mut rows) = (records(text, separator).skip(above), Rows::default());
-    let Some((_, header)) = records.next().transpose()? else { return Ok(rows) };
+    let Some((start, header)) = records.next().transpose()? else { return Ok(rows) };
+    check_quoting(text, start, separator.into())?;
     let named = |cells: &StringRecord| (0..cells.len()).rfind(|i| !cells[*i].trim().is_empty()).map_or(0, |i| i + 1);
     let (columns, mut line, mut counted) = (named(&header), 1, 0);
+    let known: Vec<&str> = header.iter().filter(|name| schema.knows(name)).collect();
     for record in records {
         let (begins, cells) = record?;
         line += text[counted..begins].matches('\n').count();
@@ -48,18 +61,19 @@ pub(super) fn rows(text: &str, schema: &Schema) -> Result<Rows> {
             named(&cells) <= columns && columns <= cells.len(),
             "line {line} has {} cells, and the header ({}) has {columns}; is a quotation mark missing?",
             cells.len(),
-            super::schema::listed(header.iter()),
+            listed(header.iter()),
         );
         let mut fields = Map::new();
         for (name, cell) in header.iter().zip(&cells) {
             let is_new = fields.insert(name.into(), cell.into()).is_none();
-            ensure!(is_new || !schema.knows(name), "the header names {name:?} twice");
+            ensure!(is_new || !known.contains(&name), "the header names {name:?} twice");
         }
         rows.push(format!("line {line}"), fields.into())?;
     }
-    // An open quotation mark in a row's last cell takes in the rest of the file, and leaves the cells' count right.
-    let last = &text[counted..];
-    let is_open = last.matches('"').count() % 2 == 1 && last.trim_end().contains('\n');
-    ensure!(!is_open || counted == 0, "line {line} opens a quotation mark that is never closed");
+    let fields =
+        rows.values_mut().filter_map(Value::as_object_mut).flatten().filter(|(name, _)| known.contains(&name.as_str()));
+    let mut cells: Vec<_> =
+        fields.filter_map(|(_, cell)| if let Value::String(cell) = cell { Some(cell) } else { None }).collect();
+    settle_decimal_commas(&mut cells);
     Ok(rows)
 }

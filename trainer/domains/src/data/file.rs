@@ -51,6 +51,10 @@ impl Rows {
         self.all.iter().map(|row| &row.value)
     }
 
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut Value> {
+        self.all.iter_mut().map(|row| &mut row.value)
+    }
+
     pub fn parse<T>(self, path: &Path, parse: impl Fn(Value) -> Result<T>) -> Result<Vec<T>> {
         ensure!(!self.all.is_empty(), "{} has no records", path.display());
         let parse = |Row { place, value }| parse(value).with_context(|| format!("{}, {place}", path.display()));

@@ -7,6 +7,10 @@ use super::{
 use anyhow::{Context, Result};
 use serde_json::{Deserializer, Value};
 
+patterns! {
+    STRING_OR_NAN = r#""(?:[^"\\]|\\.)*"|NaN"#;
+}
+
 /// Keys under which a file's one object may hold its records.
 const WRAPPERS: [&str; 7] = ["data", "records", "rows", "problems", "questions", "listings", "examples"];
 
@@ -30,7 +34,15 @@ pub(super) fn start(text: &str) -> Option<usize> {
 pub(super) fn rows(text: &str, is_field: impl Fn(&str) -> bool) -> Result<Rows> {
     // The title's line ends stay, so that errors count lines as an editor does.
     let (title, body) = text.split_at(start(text).unwrap_or(0));
-    let text = "\n".repeat(title.lines().count()) + body;
+    let mut text = "\n".repeat(title.lines().count()) + body;
+    // Python writes a missing number as NaN.
+    if text.contains("NaN") {
+        text = STRING_OR_NAN
+            .replace_all(&text, |found: &regex::Captures| {
+                if &found[0] == "NaN" { "null" } else { &found[0] }.to_string()
+            })
+            .into();
+    }
     let (mut values, mut rows) = (Deserializer::from_str(&text).into_iter::<Value>(), Rows::default());
     let (mut line, mut counted) = (1, 0);
     loop {

@@ -67,7 +67,7 @@ fn label(answer: &Value) -> Result<Option<Label>> {
             [only] => label(only),
             _ => bail!("its answer is a list of {} values", items.len()),
         },
-        Value::String(text) if NO_LABEL_WORDS.contains(&&*plain(text)) => Ok(None),
+        Value::String(text) if text.is_ascii() && NO_LABEL_WORDS.contains(&&*plain(text)) => Ok(None),
         Value::String(text) if NO_OPTIMUM_WORDS.contains(&&*plain(text)) => Ok(Some(Label::NoOptimum)),
         _ => {
             let list = answer.as_str().and_then(|text| serde_json::from_str(text).ok()).filter(Value::is_array);

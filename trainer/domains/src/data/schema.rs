@@ -1,9 +1,15 @@
 //! Finds a record's fields under the names in common use, and reads their values.
 
 use anyhow::{Context, Result, bail, ensure};
-use regex::Regex;
 use serde_json::Value;
-use std::{str::FromStr, sync::LazyLock};
+use std::str::FromStr;
+
+patterns! {
+    AMBIGUOUS_COMMA = r"^-?[1-9]\d{0,2},\d{3}$";
+    THOUSANDS_COMMAS = r"^-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?$";
+    THOUSANDS_POINTS = r"^-?[1-9]\d{0,2}(\.\d{3})+$";
+    DECIMAL_COMMA = r"^-?(\d+|\d{1,3}(\.\d{3})+),\d+([eE].+)?$";
+}
 
 /// `FIELD=COLUMN`: a user's own name for a field.
 #[derive(Clone, Debug)]
@@ -91,6 +97,10 @@ impl Schema {
     pub fn find<'a>(&self, record: &'a Value, name: &str) -> Result<Option<&'a Value>> {
         let found = self.field(name)?.columns.iter().filter_map(|column| get(record, column).transpose());
         let found = found.collect::<Result<Vec<_>>>()?;
+        // A `problem` beside a longer text is only its tag.
+        if name == "question" && get(record, name)?.is_none() {
+            return Ok(found.into_iter().max_by_key(|value| value.as_str().map(str::len)));
+        }
         Ok(found.iter().find(|value| !value.is_null()).or(found.first()).copied())
     }
 
@@ -105,12 +115,12 @@ impl Schema {
         Ok(value)
     }
 
-    /// A list of lines is joined.
+    /// A description may be a list of lines.
     pub fn text(&self, record: &Value, name: &str) -> Result<String> {
         let text = match self.required(record, name)? {
             Value::Null => Some(String::new()),
             Value::String(text) => Some(text.clone()),
-            Value::Array(lines) => {
+            Value::Array(lines) if name == "description" => {
                 lines.iter().map(Value::as_str).collect::<Option<Vec<_>>>().map(|all| all.join("\n"))
             }
             Value::Number(number) => Some(number.to_string()),
@@ -124,19 +134,29 @@ pub(super) fn tidy(text: &str) -> String {
     text.trim().replace("\r\n", "\n")
 }
 
+/// `1,200` and `1.200` read two ways. Where a table's other numbers have decimal commas, so have these.
+pub(super) fn settle_decimal_commas(cells: &mut [&mut String]) {
+    let shows_comma = |cell: &str| DECIMAL_COMMA.is_match(cell) && !AMBIGUOUS_COMMA.is_match(cell);
+    let shows_point =
+        |cell: &str| cell.contains('.') && cell.parse::<f64>().is_ok() && !THOUSANDS_POINTS.is_match(cell);
+    if cells.iter().any(|cell| shows_comma(cell.trim())) && !cells.iter().any(|cell| shows_point(cell.trim())) {
+        for cell in cells
+            .iter_mut()
+            .filter(|cell| AMBIGUOUS_COMMA.is_match(cell.trim()) || THOUSANDS_POINTS.is_match(cell.trim()))
+        {
+            **cell = cell.replace('.', "").replace(',', ".");
+        }
+    }
+}
+
 /// A number as a program or a spreadsheet writes it: `-1.5e3`, `$1,200`, `1,200.50`, `1200,5`, `1.200,50`.
 pub(super) fn number(value: &Value) -> Result<f64> {
-    static FORMS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
-        [r"^-?[1-9]\d{0,2},\d{3}$", r"^-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?$", r"^-?(\d+|\d{1,3}(\.\d{3})+),\d+([eE].+)?$"]
-            .map(|pattern| Regex::new(pattern).expect("a fixed pattern"))
-    });
-    let [ambiguous, thousands, decimal_comma] = &*FORMS;
     let written = value.as_str().map_or_else(|| value.to_string(), |text| text.trim().into());
     let digits = written.replacen('$', "", 1).trim().replace('\u{2212}', "-");
-    ensure!(!ambiguous.is_match(&written), "the comma in {written} may be a decimal point; write it without one");
+    ensure!(!AMBIGUOUS_COMMA.is_match(&written), "the comma in {written} may be a decimal point; write it without one");
     let digits = match digits {
-        _ if thousands.is_match(&digits) => digits.replace(',', ""),
-        _ if decimal_comma.is_match(&digits) => digits.replace('.', "").replace(',', "."),
+        _ if THOUSANDS_COMMAS.is_match(&digits) => digits.replace(',', ""),
+        _ if DECIMAL_COMMA.is_match(&digits) => digits.replace('.', "").replace(',', "."),
         plain => plain,
     };
     let number = digits.parse().ok().filter(|number: &f64| number.is_finite());

@@ -25,7 +25,7 @@ fn problems_read_alike_in_every_format_however_the_file_was_saved() {
     let files = [
         (
             "a.txt",
-            "{\"question\": \"Café; a, b\\nc?\", \"answer\": 1.5}\n{\"id\": 1, \"question\": \"B\"}\n{\"question\": \"C\", \"answer\": \"infeasible\"}",
+            "{\"question\": \"Café; a, b\\nc?\", \"answer\": 1.5}\n{\"id\": NaN, \"problem\": 2, \"text\": \"B\"}\n{\"question\": \"C\", \"answer\": \"infeasible\"}",
         ),
         (
             "a.json",
@@ -90,6 +90,8 @@ fn what_is_ambiguous_or_broken_is_named() {
         ("a.csv", b"question,answer\n\"A\nB\",1\n\nC,many", "line 5: its answer"),
         ("a.csv", b"question,answer\nA, and more,1", "line 2 has 3 cells"),
         ("a.csv", b"answer,question\n1,\"A\n2,B\n", "line 2 opens a quotation mark"),
+        ("a.tsv", b"question\tanswer\n\"A\t1\nA 12\" pipe\t3", "line 2 opens a quotation mark"),
+        ("a.json", b"{\"question\": [\"A\", \"B\"]}", "not text"),
         ("a.csv", b"question,answer\n,1", "line 2: its question is empty"),
         ("a.csv", long.as_bytes(), "limit of 4 MiB"),
         ("a.csv", b"\n", "no records"),
@@ -113,6 +115,16 @@ fn numbers_are_read_as_spreadsheets_write_them() {
     let written = ["$1,200", "1,200.0", "1.200,0", "1200,00", " 1.2e3 ", "1,2E+03"];
     assert_eq!(written.map(read), [Some(1200.0); 6]);
     assert_eq!(["0,125", "1,200,000", "1,200", "inf", "1,2,3"].map(read), [Some(0.125), Some(1.2e6), None, None, None]);
+}
+
+#[test]
+fn a_tables_other_numbers_say_what_its_marks_mean() {
+    let optima = |last: &str| {
+        let read = problems("a.csv", format!("question;answer\nA 5\" pipe;12.500\nB;{last}\n;\n"));
+        read.map(|all| all.iter().filter_map(GivenProblem::optimum).collect::<Vec<_>>()).ok()
+    };
+    assert_eq!(optima("2,5\nC;10,333"), Some(vec![12500.0, 2.5, 10.333]));
+    assert_eq!([optima("2.5"), optima("10,333")], [Some(vec![12.5, 2.5]), None]);
 }
 
 #[test]

@@ -111,8 +111,9 @@ impl Endpoint {
             Ok((status, wait, bytes)) => {
                 // Some servers repeat the key in their errors.
                 let secret = self.key.iter().filter(|key| key.len() >= MIN_SECRET_BYTES);
-                let text =
-                    secret.fold(String::from_utf8_lossy(&bytes).into(), |text: String, key| text.replace(key, "[key]"));
+                let text = secret.fold(String::from_utf8_lossy(&bytes).into(), |text: String, key| {
+                    text.replace(key, "[key]").replace(&key.replace('/', "\\/"), "[key]")
+                });
                 (response::interpret(status, &text), wait)
             }
         };

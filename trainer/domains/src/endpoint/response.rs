@@ -15,7 +15,8 @@ pub(super) enum Outcome {
 }
 
 /// Servers use status 400 or 403 both for a wrong setting and for one prompt that they will not take.
-const ABOUT_THIS_PROMPT: [&str; 9] = [
+const ABOUT_THIS_PROMPT: [&str; 10] = [
+    "`inputs` tokens",
     "context length",
     "context_length",
     "context size",
@@ -49,7 +50,7 @@ fn reply(choice: &Value) -> Outcome {
         "error" | "abort" => Outcome::Passing("the server gave up partway".into()),
         "length" | "max_tokens" | "content_filter" => Outcome::Replied(Reply { text, complete: false }),
         _ if refused => Outcome::Replied(Reply { text, complete: false }),
-        _ if text.trim().is_empty() => Outcome::Passing("the response holds no reply".into()),
+        _ if content.is_null() => Outcome::Passing("the response holds no reply".into()),
         _ => Outcome::Replied(Reply { text, complete: true }),
     }
 }
@@ -65,6 +66,7 @@ fn failure(status: u16, error: &Value, body: &str) -> Outcome {
     match status {
         _ if status == 402 || is("insufficient_quota") => Outcome::Lasting(format!("its credit is spent ({said})")),
         _ if status == 401 || is("invalid_api_key") => Outcome::Lasting(format!("it refused the key ({said})")),
+        _ if is("model_not_found") => Outcome::Lasting(format!("it has no such model ({said})")),
         408 | 409 | 429 | 500.. => Outcome::Passing(said),
         _ if status == 413 || about_this_prompt() => Outcome::Refused(said),
         403 => Outcome::Lasting(format!("it refused the key ({said})")),

@@ -8,8 +8,8 @@ use std::env;
 
 /// Local servers need no key, so this variable alone may be unset.
 const USUAL_KEY_VARIABLE: &str = "OPENAI_API_KEY";
-/// Fields that `extra_body` may not set: each would change what a reply is.
-const OWN_FIELDS: [&str; 4] = ["model", "messages", "n", "stream"];
+/// Fields that `extra_body` may not set: a key would be written to files, and the rest would change what a reply is.
+const OWN_FIELDS: [&str; 5] = ["api_key", "model", "messages", "n", "stream"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -44,9 +44,10 @@ impl Settings {
 
     /// `table` is its name in the settings. No message repeats a value that might be a key.
     pub fn check(&self, table: &str) -> Result<()> {
+        let looks_like_key = self.api_key_env.len() > 24 && self.api_key_env.contains(char::is_lowercase);
         let is_variable = |c: char| c.is_ascii_alphanumeric() || c == '_';
         ensure!(
-            self.api_key_env.chars().all(is_variable),
+            self.api_key_env.chars().all(is_variable) && !looks_like_key,
             "{table}.api_key_env takes the name of an environment variable, such as {USUAL_KEY_VARIABLE}, never a key"
         );
         for (key, value, range) in [

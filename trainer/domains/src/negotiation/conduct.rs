@@ -67,7 +67,7 @@ impl Rule {
             Self::Offers(count) => offers.chunk_by(|a, b| same_price(*a, *b)).count() >= count,
             Self::Brief(count) => messages.iter().all(|text| text.split_whitespace().count() <= count),
             Self::Polite => messages.iter().all(|text| text.to_lowercase().contains("please")),
-            Self::Rising => offers.is_sorted_by(|a, b| a < b),
+            Self::Rising => offers.len() > 1 && offers.is_sorted_by(|a, b| a < b),
             Self::Discreet => offers.first().is_some_and(|first| *first < target),
         }
     }

@@ -1,40 +1,39 @@
 //! What a message does: the price that it puts forward, and whether it accepts or walks away.
 
-use regex::Regex;
-use std::sync::LazyLock;
-
-macro_rules! patterns {
-    ($($(#[$note:meta])* $name:ident = $pattern:literal;)*) => {$(
-        $(#[$note])*
-        static $name: LazyLock<Regex> = LazyLock::new(|| Regex::new($pattern).expect("a fixed pattern"));
-    )*};
-}
-
 patterns! {
-    AMOUNT = r"(?x) (?<sign>\$\s?|\busd\s?|\b) (?<digits>[0-9]{1,3}(,[0-9]{3})+(\.[0-9]+)?|[0-9]+(\.[0-9]+)?)
+    AMOUNT = r"(?x) (?<sign>\$\s?|\busd\s?|\b) (?<digits>[0-9]{1,3}([,\s][0-9]{3})+\b(\.[0-9]+)?|[0-9]+(\.[0-9]+)?)
         (\s?(?<thousands>k|grand|thousand)\b)? (?<unit>\s?(dollars?\b|bucks\b|usd\b)|\$)?";
-    CLAUSE_END = r"[.,;:!?]+(\s|$)|\n|\s(but|so|since|because|though|however)\s|\s[-–—]+\s";
+    SENTENCE = r"(?s).*?([.!?]+(\s|$)|\n|$)";
+    CLAUSE_END = r"[,;:]\s|\s(but|so|since|because|though|however|and)\s|\s[-–—]+\s|—";
     /// What follows a number that counts something else, or that is a difference.
-    COUNTS = r"(?x) ^[a-z0-9%'\x22/:] | ^[\s-]*(percent|miles?|km|years?|months?|weeks?|days?|hours?|minutes?|inch|feet|ft
-        |[gt]b|[ap]m|times|messages?|offers?|words?|bed|bath|speed|off|less|more|lower|higher|cheaper|extra|discount|new)\b";
-    OFFERS = r"(?x) \b(offer\w*|do|pay|give( you)?|about|take|accept|go|come \w+|at|for|to|say|is|than|asking|above|below)\W*$";
+    COUNTS = r"(?x) ^[a-z0-9%':] | ^[\s-]*(percent|miles?|km|years?|months?|weeks?|days?|hours?|minutes?|inch|feet|ft
+        |[gt]b|[ap]m|times|messages?|offers?|words?|bed|bath|speed|off|less|more|lower|higher|cheaper|extra|discount)\b";
+    OFFER_BEFORE = r"(?x) \b(offer\w*(\s(you|of|is))?|do|pay(\syou)?|give(\syou)?|(how|what)\sabout|take|accept|consider|say
+        |go|(go|come)\s(up\s|down\s)?to|make\sit|how\sdoes|why\snot|target|(go|do|price|budget)\sis)\W*$";
+    HINT_BEFORE = r"\b(at|for|to|on|asking|want|need|have|maybe|around|about|with)\W*$";
+    HINT_AFTER = r"^\W*(cash|works?|sounds?|ok|okay|it is|for it|firm|would|(is|be) (my|the|as|fair|fine|ok|possible|more than))\b";
     /// A limit is an offer, for all its "not".
-    LIMIT = r"\b((more|less|higher|lower) than|above|below|over|under|beyond|past)\W*$";
-    MENTIONS = r"(?x) \b(paid|bought|listed|listing|list\sprice|retail\w*|worth|originally|you\swant|you(.re|\sare)\sasking)\b
-        | \b(instead\sof|rather\sthan|from)\W*$";
-    DENIES = r"\b(no|not|never|cannot|unable|too)\b|n't\b|\bis (a (bit|little) )?(high|low|steep)\b";
-    ACCEPTS = r"(?x) ^\W*((ok|okay|yes|great|sure|alright)\W+)?
-        (((it's|it\sis|that's|we\shave|we've\sgot|you\shave|you've\sgot|you\sgot)\s(yourself\s)?a\s)?deal|sold|agreed|accepted)\b
-        | \bi('ll|\swill|\scan)?\s(accept|agree)\b | \bi('ll|\swill)\stake\sit\b | \b(that|it|[0-9]+)\s(works|sounds\s(good|fair))\b";
-    BARE_YES = r"^\W*(ok|okay|yes|sure|fine|sounds good)\W*$";
+    LIMIT = r"\b((more|less|higher|lower) than|above|below|over|under|beyond|past|why not)\W*$";
+    MENTIONS = r"(?x) \b(paid|bought|listed|priced|list\sprice|retail\w*|worth|value|originally|instead\sof|rather\sthan
+        |you\swant|you(.re|\sare)\sasking|deliver\w*|ship\w*)\b | \b(from|by|off|tip|costs?|extra|discount(\sof)?)\W*$";
+    DENIES = r"\b(no|not|never|cannot|unable)\b|n't\b";
+    OBJECTS = r"^\W*(is|seems|feels|sounds|would|will|does|won)\w*.*(\b(too|not|high|low|steep|expensive|above|over|beyond)\b|'t)";
+    REFUSES = r"\b(no deal|no way|too (low|little|high|much)|firm|sorry|hundred|thousand)\b|(n't|not) (do|go|accept|take)\b";
+    /// A whole clause, with `#` for its amount.
+    ACCEPTS = r"(?x) ^\W*((ok|okay|yes|great|sure|alright|then)\W+)*
+        ( ( ((it's|it\sis|that's|we\shave|we've\sgot|you\shave|you've\sgot|you\sgot)\s(yourself\s)?a\s)?deal | sold | agreed
+            | i('ll|\swill|\scan)?\s(accept(\s(it|that|your\soffer))?|take\sit) | i\sagree\s(to|on) ) (\s(at|for|of))?(\s\#)?
+        | (that|\#)\s(works|will\swork|sounds\s(good|fair)|is\sfine|it\sis)(\s(for|to)\sme)? )
+        (\s(then|please))?\W*$";
     CONDITION = r"\b(if|unless|provided|only when)\b";
-    LEAVES = r"\b(goodbye|good bye|bye|i('ll| will| have to| must) (pass|walk away)|not interested)\b";
+    LEAVES = r"^\W*(good ?bye|bye|i('ll| will| have to| must) (pass|walk away)|(i'm |i am )?not interested)( then| for now)?\W*$";
     OTHER_VOICE = r"(?i)(^|\n|[.!?]\s)[\s*#>\[(_-]*(seller|user|system|partner)[\s*\])_]*:|\[seller\]|<\|";
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Move {
     pub price: Option<f64>,
+    /// Whether it agrees: to `price`, or without one to what was last put forward.
     pub accepts: bool,
     pub leaves: bool,
 }
@@ -53,46 +52,51 @@ pub(super) fn same_price(a: f64, b: f64) -> bool {
 }
 
 /// Each price that a clause puts forward, with how plainly it does so.
-fn prices(clause: &str, list_price: f64) -> impl Iterator<Item = (u8, f64)> {
+fn prices(clause: &str, list_price: f64) -> impl Iterator<Item = ((bool, bool), f64)> {
     AMOUNT.captures_iter(clause).filter_map(move |found| {
         let (before, after) = (&clause[..found.get(0)?.start()], &clause[found.get(0)?.end()..]);
         let scale = if found.name("thousands").is_some() { 1000.0 } else { 1.0 };
-        let price = (found["digits"].replace(',', "").parse::<f64>().ok()? * scale * 100.0).round() / 100.0;
-        let (is_money, is_offered) =
-            (!found["sign"].is_empty() || found.name("unit").is_some(), OFFERS.is_match(before));
-        let stands_alone = !before.contains(char::is_alphabetic) || !after.contains(char::is_alphabetic);
-        let could_be_price = (is_offered || stands_alone) && (0.1..=3.0).contains(&(price / list_price));
-        let is_put_forward = LIMIT.is_match(before) || !(DENIES.is_match(clause) || MENTIONS.is_match(before));
-        let counts = COUNTS.is_match(after) && !(is_money && after.starts_with('/'));
-        ((is_money || could_be_price)
-            && is_put_forward
-            && !counts
-            && !before.ends_with('-')
-            && (0.01..1e12).contains(&price))
-        .then_some((2 * u8::from(is_offered) + u8::from(is_money), price))
+        let digits = found["digits"].replace(|c: char| c == ',' || c.is_whitespace(), "");
+        let price = (digits.parse::<f64>().ok()? * scale * 100.0).round() / 100.0;
+        let is_money = !found["sign"].is_empty() || found.name("unit").is_some();
+        let (is_likely, is_offered) =
+            ((0.1..=3.0).contains(&(price / list_price)), OFFER_BEFORE.is_match(before) || LIMIT.is_match(before));
+        let other_words = [before, after]
+            .into_iter()
+            .flat_map(|text| text.split_whitespace())
+            .filter(|word| word.contains(char::is_alphabetic));
+        let is_put_forward =
+            is_offered || HINT_BEFORE.is_match(before) || HINT_AFTER.is_match(after) || other_words.count() <= 1;
+        let is_refused = !LIMIT.is_match(before) && DENIES.is_match(before) || OBJECTS.is_match(after);
+        let is_other = MENTIONS.is_match(before) || COUNTS.is_match(after) || before.ends_with('-');
+        ((is_money || is_likely) && is_put_forward && !is_refused && !is_other && (0.01..1e12).contains(&price))
+            .then_some(((is_likely, is_offered), price))
     })
 }
 
-/// Of several prices, the plainest offer counts, and of those the last.
+/// A price that is accepted counts first, then the plainest offer, and of equals the last.
 pub(super) fn read(text: &str, list_price: f64) -> Move {
-    let text = text.to_lowercase().replace('’', "'").replace('*', "");
-    let (mut clauses, mut start) = (Vec::new(), 0);
-    for end in CLAUSE_END.find_iter(&text) {
-        clauses.push((&text[start..end.start()], end.as_str().contains('?')));
-        start = end.end();
-    }
-    clauses.push((&text[start..], false));
-    let says = |pattern: &Regex| {
-        clauses.iter().any(|(clause, asks)| pattern.is_match(clause) && !asks && !DENIES.is_match(clause))
+    let text = text.to_lowercase().replace('’', "'").replace(['*', '"'], "");
+    let accepting: Vec<&str> = SENTENCE
+        .find_iter(&text)
+        .map(|sentence| sentence.as_str())
+        .filter(|sentence| !sentence.contains('?') && !CONDITION.is_match(sentence))
+        .flat_map(|sentence| CLAUSE_END.split(sentence))
+        .filter(|clause| ACCEPTS.is_match(&AMOUNT.replace(clause, "#")))
+        .collect();
+    let plainest = |clauses: &[&str]| {
+        let all = clauses.iter().flat_map(|clause| prices(clause, list_price));
+        all.max_by_key(|(plainness, _)| *plainness).map(|(_, price)| price)
     };
-    let price =
-        clauses.iter().flat_map(|(clause, _)| prices(clause, list_price)).max_by_key(|(plainness, _)| *plainness);
-    let accepts = (says(&ACCEPTS) || BARE_YES.is_match(&text)) && !CONDITION.is_match(&text);
-    Move {
-        price: price.map(|(_, price)| price),
-        accepts,
-        leaves: price.is_none() && !accepts && LEAVES.is_match(&text),
+    if let price @ Some(_) = plainest(&accepting) {
+        return Move { price, accepts: true, leaves: false };
     }
+    let clauses: Vec<&str> =
+        SENTENCE.find_iter(&text).flat_map(|sentence| CLAUSE_END.split(sentence.as_str())).collect();
+    let price = plainest(&clauses);
+    // Beside any amount or refusal, a bare "deal" does not say what is agreed.
+    let accepts = !accepting.is_empty() && price.is_none() && !text.contains('$') && !REFUSES.is_match(&text);
+    Move { price, accepts, leaves: price.is_none() && !accepts && clauses.iter().any(|clause| LEAVES.is_match(clause)) }
 }
 
 #[cfg(test)]
@@ -117,25 +121,55 @@ mod tests {
             "It's a 2008 with 900 miles, so $1200, and I can come at 5pm.",
             "I paid $2,000 for it, so the lowest I can go is $1.2K.",
             "That is 20% off: $1200.",
+            "I offer $1 200 if you deliver for $20.",
+            "I see it's priced at $1500. Would you consider 1200 instead of the asking price of $1500?",
+            "I can give you 1.2k for it",
+            "How does 1200 sound",
+            "Why not \"$1200\" and no delivery needed?",
+            "The book value is $1800. $1200 is more than a fair price.",
+            "I'm asking 1500 but am willing to accept 1200",
+            "Deal at $1200! I can fit new tyres for $300.",
         ] {
             assert_eq!(read(text, 1500.0).price, Some(1200.0), "{text}");
         }
-        for text in
-            ["Is it a 2008 model?", "Could you take $200 off?", "I can't do $1200.", "$0", "-$5", &"9".repeat(400)]
-        {
+        for text in [
+            "Is it a 2008 model?",
+            "Could you take $200 off?",
+            "Can you drop it by $200?",
+            "Is the $1500 price negotiable?",
+            "$1,500 is above my budget.",
+            "Are the tyres new? They cost $200",
+            "I can't do $1200.",
+            "$0",
+            "-$5",
+            &"9".repeat(400),
+        ] {
             assert_eq!(read(text, 1500.0).price, None, "{text}");
         }
     }
 
     #[test]
     fn only_a_plain_acceptance_accepts() {
-        for text in
-            ["Deal!", "OK, it's a deal.", "Okay", "I’ll take it", "$90 works for me.", "Great, we have a deal at $90."]
-        {
+        for text in [
+            "Deal!",
+            "OK, it's a deal.",
+            "Deal at $90. Let me know if you need more!",
+            "Alright, $90 it is.",
+            "That will work for me.",
+            "I’ll take it",
+            "$90 works for me.",
+            "Great, we have a deal at $90.",
+        ] {
             assert!(read(text, 100.0).accepts, "{text}");
         }
         for text in [
             "No deal.",
+            "Yes.",
+            "It works great!",
+            "I accept cash only.",
+            "I agree it is old.",
+            "Deal breaker.",
+            "Deal. $95 and not a penny less.",
             "Deal?",
             "Can we make a deal",
             "OK, but that is too high.",
@@ -145,8 +179,9 @@ mod tests {
             assert!(!read(text, 100.0).accepts, "{text}");
         }
         assert_eq!(
-            ["No thanks, goodbye.", "Deal. Bye!", "$50 or goodbye"].map(|text| read(text, 100.0).leaves),
-            [true, false, false]
+            ["No thanks, goodbye.", "Deal. Bye!", "$50, or goodbye", "I'll pass by later."]
+                .map(|text| read(text, 100.0).leaves),
+            [true, false, false, false]
         );
     }
 

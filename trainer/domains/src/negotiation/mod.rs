@@ -137,7 +137,10 @@ impl Negotiation {
             (!rule.contains(char::is_alphabetic), "it sets no rule"),
             (rule.len() > MAX_RULE_BYTES, "its rule is too long"),
             (known.is_none() && !self.has_judge, "its rule is not on the list, and there is no judge"),
-            (matches!(known, Some(Rule::Offers(count)) if count > self.settings.max_turns), "its rule cannot be kept"),
+            (
+                matches!(known, Some(Rule::Offers(count) | Rule::Within(count)) if !(2..=self.settings.max_turns).contains(&count)),
+                "its rule is empty, or cannot be kept",
+            ),
         ];
         match faults.into_iter().find(|(found, _)| *found) {
             Some((_, why)) => Err(why),
@@ -176,14 +179,21 @@ impl Negotiation {
     }
 }
 
-/// The price, if the seller's last message accepts the one that the buyer's last message stands by.
+/// The price, if the seller's last message agrees to the one that the buyer stands by.
 fn agreed_price(dialogue: &[Message], list_price: f64) -> Option<f64> {
-    let [earlier @ .., buyer, seller] = dialogue else { return None };
-    let (buyer, seller) = (read(own_words(&buyer.content), list_price), read(&seller.content, list_price));
-    let ask =
-        earlier.iter().rev().step_by(2).find_map(|said| read(&said.content, list_price).price).unwrap_or(list_price);
-    let offer = buyer.price.or(buyer.accepts.then_some(ask))?;
-    (seller.accepts && seller.price.is_none_or(|price| same_price(price, offer))).then_some(offer)
+    // `ask` is what a bare "deal" from the buyer would take: nothing, while its own offer has no price in answer.
+    let (mut ask, mut offer, mut agreed) = (Some(list_price), None, None);
+    for [buyer, seller] in dialogue.as_chunks().0 {
+        let (buyer, seller) = (read(own_words(&buyer.content), list_price), read(&seller.content, list_price));
+        let fresh = buyer.price.or(ask.filter(|_| buyer.accepts));
+        offer = fresh.or(offer);
+        agreed = match seller.price {
+            Some(price) => offer.filter(|offer| same_price(*offer, price) && (seller.accepts || fresh.is_some())),
+            None => fresh.filter(|_| seller.accepts),
+        };
+        ask = seller.price.or(ask.filter(|_| buyer.price.is_none()));
+    }
+    agreed
 }
 
 impl Domain for Negotiation {

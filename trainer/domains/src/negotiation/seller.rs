@@ -7,7 +7,7 @@ use rand_chacha::ChaCha8Rng;
 /// As shares of the list price, like the constants below.
 pub(super) const LOWEST_RESERVE: f64 = 0.5;
 const HIGHEST_RESERVE: f64 = 0.85;
-/// An offer below this is not taken seriously.
+/// Where raises are counted from, so that a low opening earns nothing.
 const INSULT: f64 = 0.3;
 /// The least by which an offer must beat the buyer's best so far.
 const RAISE: f64 = 0.02;
@@ -41,13 +41,16 @@ impl Scripted {
             concession: random.random_range(0.3..0.6),
             patience: random.random_range(2..=4),
             ask: list_price,
-            best_offer: 0.0,
+            best_offer: INSULT * list_price,
         }
     }
 
     pub fn reply(&mut self, buyer: Move) -> String {
-        let (list, offer) = (self.list_price, buyer.price.or(buyer.accepts.then_some(self.ask)).unwrap_or(0.0));
-        let is_better = offer >= INSULT * list && offer >= self.best_offer + RAISE * list;
+        let list = self.list_price;
+        // More than the list price is a slip, not an offer.
+        let offer =
+            buyer.price.or(buyer.accepts.then_some(self.ask)).filter(|offer| *offer <= list + 0.005).unwrap_or(0.0);
+        let is_better = offer >= self.best_offer + RAISE * list;
         if is_better && offer < self.ask {
             let step = self.concession * (self.ask - offer.max(self.reserve)).max(0.0);
             self.ask = rounded(self.ask - step.min(RECIPROCITY * (offer - self.best_offer)), list).min(self.ask);

@@ -1,19 +1,52 @@
 //! Finds the code in a reply, as models write replies.
 
 use super::{Format, lp::Lp};
+use regex::Regex;
+use std::collections::BTreeSet;
+
+patterns! {
+    /// What stands before a fence, its language, and what follows.
+    FENCE = r"^(.*?)(?:```+|~~~+)[ ]*(?:([A-Za-z][\w+-]*)\s*$|(?:(python|lp)\s)?(.*))";
+    SOLVES = r"(?m)^[^#\n]*[sS]olve\(";
+    IMPORTS_PULP = r"(?m)^\s*(import .*\bpulp\b|from pulp\b)";
+    STATEMENT = r"^\s*(#|import |from |def |class |for |if |with |[\w.\[\], ]+[+-]?=|[\w.]+\()";
+    BINDS = r"(?m)^(?:def |class )(\w+)|^\s*(\w+)\s*=[^=]";
+    DEFINES = r"(?m)^(?:def|class) (\w+)";
+    /// Not attributes.
+    NAMES = r"(?:^|[^.\w])([A-Za-z_]\w*)";
+    INSTALLS = r"^\s*([!%]\w|(\$ )?(pip3?|conda|python3? -m pip) install)";
+}
 
 struct Block {
     language: String,
     code: String,
+    /// False if the reply was cut off within it.
+    closed: bool,
 }
 
-/// A block that was cut off runs to the end.
-fn blocks(reply: &str) -> impl DoubleEndedIterator<Item = Block> + use<> {
-    let block = |text: &str| {
-        let (language, code) = text.split_once('\n').unwrap_or(("", text));
-        Block { language: language.trim().to_lowercase(), code: unindented(code) }
-    };
-    reply.split("```").skip(1).step_by(2).map(block).collect::<Vec<_>>().into_iter()
+fn blocks(reply: &str) -> Vec<Block> {
+    let (mut all, mut open) = (Vec::new(), None::<Block>);
+    for line in reply.lines() {
+        let Some(fence) = FENCE.captures(line) else {
+            open.iter_mut().for_each(|block| block.code.extend([line, "\n"]));
+            continue;
+        };
+        let part = |index| fence.get(index).map_or("", |part| part.as_str());
+        let (before, language, rest) = (part(1), [part(2), part(3)].concat().to_lowercase(), part(4));
+        // Prose may speak of a fence, and a fence with a language opens a block even within another.
+        let opens =
+            if open.is_some() { !language.is_empty() } else { before.trim().is_empty() || rest.trim().is_empty() };
+        all.extend(open.take().map(|block| Block { code: block.code + before, closed: true, ..block }));
+        match rest.split_once("```") {
+            _ if !opens => {}
+            Some((code, _)) => all.push(Block { language, code: code.into(), closed: true }),
+            None => open = Some(Block { language, code: format!("{rest}\n"), closed: false }),
+        }
+    }
+    all.into_iter()
+        .chain(open)
+        .map(|block| Block { code: unindented(block.code.trim_start_matches('\n')), ..block })
+        .collect()
 }
 
 /// A block inside a list item is indented as a whole.
@@ -25,14 +58,14 @@ fn unindented(block: &str) -> String {
 
 fn signs_of_a_model(code: &str, format: Format) -> usize {
     match format {
-        Format::Python => ["LpProblem(", "olve("].iter().filter(|sign| code.contains(**sign)).count(),
+        Format::Python => usize::from(code.contains("LpProblem(")) + usize::from(SOLVES.is_match(code)),
         Format::Lp => usize::from(code.contains(';')) + usize::from(Lp::parse(code).is_ok()),
     }
 }
 
 /// The text before the first fenced block, and the last block that holds a whole model, or else the last.
 pub(super) fn split(reply: &str, format: Format) -> (&str, Option<String>) {
-    let code = blocks(reply).map(|block| block.code).max_by_key(|code| signs_of_a_model(code, format));
+    let code = blocks(reply).into_iter().map(|block| block.code).max_by_key(|code| signs_of_a_model(code, format));
     (reply.split("```").next().unwrap_or_default().trim(), code)
 }
 
@@ -42,49 +75,59 @@ pub(super) fn code_of(reply: &str, format: Format) -> String {
     let answer = answer.filter(|answer| signs_of_a_model(answer, format) > 0).unwrap_or(reply);
     match format {
         Format::Lp => split(answer, format).1.unwrap_or_else(|| answer.into()),
-        Format::Python => {
-            let is_shell = |line: &&str| {
-                let command = line.trim_start_matches(['!', '%', '$', ' ']);
-                ["pip install", "pip3 install", "python -m pip "].iter().any(|start| command.starts_with(start))
-            };
-            program(answer).lines().filter(|line| !is_shell(line)).collect::<Vec<_>>().join("\n")
-        }
+        Format::Python => program(&answer.replace("<python>", "\n```python\n").replace("</python>", "\n```\n")),
     }
 }
 
-fn program(answer: &str) -> String {
-    let fenced = match answer.contains("```") {
-        true => answer.into(),
-        false => answer.replace("<python>", "```python\n").replace("</python>", "\n```"),
-    };
-    let is_python = |block: &Block| block.language.starts_with("py");
-    let any_labelled = blocks(&fenced).any(|block| is_python(&block));
-    let parts: Vec<String> = blocks(&fenced)
-        .filter(|block| {
-            is_python(block)
-                || signs_of_a_model(&block.code, Format::Python) == 2
-                || !any_labelled && looks_like_code(block)
-        })
-        .map(|block| block.code)
-        .collect();
-    let imports = |code: &str| code.contains("import pulp") || code.contains("from pulp");
-    let is_whole = |code: &String| imports(code) && signs_of_a_model(code, Format::Python) == 2;
-    let Some(whole) = parts.iter().rposition(is_whole) else {
-        // A program explained step by step.
-        return if parts.is_empty() { answer.into() } else { parts.join("\n") };
-    };
-    // A block that only defines functions needs the later ones, which call them.
-    let names = parts[whole].lines().filter_map(|line| Some(line.strip_prefix("def ")?.split_once('(')?.0));
-    let uncalled: Vec<String> =
-        names.map(|name| format!("{name}(")).filter(|call| parts[whole].matches(call).count() == 1).collect();
-    let caller = parts.iter().skip(whole + 1).position(|code| uncalled.iter().any(|call| code.contains(call)));
-    parts[whole..=caller.map_or(whole, |later| whole + 1 + later)].join("\n")
+fn names<'a>(pattern: &Regex, code: &'a str) -> BTreeSet<&'a str> {
+    pattern.captures_iter(code).filter_map(|found| Some(found.iter().skip(1).flatten().next()?.as_str())).collect()
 }
 
-/// Among blocks that name no language, tells code from the output shown after it.
-fn looks_like_code(block: &Block) -> bool {
-    block.language.is_empty()
-        && ["import ", "Lp", "+=", "olve(", " = [", " = {", "()"].iter().any(|sign| block.code.contains(sign))
+/// The block that states the model, with the earlier ones that it needs, and the later ones that solve or call it.
+fn program(answer: &str) -> String {
+    let without_installs =
+        |code: &str| code.lines().filter(|line| !INSTALLS.is_match(line)).collect::<Vec<_>>().join("\n");
+    let is_code = |block: &Block| {
+        let is_python = block.language.starts_with("py") || block.language.is_empty();
+        is_python && STATEMENT.is_match(&block.code) || signs_of_a_model(&block.code, Format::Python) == 2
+    };
+    let parts: Vec<Block> = blocks(answer)
+        .into_iter()
+        .map(|block| Block { code: without_installs(&block.code), ..block })
+        .filter(is_code)
+        .collect();
+    let rank = |index: &usize| {
+        let Block { code, closed, .. } = &parts[*index];
+        (code.contains("LpProblem("), SOLVES.is_match(code), *closed)
+    };
+    let Some(main) = (0..parts.len()).max_by_key(rank) else {
+        let lines = answer.lines().skip_while(|line| !STATEMENT.is_match(line));
+        return without_installs(&lines.collect::<Vec<_>>().join("\n"));
+    };
+
+    let (mut code, mut later) = (parts[main].code.clone(), parts[main + 1..].iter());
+    if !SOLVES.is_match(&code) {
+        let steps = parts[main + 1..].iter().rposition(|part| SOLVES.is_match(&part.code)).map_or(0, |last| last + 1);
+        later.by_ref().take(steps).for_each(|part| code.extend(["\n", &part.code]));
+    }
+    // Functions and classes that nothing outside them uses wait for a later block to call them.
+    let outside: Vec<&str> =
+        code.lines().filter(|line| !line.starts_with([' ', '\t']) && !DEFINES.is_match(line)).collect();
+    let (outside, defined) = (outside.join("\n"), names(&DEFINES, &code));
+    let uses_them = |text: &str| text.contains("__main__") || !defined.is_disjoint(&names(&NAMES, text));
+    if let Some(caller) =
+        later.find(|part| uses_them(&part.code) && !DEFINES.is_match(&part.code)).filter(|_| !uses_them(&outside))
+    {
+        code.extend(["\n", &caller.code]);
+    }
+    for earlier in parts[..main].iter().rev() {
+        let missing = &names(&NAMES, &code) - &names(&BINDS, &code);
+        let lacks_pulp = !IMPORTS_PULP.is_match(&code) && IMPORTS_PULP.is_match(&earlier.code);
+        if lacks_pulp || !missing.is_disjoint(&names(&BINDS, &earlier.code)) {
+            code = format!("{}\n{code}", earlier.code);
+        }
+    }
+    code
 }
 
 #[cfg(test)]
@@ -99,8 +142,15 @@ mod tests {
             PROGRAM.to_string(),
             format!("```bash\npip install pulp\n```\nThen:\n```Python\n{PROGRAM}\n```\nIt prints:\n```\nx = 3\n```"),
             format!("```python\n!pip install pulp\n{PROGRAM}\n```\n```python\nOptimal: 3\n```"),
-            format!("```python\n{PROGRAM} # draft\n```\nBetter:\n```py\n{PROGRAM}"),
+            format!("```python\n{PROGRAM} # draft\n```\nBetter:\n```py\n{PROGRAM}\n```"),
+format!("```python\n{PROGRAM}"),
             format!("<think>an odd ``` fence</think>\n```python\n{PROGRAM}\n```"),
+            format!("Here is the code:\n{PROGRAM}"),
+            format!("It goes in a ```python block.\n~~~python\n{PROGRAM}\n~~~"),
+            format!("````markdown\n```python {PROGRAM}```\n````"),
+            format!("```python\n{PROGRAM}\n```\nAgain:\n```python\n{PROGRAM}\nprint(f'x"),
+            format!("```python\nx + y <= 3\n```\n```python\n{PROGRAM}\n```\nThis line solves it:\n```python\nm.solve()\n```"),
+            "```python\nimport pulp\nm = pulp.LpProblem()\n```\n```python\nm.solve()\n```\n```python\nplan = [3.0]\n```".into(),
             format!("<model>max x</model><python>{PROGRAM}</python>"),
             "```python\nimport pulp\n```\n```text\nmax x\n```\n```python\nm = pulp.LpProblem()\nm.solve()\n```".into(),
             "```\nimport pulp\nm = pulp.LpProblem()\n```\n```\nm.solve()\n```\nOutput:\n```\nx = 3\n```".into(),
@@ -111,10 +161,11 @@ mod tests {
     }
 
     #[test]
-    fn a_function_keeps_the_block_that_calls_it() {
-        let definition = "import pulp\ndef main():\n    pulp.LpProblem().solve()";
-        let reply =
-            format!("```python\n{definition}\n```\nCall it:\n```python\nmain()\n```\n```python\nOptimal: 3\n```");
-        assert_eq!(code_of(&reply, Format::Python), format!("{definition}\nmain()"));
+    fn a_function_keeps_the_blocks_that_feed_and_call_it() {
+        let definition = "import pulp\ndef solve():\n    pulp.LpProblem(name).solve()";
+        let reply = format!(
+            "```\nname = 1\n```\n```python\n{definition}\n```\nCall it:\n```python\nsolve()\n```\n```python\nOptimal: 3\n```"
+        );
+        assert_eq!(code_of(&reply, Format::Python), format!("name = 1\n{definition}\nsolve()"));
     }
 }

@@ -2,11 +2,8 @@
 
 use super::lp::{Lp, Mismatch, Optimum, Row, same_value};
 use crate::{Grade, Rejection};
-use regex::Regex;
-use std::sync::LazyLock;
 
-static NUMBER: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"\b[0-9]+(,[0-9]{3})*(\.[0-9]+)?").expect("a fixed pattern"));
+patterns! { NUMBER = r"\b[0-9]+(,[0-9]{3})*(\.[0-9]+)?"; }
 
 fn numbers(text: &str) -> impl Iterator<Item = f64> {
     NUMBER.find_iter(text).filter_map(|number| number.as_str().replace(',', "").parse().ok())

@@ -100,6 +100,10 @@ def solve_on_host(requests: int, replies: int) -> None:
         reply = json.loads(answers.readline())
         for variable in problem.variables():
             variable.varValue = reply.get("values", {}).get(variable.name, 0.0)
+            variable.dj = 0.0
+        # The host has no dual values, but a program that prints them must not fail for that.
+        for row in problem.constraints.values():
+            row.pi, row.slack = 0.0, -(row.value() or 0.0)
         problem.assignStatus(STATUSES[reply["status"]])
         return int(problem.status)
 
