@@ -58,15 +58,16 @@ pub(super) fn rows(text: &str, is_field: impl Fn(&str) -> bool) -> Result<Rows> 
         {
             value = records.take();
         }
+        let mut add = |place: String, value: Value| match value {
+            Value::Object(map) if !map.is_empty() && map.iter().all(|(key, item)| item.is_object() && !is_field(key)) => {
+                map.into_iter().try_for_each(|(key, item)| rows.push(format!("{place}, under {key:?}"), item))
+            }
+            record => rows.push(place, record),
+        };
         match value {
             Value::Array(items) => (items.into_iter().zip(1..))
-                .try_for_each(|(item, index)| rows.push(format!("record {index} of the array on line {line}"), item))?,
-            Value::Object(map)
-                if !map.is_empty() && map.iter().all(|(key, item)| item.is_object() && !is_field(key)) =>
-            {
-                map.into_iter().try_for_each(|(key, item)| rows.push(format!("line {line}, under {key:?}"), item))?
-            }
-            record => rows.push(format!("line {line}"), record)?,
+                .try_for_each(|(item, index)| add(format!("record {index} of the array on line {line}"), item))?,
+            value => add(format!("line {line}"), value)?,
         }
     }
 }

@@ -29,7 +29,7 @@ fn problems_read_alike_in_every_format_however_the_file_was_saved() {
         ),
         (
             "a.json",
-            "[\n{\"Problem \": \" Café; a, b\\nc?\", \"ANSWER\": \" 1.5 \"},\n\"B\", {\"en_question\": \"C\", \"en_answer\": \"No Best Solution\"}]",
+            "[\n{\"Problem \": \" Café; a, b\\nc?\", \"ANSWER\": \" 1.5 \"},\n{\"7\": {\"text\": \"B\"}}, {\"en_question\": \"C\", \"en_answer\": \"No Best Solution\"}]",
         ),
         (
             "a.json",
@@ -37,7 +37,7 @@ fn problems_read_alike_in_every_format_however_the_file_was_saved() {
         ),
         (
             "a.json",
-            r#"{"description": "Ours", "data": [{"question": "Café; a, b\nc?", "answer": 1.5}, {"question": "B"}, {}, {"question": "C", "answer": "infeasible"}]}"#,
+            r#"{"description": "Ours", "data": [{"question": "Café; a, b\nc?", "answer": 1.5}, "B", {}, {"question": "C", "answer": "infeasible"}]}"#,
         ),
         ("a.csv", "id,question,answer\n1,\"Café; a, b\nc?\",[1.5]\n,,\n2,B,\n3,C,infeasible,,"),
         ("a.CSV", "sep=;\nQuestion;Optimal value\n\"Café; a, b\nc?\";1,5\nB;-99999\n;\nC;INFEASIBLE"),
