@@ -2,7 +2,7 @@
 
 use super::{
     file::{MAX_TITLE_LINES, Rows},
-    schema::{Schema, listed, settle_decimal_commas},
+    schema::{Schema, listed, settle_decimal_marks},
 };
 use anyhow::{Result, ensure};
 use csv::{ReaderBuilder, StringRecord};
@@ -74,6 +74,6 @@ pub(super) fn rows(text: &str, schema: &Schema) -> Result<Rows> {
         rows.values_mut().filter_map(Value::as_object_mut).flatten().filter(|(name, _)| known.contains(&name.as_str()));
     let mut cells: Vec<_> =
         fields.filter_map(|(_, cell)| if let Value::String(cell) = cell { Some(cell) } else { None }).collect();
-    settle_decimal_commas(&mut cells);
+    settle_decimal_marks(&mut cells);
     Ok(rows)
 }

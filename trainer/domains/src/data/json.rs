@@ -59,7 +59,9 @@ pub(super) fn rows(text: &str, is_field: impl Fn(&str) -> bool) -> Result<Rows> 
             value = records.take();
         }
         let mut add = |place: String, value: Value| match value {
-            Value::Object(map) if !map.is_empty() && map.iter().all(|(key, item)| item.is_object() && !is_field(key)) => {
+            Value::Object(map)
+                if !map.is_empty() && map.iter().all(|(key, item)| item.is_object() && !is_field(key)) =>
+            {
                 map.into_iter().try_for_each(|(key, item)| rows.push(format!("{place}, under {key:?}"), item))
             }
             record => rows.push(place, record),

@@ -61,11 +61,9 @@ pub fn read_listings(path: &Path, renamings: &[Renaming]) -> Result<Vec<Listing>
             ensure!(price > 0.0, "its {name} is {price}, and must be above 0");
             Ok(price)
         };
-        Ok(Listing {
-            title: schema.text(&record, "title")?,
-            description: schema.text(&record, "description")?,
-            list_price: price("list_price")?,
-            buyer_target: price("buyer_target")?,
-        })
+        let (title, description) = (schema.text(&record, "title")?, schema.text(&record, "description")?);
+        let is_sum = description.is_empty() && ["total", "totals", "grandtotal", "sum"].contains(&&*plain(&title));
+        ensure!(!is_sum, "it is a row of totals, not a listing; remove it");
+        Ok(Listing { title, description, list_price: price("list_price")?, buyer_target: price("buyer_target")? })
     })
 }

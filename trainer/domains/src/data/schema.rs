@@ -134,18 +134,18 @@ pub(super) fn tidy(text: &str) -> String {
     text.trim().replace("\r\n", "\n")
 }
 
-/// `1,200` and `1.200` read two ways. Where a table's other numbers have decimal commas, so have these.
-pub(super) fn settle_decimal_commas(cells: &mut [&mut String]) {
+/// `1,200` and `1.200` read two ways. Where a table's other numbers have one decimal mark, so have these.
+pub(super) fn settle_decimal_marks(cells: &mut [&mut String]) {
     let shows_comma = |cell: &str| DECIMAL_COMMA.is_match(cell) && !AMBIGUOUS_COMMA.is_match(cell);
-    let shows_point =
-        |cell: &str| cell.contains('.') && cell.parse::<f64>().is_ok() && !THOUSANDS_POINTS.is_match(cell);
-    if cells.iter().any(|cell| shows_comma(cell.trim())) && !cells.iter().any(|cell| shows_point(cell.trim())) {
-        for cell in cells
-            .iter_mut()
-            .filter(|cell| AMBIGUOUS_COMMA.is_match(cell.trim()) || THOUSANDS_POINTS.is_match(cell.trim()))
-        {
-            **cell = cell.replace('.', "").replace(',', ".");
-        }
+    let shows_point = |cell: &str| {
+        let is_number = cell.parse::<f64>().is_ok() || THOUSANDS_COMMAS.is_match(cell);
+        cell.contains('.') && is_number && !THOUSANDS_POINTS.is_match(cell)
+    };
+    let shown = |shows: &dyn Fn(&str) -> bool| cells.iter().any(|cell| shows(cell.trim()));
+    let (comma, point) = (shown(&shows_comma), shown(&shows_point));
+    let is_in_doubt = |cell: &str| AMBIGUOUS_COMMA.is_match(cell) || THOUSANDS_POINTS.is_match(cell);
+    for cell in cells.iter_mut().filter(|cell| comma != point && is_in_doubt(cell.trim())) {
+        **cell = if comma { cell.replace('.', "").replace(',', ".") } else { cell.replace(',', "") };
     }
 }
 

@@ -125,6 +125,7 @@ fn a_tables_other_numbers_say_what_its_marks_mean() {
     };
     assert_eq!(optima("2,5\nC;10,333"), Some(vec![12500.0, 2.5, 10.333]));
     assert_eq!([optima("2.5"), optima("10,333")], [Some(vec![12.5, 2.5]), None]);
+    assert_eq!(optima("1,260.5\nC;10,333"), Some(vec![12.5, 1260.5, 10333.0]));
 }
 
 #[test]
@@ -161,6 +162,7 @@ fn listings_read_alike_in_each_published_layout() {
         assert_eq!(read(file), Ok(vec![bike.clone()]), "{file}");
     }
     assert!(read(&files[4].replace("900,00", "-1")).unwrap_err().contains("line 2: its buyer_target is -1"));
+    assert!(read(&format!("{}\nTotal;;1200;900", files[4])).unwrap_err().contains("line 4: it is a row of totals"));
 }
 
 #[test]
