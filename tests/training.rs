@@ -32,6 +32,7 @@ fn a_run_trains_both_roles_replays_and_fills_its_folder() {
     );
     for stage in ["base", "after_warmup", "final"] {
         assert_eq!(summary["heldout"][stage]["n"], 7);
+        assert!((0.0..=1.0).contains(&summary["heldout"][stage]["accuracy"].as_f64().unwrap()));
         assert_eq!(summary["heldout"][stage]["by_kind"].as_object().unwrap().len(), 7);
     }
     for line in lab.lines("runs/or-1/transcripts.jsonl").iter().filter(|line| line["role"] == "learner") {
@@ -43,6 +44,14 @@ fn a_run_trains_both_roles_replays_and_fills_its_folder() {
     assert_eq!(lab.adapter("runs/or-2"), lab.adapter(run));
     lab.run("train --config runs/or-1/config.toml --seed 1");
     assert_ne!(lab.adapter("runs/or-3"), lab.adapter(run));
+}
+
+#[test]
+fn an_accuracy_over_no_problems_is_null() {
+    let lab = Lab::new();
+    assert!(lab.run(&format!("{GIVEN} --steps 1 --out run --set eval.size=0")).contains("not measured"));
+    let last = &lab.json("run/summary.json")["heldout"]["final"];
+    assert_eq!((&last["accuracy"], &last["n"]), (&Value::Null, &json!(0)));
 }
 
 #[test]

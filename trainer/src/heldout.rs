@@ -24,8 +24,8 @@ pub struct Heldout {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Accuracy {
-    /// 0 if `n` is.
-    pub accuracy: f64,
+    /// None if `n` is 0.
+    pub accuracy: Option<f64>,
     /// Scored problems.
     pub n: usize,
     /// Problems that were too long for the model, or whose attempt could not be scored.
@@ -68,7 +68,7 @@ pub fn evaluate<D: Domain>(rollout: &Rollout<D>, policy: &Policy) -> Result<Accu
     }
     let n = outcomes.values().flatten().count();
     Ok(Accuracy {
-        accuracy: mean(outcomes.values().flatten().copied()).unwrap_or(0.0),
+        accuracy: mean(outcomes.values().flatten().copied()),
         n,
         unscored: config.eval.size - n,
         by_kind: outcomes.into_iter().filter_map(|(kind, scores)| Some((kind, mean(scores)?))).collect(),

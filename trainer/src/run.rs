@@ -147,10 +147,9 @@ impl<D: Domain> Run<'_, D> {
 
 fn describe(accuracy: &Accuracy) -> String {
     let unscored = if accuracy.unscored > 0 { format!(", {} unscored", accuracy.unscored) } else { String::new() };
-    if accuracy.n == 0 {
-        format!("not measured{unscored}")
-    } else {
-        format!("{:.1}% of {}{unscored}", 100.0 * accuracy.accuracy, accuracy.n)
+    match accuracy.accuracy {
+        Some(share) => format!("{:.1}% of {}{unscored}", 100.0 * share, accuracy.n),
+        None => format!("not measured{unscored}"),
     }
 }
 
