@@ -7,7 +7,10 @@ use crate::{
 };
 use anyhow::Result;
 use rayon::prelude::*;
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+};
 use stretch_domains::{Domain, Episode, Grade, Message, consult, settle};
 use stretch_model::{Policy, Request, Trace};
 
@@ -36,14 +39,39 @@ struct Alike {
 
 impl<D: Domain> Rollout<'_, D> {
     pub fn attempt(&self, learner: &Policy, questions: &[(&Posed<D>, Key)], draws: Draws) -> Result<Vec<Attempts>> {
+        let first = Some(self.config.stretch.flat_after).filter(|first| (1..draws.count).contains(first));
+        let Some(first) = first else {
+            let all = self.play(learner, questions, 0..draws.count, draws)?;
+            return Ok(questions.iter().zip(all).map(|((posed, _), attempts)| self.gather(posed, &attempts)).collect());
+        };
+        // Only the last sampling's activations can be kept.
+        let mut all = self.play(learner, questions, 0..first, Draws { trained_next: false, ..draws })?;
+        let is_mixed = |place: &usize| self.gather(questions[*place].0, &all[*place]).group.is_mixed();
+        let mixed: Vec<usize> = (0..questions.len()).filter(is_mixed).collect();
+        let open: Vec<_> = mixed.iter().map(|place| questions[*place]).collect();
+        for (place, more) in mixed.into_iter().zip(self.play(learner, &open, first..draws.count, draws)?) {
+            all[place].extend(more);
+        }
+        Ok(questions.iter().zip(all).map(|((posed, _), attempts)| self.gather(posed, &attempts)).collect())
+    }
+
+    /// The attempts with these indices at each question, played to their end.
+    fn play<'q>(
+        &self,
+        learner: &Policy,
+        questions: &[(&'q Posed<D>, Key)],
+        indices: Range<usize>,
+        draws: Draws,
+    ) -> Result<Vec<Vec<Attempt<'q, D>>>> {
         let mut all: Vec<Attempt<D>> = Vec::new();
         for &(posed, key) in questions {
             let fresh =
                 |index| Attempt { posed, key: key.at(index), trace: Trace::default(), episode: Episode::default() };
-            all.extend((0..draws.count).map(fresh));
+            all.extend(indices.clone().map(fresh));
         }
         // The sampler's activations cover one message, so a dialogue's update cannot use them.
-        let draws = Draws { trained_next: draws.trained_next && self.domain.max_turns() == 1, ..draws };
+        let draws =
+            Draws { count: indices.len(), trained_next: draws.trained_next && self.domain.max_turns() == 1, ..draws };
         let backbone = learner.with_adapter(None)?;
         for _ in 0..self.domain.max_turns() {
             self.speak(learner, &mut all, draws)?;
@@ -59,7 +87,7 @@ impl<D: Domain> Rollout<'_, D> {
                 .time(|| settle(all.iter_mut().filter_map(|attempt| attempt.episode.grade_mut()), judge))?;
         }
         let mut all = all.into_iter();
-        Ok(questions.iter().map(|(posed, _)| self.gather(posed, all.by_ref().take(draws.count))).collect())
+        Ok(questions.iter().map(|_| all.by_ref().take(draws.count).collect()).collect())
     }
 
     fn next_prompts(&self, all: &mut [Attempt<D>], per_question: usize) -> Result<(Vec<Alike>, Vec<Request>)> {
@@ -114,11 +142,13 @@ impl<D: Domain> Rollout<'_, D> {
         Ok(())
     }
 
-    fn gather<'q>(&self, posed: &'q Posed<D>, attempts: impl Iterator<Item = Attempt<'q, D>>) -> Attempts {
-        let parts = |Attempt { trace, episode, .. }| (trace, episode.text(), episode.into_grade());
-        let (traces, texts, grades): (Vec<_>, Vec<_>, Vec<_>) = attempts.map(parts).collect();
-        let group =
-            Group { prompt: posed.prompt.clone(), traces, rewards: grades.iter().map(|grade| grade.score).collect() };
+    fn gather(&self, posed: &Posed<D>, attempts: &[Attempt<D>]) -> Attempts {
+        let parts =
+            |Attempt { trace, episode, .. }: &Attempt<D>| (trace.clone(), episode.text(), episode.clone().into_grade());
+        let (traces, texts, mut grades): (Vec<_>, Vec<_>, Vec<_>) = attempts.iter().map(parts).collect();
+        self.domain.vote(&posed.question, &mut grades);
+        let rewards = grades.iter().map(|grade| self.config.stretch.answer_reward(grade)).collect();
+        let group = Group { prompt: posed.prompt.clone(), traces, rewards };
         Attempts { ambiguity: self.domain.ambiguity(&posed.question, &grades), group, texts, grades }
     }
 }

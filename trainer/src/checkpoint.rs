@@ -4,7 +4,7 @@ use crate::{
     files,
     state::{OPTIMISERS, Optimisers, Progress, State},
 };
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use std::{
     fs,
@@ -27,6 +27,10 @@ struct Header<P> {
     /// The length of each array.
     parameters: usize,
     optimiser_steps: [u64; OPTIMISERS],
+    #[serde(default)]
+    scaffolder_replay_steps: Option<u64>,
+    #[serde(default)]
+    past_learners: usize,
     progress: P,
 }
 
@@ -37,7 +41,7 @@ pub struct Checkpoint {
 }
 
 /// Checkpoints from the oldest to the newest: the warm-up's, then self-play's.
-fn list(folder: &Path) -> Result<Vec<PathBuf>> {
+pub fn list(folder: &Path) -> Result<Vec<PathBuf>> {
     let order = |path: &Path| {
         let (phase, number) = path.file_name()?.to_str()?.strip_suffix(".ckpt")?.split_once('-')?;
         Some((["warmup", "step"].iter().position(|name| *name == phase)?, number.parse::<u64>().ok()?))
@@ -49,12 +53,17 @@ fn list(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
+pub fn name_of_step(step: usize) -> String {
+    format!("step-{step:06}.ckpt")
+}
+
 /// Writes the state, and only then removes all but the checkpoint before it.
 pub fn save(folder: &Path, state: &State) -> Result<()> {
     let (progress, adapter) = (&state.progress, state.policy.adapter()?);
     let optimisers = [&state.optimisers.scaffolder, &state.optimisers.learner, &state.optimisers.supervised];
+    let scaffolder_replay = state.optimisers.scaffolder_replay.as_ref();
     let name = match progress.heldout.after_warmup {
-        Some(_) => format!("step-{:06}.ckpt", progress.step),
+        Some(_) => name_of_step(progress.step),
         None => format!("warmup-{:06}.ckpt", progress.warmup_step),
     };
     files::replace_with(&folder.join(name), |file| {
@@ -69,17 +78,19 @@ pub fn save(folder: &Path, state: &State) -> Result<()> {
             lora_alpha: adapter.shape.alpha,
             parameters: weights.len(),
             optimiser_steps: optimisers.map(Optimiser::steps),
+            scaffolder_replay_steps: scaffolder_replay.map(Optimiser::steps),
+            past_learners: state.past_learners.len(),
             progress,
         };
         write((serde_json::to_string(&header)? + "\n").into())?;
         let mut write_array =
             |array: Vec<f32>| write(array.into_iter().map(f32::to_le_bytes).collect::<Vec<_>>().into_flattened());
         write_array(weights)?;
-        for optimiser in optimisers {
+        for optimiser in optimisers.into_iter().chain(scaffolder_replay) {
             optimiser.moments()?.into_iter().try_for_each(&mut write_array)?;
         }
-        if let Some(frozen) = &state.frozen_scaffolder {
-            write_array(frozen.adapter()?.values()?)?;
+        for policy in state.past_learners.iter().chain(&state.scaffolder) {
+            write_array(policy.adapter()?.values()?)?;
         }
         Ok(file.write_all(&checksum.finalize().to_le_bytes())?)
     })?;
@@ -130,18 +141,21 @@ impl Checkpoint {
 
     /// Puts the state on the device of `base`.
     pub fn restore(self, base: &Policy) -> Result<State> {
-        let shape = self.lora_shape();
-        let policy = |values: &Vec<f32>| {
-            base.with_adapter(Some(Adapter::from_values(base.base().architecture(), shape, values.clone())?))
+        let (shape, header, mut arrays) = (self.lora_shape(), self.header, self.arrays.into_iter());
+        let mut next = || arrays.next().context("the checkpoint lacks some of its arrays");
+        let with_weights =
+            |values| base.with_adapter(Some(Adapter::from_values(base.base().architecture(), shape, values)?));
+        let policy = with_weights(next()?)?;
+        let mut optimiser = |steps| Optimiser::restore(&policy, [&next()?, &next()?], steps);
+        let [scaffolder, learner, supervised] = header.optimiser_steps;
+        let optimisers = Optimisers {
+            scaffolder: optimiser(scaffolder)?,
+            learner: optimiser(learner)?,
+            supervised: optimiser(supervised)?,
+            scaffolder_replay: header.scaffolder_replay_steps.map(optimiser).transpose()?,
         };
-        let Some(([weights, moments @ ..], frozen)) = self.arrays.split_first_chunk::<{ 1 + 2 * OPTIMISERS }>() else {
-            bail!("the checkpoint lacks some of its arrays")
-        };
-        let (frozen_scaffolder, policy) = (frozen.first().map(policy).transpose()?, policy(weights)?);
-        let optimiser = |i: usize| {
-            Optimiser::restore(&policy, [&moments[2 * i], &moments[2 * i + 1]], self.header.optimiser_steps[i])
-        };
-        let optimisers = Optimisers { scaffolder: optimiser(0)?, learner: optimiser(1)?, supervised: optimiser(2)? };
-        Ok(State { progress: self.header.progress, policy, optimisers, frozen_scaffolder })
+        let past_learners = (0..header.past_learners).map(|_| with_weights(next()?)).collect::<Result<_>>()?;
+        let scaffolder = arrays.next().map(with_weights).transpose()?;
+        Ok(State { progress: header.progress, policy, optimisers, scaffolder, past_learners })
     }
 }

@@ -3,12 +3,15 @@
 use anyhow::{Error, Result, bail};
 use std::{
     fmt,
+    io::Read,
     process::ExitCode,
     sync::atomic::{AtomicBool, Ordering},
 };
 
 const INTERRUPTED_STATUS: u8 = 130;
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+/// Apart from `INTERRUPTED`: a terminal's Ctrl-C reaches a sweep and its runs, and must not count twice.
+static TOLD_TO_STOP: AtomicBool = AtomicBool::new(false);
 
 #[derive(Debug)]
 struct BadInput(Error);
@@ -50,8 +53,18 @@ pub fn defer_interrupts() {
     });
 }
 
+/// For a sweep's run: a byte on standard input counts as Ctrl-C, and its end means that the sweep has died.
+pub fn obey_leash() {
+    std::thread::spawn(|| {
+        while std::io::stdin().read_exact(&mut [0]).is_ok() {
+            TOLD_TO_STOP.store(true, Ordering::Relaxed);
+        }
+        std::process::exit(1);
+    });
+}
+
 pub fn check_interrupt() -> Result<()> {
-    if INTERRUPTED.load(Ordering::Relaxed) {
+    if INTERRUPTED.load(Ordering::Relaxed) || TOLD_TO_STOP.load(Ordering::Relaxed) {
         bail!(Interrupted);
     }
     Ok(())

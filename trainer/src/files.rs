@@ -1,7 +1,7 @@
 //! Writes that a crash cannot leave half done.
 
 use anyhow::{Context, Result, bail};
-use serde::Serialize;
+use serde::{Serialize, de::DeserializeOwned};
 use std::{
     fs::{self, File, TryLockError},
     io::{BufWriter, Write},
@@ -29,6 +29,12 @@ pub fn replace(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
 
 pub fn replace_json(path: &Path, value: &impl Serialize) -> Result<()> {
     replace(path, serde_json::to_string_pretty(value)? + "\n")
+}
+
+/// What `replace_json` wrote, or `None` if there is no such file.
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    let read = || anyhow::Ok(serde_json::from_slice(&fs::read(path)?)?);
+    path.exists().then(read).transpose().with_context(|| format!("cannot read {}", path.display()))
 }
 
 pub fn write_json_lines(out: &mut dyn Write, lines: &[impl Serialize]) -> Result<()> {

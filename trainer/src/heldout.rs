@@ -15,11 +15,36 @@ use stretch_model::Policy;
 /// Problems between two looks at Ctrl-C.
 const BATCH: usize = 256;
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Heldout {
     pub base: Option<Accuracy>,
     pub after_warmup: Option<Accuracy>,
     pub r#final: Option<Accuracy>,
+    #[serde(default)]
+    pub during: Vec<Point>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Point {
+    pub step: usize,
+    pub generated_tokens: usize,
+    pub accuracy: f64,
+    pub n: usize,
+}
+
+impl Accuracy {
+    pub fn at(&self, step: usize, generated_tokens: usize) -> Option<Point> {
+        Some(Point { step, generated_tokens, accuracy: self.accuracy?, n: self.n })
+    }
+}
+
+impl Heldout {
+    /// From the end of the warm-up on, for a run that has come this far.
+    pub fn curve(&self, step: usize, generated_tokens: usize) -> Vec<Point> {
+        let first = self.after_warmup.as_ref().and_then(|accuracy| accuracy.at(0, 0));
+        let last = self.r#final.as_ref().and_then(|accuracy| accuracy.at(step, generated_tokens));
+        first.into_iter().chain(self.during.iter().copied()).chain(last).collect()
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -42,14 +67,10 @@ pub struct Example {
     pub reason: String,
 }
 
-pub fn evaluate<D: Domain>(rollout: &Rollout<D>, policy: &Policy) -> Result<Accuracy> {
+pub fn evaluate<D: Domain>(rollout: &Rollout<D>, policy: &Policy, size: usize) -> Result<Accuracy> {
     let (config, mut example) = (rollout.config, None);
-    let fitted = rollout
-        .domain
-        .heldout(config.eval.size)?
-        .into_iter()
-        .map(|question| rollout.fit(question))
-        .collect::<Result<Vec<_>>>()?;
+    let fitted =
+        rollout.domain.heldout(size)?.into_iter().map(|question| rollout.fit(question)).collect::<Result<Vec<_>>>()?;
     let key = Key::new(config.seed, Phase::Heldout, 0);
     let questions: Vec<_> =
         fitted.iter().enumerate().filter_map(|(index, posed)| Some((posed.as_ref()?, key.at(index)))).collect();
@@ -70,7 +91,7 @@ pub fn evaluate<D: Domain>(rollout: &Rollout<D>, policy: &Policy) -> Result<Accu
     Ok(Accuracy {
         accuracy: mean(outcomes.values().flatten().copied()),
         n,
-        unscored: config.eval.size - n,
+        unscored: size - n,
         by_kind: outcomes.into_iter().filter_map(|(kind, scores)| Some((kind, mean(scores)?))).collect(),
         example,
     })

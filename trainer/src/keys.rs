@@ -16,6 +16,9 @@ pub enum Phase {
     Replay = 8,
     Heldout = 9,
     Evaluation = 10,
+    ScaffolderSft = 11,
+    Chance = 12,
+    Trial = 13,
 }
 
 #[derive(Clone, Copy)]
@@ -29,6 +32,11 @@ impl Key {
     /// The key of one context, question or sample within this one.
     pub fn at(self, index: usize) -> Self {
         Self(mix(self.0 ^ mix(index as u64)))
+    }
+
+    /// True for this share of all keys.
+    pub fn happens(self, share: f64) -> bool {
+        ((self.0 >> 11) as f64) < share * (1u64 << 53) as f64
     }
 
     pub fn shuffle<T>(self, items: &mut [T]) {

@@ -1,5 +1,6 @@
 //! STRETCH self-play training. The product is its two programs; [`main`] is the whole Rust API.
 
+mod alarms;
 mod attempts;
 mod checkpoint;
 mod cli;
@@ -10,19 +11,28 @@ mod exit;
 mod files;
 mod group;
 mod heldout;
+mod job;
 mod keys;
 mod local_chat;
 mod metrics;
+mod monitor;
 mod overlap;
+mod probe;
 mod progress;
+mod proposals;
 mod replay;
+mod report;
+mod reward;
 mod rollout;
 mod run;
 mod run_folder;
 mod schedule;
 mod state;
 mod stretch;
+mod sweep;
+mod tally;
 mod task;
+mod tensorboard;
 mod transcript;
 mod turn;
 mod update;

@@ -13,8 +13,16 @@ impl Bar {
     }
 
     pub fn step(&self, figures: &str) {
+        self.advance(1, figures);
+    }
+
+    pub fn println(&self, line: &str) {
+        self.0.suspend(|| eprintln!("{line}"));
+    }
+
+    pub fn advance(&self, amount: usize, figures: &str) {
         let bar = &self.0;
-        bar.inc(1);
+        bar.inc(amount as u64);
         let message = format!("{figures}, {:#} left", HumanDuration(bar.eta()));
         if bar.is_hidden() {
             eprintln!("{} {}/{}: {message}", bar.prefix(), bar.position(), bar.length().unwrap_or_default());

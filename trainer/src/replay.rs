@@ -12,6 +12,8 @@ use serde::{Deserialize, Serialize};
 use std::{collections::VecDeque, ops::Range};
 use stretch_model::{Dropout, Example, Loss, Optimiser, Policy};
 
+type Trainee<'a> = (&'a mut Policy, &'a mut Optimiser);
+
 /// A prompt, a reply, and the runs of that which the other side of a dialogue wrote.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Entry(Vec<u32>, Vec<u32>, #[serde(default)] Vec<Range<usize>>);
@@ -46,33 +48,51 @@ impl Buffer {
         ReplayMetrics { questions: self.questions.0.len(), answers: self.answers.0.len(), steps: 0, loss: None }
     }
 
+    /// Over both roles' entries, or with an adapter for each role over its own.
     pub fn replay(
         &self,
-        policy: &mut Policy,
-        optimiser: &mut Optimiser,
+        learner: Trainee,
+        scaffolder: Option<Trainee>,
         config: &Config,
         rate: f64,
         key: Key,
     ) -> Result<ReplayMetrics> {
-        let entries = self.questions.0.iter().chain(&self.answers.0).cloned();
-        let mut examples: Vec<Example> =
-            entries.map(|Entry(prompt, ids, given)| Example::supervised_except(prompt, ids, given)).collect();
-        key.shuffle(&mut examples);
-        let mut losses = Vec::new();
-        for (index, batch) in examples.chunks(config.replay.batch).enumerate() {
-            let dropout =
-                (config.lora.dropout > 0.0).then(|| Dropout { rate: config.lora.dropout as f32, key: key.at(index).0 });
-            let update = descend(
-                policy,
-                optimiser,
-                batch,
-                &Loss { dropout, ..Loss::SUPERVISED },
-                config.step_size(rate * config.replay.lambda),
-            )?;
-            losses.extend(update.loss.filter(|_| update.updated));
-        }
+        let (questions, answers) = (self.questions.0.iter(), self.answers.0.iter());
+        let losses = match scaffolder {
+            None => pass(questions.chain(answers), learner, config, rate, key)?,
+            Some(scaffolder) => {
+                [pass(questions, scaffolder, config, rate, key)?, pass(answers, learner, config, rate, key)?].concat()
+            }
+        };
         Ok(ReplayMetrics { steps: losses.len(), loss: mean(losses), ..self.metrics() })
     }
+}
+
+/// The loss of each step taken.
+fn pass<'a>(
+    entries: impl Iterator<Item = &'a Entry>,
+    (policy, optimiser): Trainee,
+    config: &Config,
+    rate: f64,
+    key: Key,
+) -> Result<Vec<f64>> {
+    let mut examples: Vec<Example> =
+        entries.cloned().map(|Entry(prompt, ids, given)| Example::supervised_except(prompt, ids, given)).collect();
+    key.shuffle(&mut examples);
+    let mut losses = Vec::new();
+    for (index, batch) in examples.chunks(config.replay.batch).enumerate() {
+        let dropout =
+            (config.lora.dropout > 0.0).then(|| Dropout { rate: config.lora.dropout as f32, key: key.at(index).0 });
+        let update = descend(
+            policy,
+            optimiser,
+            batch,
+            &Loss { dropout, ..Loss::SUPERVISED },
+            config.step_size(rate * config.replay.lambda),
+        )?;
+        losses.extend(update.loss.filter(|_| update.updated));
+    }
+    Ok(losses)
 }
 
 #[cfg(test)]

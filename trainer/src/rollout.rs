@@ -1,40 +1,21 @@
-//! Samples from a policy while the domain judges what is finished, and proposes questions. attempts.rs has the answers.
+//! Samples from a policy while the domain judges what is finished. proposals.rs and attempts.rs build on it.
 
 use crate::{
     config::{Config, Sampling as Settings},
-    keys::Key,
     local_chat::{LocalChat, turns},
     metrics::Meter,
     task::Endpoints,
 };
 use anyhow::Result;
-use rayon::{ThreadPool, ThreadPoolBuilder, prelude::*};
+use rayon::{ThreadPool, ThreadPoolBuilder};
 use std::sync::mpsc;
-use stretch_domains::{Domain, Message, Question, Rejection, audit};
+use stretch_domains::{Domain, Message, Question};
 use stretch_model::{ChatTokenizer, Policy, Request, Sampling, Trace};
 
 /// A question that fits the model, with the Learner's prompt as ids.
 pub struct Posed<D: Domain> {
     pub question: Question<D::Truth>,
     pub prompt: Vec<u32>,
-}
-
-/// One of a step's contexts, with the Scaffolder's prompt as ids.
-pub struct Seat<D: Domain> {
-    /// Its place in the epoch.
-    pub index: usize,
-    pub context: D::Context,
-    pub prompt: Vec<u32>,
-}
-
-/// One try at a question for a context.
-pub struct Proposal<D: Domain> {
-    /// Empty where no Scaffolder wrote it.
-    pub trace: Trace,
-    pub text: String,
-    pub posed: Result<Posed<D>, Rejection>,
-    /// Whether the auditor passed it, if it was asked.
-    pub audit: Option<bool>,
 }
 
 pub struct Rollout<'a, D> {
@@ -114,67 +95,6 @@ impl<'a, D: Domain> Rollout<'a, D> {
         judged.into_iter().map(|(_, outcome)| outcome).collect()
     }
 
-    /// Questions for each context: from the Scaffolder, or at random without one.
-    pub fn propose(
-        &self,
-        scaffolder: Option<&Policy>,
-        seats: &[&Seat<D>],
-        draws: Draws,
-        key: Key,
-    ) -> Result<Vec<Vec<Proposal<D>>>> {
-        let (domain, by_scaffolder) = (self.domain, scaffolder.is_some());
-        let judge = |seat: &Seat<D>, (index, (trace, text)): (usize, (Trace, String))| {
-            let question = match by_scaffolder {
-                true => domain.validate(&seat.context, &text)?,
-                false => domain
-                    .random_question(&seat.context, key.at(seat.index).at(index).0)
-                    .ok_or_else(|| invalid("it cannot be graded")),
-            };
-            let posed = match question {
-                Ok(question) => {
-                    self.fit(question)?.ok_or_else(|| invalid("it is longer than sampling.max_prompt_tokens"))
-                }
-                Err(rejection) => Err(rejection),
-            };
-            Ok(Proposal { trace, text, posed, audit: None })
-        };
-        let judge_all = |place: usize, written: Vec<_>| -> Result<Vec<_>> {
-            written.into_par_iter().enumerate().map(|one| judge(seats[place], one)).collect()
-        };
-        let Some(policy) = scaffolder else {
-            let random = |place| judge_all(place, vec![Default::default(); draws.count]);
-            return self.meter.grading.time(|| (0..seats.len()).into_par_iter().map(random).collect());
-        };
-        let request = |seat: &&Seat<D>| Request {
-            prompt: seat.prompt.clone(),
-            keys: (0..draws.count).map(|index| key.at(seat.index).at(index).0).collect(),
-        };
-        let mut proposals = self.sample(policy, &seats.iter().map(request).collect::<Vec<_>>(), draws, judge_all)?;
-        self.audit(&policy.with_adapter(None)?, proposals.iter_mut().flatten())?;
-        Ok(proposals)
-    }
-
-    fn audit<'p>(&self, backbone: &Policy, proposals: impl Iterator<Item = &'p mut Proposal<D>>) -> Result<()>
-    where
-        D: 'p,
-    {
-        let audited: Vec<_> =
-            proposals.filter(|p| p.posed.as_ref().is_ok_and(|posed| posed.question.audit.is_some())).collect();
-        let questions: Vec<_> =
-            audited.iter().flat_map(|proposal| &proposal.posed).map(|posed| &posed.question).collect();
-        let rejections = match &self.endpoints.judge {
-            Some(judge) => self.meter.grading.time(|| audit(&questions, judge)),
-            None => audit(&questions, &self.local_chat(backbone)),
-        }?;
-        for (proposal, rejection) in audited.into_iter().zip(rejections) {
-            proposal.audit = (!matches!(rejection, Some(Rejection::Unscored(_)))).then_some(rejection.is_none());
-            if let Some(rejection) = rejection {
-                proposal.posed = Err(rejection);
-            }
-        }
-        Ok(())
-    }
-
     /// For its likeliest replies.
     pub fn local_chat<'p>(&'p self, policy: &'p Policy) -> LocalChat<'p> {
         LocalChat {
@@ -184,8 +104,4 @@ impl<'a, D: Domain> Rollout<'a, D> {
             meter: &self.meter,
         }
     }
-}
-
-fn invalid(why: &str) -> Rejection {
-    Rejection::Invalid(why.into())
 }

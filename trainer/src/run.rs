@@ -1,10 +1,11 @@
 //! A whole run: evaluate, warm up, evaluate, self-play, evaluate. Each part is skipped if the state is past it.
 
 use crate::{
-    config::Scaffolder,
     exit::{Interrupted, check_interrupt},
     heldout::{Accuracy, evaluate},
+    monitor::Monitor,
     progress::{Bar, figure},
+    report,
     rollout::Rollout,
     run_folder::{ADAPTER, RunFolder, WARMUP},
     state::State,
@@ -31,10 +32,13 @@ impl<D: Domain> Run<'_, D> {
         if outcome.as_ref().is_err_and(|error| error.is::<Interrupted>()) {
             self.save()?;
         }
+        if let Err(error) = report::write_for_run(&self.folder.path) {
+            eprintln!("warning: no report was made: {error:#}");
+        }
         outcome.with_context(|| {
             format!("the run stopped; continue it with `stretch-train --resume {}`", self.folder.path.display())
         })?;
-        self.report()
+        self.print_outcome()
     }
 
     fn save(&mut self) -> Result<()> {
@@ -43,7 +47,7 @@ impl<D: Domain> Run<'_, D> {
 
     fn evaluate(&self, when: &str) -> Result<Option<Accuracy>> {
         eprintln!("Evaluating {when} on {} held-out problems", self.rollout.config.eval.size);
-        let accuracy = evaluate(&self.rollout, &self.state.policy)?;
+        let accuracy = evaluate(&self.rollout, &self.state.policy, self.rollout.config.eval.size)?;
         // Evaluation is no part of the next step's time or tokens.
         self.rollout.meter.take(Instant::now());
         eprintln!("Held-out accuracy {when}: {}", describe(&accuracy));
@@ -74,49 +78,90 @@ impl<D: Domain> Run<'_, D> {
             self.evaluate("after the warm-up")?
         };
         self.state.optimisers.supervised = Optimiser::new(&self.state.policy)?;
-        if config.stretch.scaffolder == Scaffolder::Frozen {
-            self.state.frozen_scaffolder = Some(self.state.policy.snapshot()?);
-        }
-        self.folder.save_adapter(WARMUP, &self.state, config)?;
+        self.folder.save_adapter(WARMUP, &self.state.policy, config)?;
         self.save()
     }
 
-    fn self_play(&mut self, stop_after: Option<usize>) -> Result<()> {
-        let config = self.rollout.config;
-        let last = stop_after.map_or(config.steps, |step| step.min(config.steps));
-        let bar = Bar::new("step", self.state.progress.step, config.steps);
-        while self.state.progress.step < last {
-            check_interrupt()?;
-            let (metrics, transcript) = stretch::step(&self.rollout, &mut self.state)?;
-            self.state.progress.heldout.r#final = None;
-            self.folder.append(&metrics, &transcript)?;
-            let [p, valid, reward] =
-                [metrics.scaffolder.p, metrics.scaffolder.valid, metrics.scaffolder.reward].map(figure);
-            let speed = metrics.tokens_by_rank.iter().sum::<usize>() as f64 / metrics.seconds.total;
-            bar.step(&format!("p {p}, valid {valid}, reward {reward}, {speed:.0} tok/s"));
+    fn is_over(&self) -> bool {
+        self.rollout.config.is_over(self.state.progress.step, self.state.progress.generated_tokens)
+    }
 
-            if self.state.progress.flat_steps >= config.stretch.patience && metrics.step < config.steps {
-                self.state.progress.flat_steps = 0;
+    fn evaluation_is_due(&self) -> bool {
+        let (config, progress) = (self.rollout.config, &self.state.progress);
+        let parts_done = |step, tokens| config.parts_done(config.eval.during + 1, step, tokens);
+        let at_last = progress.heldout.during.last().map_or(0, |point| parts_done(point.step, point.generated_tokens));
+        config.eval.size > 0 && parts_done(progress.step, progress.generated_tokens) > at_last
+    }
+
+    fn self_play(&mut self, stop_after: Option<usize>) -> Result<()> {
+        let (config, progress) = (self.rollout.config, &self.state.progress);
+        let mut monitor = Monitor::resume(
+            &self.folder.path,
+            config,
+            &progress.heldout.curve(progress.step, progress.generated_tokens),
+        )?;
+        let goes_on = |run: &Self| !run.is_over() && stop_after.is_none_or(|last| run.state.progress.step < last);
+        if goes_on(self) {
+            warmup::split_roles(&self.rollout, &mut self.state)?;
+        }
+        let bar = match config.budget_tokens {
+            0 => Bar::new("step", self.state.progress.step, config.steps),
+            budget => Bar::new("tokens", self.state.progress.generated_tokens, budget),
+        };
+        while goes_on(self) {
+            check_interrupt()?;
+            if self.evaluation_is_due() {
+                let (step, tokens) = (self.state.progress.step, self.state.progress.generated_tokens);
+                let point =
+                    self.evaluate(&format!("after step {step}"))?.and_then(|accuracy| accuracy.at(step, tokens));
+                self.state.progress.heldout.during.extend(point);
+                monitor.evaluation(point, &bar)?;
                 self.save()?;
-                bail!(
-                    "{} steps in a row had no mixed group, so nothing is being learned. {}",
-                    config.stretch.patience,
-                    diagnose(&transcript)
-                );
             }
-            if metrics.step.is_multiple_of(config.checkpoint.every) || metrics.step == last {
+            let step = self.step(&mut monitor, &bar)?;
+            if step.is_multiple_of(config.checkpoint.every) || !goes_on(self) {
                 self.save()?;
             }
         }
-        drop(bar);
-        if self.state.progress.step >= config.steps && self.state.progress.heldout.r#final.is_none() {
-            self.state.progress.heldout.r#final = self.evaluate("after self-play")?;
+        if self.is_over() && self.state.progress.heldout.r#final.is_none() {
+            let (last, progress) = (self.evaluate("after self-play")?, &mut self.state.progress);
+            monitor
+                .evaluation(last.as_ref().and_then(|last| last.at(progress.step, progress.generated_tokens)), &bar)?;
+            progress.heldout.r#final = last;
             self.save()?;
         }
         Ok(())
     }
 
-    fn report(&self) -> Result<()> {
+    /// Takes and logs a step, and returns its number.
+    fn step(&mut self, monitor: &mut Monitor, bar: &Bar) -> Result<usize> {
+        let config = self.rollout.config;
+        let (metrics, transcript) = stretch::step(&self.rollout, &mut self.state)?;
+        self.state.progress.heldout.r#final = None;
+        self.folder.append(&metrics, &transcript)?;
+        let [p, valid, reward] =
+            [metrics.scaffolder.p, metrics.scaffolder.valid, metrics.scaffolder.reward].map(figure);
+        let tokens: usize = metrics.tokens_by_rank.iter().sum();
+        let figures =
+            format!("p {p}, valid {valid}, reward {reward}, {:.0} tok/s", tokens as f64 / metrics.seconds.total);
+        match config.budget_tokens {
+            0 => bar.step(&figures),
+            _ => bar.advance(tokens, &format!("step {}, {figures}", metrics.step)),
+        }
+        monitor.step(&serde_json::to_value(&metrics)?, bar)?;
+        if self.state.progress.flat_steps >= config.stretch.patience && !self.is_over() {
+            self.state.progress.flat_steps = 0;
+            self.save()?;
+            bail!(
+                "{} steps in a row had no mixed group, so nothing is being learned. {}",
+                config.stretch.patience,
+                diagnose(&transcript)
+            );
+        }
+        Ok(metrics.step)
+    }
+
+    fn print_outcome(&self) -> Result<()> {
         let (progress, path, mut out) = (&self.state.progress, &self.folder.path, std::io::stdout());
         let heldout = &progress.heldout;
         writeln!(out, "Held-out accuracy")?;
@@ -141,7 +186,7 @@ impl<D: Domain> Run<'_, D> {
                 path.display()
             )?;
         }
-        Ok(writeln!(out, "\nAdapter: {}", path.join(ADAPTER).display())?)
+        Ok(writeln!(out, "\nAdapter: {}\nReport: {}", path.join(ADAPTER).display(), path.join(report::FILE).display())?)
     }
 }
 

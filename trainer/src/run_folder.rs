@@ -4,24 +4,46 @@ use crate::{
     checkpoint::{self, Checkpoint},
     config::{Config, Layers},
     files,
+    heldout::Heldout,
     state::State,
     task::Endpoints,
 };
 use anyhow::{Context, Result, bail, ensure};
-use serde::Serialize;
-use serde_json::json;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use std::{
-    fs::File,
-    io::Write,
+    fs::{self, File},
+    io::{BufRead, BufReader, Write},
     path::{Path, PathBuf},
 };
+use stretch_model::Policy;
 
 pub const ADAPTER: &str = "adapter";
 pub const WARMUP: &str = "warmup";
-const CONFIG: &str = "config.toml";
+const SCAFFOLDER: &str = "scaffolder";
+pub const CONFIG: &str = "config.toml";
 const CHECKPOINTS: &str = "checkpoints";
 const SUMMARY: &str = "summary.json";
-const LOGS: [&str; 2] = ["metrics.jsonl", "transcripts.jsonl"];
+pub const METRICS: &str = "metrics.jsonl";
+pub const TRANSCRIPTS: &str = "transcripts.jsonl";
+const LOGS: [&str; 2] = [METRICS, TRANSCRIPTS];
+
+/// summary.json.
+#[derive(Serialize, Deserialize)]
+pub struct Summary {
+    pub steps: usize,
+    pub generated_tokens: usize,
+    skipped_contexts: usize,
+    pub heldout: Heldout,
+    usage: Value,
+}
+
+impl Summary {
+    /// `None` until the run has saved once.
+    pub fn read(run: &Path) -> Result<Option<Self>> {
+        files::read_json(&run.join(SUMMARY))
+    }
+}
 
 /// The one writer of a run.
 pub struct RunFolder {
@@ -36,6 +58,22 @@ pub fn stored_settings(path: &Path) -> Result<Layers> {
     Ok(layers)
 }
 
+/// A log's lines as JSON. A last one that does not parse is still being written, and is left out.
+pub fn read_log(path: &Path) -> Result<impl Iterator<Item = Result<Value>>> {
+    let file = path
+        .exists()
+        .then(|| File::open(path))
+        .transpose()
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    let mut lines = file.into_iter().flat_map(|file| BufReader::new(file).split(b'\n')).zip(1u64..).peekable();
+    Ok(std::iter::from_fn(move || {
+        let (line, number) = lines.next()?;
+        let value = line.map_err(anyhow::Error::from).and_then(|line| Ok(serde_json::from_slice(&line)?));
+        let value = value.with_context(|| format!("cannot read line {number} of {}", path.display()));
+        (value.is_ok() || lines.peek().is_some()).then_some(value)
+    }))
+}
+
 /// The run's own copy of `--contexts`, which lets it resume wherever it is moved.
 pub fn stored_contexts(path: &Path) -> PathBuf {
     path.join(CHECKPOINTS).join("contexts.jsonl")
@@ -43,6 +81,15 @@ pub fn stored_contexts(path: &Path) -> PathBuf {
 
 pub fn ledgers(path: &Path) -> PathBuf {
     path.join(CHECKPOINTS)
+}
+
+fn first_checkpoint() -> PathBuf {
+    Path::new(CHECKPOINTS).join(checkpoint::name_of_step(0))
+}
+
+/// Of a run that was stopped before its first step.
+pub fn has_warmed_up(path: &Path) -> bool {
+    path.join(first_checkpoint()).exists()
 }
 
 pub fn check_unused(path: &Path) -> Result<()> {
@@ -66,12 +113,33 @@ impl RunFolder {
     pub fn create(path: &Path, config: &Config) -> Result<Self> {
         let folder = Self::lock(path)?;
         check_unused(path)?;
-        files::replace(&path.join(CONFIG), toml::to_string(config)?)?;
+        folder.write_settings(config)?;
         Ok(folder)
     }
 
     pub fn latest_checkpoint(&self) -> Result<Option<Checkpoint>> {
         Checkpoint::latest(&self.path.join(CHECKPOINTS))
+    }
+
+    pub fn write_settings(&self, config: &Config) -> Result<()> {
+        files::replace(&self.path.join(CONFIG), toml::to_string(config)?)
+    }
+
+    /// Starts this run where the warm-up of `other` ended.
+    pub fn take_warmup(&self, other: &Path) -> Result<()> {
+        let adapter = fs::read_dir(other.join(WARMUP))?.map(|entry| Ok(Path::new(WARMUP).join(entry?.file_name())));
+        for name in adapter.chain([anyhow::Ok(first_checkpoint())]) {
+            let name = name?;
+            files::replace(&self.path.join(&name), fs::read(other.join(&name))?)?;
+        }
+        Ok(())
+    }
+
+    /// For a run that has taken no step, and whose settings are about to change.
+    pub fn forget_progress(&self) -> Result<()> {
+        let checkpoints = checkpoint::list(&self.path.join(CHECKPOINTS))?;
+        let stale = checkpoints.into_iter().chain([self.path.join(SUMMARY), stored_contexts(&self.path)]);
+        Ok(stale.filter(|path| path.exists()).try_for_each(fs::remove_file)?)
     }
 
     fn log(&self, name: &str) -> Result<File> {
@@ -100,10 +168,10 @@ impl RunFolder {
         Ok(())
     }
 
-    pub fn save_adapter(&self, name: &str, state: &State, config: &Config) -> Result<()> {
+    pub fn save_adapter(&self, name: &str, policy: &Policy, config: &Config) -> Result<()> {
         files::save_adapter(
             &self.path.join(name),
-            &state.policy.adapter()?.to_peft(state.policy.base().architecture(), &config.backbone)?,
+            &policy.adapter()?.to_peft(policy.base().architecture(), &config.backbone)?,
         )
     }
 
@@ -114,15 +182,18 @@ impl RunFolder {
             log.sync_all()?;
             *length = log.metadata()?.len();
         }
-        self.save_adapter(ADAPTER, state, config)?;
+        self.save_adapter(ADAPTER, &state.policy, config)?;
+        if let Some(scaffolder) = &state.scaffolder {
+            self.save_adapter(SCAFFOLDER, scaffolder, config)?;
+        }
         let progress = &state.progress;
-        let summary = json!({
-            "steps": progress.step,
-            "generated_tokens": progress.generated_tokens,
-            "skipped_contexts": progress.skipped_contexts,
-            "heldout": progress.heldout,
-            "usage": endpoints.usage(),
-        });
+        let summary = Summary {
+            steps: progress.step,
+            generated_tokens: progress.generated_tokens,
+            skipped_contexts: progress.skipped_contexts,
+            heldout: progress.heldout.clone(),
+            usage: endpoints.usage(),
+        };
         files::replace_json(&self.path.join(SUMMARY), &summary)?;
         checkpoint::save(&self.path.join(CHECKPOINTS), state)
     }

@@ -16,6 +16,28 @@ pub fn rate_share(schedule: Schedule, ramp: f64, step: usize, steps: usize) -> f
     }
 }
 
+/// Under a budget, the schedule has a step for each hundredth of it.
+const BUDGET_PARTS: usize = 100;
+
+impl Config {
+    /// How many of `parts` equal parts of the run are done after these steps and generated tokens.
+    pub fn parts_done(&self, parts: usize, steps: usize, tokens: usize) -> usize {
+        let of = |done: usize, all: usize| (done * parts).checked_div(all).unwrap_or(0);
+        of(steps, self.steps).max(of(tokens, self.budget_tokens)).min(parts)
+    }
+
+    pub fn is_over(&self, steps: usize, tokens: usize) -> bool {
+        self.parts_done(1, steps, tokens) == 1
+    }
+
+    /// The Learner's rate in the step that follows these steps and generated tokens.
+    pub fn rate_after(&self, steps: usize, tokens: usize) -> f64 {
+        let parts = if self.budget_tokens > 0 { BUDGET_PARTS } else { self.steps };
+        self.optim.lr
+            * rate_share(self.optim.schedule, self.optim.ramp, self.parts_done(parts, steps, tokens) + 1, parts)
+    }
+}
+
 pub fn steps_per_epoch(config: &Config, epoch_size: usize) -> usize {
     epoch_size.div_ceil(config.stretch.contexts_per_step)
 }
@@ -38,6 +60,15 @@ mod tests {
         assert_eq!(shares[..5], [0.25, 0.5, 0.75, 1.0, 1.0]);
         assert!((shares[52] - 0.5).abs() < 1e-9 && 0.0 < shares[99] && shares[99] < 1e-3);
         assert_eq!([0.0, 0.03].map(|ramp| rate_share(Schedule::Cosine, ramp, 1, 1)), [1.0; 2]);
+    }
+
+    #[test]
+    fn a_budget_sets_the_rate_and_the_end_whatever_the_steps() {
+        let config = Config { budget_tokens: 1000, ..crate::config::defaults().unwrap() };
+        assert_eq!(config.rate_after(3, 500), config.rate_after(90, 500));
+        assert!(config.rate_after(1, 500) > 100.0 * config.rate_after(1, 999) && config.rate_after(1, 999) > 0.0);
+        assert_eq!([999, 1000].map(|tokens| config.is_over(5000, tokens)), [false, true]);
+        assert!(Config { steps: 2, ..config }.is_over(2, 10));
     }
 
     #[test]

@@ -1,8 +1,9 @@
 //! Exactly what a checkpoint holds.
 
-use crate::{heldout::Heldout, replay::Buffer};
+use crate::{heldout::Heldout, replay::Buffer, reward::KindCounts};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
+use std::collections::VecDeque;
 use stretch_model::{Optimiser, Policy};
 
 pub const OPTIMISERS: usize = 3;
@@ -20,6 +21,8 @@ pub struct Progress {
     /// Steps in a row without a mixed group.
     pub flat_steps: usize,
     pub buffer: Buffer,
+    #[serde(default)]
+    pub kind_counts: KindCounts,
     pub heldout: Heldout,
     /// The lengths of metrics.jsonl and transcripts.jsonl.
     pub log_bytes: [u64; 2],
@@ -30,20 +33,33 @@ pub struct Optimisers {
     pub scaffolder: Optimiser,
     pub learner: Optimiser,
     pub supervised: Optimiser,
+    /// Where the Scaffolder trains an adapter of its own.
+    pub scaffolder_replay: Option<Optimiser>,
 }
 
 pub struct State {
     pub progress: Progress,
     pub policy: Policy,
     pub optimisers: Optimisers,
-    /// With `stretch.scaffolder = "frozen"`, the policy as it was before self-play.
-    pub frozen_scaffolder: Option<Policy>,
+    /// A frozen or separate Scaffolder, from the start of self-play.
+    pub scaffolder: Option<Policy>,
+    /// The Learner at the start of the last `stretch.snapshot_lag` steps, oldest first.
+    pub past_learners: VecDeque<Policy>,
 }
 
 impl State {
     pub fn new(policy: Policy) -> Result<Self> {
         let fresh = || Optimiser::new(&policy);
-        let optimisers = Optimisers { scaffolder: fresh()?, learner: fresh()?, supervised: fresh()? };
-        Ok(Self { progress: Progress::default(), policy, optimisers, frozen_scaffolder: None })
+        let optimisers =
+            Optimisers { scaffolder: fresh()?, learner: fresh()?, supervised: fresh()?, scaffolder_replay: None };
+        Ok(Self { progress: Progress::default(), policy, optimisers, scaffolder: None, past_learners: VecDeque::new() })
+    }
+
+    pub fn remember_learner(&mut self, lag: usize) -> Result<()> {
+        if lag > 0 {
+            self.past_learners.push_back(self.policy.snapshot()?);
+        }
+        self.past_learners.drain(..self.past_learners.len().saturating_sub(lag));
+        Ok(())
     }
 }

@@ -6,7 +6,10 @@ use crate::{
 };
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 use stretch_domains::{
     Domain,
     data::{locate, read_listings, read_problems},
@@ -33,7 +36,7 @@ impl Task {
             DomainName::Or => {
                 let given = file.map_or(Ok(Vec::new()), |file| read_problems(&file, &[]))?;
                 let gradable = config.stretch.scaffolder != Scaffolder::None
-                    || config.or.verifier == Verifier::Judge
+                    || [Verifier::Judge, Verifier::Consensus].contains(&config.or.verifier)
                     || given.is_empty()
                     || given.iter().any(|problem| problem.optimum().is_some());
                 ensure!(gradable, "without a Scaffolder the contexts need answers, and {} has none", config.contexts);
@@ -63,11 +66,16 @@ impl Task {
 pub struct Endpoints {
     pub judge: Option<Endpoint>,
     pub seller: Option<Endpoint>,
+    pub scaffolder: Option<Endpoint>,
 }
 
-fn in_use(config: &Config) -> [Option<(&'static str, &Settings)>; 2] {
+fn in_use(config: &Config) -> [Option<(&'static str, Settings)>; 3] {
     let has_seller = config.domain == DomainName::Negotiation && config.negotiation.seller == Seller::Endpoint;
-    [config.judge.is_set().then_some(("judge", &config.judge)), has_seller.then_some(("seller", &config.seller))]
+    [
+        config.judge.is_set().then(|| ("judge", config.judge.clone())),
+        has_seller.then(|| ("seller", config.seller.clone())),
+        (config.stretch.scaffolder == Scaffolder::External).then(|| ("scaffolder", config.external_scaffolder())),
+    ]
 }
 
 impl Endpoints {
@@ -77,12 +85,20 @@ impl Endpoints {
 
     /// Their ledgers go in `folder`.
     pub fn open(config: &Config, folder: &Path) -> Result<Self> {
-        let open = |(name, settings)| Endpoint::open(name, settings, &folder.join(format!("{name}.jsonl")));
-        let [judge, seller] = in_use(config).map(|used| used.map(open).transpose());
-        Ok(Self { judge: judge?, seller: seller? })
+        let open = |(name, settings)| Endpoint::open(name, &settings, &folder.join(format!("{name}.jsonl")));
+        let [judge, seller, scaffolder] = in_use(config).map(|used| used.map(open).transpose());
+        Ok(Self { judge: judge?, seller: seller?, scaffolder: scaffolder? })
+    }
+
+    /// So far, for each endpoint in use.
+    pub fn calls(&self) -> BTreeMap<&'static str, u64> {
+        let all = [("judge", &self.judge), ("seller", &self.seller), ("scaffolder", &self.scaffolder)];
+        all.into_iter().filter_map(|(name, used)| Some((name, used.as_ref()?.usage().calls))).collect()
     }
 
     pub fn usage(&self) -> Value {
-        json!({"judge": self.judge.as_ref().map(Endpoint::usage), "seller": self.seller.as_ref().map(Endpoint::usage)})
+        let [judge, seller, scaffolder] =
+            [&self.judge, &self.seller, &self.scaffolder].map(|used| used.as_ref().map(Endpoint::usage));
+        json!({"judge": judge, "seller": seller, "scaffolder": scaffolder})
     }
 }

@@ -1,6 +1,6 @@
 //! The lines of transcripts.jsonl: each question, then the attempts at it.
 
-use crate::{config::Stretch, turn::Turn};
+use crate::turn::Turn;
 use serde::Serialize;
 use stretch_domains::{Domain, Rejection};
 
@@ -20,7 +20,7 @@ pub struct Line {
     pub reason: String,
 }
 
-pub fn lines<D: Domain>(step: usize, name: &'static str, turn: &Turn<D>, settings: &Stretch) -> Vec<Line> {
+pub fn lines<D: Domain>(step: usize, name: &'static str, turn: &Turn<D>) -> Vec<Line> {
     let mut lines = Vec::new();
     for (round, index) in turn.proposals() {
         let question = round.proposals[index].posed.as_ref().ok().map(|posed| &posed.question);
@@ -33,7 +33,7 @@ pub fn lines<D: Domain>(step: usize, name: &'static str, turn: &Turn<D>, setting
             kind: question.map(|question| question.kind.clone()),
             question: question.map(|question| question.text().into()),
             text: round.proposals[index].text.clone(),
-            reward: round.reward(index, settings),
+            reward: round.rewards[index],
             reason: match round.outcome(index).map(|attempts| attempts.success_rate()) {
                 Ok(Some(p)) => format!("valid, p = {p:.2}"),
                 Ok(None) => "unscored: no attempt was scored".into(),
@@ -42,11 +42,10 @@ pub fn lines<D: Domain>(step: usize, name: &'static str, turn: &Turn<D>, setting
             },
         };
         lines.push(line.clone());
-        for (text, grade) in
-            round.attempts[index].iter().flat_map(|attempts| attempts.texts.iter().zip(&attempts.grades))
-        {
+        let Some(attempts) = &round.attempts[index] else { continue };
+        for ((text, grade), reward) in attempts.texts.iter().zip(&attempts.grades).zip(&attempts.group.rewards) {
             let (text, reason) = (text.clone(), grade.reason.clone());
-            lines.push(Line { role: "learner", question: None, text, reward: grade.score, reason, ..line.clone() });
+            lines.push(Line { role: "learner", question: None, text, reward: *reward, reason, ..line.clone() });
         }
     }
     lines

@@ -3,9 +3,11 @@
 use crate::{
     attempts::Attempts,
     config::{Scaffolder, Stretch},
-    group::Group,
+    group::{Group, mean},
     keys::Key,
-    rollout::{Draws, Proposal, Rollout, Seat},
+    proposals::{Author, Proposal, Seat},
+    reward::{KindCounts, repetition},
+    rollout::{Draws, Rollout},
 };
 use anyhow::Result;
 use stretch_domains::{Domain, Rejection};
@@ -17,12 +19,16 @@ pub struct Round<'a, D: Domain> {
     pub proposals: Vec<Proposal<D>>,
     /// By proposal. One that repeats an earlier one has none of its own.
     pub attempts: Vec<Option<Attempts>>,
+    /// By proposal, once the turn is rewarded.
+    pub rewards: Vec<Option<f64>>,
 }
 
 pub struct Turn<'a, D: Domain> {
     pub rounds: Vec<Round<'a, D>>,
     /// Contexts that got no valid question and were posed as they are.
     pub bare: usize,
+    /// Over the valid questions that were written, the mean share of the others that are worded alike.
+    pub repetition: Option<f64>,
 }
 
 impl<D: Domain> Round<'_, D> {
@@ -45,14 +51,6 @@ impl<D: Domain> Round<'_, D> {
         attempts.ambiguity.clone().map_or(Ok(&attempts.group), |why| Err(Rejection::Invalid(why)))
     }
 
-    pub fn reward(&self, index: usize, settings: &Stretch) -> Option<f64> {
-        match self.outcome(index) {
-            Ok(attempts) => attempts.question_reward(settings),
-            Err(Rejection::Invalid(_)) => Some(0.0),
-            Err(Rejection::Unscored(_)) => None,
-        }
-    }
-
     fn has_question(&self) -> bool {
         self.proposals.iter().any(|proposal| proposal.posed.is_ok())
     }
@@ -60,43 +58,63 @@ impl<D: Domain> Round<'_, D> {
 
 impl<'a, D: Domain> Turn<'a, D> {
     fn empty(seats: &'a [Seat<D>]) -> Self {
-        Self { rounds: seats.iter().map(|seat| Round { seat, proposals: vec![], attempts: vec![] }).collect(), bare: 0 }
+        Self {
+            rounds: seats
+                .iter()
+                .map(|seat| Round { seat, proposals: vec![], attempts: vec![], rewards: vec![] })
+                .collect(),
+            bare: 0,
+            repetition: None,
+        }
     }
 
-    /// Adds proposals to each context that has no valid one.
-    fn draw(&mut self, rollout: &Rollout<D>, scaffolder: Option<&Policy>, draws: Draws, key: Key) -> Result<()> {
-        let lacking: Vec<_> = self.rounds.iter_mut().filter(|round| !round.has_question()).collect();
+    /// Adds proposals to each `chosen` context that has no valid one.
+    fn draw(
+        &mut self,
+        rollout: &Rollout<D>,
+        author: Author,
+        chosen: impl Fn(&Seat<D>) -> bool,
+        draws: Draws,
+        key: Key,
+    ) -> Result<()> {
+        let lacking: Vec<_> =
+            self.rounds.iter_mut().filter(|round| chosen(round.seat) && !round.has_question()).collect();
         let seats: Vec<_> = lacking.iter().map(|round| round.seat).collect();
-        for (round, proposals) in lacking.into_iter().zip(rollout.propose(scaffolder, &seats, draws, key)?) {
+        for (round, proposals) in lacking.into_iter().zip(rollout.propose(author, &seats, draws, key)?) {
             round.proposals.extend(proposals);
         }
         Ok(())
     }
 
     /// n questions for each context.
-    pub fn propose(rollout: &Rollout<D>, scaffolder: Option<&Policy>, seats: &'a [Seat<D>], key: Key) -> Result<Self> {
-        let mut turn = Self::empty(seats);
-        let settings = &rollout.config.stretch;
-        turn.draw(rollout, scaffolder, rollout.draws(settings.n, settings.scaffolder == Scaffolder::Trained), key)?;
+    pub fn propose(rollout: &Rollout<D>, author: Author, seats: &'a [Seat<D>], key: Key) -> Result<Self> {
+        let (mut turn, settings) = (Self::empty(seats), &rollout.config.stretch);
+        turn.draw(
+            rollout,
+            author,
+            |_| true,
+            rollout.draws(settings.n, settings.scaffolder == Scaffolder::Trained),
+            key,
+        )?;
         Ok(turn)
     }
 
     /// One valid question for each context: redrawn a few times, then the bare context if that can be graded.
-    pub fn pose(rollout: &Rollout<D>, scaffolder: Option<&Policy>, seats: &'a [Seat<D>], key: Key) -> Result<Self> {
-        let mut turn = Self::empty(seats);
-        for draw in 0..=rollout.config.stretch.redraws {
-            turn.draw(rollout, scaffolder, rollout.draws(1, false), key.at(draw))?;
+    /// The contexts that are left to chance get a random one.
+    pub fn pose(rollout: &Rollout<D>, author: Author, seats: &'a [Seat<D>], chance: Key, key: Key) -> Result<Self> {
+        let (mut turn, settings) = (Self::empty(seats), &rollout.config.stretch);
+        if !matches!(author, Author::Chance) {
+            let left_to_chance = |seat: &Seat<D>| chance.at(seat.index).happens(settings.random_share);
+            turn.draw(rollout, Author::Chance, left_to_chance, rollout.draws(1, false), chance)?;
+        }
+        for draw in 0..=settings.redraws {
+            turn.draw(rollout, author, |_| true, rollout.draws(1, false), key.at(draw))?;
         }
         for round in turn.rounds.iter_mut().filter(|round| !round.has_question()) {
             if let Some(posed) =
                 rollout.domain.bare(&round.seat.context).map(|bare| rollout.fit(bare)).transpose()?.flatten()
             {
-                round.proposals.push(Proposal {
-                    trace: Default::default(),
-                    text: String::new(),
-                    posed: Ok(posed),
-                    audit: None,
-                });
+                round.proposals.push(Proposal::unwritten(Ok(posed)));
                 turn.bare += 1;
             }
         }
@@ -129,11 +147,40 @@ impl<'a, D: Domain> Turn<'a, D> {
         self.rounds.iter().flat_map(|round| (0..round.proposals.len()).map(move |index| (round, index)))
     }
 
-    pub fn question_groups(&self, settings: &Stretch) -> Vec<Group> {
+    /// The kind of each proposal that the domain accepts.
+    pub fn kinds(&self) -> impl Iterator<Item = &str> {
+        self.proposals()
+            .flat_map(|(round, index)| &round.proposals[index].posed)
+            .map(|posed| posed.question.kind.as_str())
+    }
+
+    pub fn reward_questions(&mut self, settings: &Stretch, counts: &KindCounts) {
+        let is_written =
+            |round: &Round<D>, index: usize| round.outcome(index).is_ok() && !round.proposals[index].text.is_empty();
+        let written = self.proposals().filter(|(round, index)| is_written(round, *index));
+        let shares =
+            repetition(&written.map(|(round, index)| round.proposals[index].text.as_str()).collect::<Vec<_>>());
+        self.repetition = mean(shares.iter().copied());
+        let mut shares = shares.into_iter();
+        for round in &mut self.rounds {
+            let reward = |(index, proposal): (usize, &Proposal<D>)| match round.outcome(index) {
+                Ok(attempts) => {
+                    let share = if is_written(round, index) { shares.next()? } else { 0.0 };
+                    let count = counts.of(&proposal.posed.as_ref().ok()?.question.kind);
+                    settings.question_reward(attempts.solved_and_tried(), count, share)
+                }
+                Err(Rejection::Invalid(_)) => Some(settings.invalid_reward),
+                Err(Rejection::Unscored(_)) => None,
+            };
+            round.rewards = round.proposals.iter().enumerate().map(reward).collect();
+        }
+    }
+
+    pub fn question_groups(&self) -> Vec<Group> {
         let group = |round: &Round<D>| Group {
             prompt: round.seat.prompt.clone(),
             traces: round.proposals.iter().map(|proposal| proposal.trace.clone()).collect(),
-            rewards: (0..round.proposals.len()).map(|index| round.reward(index, settings)).collect(),
+            rewards: round.rewards.clone(),
         };
         self.rounds.iter().map(group).collect()
     }

@@ -1,6 +1,6 @@
 //! One optimiser step, for GRPO and SFT alike.
 
-use crate::group::Group;
+use crate::{config::LossUnit, group::Group};
 use anyhow::Result;
 use serde::Serialize;
 use stretch_model::{Example, Loss, Optimiser, Policy, StepSize};
@@ -13,6 +13,7 @@ pub struct Update {
     pub trained_tokens: usize,
     pub reused_tokens: usize,
     pub loss: Option<f64>,
+    pub kl: Option<f64>,
     pub gradient_norm: Option<f64>,
     pub logprob_gap: Option<f64>,
 }
@@ -38,6 +39,7 @@ pub fn descend(
         trained_tokens: gradient.tokens,
         reused_tokens: gradient.reused_tokens,
         loss: Some(gradient.loss),
+        kl: gradient.kl,
         gradient_norm: Some(step.gradient_norm),
         logprob_gap: Some(gradient.logprob_gap),
     })
@@ -57,7 +59,13 @@ impl crate::config::Config {
         rate: f64,
     ) -> Result<Update> {
         let examples: Vec<Example> = groups.into_iter().filter_map(Group::example).collect();
-        let loss = Loss { temperature: self.sampling.temperature as f32, clip: self.optim.clip as f32, dropout: None };
+        let loss = Loss {
+            temperature: self.sampling.temperature as f32,
+            clip: self.optim.clip as f32,
+            dropout: None,
+            per_sequence: self.optim.loss == LossUnit::Sequence,
+            kl: self.optim.kl as f32,
+        };
         descend(policy, optimiser, &examples, &loss, self.step_size(rate))
     }
 }

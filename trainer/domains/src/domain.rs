@@ -66,13 +66,15 @@ pub struct Grade {
     pub reason: String,
     /// The number that the answer came to, if any.
     pub value: Option<f64>,
+    /// It failed in form: it is not even a wrong answer.
+    pub malformed: bool,
     /// Until `settle` has asked the judge, the answer is unscored.
     pub referral: Option<Referral>,
 }
 
 impl Grade {
     pub fn new(score: Option<f64>, reason: impl Into<String>) -> Self {
-        Self { score, reason: reason.into(), value: None, referral: None }
+        Self { score, reason: reason.into(), value: None, malformed: false, referral: None }
     }
 }
 
@@ -104,12 +106,26 @@ pub struct Demonstration {
     pub reply: String,
     /// In a dialogue, what the other side says next, each time with the reply to that.
     pub later: Vec<(String, String)>,
+    pub is_scaffolders: bool,
 }
 
 impl Demonstration {
-    pub fn new(prompt: Vec<Message>, reply: String) -> Self {
-        Self { prompt, reply, later: Vec::new() }
+    pub fn of_scaffolder(prompt: Vec<Message>, reply: String) -> Self {
+        Self { prompt, reply, later: Vec::new(), is_scaffolders: true }
     }
+
+    pub fn of_learner(prompt: Vec<Message>, reply: String, later: Vec<(String, String)>) -> Self {
+        Self { prompt, reply, later, is_scaffolders: false }
+    }
+}
+
+/// A question with an exact truth, and how a Scaffolder would have posed it: a test for the verifier in use.
+pub struct Trial<D: Domain + ?Sized> {
+    pub exact: Question<D::Truth>,
+    pub context: D::Context,
+    /// The Scaffolder's reply, or its start if `unfinished`.
+    pub reply: String,
+    pub unfinished: bool,
 }
 
 /// A `key` is all the randomness that a method may use. A domain never calls the policy.
@@ -135,14 +151,21 @@ pub trait Domain: Sync {
         Ok(())
     }
 
-    fn context(&self, index: usize, level: usize, key: u64) -> Result<Self::Context>;
+    /// Without a `level`, a generated context has any.
+    fn context(&self, index: usize, level: Option<usize>, key: u64) -> Result<Self::Context>;
 
     fn scaffolder_prompt(&self, context: &Self::Context) -> Vec<Message>;
+
+    /// The same for another model, which has had no warm-up and must be told everything.
+    fn outsider_prompt(&self, context: &Self::Context) -> Vec<Message>;
 
     fn validate(&self, context: &Self::Context, text: &str) -> Result<Result<Question<Self::Truth>, Rejection>>;
 
     /// `dialogue` follows the question, and starts with a message of the Learner.
     fn respond(&self, question: &Question<Self::Truth>, dialogue: &[Message]) -> Result<Next>;
+
+    /// Scores the attempts at a question whose truth is whatever they agree on.
+    fn vote(&self, _question: &Question<Self::Truth>, _grades: &mut [Grade]) {}
 
     /// Why the Learner's attempts show the question to be ambiguous, if they do.
     fn ambiguity(&self, _question: &Question<Self::Truth>, _grades: &[Grade]) -> Option<String> {
@@ -160,4 +183,9 @@ pub trait Domain: Sync {
 
     /// Questions that no context or demonstration shares a base problem with; the same in every run.
     fn heldout(&self, count: usize) -> Result<Vec<Question<Self::Truth>>>;
+
+    /// `None` if the domain has no choice of verifiers. Successive indices go through every kind.
+    fn trial(&self, _index: usize, _key: u64) -> Result<Option<Trial<Self>>> {
+        Ok(None)
+    }
 }

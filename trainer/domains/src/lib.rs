@@ -20,7 +20,7 @@ pub mod negotiation;
 pub mod or;
 pub mod sandbox;
 
-pub use domain::{Chat, Demonstration, Domain, Grade, Message, Next, Question, Referral, Rejection, Reply};
+pub use domain::{Chat, Demonstration, Domain, Grade, Message, Next, Question, Referral, Rejection, Reply, Trial};
 pub use episode::{Episode, consult};
 pub use journal::Journal;
 pub use judge::{audit, settle};

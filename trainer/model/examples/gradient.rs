@@ -11,6 +11,8 @@ use stretch_model::*;
 struct Groups {
     temperature: f32,
     clip: f32,
+    per_sequence: bool,
+    kl: f32,
     /// Prompts, each with its answers' ids, advantage and sampled log-probabilities.
     groups: Vec<(Vec<u32>, Vec<Answer>)>,
 }
@@ -46,14 +48,14 @@ fn main() -> Result<()> {
     );
     let policy = Policy::new(Arc::new(base), Some(adapter), limits)?;
 
-    let Groups { temperature, clip, groups } = serde_json::from_slice(&fs::read(groups)?)?;
+    let Groups { temperature, clip, per_sequence, kl, groups } = serde_json::from_slice(&fs::read(groups)?)?;
     let continuation = |(ids, weight, sampled)| Continuation { ids, weight, sampled: Some(sampled), given: vec![] };
     let example = |(prompt, answers): (_, Vec<Answer>)| Example {
         prompt,
         continuations: answers.into_iter().map(continuation).collect(),
     };
     let examples: Vec<Example> = groups.into_iter().map(example).collect();
-    let gradient = policy.gradient(&examples, &Loss { temperature, clip, dropout: None })?;
+    let gradient = policy.gradient(&examples, &Loss { temperature, clip, dropout: None, per_sequence, kl })?;
     for (name, bytes) in
         Adapter::from_values(&architecture, shape, gradient.values()?)?.to_peft(&architecture, model)?.files
     {

@@ -69,6 +69,8 @@ pub(crate) struct Term {
     pub sampled: Option<f32>,
     pub weight: f32,
     pub count: usize,
+    /// Which of the batch's continuations it is in.
+    pub sequence: usize,
 }
 
 /// A token that a row predicts. Continuations that agree so far share one.
@@ -84,12 +86,13 @@ pub(crate) struct Batch {
     pub at: Rotation,
     pub packing: Packing,
     pub predictions: Vec<Prediction>,
+    pub sequences: usize,
 }
 
 impl Batch {
     pub fn new(decoder: &Decoder, trees: &[Tree]) -> Result<Self> {
         let (mut ids, mut positions, mut spans) = (Vec::new(), Vec::new(), Vec::new());
-        let mut predictions: Vec<Prediction> = Vec::new();
+        let (mut predictions, mut sequences) = (Vec::<Prediction>::new(), 0);
         for tree in trees {
             let (start, first_prediction, span) = (ids.len(), predictions.len(), tree.span());
             let all: Vec<&[u32]> = tree.continuations.iter().map(|(c, _)| &c.ids[..]).collect();
@@ -98,7 +101,12 @@ impl Batch {
             let mut branch = start + span.prefix;
             for (index, (c, count)) in tree.continuations.iter().enumerate() {
                 for (i, target) in c.ids.iter().enumerate() {
-                    let term = Term { sampled: c.sampled.as_ref().map(|s| s[i]), weight: c.weight, count: *count };
+                    let term = Term {
+                        sampled: c.sampled.as_ref().map(|s| s[i]),
+                        weight: c.weight,
+                        count: *count,
+                        sequence: sequences,
+                    };
                     let term = c.trains(i).then_some(term);
                     if index > 0 && i < tree.shared {
                         predictions[first_prediction + i].terms.extend(term);
@@ -109,11 +117,12 @@ impl Batch {
                     predictions.push(Prediction { row: row as u32, target: *target, terms: Vec::from_iter(term) });
                 }
                 branch += span.branches[index];
+                sequences += 1;
             }
             spans.push((span, start));
         }
         predictions.retain(|prediction| !prediction.terms.is_empty());
         let at = decoder.rotation(&positions, &(0..ids.len() as u32).collect::<Vec<_>>())?;
-        Ok(Self { at, packing: decoder.engine.packing(spans)?, ids, predictions })
+        Ok(Self { at, packing: decoder.engine.packing(spans)?, ids, predictions, sequences })
     }
 }

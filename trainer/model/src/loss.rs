@@ -2,20 +2,18 @@
 //! Logits exist only for a chunk of rows at a time.
 
 use crate::{
-    Policy,
+    Loss, Policy,
     adapter::views,
-    batch::{Batch, Prediction, Term, Tree},
+    batch::{Batch, Prediction, Tree},
     decoder::{Attend, Decoder, Tape},
     kept::Kept,
+    objective::{divergence, sequences},
     policy::batches,
 };
 use anyhow::Result;
 use candle_core::{DType, Tensor};
 use std::ops::Range;
 use stretch_kernels::{Dropout, LoraWeights, mix};
-
-/// Clipping leaves the ratio of a token with a negative advantage unbounded; past this it counts as this.
-const MAX_RATIO: f32 = 3.0;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Continuation {
@@ -50,29 +48,12 @@ impl Example {
     }
 }
 
-#[derive(Clone, Copy)]
-pub struct Loss {
-    pub temperature: f32,
-    pub clip: f32,
-    pub dropout: Option<Dropout>,
-}
-
-impl Loss {
-    pub const SUPERVISED: Self = Self { temperature: 1.0, clip: 0.0, dropout: None };
-
-    /// One token's loss, and its derivative by the token's log-probability.
-    fn of_token(&self, logprob: f32, sampled: Option<f32>, weight: f32) -> (f32, f32) {
-        let Some(sampled) = sampled else { return (-weight * logprob, -weight) };
-        let ratio = (logprob - sampled).min(MAX_RATIO.ln()).exp();
-        let clipped = ratio.clamp(1.0 - self.clip, 1.0 + self.clip);
-        if weight * clipped < weight * ratio { (-weight * clipped, 0.0) } else { (-weight * ratio, -weight * ratio) }
-    }
-}
-
 pub struct Gradient {
     pub(crate) flat: Tensor,
-    /// The mean over all continuations' trained tokens.
+    /// The mean over all continuations' trained tokens, or over the continuations.
     pub loss: f64,
+    /// The mean over those tokens, if the loss has that term.
+    pub kl: Option<f64>,
     pub tokens: usize,
     /// Those whose forward pass was the sampler's.
     pub reused_tokens: usize,
@@ -113,17 +94,43 @@ fn rows_and_targets(predictions: &[Prediction]) -> (Vec<u32>, Vec<u32>) {
     predictions.iter().map(|prediction| (prediction.row, prediction.target)).unzip()
 }
 
+/// The log-probability of each of the batch's predictions, from the last layer's output.
+fn predicted(decoder: &Decoder, batch: &Batch, x: &Tensor, temperature: f32, head_rows: usize) -> Result<Vec<f32>> {
+    let mut logprobs = Vec::new();
+    for (rows, targets) in batch.predictions.chunks(head_rows).map(rows_and_targets) {
+        let (hidden, head) = (decoder.select(x, &rows)?, decoder.head(rows.len())?);
+        logprobs.extend(decoder.engine.logprobs(
+            decoder.logits(&head, &hidden)?,
+            decoder.softmax(temperature),
+            &targets,
+        )?);
+    }
+    Ok(logprobs)
+}
+
 /// A gradient being summed over micro-batches.
 struct Sum<'a> {
     policy: &'a Policy,
     decoder: Decoder<'a>,
     loss: &'a Loss,
+    /// What the loss is a mean over.
+    divisor: usize,
     total: Gradient,
     /// Views into the total, by layer.
     parts: Vec<Vec<LoraWeights>>,
 }
 
 impl Sum<'_> {
+    /// Empty unless the loss has a KL term.
+    fn base_logprobs(&self, batch: &Batch) -> Result<Vec<f32>> {
+        if self.loss.kl == 0.0 {
+            return Ok(Vec::new());
+        }
+        let base = self.policy.with_adapter(None)?;
+        let decoder = Decoder::new(&base, false)?;
+        predicted(&decoder, batch, &forward(&decoder, batch, drop)?, self.loss.temperature, base.limits.head_rows)
+    }
+
     fn add_computed(&mut self, batch: &Batch) -> Result<()> {
         let (mut inputs, mut tapes, keep) = (Vec::new(), Vec::new(), batch.ids.len() <= self.policy.limits.kept_tokens);
         let x = forward(&self.decoder, batch, |tape| if keep { tapes.push(tape) } else { inputs.push(tape.input) })?;
@@ -148,20 +155,28 @@ impl Sum<'_> {
         x: &Tensor,
         mut tape: impl FnMut(&Decoder, usize) -> Result<Tape>,
     ) -> Result<()> {
-        let (decoder, total) = (&self.decoder, &mut self.total);
+        let mut base_logprobs = self.base_logprobs(batch)?.into_iter();
+        let (decoder, total, head_rows) = (&self.decoder, &mut self.total, self.policy.limits.head_rows);
+        let sequences = match self.loss.per_sequence {
+            true => sequences(batch, &predicted(decoder, batch, x, self.loss.temperature, head_rows)?),
+            false => Vec::new(),
+        };
         let (engine, softmax, mut d_rows) = (decoder.engine, decoder.softmax(self.loss.temperature), Vec::new());
-        for chunk in batch.predictions.chunks(self.policy.limits.head_rows) {
+        for chunk in batch.predictions.chunks(head_rows) {
             let (rows, targets) = rows_and_targets(chunk);
             let (hidden, head) = (decoder.select(x, &rows)?, decoder.head(rows.len())?);
             let logits = decoder.logits(&head, &hidden)?;
             let (logprobs, mut d_logprobs) = (engine.logprobs(logits, softmax, &targets)?, vec![0.0; rows.len()]);
             for ((prediction, logprob), d_logprob) in chunk.iter().zip(&logprobs).zip(&mut d_logprobs) {
-                for &Term { sampled, weight, count } in &prediction.terms {
-                    let (share, (value, slope)) =
-                        (count as f64 / total.tokens as f64, self.loss.of_token(*logprob, sampled, weight));
-                    total.loss += share * f64::from(value);
-                    total.logprob_gap += share * f64::from(sampled.map_or(0.0, |sampled| (sampled - logprob).abs()));
-                    *d_logprob += share as f32 * slope;
+                let (kl, kl_slope) = base_logprobs.next().map_or((0.0, 0.0), |base| divergence(*logprob, base));
+                for term in &prediction.terms {
+                    let [share, of_tokens] = [self.divisor, total.tokens].map(|all| term.count as f64 / all as f64);
+                    let (value, slope) = self.loss.of_token(*logprob, term, &sequences);
+                    total.loss += share * f64::from(value + self.loss.kl * kl);
+                    total.kl = total.kl.map(|sum| sum + of_tokens * f64::from(kl));
+                    total.logprob_gap +=
+                        of_tokens * f64::from(term.sampled.map_or(0.0, |sampled| (sampled - logprob).abs()));
+                    *d_logprob += share as f32 * (slope + self.loss.kl * kl_slope);
                 }
             }
             let d_logits = engine.logprobs_backward(logits, softmax, &targets, &logprobs, &d_logprobs)?;
@@ -183,20 +198,11 @@ impl Policy {
         self.base.engine.run(|| {
             let (decoder, example) = (Decoder::new(self, false)?, Example::supervised(prompt.into(), ids.into()));
             let batch = Batch::new(&decoder, &Tree::of(&example, usize::MAX)?)?;
-            let (x, mut logprobs) = (forward(&decoder, &batch, drop)?, Vec::new());
-            for (rows, targets) in batch.predictions.chunks(self.limits.head_rows).map(rows_and_targets) {
-                let (hidden, head) = (decoder.select(&x, &rows)?, decoder.head(rows.len())?);
-                logprobs.extend(decoder.engine.logprobs(
-                    decoder.logits(&head, &hidden)?,
-                    decoder.softmax(1.0),
-                    &targets,
-                )?);
-            }
-            Ok(logprobs)
+            predicted(&decoder, &batch, &forward(&decoder, &batch, drop)?, 1.0, self.limits.head_rows)
         })
     }
 
-    /// The adapter's gradient of the mean loss over all the examples' tokens, however they are split into batches.
+    /// The adapter's gradient of the mean loss over all the examples, however they are split into batches.
     pub fn gradient(&self, examples: &[Example], loss: &Loss) -> Result<Gradient> {
         self.base.engine.run(|| {
             let (adapter, continuations) =
@@ -208,10 +214,12 @@ impl Policy {
             let flat = Tensor::zeros(adapter.weights.shape(), DType::F32, adapter.weights.device())?;
             let (parts, tokens) = (
                 views(&flat, &self.base.architecture, adapter.shape.rank)?,
-                continuations.map(|c| (0..c.ids.len()).filter(|i| c.trains(*i)).count()).sum(),
+                continuations.clone().map(|c| (0..c.ids.len()).filter(|i| c.trains(*i)).count()).sum(),
             );
-            let total = Gradient { flat, loss: 0.0, tokens, reused_tokens: 0, logprob_gap: 0.0 };
-            let mut sum = Sum { policy: self, decoder: Decoder::new(self, true)?, loss, total, parts };
+            let kl = (loss.kl != 0.0).then_some(0.0);
+            let divisor = if loss.per_sequence { continuations.count() } else { tokens };
+            let total = Gradient { flat, loss: 0.0, kl, tokens, reused_tokens: 0, logprob_gap: 0.0 };
+            let mut sum = Sum { policy: self, decoder: Decoder::new(self, true)?, loss, divisor, total, parts };
 
             let trees = examples
                 .iter()
@@ -232,29 +240,5 @@ impl Policy {
             }
             Ok(sum.total)
         })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_ratio_is_clipped_only_in_the_direction_that_the_advantage_favours() {
-        let loss = Loss { clip: 0.2, ..Loss::SUPERVISED };
-        for (ratio, advantage, slope) in [
-            (1.0, 2.0, -2.0),
-            (1.1, 1.0, -1.1),
-            (1.3, 1.0, 0.0),
-            (0.7, 1.0, -0.7),
-            (0.7, -1.0, 0.0),
-            (1.3, -1.0, 1.3),
-            (1e30, -1.0, 3.0),
-        ] {
-            assert!(
-                (loss.of_token(f32::ln(ratio) - 80.0, Some(-80.0), advantage).1 - slope).abs() < 1e-4,
-                "{ratio} {advantage}"
-            );
-        }
     }
 }

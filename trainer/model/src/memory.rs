@@ -46,6 +46,8 @@ pub struct Workload {
     pub lora: Option<LoraShape>,
     /// 0 if nothing is trained.
     pub optimisers: usize,
+    /// Adapter-sized arrays beyond the usual, such as lagged snapshots.
+    pub more_arrays: usize,
     /// `None` takes what suits the device.
     pub micro_batch_tokens: Option<usize>,
     /// Room for the sampler's activations, on a CPU.
@@ -79,7 +81,7 @@ impl Plan {
         let weights = embedding
             + (architecture.layer_parameters() as f64 + v * h) * weight * if gpu { 1.0 + 64.0 / h } else { 2.0 };
         // Weights and working copies; in training the gradient, two snapshots and the moments, which a CPU copies to save.
-        let state = 2.0 * work.optimisers as f64;
+        let state = (2 * work.optimisers + work.more_arrays) as f64;
         let copies = if work.optimisers == 0 { 4.0 } else { 7.0 + state + if gpu { 0.0 } else { state } };
         let adapter = work.lora.map_or(0.0, |lora| 4.0 * copies * lora.parameters(architecture) as f64);
         let runtime = if gpu { 3.0 } else { 0.4 } * GIB;

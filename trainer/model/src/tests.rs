@@ -14,7 +14,7 @@ const LIMITS: Limits = Limits {
     head_rows: 1000,
 };
 const LORA: LoraShape = LoraShape { rank: 3, alpha: 6.0 };
-const GRPO: Loss = Loss { temperature: 0.7, clip: 0.2, dropout: None };
+const GRPO: Loss = Loss { temperature: 0.7, clip: 0.2, ..Loss::SUPERVISED };
 const SAMPLING: Sampling =
     Sampling { temperature: 0.7, max_new_tokens: 6, stop_tokens: &[1, 2, 3, 4, 5, 6], keep: false };
 

@@ -86,7 +86,7 @@ impl Eval {
             .run
             .as_deref()
             .or_else(of_adapter)
-            .map(|run| Ok((run, stored_settings(run)?.resolve(false)?)))
+            .map(|run| Ok((run, stored_settings(run)?.resolve_stored()?)))
             .transpose()
     }
 

@@ -8,8 +8,12 @@ mod eval;
 mod export;
 mod generate;
 mod model;
+mod probe;
+mod report;
 mod score;
+mod settings;
 mod sft;
+mod sweep;
 mod train;
 
 use anyhow::Result;
@@ -22,6 +26,12 @@ use std::ffi::OsString;
 enum Command {
     /// Train one adapter as both Scaffolder and Learner
     Train(train::Train),
+    /// Learn in minutes whether a run can work, and what it would cost
+    Probe(probe::Probe),
+    /// Run ablations x seeds x a grid of settings, and compare them
+    Sweep(sweep::Sweep),
+    /// Write report.html for a run or a sweep
+    Report(report::Report),
     /// Write a run's adapter for PEFT, or a merged model for transformers
     Export(export::Export),
     /// Print a model's reply to a prompt
@@ -43,6 +53,9 @@ enum Command {
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> Result<()> {
     match Command::parse_from(["stretch".into()].into_iter().chain(arguments)) {
         Command::Train(command) => command.run(),
+        Command::Probe(command) => command.run(),
+        Command::Sweep(command) => command.run(),
+        Command::Report(command) => command.run(),
         Command::Export(command) => command.run(),
         Command::Generate(command) => command.run(),
         Command::Score(command) => command.run(),

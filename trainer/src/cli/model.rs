@@ -50,7 +50,7 @@ impl Model {
     }
 
     pub fn of_run(run: &Path) -> Result<Self> {
-        let config = stored_settings(run)?.resolve(false)?;
+        let config = stored_settings(run)?.resolve_stored()?;
         ensure!(run.join(ADAPTER).exists(), "{} has no adapter yet", run.display());
         Self::open(&config.backbone, Some(&run.join(ADAPTER)))
     }

@@ -12,14 +12,25 @@ macro_rules! preset {
     };
 }
 
-const ABLATIONS: [(&str, &str); 6] = [
+const ABLATIONS: [(&str, &str); 13] = [
     ("full", ""),
+    ("paper", preset!("paper")),
+    ("static", preset!("ablations/static")),
     ("frozen-scaffolder", preset!("ablations/frozen-scaffolder")),
+    ("sft-frozen-scaffolder", preset!("ablations/sft-frozen-scaffolder")),
+    ("external-scaffolder", preset!("ablations/external-scaffolder")),
     ("binary-reward", preset!("ablations/binary-reward")),
+    ("separate-adapters", preset!("ablations/separate-adapters")),
+    ("no-replay", preset!("ablations/no-replay")),
     ("target-0.2", preset!("ablations/target-0.2")),
     ("target-0.8", preset!("ablations/target-0.8")),
-    ("static", preset!("ablations/static")),
+    ("azr", preset!("ablations/azr")),
+    ("r-zero", preset!("ablations/r-zero")),
 ];
+
+pub fn ablation_names() -> [&'static str; ABLATIONS.len()] {
+    ABLATIONS.map(|(name, _)| name)
+}
 
 /// Values by dotted key. A later one replaces an earlier one.
 #[derive(Clone, Default)]
@@ -29,7 +40,7 @@ pub fn defaults() -> Result<Config> {
     Layers::default().resolve(false)
 }
 
-fn flatten(table: Table, prefix: &str) -> Vec<(String, Value)> {
+pub fn flatten(table: Table, prefix: &str) -> Vec<(String, Value)> {
     let entries = |(key, value): (String, Value)| match value {
         Value::Table(inner) => flatten(inner, &format!("{prefix}{key}.")),
         value => vec![(format!("{prefix}{key}"), value)],
@@ -56,6 +67,13 @@ impl Layers {
         self.add_toml(&read_text(path)?).with_context(|| format!("{} is not TOML", path.display()))
     }
 
+    pub fn add_ablation(&mut self, name: &str) -> Result<()> {
+        let Some((_, settings)) = ABLATIONS.iter().find(|(known, _)| *known == name) else {
+            bail!("unknown ablation `{name}`; choose from {}", ablation_names().join(", "));
+        };
+        self.add_toml(settings)
+    }
+
     fn add_toml(&mut self, text: &str) -> Result<()> {
         self.0.extend(flatten(text.parse()?, ""));
         Ok(())
@@ -74,20 +92,29 @@ impl Layers {
         self.0.push((key.into(), value.into()));
     }
 
+    pub fn extend(&mut self, values: Vec<(String, Value)>) {
+        self.0.extend(values);
+    }
+
+    /// A run's own config.toml. No preset applies: a key that it lacks is newer than the run, and keeps its default.
+    pub fn resolve_stored(&self) -> Result<Config> {
+        let config = self.over(&Self::default())?;
+        config.check()?;
+        Ok(config)
+    }
+
     /// The user's layers over the presets that they call for.
     pub fn resolve(&self, small_backbone: bool) -> Result<Config> {
-        let mut presets = Self::default();
-        let asked = self.over(&presets)?;
+        let (mut presets, mut chosen) = (Self::default(), Self::default());
+        chosen.add_ablation(&self.over(&presets)?.ablation)?;
+        chosen.0.extend_from_slice(&self.0);
+        let asked = chosen.over(&presets)?;
         match asked.domain {
-            DomainName::Or => self.add_or_presets(&mut presets, small_backbone, !asked.contexts.is_empty())?,
+            DomainName::Or => chosen.add_or_presets(&mut presets, small_backbone, !asked.contexts.is_empty())?,
             DomainName::Negotiation if small_backbone => presets.add_toml(preset!("negotiation/small"))?,
             DomainName::Negotiation => presets.add_toml(preset!("negotiation/large"))?,
         }
-        let Some((_, ablation)) = ABLATIONS.iter().find(|(name, _)| *name == asked.ablation) else {
-            bail!("unknown ablation `{}`; choose from {}", asked.ablation, ABLATIONS.map(|(name, _)| name).join(", "));
-        };
-        presets.add_toml(ablation)?;
-        let config = self.over(&presets)?;
+        let config = chosen.over(&presets)?;
         config.check()?;
         Ok(config)
     }
@@ -130,9 +157,10 @@ impl Layers {
     /// The user's layers over `presets` and the defaults, with the ranges not yet checked.
     fn over(&self, presets: &Self) -> Result<Config> {
         let mut table: Table = preset!("defaults").parse()?;
-        for name in ["seller", "endpoint"] {
+        for name in ["seller", "endpoint", "scaffolder"] {
             table.insert(name.into(), table["judge"].clone());
         }
+        table["scaffolder"]["temperature"] = 1.0.into();
         let known = flatten(table.clone(), "");
         for (key, value) in presets.0.iter().chain(&self.0) {
             let names = || known.iter().map(|(name, _)| name.as_str());

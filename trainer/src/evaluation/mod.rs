@@ -4,7 +4,7 @@ mod bargaining;
 mod compare;
 mod folder;
 mod solving;
-mod statistics;
+pub mod statistics;
 mod subject;
 
 pub use bargaining::Bargaining;

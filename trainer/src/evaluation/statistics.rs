@@ -1,4 +1,4 @@
-//! 95% intervals. They allow for which problems were drawn, not for the luck of sampling or of training.
+//! 95% intervals. They allow for which rows were drawn (problems, or seeds), and for nothing else.
 
 use crate::group::mean;
 use serde::Serialize;
@@ -22,13 +22,14 @@ pub fn share(rows: impl Iterator<Item = Option<bool>>) -> Estimate {
     Estimate { value: (count > 0).then(|| k / n), n: count, interval: (count > 0).then_some(interval) }
 }
 
-/// With Student's interval, from five values up. Its quantile comes from a series, which is then within 0.1%.
+/// With Student's interval, from two values up. From five its quantile comes from a series, then within 0.1%.
 pub fn average(rows: impl Iterator<Item = Option<f64>>) -> Estimate {
     let values: Vec<f64> = rows.flatten().collect();
     let (value, n) = (mean(values.iter().copied()), values.len());
-    let interval = value.filter(|_| n >= 5).map(|centre| {
+    let interval = value.filter(|_| n >= 2).map(|centre| {
         let freedom = n as f64 - 1.0;
-        let quantile = [1.5896, 2.5559, 2.8225, 2.3723].into_iter().fold(0.0, |sum, term| (sum + term) / freedom) + Z;
+        let series = [1.5896, 2.5559, 2.8225, 2.3723].into_iter().fold(0.0, |sum, term| (sum + term) / freedom) + Z;
+        let quantile = [12.7062, 4.3027, 3.1824].get(n - 2).copied().unwrap_or(series);
         let variance = values.iter().map(|value| (value - centre).powi(2)).sum::<f64>() / freedom;
         [-1.0, 1.0].map(|side| centre + side * quantile * (variance / n as f64).sqrt())
     });
@@ -85,12 +86,13 @@ mod tests {
         assert!(share([None].into_iter()).value.is_none());
     }
 
-    /// The tables give 2.776 for four degrees of freedom.
+    /// The tables give 2.776 for four degrees of freedom, and 4.303 for two.
     #[test]
     fn a_mean_has_students_interval() {
         let values = || [1.0, 2.0, 3.0, 4.0, 5.0].into_iter().map(Some);
         assert_eq!(rounded(average(values().chain([None])).interval, 2), [1.04, 4.96]);
-        assert_eq!((average(values().take(2)).value, average(values().take(2)).interval), (Some(1.5), None));
+        assert_eq!(rounded(average(values().take(3)).interval, 2), [-0.48, 4.48]);
+        assert_eq!((average(values().take(1)).value, average(values().take(1)).interval), (Some(1.0), None));
     }
 
     /// 86.5 and 150.5 of 1,602 give -0.03995, with a standard error of 0.009558.

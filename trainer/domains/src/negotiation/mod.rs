@@ -164,7 +164,7 @@ impl Negotiation {
         let in_doubt = terms.written_rule.is_some() || self.settings.seller != Seller::Scripted;
         let referral =
             (self.has_judge && in_doubt).then(|| Referral { chat: prompts::judge(terms, dialogue, price), score });
-        Grade { score: referral.is_none().then_some(score), reason, value: Some(price), referral }
+        Grade { score: referral.is_none().then_some(score), reason, value: Some(price), malformed: false, referral }
     }
 
     fn seller_speaks(&self, terms: &Terms, dialogue: &[Message]) -> Next {
@@ -208,7 +208,7 @@ impl Domain for Negotiation {
         self.settings.max_turns
     }
 
-    fn context(&self, index: usize, _level: usize, key: u64) -> Result<Sale> {
+    fn context(&self, index: usize, _level: Option<usize>, key: u64) -> Result<Sale> {
         let mut random = ChaCha8Rng::seed_from_u64(key);
         let listing = self.given.get(index).cloned().unwrap_or_else(|| items::generate(None, &mut random));
         Ok(Sale { listing, seller_key: random.random() })
@@ -216,6 +216,10 @@ impl Domain for Negotiation {
 
     fn scaffolder_prompt(&self, sale: &Sale) -> Vec<Message> {
         prompts::scaffolder(&self.settings, &sale.listing, self.has_judge)
+    }
+
+    fn outsider_prompt(&self, sale: &Sale) -> Vec<Message> {
+        prompts::scaffolder(&Settings { short_prompts: false, ..self.settings.clone() }, &sale.listing, self.has_judge)
     }
 
     fn validate(&self, sale: &Sale, text: &str) -> Result<Result<Question<Terms>, Rejection>> {
@@ -263,9 +267,10 @@ impl Domain for Negotiation {
         let mut said = episode.dialogue.into_iter().map(|message| message.content);
         let reply = said.next().unwrap_or_default();
         let later = std::iter::from_fn(|| said.next().zip(said.next())).collect();
-        let posed = rule
-            .map(|rule| Demonstration::new(self.scaffolder_prompt(&sale), prompts::terms(buyer_target, &rule.words())));
-        Ok([Demonstration { prompt: question.prompt, reply, later }].into_iter().chain(posed).collect())
+        let posed = rule.map(|rule| {
+            Demonstration::of_scaffolder(self.scaffolder_prompt(&sale), prompts::terms(buyer_target, &rule.words()))
+        });
+        Ok([Demonstration::of_learner(question.prompt, reply, later)].into_iter().chain(posed).collect())
     }
 
     fn heldout(&self, count: usize) -> Result<Vec<Question<Terms>>> {

@@ -35,6 +35,11 @@ impl Kind {
         serde_json::json!(self).as_str().unwrap_or_default().into()
     }
 
+    /// Whether it is one row, with no helper variable.
+    pub(crate) fn is_linear(self) -> bool {
+        !matches!(self, Self::PiecewiseCost | Self::Conditional | Self::MinimumBatch)
+    }
+
     /// An instance of the formal text, for a prompt.
     pub(crate) fn example(self) -> &'static str {
         match self {

@@ -42,8 +42,13 @@ pub(super) fn scaffolder_for_generated(settings: &Settings, problem: &Problem) -
     if settings.verifier == Verifier::Solver {
         let forms: Vec<&str> = settings.kinds.iter().map(|kind| kind.example()).collect();
         let long = format!(
-            "{AIM} Reply with that condition alone, using the problem's variables and whole numbers, in one of these forms:\n{}",
-            forms.join("\n")
+            "{AIM} Reply with that condition alone, using the problem's variables and whole numbers, in one of these forms:\n{}{}",
+            forms.join("\n"),
+            if settings.stacks.is_empty() {
+                String::new()
+            } else {
+                format!("\nOr join several linear ones; their number may be {:?}.", settings.stacks)
+            }
         );
         return Message::pair(
             if settings.short_prompts { "Add a constraint." } else { &long },
@@ -73,7 +78,7 @@ pub(super) fn scaffolder_for_given(settings: &Settings, text: &str) -> Vec<Messa
     Message::pair(if settings.short_prompts { "Add a constraint, then write the whole program." } else { &long }, text)
 }
 
-pub(super) fn scaffolder_for_judge(settings: &Settings, text: &str) -> Vec<Message> {
+pub(super) fn scaffolder_for_paragraph(settings: &Settings, text: &str) -> Vec<Message> {
     let long = format!("{AIM} Write {PARAGRAPH} Reply with that paragraph alone.");
     Message::pair(if settings.short_prompts { "Add a constraint, in words." } else { &long }, text)
 }

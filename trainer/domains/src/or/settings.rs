@@ -7,6 +7,8 @@ use super::{
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
+const MAX_STACK: usize = 4;
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Format {
@@ -19,6 +21,7 @@ pub enum Format {
 pub enum Verifier {
     Solver,
     Reference,
+    Consensus,
     Judge,
 }
 
@@ -31,6 +34,7 @@ pub struct Settings {
     pub short_prompts: bool,
     pub families: Vec<Family>,
     pub kinds: Vec<Kind>,
+    pub stacks: Vec<usize>,
     pub min_size: usize,
     pub max_size: usize,
     pub epoch_size: usize,
@@ -38,8 +42,21 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// The kinds of question, stacks included.
+    pub fn shape_count(&self) -> usize {
+        self.kinds.len() + self.stacks.len()
+    }
+
     pub fn check(&self) -> Result<()> {
         ensure!(!self.families.is_empty() && !self.kinds.is_empty(), "or.families and or.kinds each need an entry");
+        ensure!(
+            self.stacks.iter().all(|height| (2..=MAX_STACK).contains(height)),
+            "or.stacks takes numbers from 2 to {MAX_STACK}"
+        );
+        ensure!(
+            self.stacks.is_empty() || self.kinds.iter().any(|kind| kind.is_linear()),
+            "or.stacks needs a linear kind in or.kinds"
+        );
         ensure!(
             self.min_size <= self.max_size && self.max_size <= MAX_SIZE,
             "or.min_size <= or.max_size <= {MAX_SIZE} must hold"

@@ -1,5 +1,6 @@
 use super::{
     families::{Family, MAX_SIZE},
+    lp::{Lp, same_value},
     *,
 };
 use serde_json::json;
@@ -9,7 +10,7 @@ fn settings(format: Format, verifier: Verifier) -> Settings {
         "families": ["production", "diet", "knapsack", "blending", "transport", "assignment", "scheduling", "facility-location"],
         "kinds": ["at-most", "at-least", "exactly", "total-at-most", "total-at-least", "ratio", "gap", "budget",
             "piecewise-cost", "conditional", "minimum-batch"],
-        "min_size": 0, "max_size": 2, "epoch_size": 10, "heldout_split": "test"}))
+        "stacks": [], "min_size": 0, "max_size": 2, "epoch_size": 10, "heldout_split": "test"}))
     .unwrap()
 }
 
@@ -29,16 +30,24 @@ fn workshop() -> Context {
     Context(Origin::Generated(Problem { text: "A shop.".into(), optimum: model.solve().unwrap(), model, amounts }))
 }
 
+fn optimum(question: &Question<Truth>) -> f64 {
+    let Source::Known(known) = &question.truth.0 else { panic!("its truth is not known") };
+    known.optimum
+}
+
 fn verdict(domain: &OperationsResearch, context: &Context, text: &str) -> String {
     match domain.validate(context, text).unwrap() {
-        Ok(question) => format!("valid {} {}", question.kind, question.truth.0.as_ref().unwrap().optimum),
+        Ok(question) => format!("valid {} {}", question.kind, optimum(&question)),
         Err(rejection) => format!("{rejection:?}"),
     }
 }
 
 fn score_against(optimum: f64, basis: Basis, format: Format, answer: &str) -> Option<f64> {
     let domain = domain(format, Verifier::Solver);
-    domain.grade(&domain.question("k".into(), "q".into(), Known { optimum, basis, model: None }), answer).unwrap().score
+    domain
+        .grade(&domain.question("k".into(), "q".into(), Source::Known(Known { optimum, basis, model: None })), answer)
+        .unwrap()
+        .score
 }
 
 #[test]
@@ -76,20 +85,24 @@ fn demonstrations_of_every_kind_are_valid_and_correct_in_every_format_and_verifi
     for (format, verifier) in
         [Format::Lp, Format::Python].into_iter().flat_map(|f| [(f, Verifier::Solver), (f, Verifier::Reference)])
     {
-        let domain = domain(format, verifier);
-        for index in 0..33 {
-            let (problem, constraint, question) = domain.draw_question(index, Split::Training, index as u64).unwrap();
+        let domain = domain_with(Settings { stacks: vec![2, 3], ..settings(format, verifier) }, vec![]);
+        for index in 0..39 {
+            let (problem, _, question) = domain.draw_question(index, Split::Training, index as u64).unwrap();
             let shown = domain.demonstrations(index, index as u64).unwrap();
             assert_eq!(shown[0].prompt, question.prompt);
             assert_eq!(domain.grade(&question, &shown[0].reply).unwrap().reason, "correct", "{}", shown[0].reply);
-            assert_eq!(domain.grade(&question, &domain.answer(&problem.model)).unwrap().score, Some(0.0));
+            let unchanged = prompts::fenced(&domain.runnable(problem.model.write(format)), format);
+            assert_eq!(domain.grade(&question, &unchanged).unwrap().score, Some(0.0));
             let Some(Demonstration { reply, .. }) = shown.get(2) else {
-                assert_eq!((format, verifier, constraint.kind), (Format::Lp, Verifier::Reference, Kind::PiecewiseCost));
+                assert_eq!(
+                    (format, verifier, question.kind.as_str()),
+                    (Format::Lp, Verifier::Reference, "piecewise-cost")
+                );
                 continue;
             };
             let posed = domain.validate(&Context(Origin::Generated(problem)), reply).unwrap().expect(reply);
             assert_eq!(posed.prompt, question.prompt);
-            assert!(same_value(posed.truth.0.as_ref().unwrap().optimum, question.truth.0.as_ref().unwrap().optimum));
+            assert!(same_value(optimum(&posed), optimum(&question)));
             assert_eq!(posed.audit.is_some(), verifier == Verifier::Reference);
         }
     }
@@ -105,7 +118,7 @@ fn held_out_problems_cover_every_kind_and_never_appear_in_training() {
     let bases: Vec<Lp> =
         (0..220).map(|index| domain.draw_question(index, Split::Test, index as u64).unwrap().0.model).collect();
     for key in 0..1000 {
-        let Origin::Generated(problem) = domain.context(0, 0, key).unwrap().0 else { unreachable!() };
+        let Origin::Generated(problem) = domain.context(0, None, key).unwrap().0 else { unreachable!() };
         assert!(!bases.contains(&problem.model));
         assert!(!bases.contains(&domain.draw_question(key as usize, Split::Training, key).unwrap().0.model));
     }
@@ -162,22 +175,17 @@ fn a_given_problem_takes_a_whole_reference_that_the_learner_never_sees() {
     let given = [Some(crate::data::Label::Optimum(51.0)), None]
         .map(|answer| GivenProblem { question: "A shop.".into(), answer });
     let domain = domain_with(settings(Format::Lp, Verifier::Reference), given.into());
-    let [labelled, unlabelled] = [0, 1].map(|index| domain.context(index, 0, 0).unwrap());
+    let [labelled, unlabelled] = [0, 1].map(|index| domain.context(index, None, 0).unwrap());
     let reply =
         |row: &str| format!("Three or more.\n```lp\nmax: 3a + 5b; 2a + 8b <= 35; {row} int a, b;\n```\nIt is 30.");
     let question = domain.validate(&labelled, &reply("b >= 3;")).unwrap().unwrap();
-    assert_eq!(
-        (question.prompt[1].content.as_str(), question.truth.0.as_ref().unwrap().optimum),
-        ("A shop. Three or more.", 30.0)
-    );
+    assert_eq!((question.prompt[1].content.as_str(), optimum(&question)), ("A shop. Three or more.", 30.0));
     assert!(verdict(&domain, &labelled, &reply("a >= 3;")).contains("does not change"));
     assert_eq!([labelled, unlabelled].map(|context| domain.bare(&context).is_some()), [true, false]);
 
     let ambiguous = |values: &[f64]| {
-        let grades: Vec<Grade> = values
-            .iter()
-            .map(|value| Grade { score: None, reason: String::new(), value: Some(*value), referral: None })
-            .collect();
+        let grades: Vec<Grade> =
+            values.iter().map(|value| Grade { value: Some(*value), ..Grade::new(None, "") }).collect();
         domain.ambiguity(&question, &grades).is_some()
     };
     assert!(ambiguous(&[30.0, 44.0, 44.0]));
@@ -238,10 +246,42 @@ fn a_given_problems_own_limit_on_its_objective_is_allowed() {
     let verdict = |row: &str| {
         verdict(
             &domain,
-            &domain.context(0, 0, 0).unwrap(),
+            &domain.context(0, None, 0).unwrap(),
             &format!("More.\n```\nmin: 3a + 5b; 3a + 5b <= 4000; {row}\n```"),
         )
     };
     assert_eq!(verdict("b >= 2;"), "valid written 10");
     assert!(verdict("3a + 5.001b >= 20;").contains("bounds the objective"));
+}
+
+#[test]
+fn a_stack_has_a_listed_height_and_distinct_linear_parts() {
+    let domain = domain_with(Settings { stacks: vec![2], ..settings(Format::Lp, Verifier::Solver) }, vec![]);
+    for (text, expected) in [
+        ("x <= 3; y <= 2;", "valid stack-of-2 19"),
+        ("x <= 3; x <= 3;", "repeats"),
+        ("x <= 3; y = 0 or y >= 2;", "cannot be stacked"),
+        ("x <= 3; y <= 2; y >= 1;", "exactly one"),
+    ] {
+        let verdict = verdict(&domain, &workshop(), text);
+        assert!(verdict.contains(expected), "{text}: {verdict}");
+    }
+}
+
+#[test]
+fn the_consensus_is_the_commonest_optimum_that_two_attempts_reach() {
+    let domain = domain(Format::Lp, Verifier::Consensus);
+    let question = domain.validate(&workshop(), "Make three tables or more.").unwrap().unwrap();
+    let voted = |limits: &[&str]| {
+        let mut grades: Vec<_> =
+            limits.iter().map(|limit| domain.grade(&question, &format!("max: x; x <= {limit};")).unwrap()).collect();
+        domain.vote(&question, &mut grades);
+        (
+            grades.iter().map(|grade| grade.score.unwrap()).collect::<Vec<_>>(),
+            domain.ambiguity(&question, &grades).is_some(),
+        )
+    };
+    assert_eq!(voted(&["7", "30", "?", "30", "?", "?"]), (vec![0.0, 1.0, 0.0, 1.0, 0.0, 0.0], false));
+    assert_eq!(voted(&["7", "30"]), (vec![0.0, 0.0], false));
+    assert!(voted(&["51", "51", "30"]).1, "the base problem's optimum is 51");
 }

@@ -67,9 +67,12 @@ pub(super) fn check(
     check_paragraph(paragraph).and(first_broken(&rules))
 }
 
+/// How many attempts reach `optimum`.
+pub(super) fn votes(optimum: f64, grades: &[Grade]) -> usize {
+    grades.iter().filter_map(|grade| grade.value).filter(|value| same_value(*value, optimum)).count()
+}
+
 /// An optimum other than the reference that at least two attempts reach, and more than reach the reference.
 pub(super) fn rival_optimum(reference: f64, grades: &[Grade]) -> Option<f64> {
-    let values = || grades.iter().filter_map(|grade| grade.value);
-    let votes = |optimum: f64| values().filter(|value| same_value(*value, optimum)).count();
-    values().find(|value| votes(*value) > votes(reference).max(1))
+    grades.iter().filter_map(|grade| grade.value).find(|value| votes(*value, grades) > votes(reference, grades).max(1))
 }

@@ -1,0 +1,111 @@
+//! Built-in questions, whose truth is exact, and the warm-up's examples made from them.
+
+use super::{
+    Format, OperationsResearch, Origin, Truth, Verifier,
+    addition::Addition,
+    families::{Problem, Split},
+    grading::{Basis, Known, Source},
+    program, prompts, validity,
+};
+use crate::{
+    Demonstration, Question, Rejection,
+    data::{GivenProblem, Label},
+};
+use anyhow::{Result, bail};
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+/// Additions drawn for one problem, and problems drawn for one kind, before giving up.
+const ADDITION_DRAWS: usize = 30;
+const PROBLEM_DRAWS: usize = 200;
+
+impl OperationsResearch {
+    pub(super) fn problem(&self, size: usize, split: Split, random: &mut ChaCha8Rng) -> Result<Problem> {
+        let families = &self.settings.families;
+        Problem::generate(families[random.random_range(0..families.len())], size, split, random)
+    }
+
+    pub(super) fn pose(&self, problem: &Problem, addition: &Addition) -> Result<Question<Truth>, Rejection> {
+        if addition.repeats_itself() {
+            return Err(Rejection::Invalid("it repeats a constraint".into()));
+        }
+        let (paragraph, solved) = (addition.words(problem), program::solved(addition.apply(&problem.model))?);
+        validity::check(&paragraph, &solved, &problem.text, Some(&problem.model), Some(problem.optimum.value))?;
+        let truth = Known {
+            optimum: solved.1.value,
+            basis: Basis::Exact,
+            model: Some((solved.0, problem.model.variables.len())),
+        };
+        Ok(self.question(addition.kind(), format!("{} {paragraph}", problem.text), Source::Known(truth)))
+    }
+
+    pub(super) fn draw_addition(
+        &self,
+        problem: &Problem,
+        shape: usize,
+        random: &mut ChaCha8Rng,
+    ) -> Option<(Addition, Question<Truth>)> {
+        (0..ADDITION_DRAWS).find_map(|_| {
+            let addition = Addition::random(shape, &self.settings, problem, random);
+            self.pose(problem, &addition).ok().map(|question| (addition, question))
+        })
+    }
+
+    /// A valid question of the `index`th kind, at any size that the run can reach.
+    pub(super) fn draw_question(
+        &self,
+        index: usize,
+        split: Split,
+        key: u64,
+    ) -> Result<(Problem, Addition, Question<Truth>)> {
+        let (settings, mut random) = (&self.settings, ChaCha8Rng::seed_from_u64(key));
+        let shape = index % settings.shape_count();
+        for _ in 0..PROBLEM_DRAWS {
+            let problem =
+                self.problem(random.random_range(settings.min_size..=settings.max_size), split, &mut random)?;
+            if let Some((addition, question)) = self.draw_addition(&problem, shape, &mut random) {
+                return Ok((problem, addition, question));
+            }
+        }
+        match settings.kinds.get(shape) {
+            Some(kind) => bail!(
+                "no problem of or.families takes a valid `{}` constraint; change or.families or or.kinds",
+                kind.name()
+            ),
+            None => bail!("no problem of or.families takes a valid stack; change or.families, or.kinds or or.stacks"),
+        }
+    }
+
+    /// The problem in the form that the run's contexts have: where they are given, without its formal model.
+    pub(super) fn as_origin(&self, problem: &Problem) -> Origin {
+        if self.given.is_empty() {
+            return Origin::Generated(problem.clone());
+        }
+        Origin::Given(GivenProblem {
+            question: problem.text.clone(),
+            answer: Some(Label::Optimum(problem.optimum.value)),
+        })
+    }
+
+    pub(super) fn learner_demonstration(&self, problem: &Problem, addition: &Addition) -> Demonstration {
+        let settings = &self.settings;
+        let reply = match self.runnable(addition.apply(&problem.model).write(settings.format)) {
+            code if settings.format == Format::Lp && settings.short_prompts => code,
+            code => prompts::fenced(&code, settings.format),
+        };
+        let prompt = prompts::learner(settings, format!("{} {}", problem.text, addition.words(problem)));
+        Demonstration::of_learner(prompt, reply, Vec::new())
+    }
+
+    pub(super) fn scaffolder_demonstration(&self, problem: &Problem, addition: &Addition) -> Option<Demonstration> {
+        let (format, model) = (self.settings.format, addition.apply(&problem.model));
+        let written = |code: String| format!("{}\n{}", addition.words(problem), prompts::fenced(&code, format));
+        let reply = match self.settings.verifier {
+            Verifier::Judge | Verifier::Consensus => addition.words(problem),
+            Verifier::Solver => addition.formal(&problem.model),
+            Verifier::Reference if self.given.is_empty() => written(model.write_additions(&problem.model, format)?),
+            Verifier::Reference => written(self.runnable(model.write(format))),
+        };
+        Some(Demonstration::of_scaffolder(self.prompt_for(&self.as_origin(problem), &self.settings), reply))
+    }
+}

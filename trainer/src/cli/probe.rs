@@ -1,0 +1,74 @@
+//! `stretch probe`: takes a run's flags, and writes nothing.
+
+use super::settings::SettingArgs;
+use crate::{
+    config::Layers,
+    exit::checking_input,
+    job::{Job, Purpose},
+    probe::{self, Effort},
+    rollout::Rollout,
+    run_folder::{ADAPTER, stored_settings},
+    state::State,
+    task::{Endpoints, Task},
+};
+use anyhow::{Result, ensure};
+use std::{io::Write, path::PathBuf};
+use stretch_domains::Domain;
+use stretch_model::Adapter;
+
+#[derive(clap::Args)]
+pub struct Probe {
+    #[command(flatten)]
+    settings: SettingArgs,
+    /// Start from this PEFT adapter, in place of a warm-up
+    #[arg(long, value_name = "DIR")]
+    adapter: Option<PathBuf>,
+    /// Start from this run's settings and latest adapter
+    #[arg(long = "run", id = "stored", value_name = "RUN_DIR", conflicts_with_all = ["adapter", "domain", "backbone", "contexts", "ablation"])]
+    run: Option<PathBuf>,
+    #[command(flatten)]
+    effort: Effort,
+    /// Print the findings as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Probe {
+    pub fn run(&self) -> Result<()> {
+        let job = checking_input(|| {
+            let mut layers = self.run.as_deref().map_or(Ok(Layers::default()), stored_settings)?;
+            self.settings.add_to(&mut layers)?;
+            Job::new(&layers, self.run.as_deref().map_or(Purpose::Start, Purpose::Resume))
+        })?;
+        match &job.task {
+            Task::Or(domain) => self.probe(&job, &**domain),
+            Task::Negotiation(domain) => self.probe(&job, domain),
+        }
+    }
+
+    fn given_adapter(&self, job: &Job) -> Result<Option<Adapter>> {
+        let Some(folder) = self.adapter.clone().or(self.run.as_ref().map(|run| run.join(ADAPTER))) else {
+            return Ok(None);
+        };
+        let adapter = Adapter::from_peft(&folder, &job.architecture)?;
+        let shape = adapter.shape;
+        ensure!(
+            shape == job.config.lora_shape(),
+            "that adapter needs lora.rank={} and lora.alpha={}",
+            shape.rank,
+            shape.alpha
+        );
+        Ok(Some(adapter))
+    }
+
+    fn probe(&self, job: &Job, domain: &impl Domain) -> Result<()> {
+        let adapter = checking_input(|| self.given_adapter(job))?;
+        let ((base, tokenizer), ledgers) = (job.load(job.check(domain)?)?, tempfile::tempdir()?);
+        let rollout = Rollout::new(domain, &tokenizer, &job.config, Endpoints::open(&job.config, ledgers.path())?)?;
+        let warms_up = adapter.is_none();
+        let state = State::new(base.with_adapter(Some(adapter.map_or_else(|| job.fresh_adapter(), Ok)?))?)?;
+        let findings = probe::probe(&rollout, state, warms_up, self.effort)?;
+        let text = if self.json { serde_json::to_string_pretty(&findings)? + "\n" } else { findings.to_string() };
+        Ok(write!(std::io::stdout(), "{text}")?)
+    }
+}

@@ -1,0 +1,30 @@
+//! `stretch report`.
+
+use crate::{exit::checking_input, report, run_folder::CONFIG, sweep};
+use anyhow::{Result, ensure};
+use std::{io::Write, path::PathBuf};
+
+#[derive(clap::Args)]
+pub struct Report {
+    /// The folder of a run or a sweep, which may still be going
+    #[arg(value_name = "DIR")]
+    folder: PathBuf,
+}
+
+impl Report {
+    pub fn run(&self) -> Result<()> {
+        let folder = &self.folder;
+        checking_input(|| {
+            if sweep::is_sweep(folder) {
+                return sweep::write_report(folder).map(drop);
+            }
+            ensure!(
+                folder.join(CONFIG).is_file(),
+                "{} is neither a run nor a sweep: it has no {CONFIG} and no sweep.json",
+                folder.display()
+            );
+            report::write_for_run(folder)
+        })?;
+        Ok(writeln!(std::io::stdout(), "{}", folder.join(report::FILE).display())?)
+    }
+}

@@ -1,0 +1,55 @@
+//! The flags that choose a run's settings, for `train` and `probe`.
+
+use crate::{
+    config::{Layers, ablation_names},
+    device::Device,
+};
+use anyhow::Result;
+use std::path::PathBuf;
+
+#[derive(clap::Args)]
+pub struct SettingArgs {
+    /// The task: or (operations research), or negotiation
+    #[arg(long, required_unless_present_any = ["stored", "config"])]
+    domain: Option<String>,
+    /// qwen2.5-7b, llama-3.1-8b, smollm2-135m, smollm2-360m, a hub id or a folder [default: qwen2.5-7b on a GPU, else smollm2-135m]
+    #[arg(long, value_name = "NAME|HUB_ID|DIR")]
+    backbone: Option<String>,
+    /// Problems or listings to build on: a name from `stretch data --list`, or a path
+    #[arg(long, value_name = "NAME|PATH")]
+    contexts: Option<String>,
+    #[arg(long, value_name = "NAME", help = ablation_names().join(", "))]
+    ablation: Option<String>,
+    /// A TOML file of settings; may be repeated
+    #[arg(long, value_name = "FILE")]
+    config: Vec<PathBuf>,
+    /// One setting, such as stretch.n=4; may be repeated. `train --dry-run` lists them all
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+    /// The length of the run, which fixes its schedule
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    steps: Option<u32>,
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(0..))]
+    seed: Option<i64>,
+    /// cpu, cuda or cuda:N [default: a GPU if there is one]
+    #[arg(long)]
+    pub device: Option<Device>,
+}
+
+impl SettingArgs {
+    pub fn add_to(&self, layers: &mut Layers) -> Result<()> {
+        layers.add_arguments(&self.config, &self.set)?;
+        let device = &self.device.map(String::from);
+        let texts = [
+            ("domain", &self.domain),
+            ("backbone", &self.backbone),
+            ("contexts", &self.contexts),
+            ("ablation", &self.ablation),
+            ("device", device),
+        ];
+        texts.into_iter().for_each(|(key, text)| text.iter().for_each(|text| layers.set(key, text.as_str())));
+        self.steps.iter().for_each(|steps| layers.set("steps", *steps));
+        self.seed.iter().for_each(|seed| layers.set("seed", *seed));
+        Ok(())
+    }
+}

@@ -1,0 +1,61 @@
+// The JSON that the page is given. docs/runs.md explains the fields; older runs lack the optional ones.
+
+type Maybe = number | null | undefined;
+
+interface ReportData {
+  title: string;
+  table: { header: string[]; rows: string[][]; note: string } | null;
+  arms: Arm[];
+}
+
+interface Arm {
+  name: string;
+  runs: Run[];
+}
+
+interface Run {
+  seed: number;
+  state: "waiting" | "unfinished" | "finished" | "failed";
+  error: string | null;
+  target: number;
+  settings: string;
+  summary: { heldout: Record<"base" | "after_warmup" | "final", Accuracy | null> } | null;
+  curve: { step: number; generated_tokens: number; accuracy: number }[];
+  steps: number;
+  /** Evenly thinned if there are fewer than `steps`. */
+  metrics: Metrics[];
+  alarms: { step: number; name: string; message: string }[];
+  transcripts: Line[];
+  transcripts_left_out: number;
+}
+
+interface Accuracy {
+  accuracy: number | null;
+  by_kind: Record<string, number>;
+}
+
+interface RoleMetrics {
+  logprob_gap: Maybe;
+  mean_tokens?: Maybe;
+  entropy?: Maybe;
+}
+
+interface Metrics {
+  step: number;
+  scaffolder: RoleMetrics & { valid: Maybe; p: Maybe; kinds: Record<string, number>; success_rates?: number[] };
+  learner: RoleMetrics & { prompt_tokens?: Maybe; solved?: Maybe };
+  seconds: Record<"sampling" | "grading" | "update" | "total", number>;
+}
+
+interface Line {
+  step: number;
+  turn: string;
+  role: string;
+  context: number;
+  index: number;
+  kind: string | null;
+  question: string | null;
+  text: string;
+  reward: number | null;
+  reason: string;
+}

@@ -1,0 +1,96 @@
+// What the arms are compared on: held-out accuracy, and what went wrong.
+
+/** The runs that stand for an arm. One that is half done would drag down the mean of finished ones. @param {Arm} arm */
+function standing(arm) {
+  const finished = arm.runs.filter((run) => run.state === "finished");
+  return finished.length ? finished : arm.runs.filter((run) => run.state === "unfinished");
+}
+
+/** @param {Maybe} share */
+const percent = (share) => (share == null ? "–" : (100 * share).toFixed(1));
+
+/** @param {Run["curve"]} curve */
+const lastTokens = (curve) => curve[curve.length - 1].generated_tokens;
+
+/** @param {Run["curve"]} curve @param {number} fraction Of the curve's last token count. */
+function accuracyAt(curve, fraction) {
+  const tokens = fraction * lastTokens(curve);
+  const next = curve.findIndex((point) => point.generated_tokens > tokens);
+  if (next <= 0) return curve[next < 0 ? curve.length - 1 : 0].accuracy;
+  const [a, b] = [curve[next - 1], curve[next]];
+  const along = (tokens - a.generated_tokens) / (b.generated_tokens - a.generated_tokens);
+  return a.accuracy + along * (b.accuracy - a.accuracy);
+}
+
+/**
+ * Seeds generate different numbers of tokens, so they are aligned by how far along each is.
+ * @param {Arm} arm @param {number} index @returns {Series}
+ */
+function armSeries(arm, index) {
+  const runs = standing(arm).filter((run) => run.curve.length);
+  // A seed that has only its first evaluation would count as one that learnt nothing.
+  const moved = runs.filter((run) => lastTokens(run.curve) > 0);
+  const curves = (moved.length ? moved : runs).map((run) => run.curve);
+  const fractions = curves.flatMap((curve) => curve.map((point) => point.generated_tokens / (lastTokens(curve) || 1)));
+  const tokens = mean(curves.map(lastTokens)) ?? 0;
+  const points = [...new Set(fractions)]
+    .sort((a, b) => a - b)
+    .map((fraction) => {
+      const values = curves.map((curve) => accuracyAt(curve, fraction));
+      const band = curves.length > 1 ? { low: Math.min(...values), high: Math.max(...values) } : {};
+      return { x: fraction * tokens, y: mean(values), ...band };
+    });
+  const seeds = counted(curves.length, `${runs[0]?.state} seed`);
+  return { label: `${arm.name}: ${percent(points.at(-1)?.y)}% (${seeds})`, look: look(index), points };
+}
+
+/** @param {Arm[]} arms */
+function heldoutChart(arms) {
+  const series = arms.map(armSeries);
+  const banded = series.some((one) => one.points?.some((point) => point.low !== undefined));
+  const absent = arms.filter((_, i) => !series[i].points?.length).map((arm) => arm.name);
+  return chart({
+    id: "heldout",
+    title: "Held-out accuracy against generated tokens",
+    x: { label: "Tokens generated since the warm-up", covers: [0], whole: true, tight: true },
+    y: { label: "Held-out accuracy", percent: true },
+    series,
+    note:
+      (banded ? "A line is the mean over seeds, and its band runs from the lowest seed to the highest. " : "") +
+      (absent.length ? `No data for ${absent.join(", ")}.` : ""),
+    wide: true,
+  });
+}
+
+/** @param {Arm[]} arms */
+function accuracyByKind(arms) {
+  /** Each seed's scores, with the overall one under null. @param {Arm} arm @param {"after_warmup" | "final"} stage */
+  const scores = (arm, stage) =>
+    standing(arm).map((run) => {
+      const result = run.summary?.heldout[stage];
+      /** @type {Map<string | null, Maybe>} */
+      const byKind = new Map(Object.entries(result?.by_kind ?? {}));
+      return byKind.set(null, result?.accuracy);
+    });
+  const stages = arms.map((arm) => [scores(arm, "after_warmup"), scores(arm, "final")]);
+  const kinds = [...new Set(stages.flat(2).flatMap((seed) => [...seed.keys()]))].filter((kind) => kind !== null).sort();
+  if (!kinds.length) return [note("No data.")];
+  /** @param {number} arm @param {string | null} kind */
+  const cell = (arm, kind) => stages[arm].map((seeds) => percent(mean(seeds.map((one) => one.get(kind))))).join(" → ");
+  const rows = arms.map((arm, i) => [arm.name, ...[null, ...kinds].map((kind) => cell(i, kind))]);
+  return [
+    table(["Arm", "All", ...kinds], rows),
+    note("% right after the warm-up → at the end, as the mean over seeds."),
+  ];
+}
+
+/** @param {{run: Run, prefix: string}[]} runs */
+function alarmList(runs) {
+  /** @param {string} head @param {string} text */
+  const item = (head, text) => html("li", {}, html("strong", {}, head), ` ${text}`);
+  const items = runs.flatMap(({ run, prefix }) => [
+    ...(run.error === null ? [] : [item(`${prefix}failed:`, run.error)]),
+    ...run.alarms.map((alarm) => item(`${prefix}step ${alarm.step}, ${alarm.name}:`, alarm.message)),
+  ]);
+  return items.length ? html("ul", { class: "alarms" }, ...items) : note("No alarms.");
+}
