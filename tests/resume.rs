@@ -1,40 +1,25 @@
-use crate::support::{Lab, mean, text};
+use crate::support::{LP_REPLIES, Lab, mean, text};
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
-use std::{
-    fs,
-    io::{BufRead, BufReader},
-    process::{Child, Stdio},
-};
+use std::fs;
+use stretch_loopback::{Response, Server};
 
 const START: &str = "TRAIN --contexts problems.jsonl --set warmup.steps=3 --set checkpoint.every=2";
 
-#[track_caller]
-fn assert_same_run(lab: &Lab, a: &str, b: &str) {
-    assert!(lab.adapter(a) == lab.adapter(b), "the adapters differ");
-    for file in ["transcripts.jsonl", "summary.json", "warmup/adapter_model.safetensors"] {
-        assert!(lab.bytes(&format!("{a}/{file}")) == lab.bytes(&format!("{b}/{file}")), "{file} differs");
-    }
-    for field in ["/step", "/scaffolder", "/learner", "/replay"] {
-        assert_eq!(lab.metric(a, field), lab.metric(b, field));
-    }
-}
-
-/// Returns once the program has logged `lines` lines, or has ended.
-fn start(lab: &Lab, words: &str, lines: usize) -> Child {
-    let mut child = lab.command(words).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
-    BufReader::with_capacity(1, child.stderr.as_mut().unwrap()).lines().take(lines).for_each(drop);
-    child
-}
-
 #[test]
 fn four_steps_equal_two_and_two_across_a_replay_and_a_move() {
-    for ablation in ["full", "frozen-scaffolder", "static"] {
+    let server = Server::start(|request| Response::reply(LP_REPLIES[request.last_message().len() % 3]));
+    let external = format!("external-scaffolder --set scaffolder.model=m --set scaffolder.base_url={}", server.url);
+    let additions = "full --set stretch.snapshot_lag=2 --set optim.kl=0.1 --set stretch.novelty=1 --set stretch.floor=0.1 \
+        --set stretch.random_share=0.5 --set stretch.flat_after=2 --set eval.during=3 --set budget_tokens=9000";
+    let named = "full paper static frozen-scaffolder sft-frozen-scaffolder binary-reward separate-adapters no-replay \
+        target-0.2 target-0.8 azr r-zero";
+    for ablation in named.split(' ').chain([&external, additions]) {
         let lab = Lab::new();
         lab.run(&format!("{START} --ablation {ablation} --steps 4 --out whole"));
-        assert_ne!(lab.metric("whole", "/replay/steps")[2], 0);
+        assert_eq!(lab.metric("whole", "/replay/steps")[2] == 0, ["no-replay", "azr", "r-zero"].contains(&ablation));
         assert!(
             lab.run(&format!("{START} --ablation {ablation} --steps 4 --stop-after 2 --out half"))
                 .contains("--resume half")
@@ -43,9 +28,9 @@ fn four_steps_equal_two_and_two_across_a_replay_and_a_move() {
         fs::remove_file(lab.path("problems.jsonl")).unwrap();
         // Another number of threads must not change a bit either.
         assert!(lab.command("train --resume moved").env("RAYON_NUM_THREADS", "3").output().unwrap().status.success());
-        assert_same_run(&lab, "whole", "moved");
+        lab.assert_same_run("whole", "moved");
         lab.run("train --resume moved");
-        assert_same_run(&lab, "whole", "moved");
+        lab.assert_same_run("whole", "moved");
     }
 }
 
@@ -54,11 +39,11 @@ fn a_run_killed_at_any_point_resumes_to_the_same_bytes() {
     let lab = Lab::new();
     lab.run(&format!("{START} --steps 7 --out whole"));
     for lines in 1..=17 {
-        let mut child = start(&lab, &format!("{START} --steps 7 --out killed-{lines}"), lines);
+        let mut child = lab.start(&format!("{START} --steps 7 --out killed-{lines}"), lines);
         child.kill().unwrap();
         child.wait().unwrap();
         lab.run(&format!("train --resume killed-{lines}"));
-        assert_same_run(&lab, "whole", &format!("killed-{lines}"));
+        lab.assert_same_run("whole", &format!("killed-{lines}"));
     }
 }
 
@@ -67,7 +52,7 @@ fn a_run_killed_at_any_point_resumes_to_the_same_bytes() {
 fn self_play_on_the_device_learns_across_a_kill() {
     let (lab, device) = (Lab::new(), std::env::var("STRETCH_TEST_DEVICE").unwrap_or("cpu".into()));
     let words = format!("{START} --device {device} --steps 40 --set warmup.steps=0 --set stretch.patience=99");
-    let mut child = start(&lab, &format!("{words} --out run"), 15);
+    let mut child = lab.start(&format!("{words} --out run"), 15);
     child.kill().unwrap();
     child.wait().unwrap();
     lab.says(0, "train --resume run", "step 40/40");
@@ -82,7 +67,7 @@ fn self_play_on_the_device_learns_across_a_kill() {
 fn a_second_writer_is_refused_and_ctrl_c_saves() {
     let lab = Lab::new();
     let endless = "--steps 1000000 --set checkpoint.every=1000000 --set stretch.patience=1000000";
-    let child = start(&lab, &format!("{START} {endless} --out run"), 10);
+    let child = lab.start(&format!("{START} {endless} --out run"), 10);
     let second = lab.command("train --resume run").output().unwrap();
     kill(Pid::from_raw(child.id() as i32), Signal::SIGINT).unwrap();
     let first = child.wait_with_output().unwrap();
@@ -93,7 +78,7 @@ fn a_second_writer_is_refused_and_ctrl_c_saves() {
     assert!(lab.path(&format!("run/checkpoints/step-{steps:06}.ckpt")).exists());
     lab.run(&format!("train --resume run --stop-after {}", steps + 1));
     lab.run(&format!("{START} {endless} --out whole --stop-after {}", steps + 1));
-    assert_same_run(&lab, "whole", "run");
+    lab.assert_same_run("whole", "run");
 }
 
 #[test]
@@ -106,12 +91,12 @@ fn a_damaged_checkpoint_falls_back_to_the_one_before() {
     bytes[middle] ^= 1;
     fs::write(lab.path("run/checkpoints/step-000004.ckpt"), bytes).unwrap();
     lab.says(0, "train --resume run", "is damaged; falling back to run/checkpoints/step-000002.ckpt");
-    assert_same_run(&lab, "whole", "run");
+    lab.assert_same_run("whole", "run");
 
     lab.write("run/checkpoints/step-000004.ckpt", "");
     lab.write("run/checkpoints/step-000006.ckpt", "cut");
     lab.says(2, "train --resume run", "every checkpoint");
-    assert_same_run(&lab, "whole", "run");
+    lab.assert_same_run("whole", "run");
 }
 
 #[test]

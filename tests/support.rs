@@ -5,8 +5,9 @@ use safetensors::{Dtype, tensor::TensorView};
 use serde_json::{Value, json};
 use std::{
     fs,
+    io::{BufRead, BufReader},
     path::PathBuf,
-    process::{Command, Output},
+    process::{Child, Command, Output, Stdio},
 };
 use stretch_model::mix;
 
@@ -174,5 +175,25 @@ impl Lab {
     pub fn says(&self, status: i32, words: &str, cause: &str) {
         let message = text(&self.exits(status, words).stderr);
         assert!(message.contains(cause), "{words}\n{message}");
+    }
+
+    #[track_caller]
+    pub fn assert_same_run(&self, a: &str, b: &str) {
+        assert!(self.adapter(a) == self.adapter(b), "the adapters differ");
+        let scaffolder = |run: &str| fs::read(self.path(run).join("scaffolder/adapter_model.safetensors")).ok();
+        assert!(scaffolder(a) == scaffolder(b), "the Scaffolders differ");
+        for file in ["transcripts.jsonl", "summary.json", "warmup/adapter_model.safetensors"] {
+            assert!(self.bytes(&format!("{a}/{file}")) == self.bytes(&format!("{b}/{file}")), "{file} differs");
+        }
+        for field in ["/step", "/scaffolder", "/learner", "/replay"] {
+            assert_eq!(self.metric(a, field), self.metric(b, field));
+        }
+    }
+
+    /// Returns once the program has logged `lines` lines, or has ended.
+    pub fn start(&self, words: &str, lines: usize) -> Child {
+        let mut child = self.command(words).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+        BufReader::with_capacity(1, child.stderr.as_mut().unwrap()).lines().take(lines).for_each(drop);
+        child
     }
 }

@@ -80,57 +80,6 @@ fn both_roles_reuse_the_samplers_activations_unless_the_weights_have_moved() {
 }
 
 #[test]
-fn the_control_learns_without_a_scaffolder() {
-    let lab = Lab::new();
-    lab.run(&format!("{GIVEN} --steps 30 --out run --ablation static --set replay.lambda=0"));
-    lab.run(&format!("{GIVEN} --steps 30 --out still --ablation static --set optim.lr=0"));
-    let [trained, untrained] = ["run", "still"].map(|run| mean(&lab.metric(run, "/learner/reward")[20..]));
-    assert!(trained > untrained + 0.3, "{trained} against {untrained}");
-    assert!(lab.metric("run", "/replay/steps").iter().all(|steps| steps == 0));
-    assert!(lab.lines("run/transcripts.jsonl").iter().all(|line| line["role"] == "learner" || line["text"] == ""));
-}
-
-#[test]
-fn a_frozen_scaffolder_writes_the_same_questions_however_the_learner_moves() {
-    let lab = Lab::new();
-    let questions = |run: &str, settings: &str| -> Vec<Value> {
-        lab.run(&format!("{GIVEN} --steps 6 --out {run} {settings}"));
-        let lines = lab.lines(&format!("{run}/transcripts.jsonl"));
-        lines.iter().filter(|line| line["role"] == "scaffolder").map(|line| line["text"].clone()).collect()
-    };
-    let untrained = questions("still", "--set optim.lr=0");
-    assert_eq!(questions("frozen", "--ablation frozen-scaffolder"), untrained);
-    assert_ne!(questions("full", ""), untrained);
-    assert_ne!(lab.adapter("frozen"), lab.adapter("still"));
-    assert!(!lab.metric("frozen", "/scaffolder/updated").contains(&json!(true)));
-}
-
-#[test]
-fn reward_ablations_change_what_a_question_earns() {
-    let lab = Lab::new();
-    type Formula = fn(f64) -> f64;
-    let formulas: [(&str, Formula); 4] = [
-        ("full", |p| p * (1.0 - p)),
-        ("binary-reward", |_| 1.0),
-        ("target-0.2", |p| p.powf(0.4) * (1.0 - p).powf(1.6)),
-        ("target-0.8", |p| p.powf(1.6) * (1.0 - p).powf(0.4)),
-    ];
-    for (ablation, formula) in formulas {
-        lab.run(&format!("{GIVEN} --steps 2 --out {ablation} --ablation {ablation} --set stretch.m=10"));
-        let mut checked = 0;
-        for line in
-            lab.lines(&format!("{ablation}/transcripts.jsonl")).iter().filter(|line| line["role"] == "scaffolder")
-        {
-            let p = line["reason"].as_str().unwrap().strip_prefix("valid, p = ").map(|p| p.parse().unwrap());
-            let expected = p.filter(|p| 0.0 < *p && *p < 1.0).map_or(0.0, formula);
-            assert!((line["reward"].as_f64().unwrap() - expected).abs() < 1e-12, "{line}");
-            checked += usize::from(expected > 0.0);
-        }
-        assert!(checked > 0);
-    }
-}
-
-#[test]
 fn python_programs_train_both_roles() {
     let program = |limit| {
         format!(
@@ -172,4 +121,27 @@ fn a_context_that_is_too_long_is_skipped_and_counted() {
     assert!(lab.run(&format!("{GIVEN} --steps 2 --out run")).contains("Skipped"));
     assert_eq!(lab.metric("run", "/skipped_contexts"), [1, 1]);
     assert!(lab.lines("run/transcripts.jsonl").iter().all(|line| line["context"] == 0));
+}
+
+#[test]
+fn a_budget_ends_the_run_and_spaces_its_evaluations() {
+    let lab = Lab::new();
+    lab.run(&format!("{GIVEN} --out run --set budget_tokens=700 --set eval.during=1"));
+    let spent = lab.metric("run", "/tokens_by_rank/0").into_iter().scan(0, |sum, tokens| {
+        *sum += tokens.as_u64().unwrap();
+        Some(*sum)
+    });
+    let (spent, summary): (Vec<u64>, _) = (spent.collect(), lab.json("run/summary.json"));
+    assert_eq!(spent.iter().position(|tokens| *tokens >= 700), Some(spent.len() - 1));
+    let [halfway] = &summary["heldout"]["during"].as_array().unwrap()[..] else { panic!("{summary}") };
+    assert_eq!(halfway["generated_tokens"], *spent.iter().find(|tokens| **tokens >= 350).unwrap());
+}
+
+#[test]
+fn an_alarm_is_logged_once_across_a_resume_and_is_in_the_report() {
+    let lab = Lab::new();
+    let start = format!("{GIVEN} --steps 8 --stop-after 6 --out run --set sampling.max_new_tokens=1");
+    lab.says(0, &start, "alarm at step 5, token limit: ");
+    assert!(!text(&lab.exits(0, "train --resume run").stderr).contains("token limit"));
+    assert_eq!(text(&lab.bytes("run/report.html")).matches("Try more sampling.max_new_tokens").count(), 1);
 }

@@ -60,18 +60,28 @@ def random_groups(reference, tokenizer, log_ratios):
     return groups
 
 
-def their_gradients(reference, tokenizer, groups):
+def their_gradients(reference, tokenizer, groups, per_sequence=False, kl=0.0):
     losses = []
     for prompt, answers in groups:
         for ids, advantage, sampled in answers:
-            ratio = (logprobs(reference, tokenizer, prompt, ids, TEMPERATURE) - torch.tensor(sampled)).exp()
-            losses.append(-torch.minimum(ratio * advantage, ratio.clamp(1 - CLIP, 1 + CLIP) * advantage))
+            now = logprobs(reference, tokenizer, prompt, ids, TEMPERATURE)
+            divergence = torch.zeros_like(now)
+            if kl:
+                with torch.no_grad(), reference.disable_adapter():
+                    base = logprobs(reference, tokenizer, prompt, ids, TEMPERATURE)
+                divergence = (base - now).exp() - (base - now) - 1
+            log_ratio = now - torch.tensor(sampled)
+            if per_sequence:
+                log_ratio, divergence = log_ratio.sum(0, keepdim=True), divergence.sum(0, keepdim=True)
+            ratio = log_ratio.exp()
+            losses.append(kl * divergence - torch.minimum(ratio * advantage, ratio.clamp(1 - CLIP, 1 + CLIP) * advantage))
     torch.cat(losses).mean().backward()
     return {name.replace(".default", ""): p.grad.cpu() for name, p in reference.named_parameters() if p.requires_grad}
 
 
-def our_gradients(device, precision, backbone, adapter, groups, folder):
-    (folder / "groups.json").write_text(json.dumps({"temperature": TEMPERATURE, "clip": CLIP, "groups": groups}))
+def our_gradients(device, precision, backbone, adapter, groups, folder, per_sequence=False, kl=0.0):
+    loss = {"temperature": TEMPERATURE, "clip": CLIP, "per_sequence": per_sequence, "kl": kl}
+    (folder / "groups.json").write_text(json.dumps({**loss, "groups": groups}))
     run("examples/gradient", device, precision, backbone, adapter, folder / "groups.json", folder)
     return load_file(folder / "adapter_model.safetensors")
 

@@ -57,6 +57,19 @@ def test_every_grpo_gradient(model, device, tmp_path):
     assert errors.max() < (1e-3 if isinstance(backbone, str) else 1e-4)
 
 
+@pytest.mark.parametrize(("per_sequence", "kl"), [(True, 0.0), (False, 0.5), (True, 0.5)])
+def test_the_sequence_loss_and_the_kl_term(model, per_sequence, kl, tmp_path):
+    backbone, adapter, tokenizer = model
+    if isinstance(backbone, str):
+        pytest.skip("the loss does not depend on the model's size")
+    reference = load(backbone, adapter)
+    groups = random_groups(reference, tokenizer, [-0.15, -0.05, 0.05, 0.15])
+    ours = our_gradients("cpu", "f32", backbone, adapter, groups, tmp_path, per_sequence, kl)
+    errors = relative_errors(ours, their_gradients(reference, tokenizer, groups, per_sequence, kl))
+    print(f"largest relative error {errors.max():.1e}")
+    assert errors.max() < 1e-4
+
+
 def test_three_sft_steps(model, chats, tmp_path):
     backbone, adapter, tokenizer = model
     reference = load(backbone, adapter, exactness(backbone))

@@ -1,0 +1,95 @@
+"""Real runs of a tiny random model whose tokens are whole replies, and a browser to open their reports in."""
+
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import tokenizers
+import torch
+import transformers
+from playwright.sync_api import sync_playwright
+
+STRETCH = Path(os.environ.get("STRETCH_BUILD_DIR", Path(__file__).parents[2] / "target" / "debug")) / "stretch"
+MARKUP = "</script><!--<img src=pixel.png onerror=\"document.title='ran'\"><b id=planted>/*DATA*/ "
+REPLIES = [f"Make it {most} at most.\n```lp\nmax: 2x; x <= {most};\n```\n" for most in (3, 4)] + [MARKUP]
+SETTINGS = """
+domain = "or"
+backbone = "model"
+contexts = "problems.jsonl"
+device = "cpu"
+stretch = { n = 4, m = 6, contexts_per_step = 2 }
+optim.lr = 0.003
+lora.rank = 4
+warmup.steps = 0
+sampling.max_new_tokens = 3
+eval = { size = 7, during = 1 }
+"""
+
+
+class Lab:
+    markup = MARKUP.strip()
+
+    def __init__(self, path):
+        self.path = path
+
+    def command(self, words):
+        return {"args": [STRETCH, *words.split()], "cwd": self.path, "text": True}
+
+    def run(self, words):
+        done = subprocess.run(**self.command(words), capture_output=True, check=False)
+        assert done.returncode == 0, done.stderr
+
+    def lines(self, name):
+        return [json.loads(line) for line in (self.path / name).read_text().splitlines()]
+
+
+def save_model(folder):
+    vocabulary = {word: number for number, word in enumerate(["<end>", "?", *REPLIES])}
+    core = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, unk_token="?"))
+    core.pre_tokenizer, core.decoder = tokenizers.pre_tokenizers.Whitespace(), tokenizers.decoders.Fuse()
+    template = "{% for m in messages %}{{ m.content }}<end>{% endfor %}"
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=core, eos_token="<end>", chat_template=template)
+    tokenizer.save_pretrained(folder)
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 2, "num_attention_heads": 2}
+    config = transformers.LlamaConfig(vocab_size=len(vocabulary), bos_token_id=0, eos_token_id=0, **sizes)
+    transformers.LlamaForCausalLM(config).save_pretrained(folder)
+
+
+@pytest.fixture(scope="session")
+def lab(tmp_path_factory):
+    """Holds `run`, of six steps, and `sweep`, of two arms and two seeds."""
+    lab = Lab(tmp_path_factory.mktemp("lab"))
+    save_model(lab.path / "model")
+    problems = [{"question": f"Sell {goods}.", "answer": 8} for goods in ("chairs", "lamps", MARKUP)]
+    (lab.path / "problems.jsonl").write_text("\n".join(map(json.dumps, problems)))
+    (lab.path / "tiny.toml").write_text(SETTINGS)
+    lab.run("train --config tiny.toml --steps 6 --out run")
+    lab.run("sweep tiny.toml --ablations full,static --seeds 1,2 --set steps=4 --out sweep")
+    return lab
+
+
+@pytest.fixture(scope="session")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+@pytest.fixture
+def report(lab, browser):
+    """Opens a folder's report. The test fails if the page raises an error or asks for anything else."""
+    page, faults = browser.new_page(), []
+    page.on("pageerror", faults.append)
+    page.on("console", lambda message: faults.append(message.text))
+    page.on("request", lambda request: request.url.endswith("/report.html") or faults.append(request.url))
+
+    def open_report(folder):
+        page.goto((lab.path / folder / "report.html").as_uri())
+        return page
+
+    yield open_report
+    page.close()
+    assert faults == []
