@@ -5,8 +5,11 @@ mod bad_input;
 mod commands;
 mod evaluation;
 mod judge;
+#[cfg(feature = "mpi")]
+mod mpi;
 mod negotiation;
 mod probe;
+mod ranks;
 mod resume;
 mod support;
 mod sweep;

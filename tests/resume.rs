@@ -64,12 +64,16 @@ fn self_play_on_the_device_learns_across_a_kill() {
 }
 
 #[test]
-fn a_second_writer_is_refused_and_ctrl_c_saves() {
+fn a_second_writer_is_refused_and_a_signal_saves() {
+    [Signal::SIGINT, Signal::SIGTERM, Signal::SIGUSR1].into_iter().for_each(stop_with);
+}
+
+fn stop_with(signal: Signal) {
     let lab = Lab::new();
     let endless = "--steps 1000000 --set checkpoint.every=1000000 --set stretch.patience=1000000";
     let child = lab.start(&format!("{START} {endless} --out run"), 10);
     let second = lab.command("train --resume run").output().unwrap();
-    kill(Pid::from_raw(child.id() as i32), Signal::SIGINT).unwrap();
+    kill(Pid::from_raw(child.id() as i32), signal).unwrap();
     let first = child.wait_with_output().unwrap();
     assert!(second.status.code() == Some(2) && text(&second.stderr).contains("locked"));
     assert!(first.status.code() == Some(130) && text(&first.stderr).contains("--resume run"));

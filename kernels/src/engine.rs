@@ -73,6 +73,14 @@ impl Engine {
         anyhow::bail!("this build has no CUDA support; rebuild with `cargo build --release --features cuda`")
     }
 
+    /// How many GPUs the driver shows, which follows CUDA_VISIBLE_DEVICES. It opens none.
+    pub fn visible_gpus() -> usize {
+        #[cfg(feature = "cuda")]
+        return cudarc::driver::CudaContext::device_count().map_or(0, |count| count as usize);
+        #[cfg(not(feature = "cuda"))]
+        0
+    }
+
     /// The engines that run the CUDA kernels, for tests: the emulator, and the GPU if the build and the host have one.
     /// A GPU that is there but does not open is an error, so that its tests cannot pass without it.
     /// With STRETCH_TEST_DEVICE=cuda it is the GPU alone, which must be there.

@@ -19,6 +19,8 @@ mod profile;
 use ops::matmul::Write;
 
 pub use engine::{Engine, FastPaths, Precision};
+#[cfg(feature = "cuda")]
+pub use gpu::nccl::Nccl;
 pub use graph::Graph;
 pub use ops::{
     adamw::AdamStep,

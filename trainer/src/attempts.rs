@@ -7,6 +7,7 @@ use crate::{
 };
 use anyhow::Result;
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 use std::{
     collections::{BTreeMap, BTreeSet},
     ops::Range,
@@ -15,6 +16,7 @@ use stretch_domains::{Domain, Episode, Grade, Message, consult, settle};
 use stretch_model::{Policy, Request, Trace};
 
 /// At one question.
+#[derive(Serialize, Deserialize)]
 pub struct Attempts {
     pub group: Group,
     pub texts: Vec<String>,
@@ -148,7 +150,7 @@ impl<D: Domain> Rollout<'_, D> {
         let (traces, texts, mut grades): (Vec<_>, Vec<_>, Vec<_>) = attempts.iter().map(parts).collect();
         self.domain.vote(&posed.question, &mut grades);
         let rewards = grades.iter().map(|grade| self.config.stretch.answer_reward(grade)).collect();
-        let group = Group { prompt: posed.prompt.clone(), traces, rewards };
+        let group = Group { rank: self.ranks.rank, prompt: posed.prompt.clone(), traces, rewards };
         Attempts { ambiguity: self.domain.ambiguity(&posed.question, &grades), group, texts, grades }
     }
 }

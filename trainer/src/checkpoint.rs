@@ -36,6 +36,8 @@ struct Header<P> {
 
 /// A checkpoint that was read whole, not yet on a device.
 pub struct Checkpoint {
+    /// Of its file.
+    pub name: String,
     header: Header<Progress>,
     arrays: Vec<Vec<f32>>,
 }
@@ -98,7 +100,7 @@ pub fn save(folder: &Path, state: &State) -> Result<()> {
 }
 
 /// `None` if the file is damaged.
-fn read(path: &Path) -> Result<Option<Checkpoint>> {
+pub fn read(path: &Path) -> Result<Option<Checkpoint>> {
     let bytes = fs::read(path)?;
     let intact =
         bytes.split_last_chunk().filter(|(body, checksum)| crc32fast::hash(body) == u32::from_le_bytes(**checksum));
@@ -115,7 +117,8 @@ fn read(path: &Path) -> Result<Option<Checkpoint>> {
         .0
         .chunks(header.parameters.max(1))
         .map(|array| array.iter().copied().map(f32::from_le_bytes).collect());
-    Ok(Some(Checkpoint { arrays: arrays.collect(), header }))
+    let name = path.file_name().unwrap_or_default().to_string_lossy().into();
+    Ok(Some(Checkpoint { name, arrays: arrays.collect(), header }))
 }
 
 impl Checkpoint {

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
-use std::{fmt, str::FromStr};
+use std::{fmt, str::FromStr, sync::Once};
 use stretch_model::{Engine, Hardware};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -10,6 +10,8 @@ use stretch_model::{Engine, Hardware};
 pub enum Device {
     Auto,
     Cpu,
+    /// Every visible GPU, or the first where a command uses one.
+    Gpus,
     Cuda(usize),
 }
 
@@ -33,7 +35,7 @@ impl FromStr for Device {
         Ok(match (name, name.strip_prefix("cuda:").map(str::parse::<u16>)) {
             ("auto", _) => Self::Auto,
             ("cpu", _) => Self::Cpu,
-            ("cuda", _) => Self::Cuda(0),
+            ("cuda", _) => Self::Gpus,
             (_, Some(Ok(ordinal))) => Self::Cuda(ordinal.into()),
             _ => bail!("unknown device `{name}`; use cpu, cuda, cuda:N or auto"),
         })
@@ -59,6 +61,7 @@ impl fmt::Display for Device {
         match self {
             Self::Auto => write!(f, "auto"),
             Self::Cpu => write!(f, "cpu"),
+            Self::Gpus => write!(f, "cuda"),
             Self::Cuda(ordinal) => write!(f, "cuda:{ordinal}"),
         }
     }
@@ -70,15 +73,15 @@ impl Device {
         if self != Self::Auto {
             return self;
         }
-        match Self::Cuda(0).open(Precision::Bf16) {
-            Ok(_) => Self::Cuda(0),
-            Err(error) => {
-                if cfg!(feature = "cuda") {
-                    eprintln!("Using the CPU: {error:#}");
-                }
-                Self::Cpu
-            }
+        // Opening a card to find out would leave a context of every rank on the first.
+        if Engine::visible_gpus() > 0 {
+            return Self::Gpus;
         }
+        if let (true, Err(error)) = (cfg!(feature = "cuda"), Self::Gpus.open(Precision::Bf16)) {
+            static SAID: Once = Once::new();
+            SAID.call_once(|| eprintln!("Using the CPU: {error:#}"));
+        }
+        Self::Cpu
     }
 
     pub fn default_backbone(self) -> &'static str {
@@ -86,22 +89,23 @@ impl Device {
     }
 
     pub fn open(self, precision: Precision) -> Result<Engine> {
-        match self.resolved() {
-            Self::Cuda(ordinal) => {
-                Engine::cuda(ordinal, precision.into()).with_context(|| format!("cannot use {self}"))
-            }
-            _ => Ok(Engine::cpu(precision.into())),
-        }
+        let ordinal = match self.resolved() {
+            Self::Cuda(ordinal) => ordinal,
+            Self::Gpus => 0,
+            _ => return Ok(Engine::cpu(precision.into())),
+        };
+        Engine::cuda(ordinal, precision.into()).with_context(|| format!("cannot use {self}"))
     }
 }
 
-/// The engine's device, with the memory that is free on it now.
-pub fn hardware(engine: &Engine, precision: Precision) -> Result<Hardware> {
+/// The engine's device, with the memory that is free on it now. A CPU's is shared by the `processes` on it.
+pub fn hardware(engine: &Engine, precision: Precision, processes: usize) -> Result<Hardware> {
     let gpu_bytes = engine.free_gpu_memory()?;
     let host_bytes = || {
         let mut system = sysinfo::System::new();
         system.refresh_memory();
         system.available_memory().min(system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory))
+            / processes as u64
     };
     Ok(Hardware { gpu: gpu_bytes.is_some(), precision: precision.into(), bytes: gpu_bytes.unwrap_or_else(host_bytes) })
 }

@@ -1,6 +1,11 @@
 //! Exit statuses: 0 done, 2 bad usage or input, 130 interrupted after saving, 1 anything else.
 
 use anyhow::{Error, Result, bail};
+use serde::{Deserialize, Serialize};
+use signal_hook::{
+    consts::{SIGINT, SIGTERM, SIGUSR1},
+    iterator::Signals,
+};
 use std::{
     fmt,
     io::Read,
@@ -33,24 +38,75 @@ impl fmt::Display for Interrupted {
     }
 }
 
-/// Runs `check`, and counts its failure as the fault of the user's input, unless the network failed.
-pub fn checking_input<T>(check: impl FnOnce() -> Result<T>) -> Result<T> {
-    let is_network =
-        |error: &Error| error.is::<stretch_model::Unreachable>() || error.is::<stretch_domains::data::DownloadFailed>();
-    check().map_err(|error| if is_network(&error) { error } else { BadInput(error).into() })
+/// An error as ranks pass it to each other.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Failure {
+    status: u8,
+    message: String,
+    printed: bool,
 }
 
-/// From now on a first Ctrl-C is only noted, for `check_interrupt` to find. A second ends the program.
-pub fn defer_interrupts() {
-    // This fails only where a handler is already set.
-    let _ = ctrlc::set_handler(|| {
-        if INTERRUPTED.swap(true, Ordering::Relaxed) {
-            std::process::exit(INTERRUPTED_STATUS.into());
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}", self.message)
+    }
+}
+
+impl Failure {
+    pub fn of(error: &Error) -> Self {
+        let status = match error.downcast_ref::<Self>() {
+            Some(failure) => failure.status,
+            None if error.is::<Interrupted>() => INTERRUPTED_STATUS,
+            None if error.is::<BadInput>() => 2,
+            None => 1,
+        };
+        Self { status, message: format!("{error:#}"), printed: Self::was_printed(error) }
+    }
+
+    pub fn on_rank(self, rank: usize) -> Self {
+        if rank == 0 { self } else { Self { message: format!("on rank {rank}: {}", self.message), ..self } }
+    }
+
+    pub fn print(&self) {
+        if !self.printed {
+            eprintln!("{}{self}", if self.status == INTERRUPTED_STATUS { "" } else { "error: " });
         }
-        eprintln!(
-            "\nStopping after this step. Press Ctrl-C again to stop now and lose the steps since the last checkpoint."
-        );
+    }
+
+    pub fn printed(&self) -> Self {
+        Self { printed: true, ..self.clone() }
+    }
+
+    pub fn was_printed(error: &Error) -> bool {
+        error.downcast_ref::<Self>().is_some_and(|failure| failure.printed)
+    }
+}
+
+/// Runs `check`, and counts its failure as the fault of the user's input, unless the network or another rank failed.
+pub fn checking_input<T>(check: impl FnOnce() -> Result<T>) -> Result<T> {
+    let is_elsewhere = |error: &Error| {
+        error.is::<stretch_model::Unreachable>()
+            || error.is::<stretch_domains::data::DownloadFailed>()
+            || error.is::<Failure>()
+    };
+    check().map_err(|error| if is_elsewhere(&error) { error } else { BadInput(error).into() })
+}
+
+/// From now on Ctrl-C, SIGTERM and SIGUSR1 are only noted, for `check_interrupt` to find. A second Ctrl-C ends the program.
+pub fn defer_interrupts() -> Result<()> {
+    let mut signals = Signals::new([SIGINT, SIGTERM, SIGUSR1])?;
+    std::thread::spawn(move || {
+        for signal in &mut signals {
+            match INTERRUPTED.swap(true, Ordering::Relaxed) {
+                true if signal == SIGINT => std::process::exit(INTERRUPTED_STATUS.into()),
+                true => {}
+                false => crate::progress::note(
+                    "\nStopping after this step. Press Ctrl-C to stop now and lose the steps since the last checkpoint.",
+                ),
+            }
+        }
     });
+    Ok(())
 }
 
 /// For a sweep's run: a byte on standard input counts as Ctrl-C, and its end means that the sweep has died.
@@ -72,10 +128,7 @@ pub fn check_interrupt() -> Result<()> {
 
 pub fn report(outcome: Result<()>) -> ExitCode {
     let Err(error) = outcome else { return ExitCode::SUCCESS };
-    if error.is::<Interrupted>() {
-        eprintln!("{error:#}");
-        return INTERRUPTED_STATUS.into();
-    }
-    eprintln!("error: {error:#}");
-    ExitCode::from(if error.is::<BadInput>() { 2 } else { 1 })
+    let failure = Failure::of(&error);
+    failure.print();
+    failure.status.into()
 }

@@ -1,9 +1,12 @@
 //! Answers to one prompt with their rewards. This is the only place that computes advantages.
 
+use serde::{Deserialize, Serialize};
 use stretch_model::{Continuation, Example, Trace};
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Group {
+    /// The rank that sampled it, and so trains on it.
+    pub rank: usize,
     pub prompt: Vec<u32>,
     pub traces: Vec<Trace>,
     /// `None` is unscored: it counts nowhere.
@@ -62,7 +65,7 @@ mod tests {
     use super::*;
 
     fn group(rewards: &[Option<f64>]) -> Group {
-        Group { prompt: vec![1], traces: vec![Trace::default(); rewards.len()], rewards: rewards.into() }
+        Group { rank: 0, prompt: vec![1], traces: vec![Trace::default(); rewards.len()], rewards: rewards.into() }
     }
 
     fn weights(rewards: &[Option<f64>]) -> Vec<f32> {

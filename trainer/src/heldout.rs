@@ -1,7 +1,6 @@
 //! Accuracy on problems that training never sees, one attempt each.
 
 use crate::{
-    exit::check_interrupt,
     group::mean,
     keys::{Key, Phase},
     rollout::{Draws, Rollout},
@@ -12,7 +11,7 @@ use std::collections::BTreeMap;
 use stretch_domains::Domain;
 use stretch_model::Policy;
 
-/// Problems between two looks at Ctrl-C.
+/// Problems for each rank between two looks at Ctrl-C.
 const BATCH: usize = 256;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -68,7 +67,7 @@ pub struct Example {
 }
 
 pub fn evaluate<D: Domain>(rollout: &Rollout<D>, policy: &Policy, size: usize) -> Result<Accuracy> {
-    let (config, mut example) = (rollout.config, None);
+    let (config, ranks, mut example) = (rollout.config, rollout.ranks, None);
     let fitted =
         rollout.domain.heldout(size)?.into_iter().map(|question| rollout.fit(question)).collect::<Result<Vec<_>>>()?;
     let key = Key::new(config.seed, Phase::Heldout, 0);
@@ -76,9 +75,10 @@ pub fn evaluate<D: Domain>(rollout: &Rollout<D>, policy: &Policy, size: usize) -
         fitted.iter().enumerate().filter_map(|(index, posed)| Some((posed.as_ref()?, key.at(index)))).collect();
     let once = Draws { count: 1, temperature: config.eval.temperature, trained_next: false };
     let mut outcomes: BTreeMap<String, Vec<f64>> = BTreeMap::new();
-    for batch in questions.chunks(BATCH) {
-        check_interrupt()?;
-        for ((posed, _), attempts) in batch.iter().zip(rollout.attempt(policy, batch, once)?) {
+    for batch in questions.chunks(BATCH * ranks.size) {
+        ranks.check_interrupt()?;
+        let all = ranks.concatenate(rollout.attempt(policy, ranks.share(batch), once)?)?;
+        for ((posed, _), attempts) in batch.iter().zip(all) {
             outcomes.entry(posed.question.kind.clone()).or_default().extend(attempts.group.success_rate());
             example.get_or_insert_with(|| Example {
                 question: posed.question.text().into(),

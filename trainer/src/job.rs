@@ -1,13 +1,15 @@
 //! A run's settings, resolved and checked. Everything that can be checked is, before any weights are loaded.
 
 use crate::{
-    config::{Config, Layers},
+    config::{Config, Layers, flatten},
     device::{Device, hardware},
+    endpoints::Endpoints,
     exit::checking_input,
     keys::{Key, Phase},
+    ranks::Ranks,
     run_folder,
     schedule::steps_per_epoch,
-    task::{Endpoints, Task},
+    task::Task,
 };
 use anyhow::{Result, ensure};
 use std::{
@@ -20,6 +22,7 @@ use stretch_model::{Adapter, Architecture, Base, ChatTokenizer, Engine, Hardware
 
 /// Backbones with fewer parameters take the small preset.
 const SMALL_BACKBONE: usize = 1_000_000_000;
+const CONTEXTS_PER_STEP: &str = "stretch.contexts_per_step";
 /// What a dry run plans for where there is no GPU to ask.
 const CARD_BYTES: u64 = 80_000_000_000;
 
@@ -35,6 +38,7 @@ pub struct Job {
     source: Source,
     pub architecture: Architecture,
     pub task: Task,
+    ranks: usize,
     /// As they were read, if any were given.
     pub contexts: Vec<serde_json::Value>,
 }
@@ -47,20 +51,34 @@ pub struct Ready {
     weights: WeightFiles,
 }
 
+impl Purpose<'_> {
+    fn resolve(self, layers: &Layers, small: bool) -> Result<Config> {
+        if let Self::Resume(_) = self { layers.resolve_stored() } else { layers.resolve(small) }
+    }
+
+    /// Bad settings are refused before anything is downloaded. Which preset applies is not known until then.
+    pub fn asked(self, layers: &Layers) -> Result<Config> {
+        self.resolve(layers, true).or_else(|error| self.resolve(layers, false).map_err(|_| error))
+    }
+}
+
 impl Job {
-    pub fn new(layers: &Layers, purpose: Purpose) -> Result<Self> {
-        let resumed = if let Purpose::Resume(run) = purpose { Some(run) } else { None };
-        let resolve = |small| if resumed.is_some() { layers.resolve_stored() } else { layers.resolve(small) };
-        // Bad settings are refused before anything is downloaded. Which preset applies is not known until then.
-        let asked = resolve(true).or_else(|error| resolve(false).map_err(|_| error))?;
+    pub fn new(layers: &Layers, purpose: Purpose, ranks: usize) -> Result<Self> {
+        let (asked, resumed) =
+            (purpose.asked(layers)?, if let Purpose::Resume(run) = purpose { Some(run) } else { None });
         let device = asked.device.resolved();
         let source =
             Source::locate(if asked.backbone.is_empty() { device.default_backbone() } else { &asked.backbone })?;
         let architecture = Architecture::read(&source)?;
         let small = architecture.parameters() < SMALL_BACKBONE;
-        let mut config = resolve(small)?;
+        let mut config = purpose.resolve(layers, small)?;
+        if !small && !layers.has(CONTEXTS_PER_STEP) {
+            let mut scaled = layers.clone();
+            scaled.set(CONTEXTS_PER_STEP, (config.stretch.contexts_per_step * ranks) as i64);
+            config = purpose.resolve(&scaled, small)?;
+        }
         let plans_for_card = matches!(purpose, Purpose::DryRun) && !small && asked.device == Device::Auto;
-        (config.backbone, config.device) = (source.name(), if plans_for_card { Device::Cuda(0) } else { device });
+        (config.backbone, config.device) = (source.name(), if plans_for_card { Device::Gpus } else { device });
 
         let (positions, sampling) = (architecture.max_positions, &mut config.sampling);
         ensure!(
@@ -83,16 +101,25 @@ impl Job {
         if config.replay.every == 0 {
             config.replay.every = epoch;
         }
-        Ok(Self { config, source, architecture, task, contexts })
+        Ok(Self { config, source, architecture, task, ranks, contexts })
     }
 
-    pub fn check(&self, domain: &impl Domain) -> Result<Ready> {
+    /// What all ranks must agree on, by name. Each has its own GPU.
+    pub fn identity(&self) -> Result<Vec<(String, String)>> {
+        let device = if self.config.device == Device::Cpu { Device::Cpu } else { Device::Gpus };
+        let settings = flatten(toml::Table::try_from(Config { device, ..self.config.clone() })?, "");
+        let contexts = crc32fast::hash(&serde_json::to_vec(&self.contexts)?);
+        let named = settings.into_iter().map(|(key, value)| (key, value.to_string()));
+        Ok(named.chain([("the checksum of the contexts".into(), contexts.to_string())]).collect())
+    }
+
+    pub fn check(&self, domain: &impl Domain, ranks: &Ranks) -> Result<Ready> {
         let Self { config, source, architecture, .. } = self;
-        let engine = checking_input(|| config.engine())?;
-        let plan = self.plan(hardware(&engine, config.precision)?);
+        let engine = checking_input(|| config.engine(ranks.gpu))?;
+        let plan = self.plan(hardware(&engine, config.precision, ranks.local_size)?);
         let (tokenizer, weights) = checking_input(|| {
             plan.check()?;
-            Endpoints::check_keys(config)?;
+            ranks.is_first().then(|| Endpoints::check_keys(config)).transpose()?;
             domain.heldout(config.or.shape_count())?;
             Ok((ChatTokenizer::load(source, architecture)?, WeightFiles::open(source, architecture)?))
         })?;
@@ -111,14 +138,16 @@ impl Job {
     }
 
     fn plan(&self, hardware: Hardware) -> Plan {
-        self.config.plan(&self.architecture, hardware, self.config.workload())
+        let mut own = self.config.clone();
+        own.stretch.contexts_per_step = own.stretch.contexts_per_step.div_ceil(self.ranks);
+        self.config.plan(&self.architecture, hardware, own.workload())
     }
 
     pub fn dry_run(&self) -> Result<()> {
         let config = &self.config;
         write!(std::io::stdout(), "{}", toml::to_string(config)?)?;
-        let (name, hardware) = match config.engine() {
-            Ok(engine) => (engine.describe(), hardware(&engine, config.precision)?),
+        let (name, hardware) = match config.engine(None) {
+            Ok(engine) => (engine.describe(), hardware(&engine, config.precision, 1)?),
             Err(_) => {
                 let name = "one 80 GB card (no GPU is usable here; --device cpu plans for this machine)";
                 (name.into(), Hardware { gpu: true, precision: config.precision.into(), bytes: CARD_BYTES })

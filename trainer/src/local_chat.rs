@@ -1,6 +1,6 @@
 //! A policy as something to chat with, where nothing trains on its replies.
 
-use crate::{config, metrics::Meter};
+use crate::{config, meter::Meter};
 use anyhow::Result;
 use stretch_domains::{Chat, Message, Reply};
 use stretch_model::{ChatTokenizer, Policy, Request, Sampling};

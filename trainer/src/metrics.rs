@@ -2,16 +2,13 @@
 
 use crate::{
     group::{Group, mean},
+    meter::Seconds,
     turn::Turn,
     update::Update,
 };
 use serde::Serialize;
-use std::{
-    collections::BTreeMap,
-    sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
-    time::Instant,
-};
-use stretch_domains::{Domain, Rejection};
+use std::collections::BTreeMap;
+use stretch_domains::Rejection;
 use stretch_model::Trace;
 
 #[derive(Serialize)]
@@ -67,7 +64,7 @@ pub struct ScaffolderMetrics {
 }
 
 impl ScaffolderMetrics {
-    pub fn new<D: Domain>(turn: &Turn<D>, trained: &[Group], update: Update) -> Self {
+    pub fn new(turn: &Turn, trained: &[Group], update: Update) -> Self {
         let outcomes: Vec<_> = turn.proposals().map(|(round, index)| round.outcome(index)).collect();
         let is_unscored = |outcome: &&Result<&Group, Rejection>| matches!(outcome, Err(Rejection::Unscored(_)));
         let mut kinds = BTreeMap::new();
@@ -81,7 +78,7 @@ impl ScaffolderMetrics {
             ),
             p: mean(success_rates.iter().copied()),
             success_rates,
-            reward: mean(turn.proposals().filter_map(|(round, index)| round.rewards[index])),
+            reward: mean(turn.proposals().filter_map(|(round, index)| round.proposals[index].reward)),
             mixed_groups: trained.iter().filter(|group| group.is_mixed()).count(),
             unscored: outcomes.iter().filter(is_unscored).count(),
             audit_failed: mean(
@@ -118,7 +115,7 @@ pub struct LearnerMetrics {
 
 impl LearnerMetrics {
     /// `trained` is those of the `answered` groups that `stretch.keep_p` lets through.
-    pub fn new<D: Domain>(lesson: &Turn<D>, answered: &[&Group], trained: &[&Group], update: Update) -> Self {
+    pub fn new(lesson: &Turn, answered: &[&Group], trained: &[&Group], update: Update) -> Self {
         let (rewards, traces) =
             (|| answered.iter().flat_map(|group| &group.rewards), || answered.iter().flat_map(|group| &group.traces));
         Self {
@@ -129,7 +126,7 @@ impl LearnerMetrics {
             mixed_groups: trained.iter().filter(|group| group.is_mixed()).count(),
             unscored: rewards().filter(|reward| reward.is_none()).count(),
             cut_off: traces().filter(|trace| !trace.stopped).count(),
-            bare_contexts: lesson.bare,
+            bare_contexts: lesson.rounds.iter().filter(|round| round.is_bare).count(),
             prompt_tokens: mean(answered.iter().map(|group| group.prompt.len() as f64)),
             sampled: Sampled::new(traces()),
             update,
@@ -143,50 +140,4 @@ pub struct ReplayMetrics {
     pub answers: usize,
     pub steps: usize,
     pub loss: Option<f64>,
-}
-
-#[derive(Serialize)]
-pub struct Seconds {
-    sampling: f64,
-    grading: f64,
-    update: f64,
-    pub total: f64,
-}
-
-#[derive(Default)]
-pub struct Stopwatch {
-    nanoseconds: AtomicU64,
-}
-
-impl Stopwatch {
-    pub fn time<R>(&self, work: impl FnOnce() -> R) -> R {
-        let (start, result) = (Instant::now(), work());
-        self.nanoseconds.fetch_add(start.elapsed().as_nanos() as u64, Relaxed);
-        result
-    }
-
-    fn take(&self) -> f64 {
-        self.nanoseconds.swap(0, Relaxed) as f64 / 1e9
-    }
-}
-
-/// The time and the generated tokens of one step.
-#[derive(Default)]
-pub struct Meter {
-    pub sampling: Stopwatch,
-    pub grading: Stopwatch,
-    pub update: Stopwatch,
-    tokens: AtomicUsize,
-}
-
-impl Meter {
-    pub fn count(&self, tokens: usize) {
-        self.tokens.fetch_add(tokens, Relaxed);
-    }
-
-    /// What was measured since the last call.
-    pub fn take(&self, started: Instant) -> (Seconds, usize) {
-        let [sampling, grading, update] = [&self.sampling, &self.grading, &self.update].map(Stopwatch::take);
-        (Seconds { sampling, grading, update, total: started.elapsed().as_secs_f64() }, self.tokens.swap(0, Relaxed))
-    }
 }

@@ -14,7 +14,8 @@ use std::path::Path;
 
 pub struct Monitor {
     watch: Watch,
-    events: Events,
+    /// Where this rank has the run's folder.
+    events: Option<Events>,
 }
 
 fn as_metrics(point: &Point) -> Value {
@@ -28,7 +29,8 @@ fn log(alarms: impl IntoIterator<Item = Alarm>, bar: &Bar) {
 }
 
 impl Monitor {
-    pub fn resume(run: &Path, config: &Config, curve: &[Point]) -> Result<Self> {
+    pub fn resume(run: Option<&Path>, config: &Config, curve: &[Point]) -> Result<Self> {
+        let Some(run) = run else { return Ok(Self { watch: Watch::new(config), events: None }) };
         let (mut watch, mut events) = (Watch::new(config), Events::create(run)?);
         for line in read_log(&run.join(METRICS))? {
             let line = line?;
@@ -39,17 +41,17 @@ impl Monitor {
             watch.evaluation(point);
             events.add(&as_metrics(point))?;
         }
-        Ok(Self { watch, events })
+        Ok(Self { watch, events: Some(events) })
     }
 
     pub fn step(&mut self, metrics: &Value, bar: &Bar) -> Result<()> {
         log(self.watch.step(metrics), bar);
-        self.events.add(metrics)
+        self.events.iter_mut().try_for_each(|events| events.add(metrics))
     }
 
     pub fn evaluation(&mut self, point: Option<Point>, bar: &Bar) -> Result<()> {
         let Some(point) = point else { return Ok(()) };
         log(self.watch.evaluation(&point), bar);
-        self.events.add(&as_metrics(&point))
+        self.events.iter_mut().try_for_each(|events| events.add(&as_metrics(&point)))
     }
 }

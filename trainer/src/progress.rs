@@ -1,13 +1,29 @@
 //! A progress bar on a terminal, and a line for each step anywhere else.
 
 use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+static SILENT: AtomicBool = AtomicBool::new(false);
+
+/// For all ranks but the first.
+pub fn silence() {
+    SILENT.store(true, Relaxed);
+}
+
+/// A line of the log that every rank would write alike.
+pub fn note(line: &str) {
+    if !SILENT.load(Relaxed) {
+        eprintln!("{line}");
+    }
+}
 
 pub struct Bar(ProgressBar);
 
 impl Bar {
     pub fn new(name: &'static str, done: usize, steps: usize) -> Self {
         let style = ProgressStyle::with_template("{prefix} {bar:12} {pos}/{len} {wide_msg}").expect("a fixed template");
-        let bar = ProgressBar::new(steps as u64).with_style(style).with_prefix(name).with_position(done as u64);
+        let bar = if SILENT.load(Relaxed) { ProgressBar::hidden() } else { ProgressBar::new(steps as u64) };
+        let bar = bar.with_style(style).with_prefix(name).with_position(done as u64);
         bar.reset_eta();
         Self(bar.with_finish(ProgressFinish::Abandon))
     }
@@ -17,7 +33,7 @@ impl Bar {
     }
 
     pub fn println(&self, line: &str) {
-        self.0.suspend(|| eprintln!("{line}"));
+        self.0.suspend(|| note(line));
     }
 
     pub fn advance(&self, amount: usize, figures: &str) {
@@ -25,7 +41,7 @@ impl Bar {
         bar.inc(amount as u64);
         let message = format!("{figures}, {:#} left", HumanDuration(bar.eta()));
         if bar.is_hidden() {
-            eprintln!("{} {}/{}: {message}", bar.prefix(), bar.position(), bar.length().unwrap_or_default());
+            note(&format!("{} {}/{}: {message}", bar.prefix(), bar.position(), bar.length().unwrap_or_default()));
         }
         bar.set_message(message);
     }

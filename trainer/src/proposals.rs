@@ -1,19 +1,20 @@
 //! Questions for contexts, from whoever writes them, checked for validity and audited.
 
 use crate::{
+    endpoints::SharedEndpoint,
     keys::Key,
     rollout::{Draws, Posed, Rollout},
 };
 use anyhow::Result;
 use rayon::prelude::*;
-use stretch_domains::{Chat, Domain, Question, Rejection, Reply, audit, endpoint::Endpoint};
+use stretch_domains::{Chat, Domain, Question, Rejection, Reply, audit};
 use stretch_model::{Policy, Request, Trace};
 
 #[derive(Clone, Copy)]
 pub enum Author<'a> {
     Policy(&'a Policy),
     /// The policy's backbone is the auditor if there is no judge.
-    Endpoint(&'a Endpoint, &'a Policy),
+    Endpoint(&'a SharedEndpoint, &'a Policy),
     Chance,
 }
 

@@ -5,14 +5,13 @@ use crate::{
     group::{Group, mean},
     keys::Key,
     metrics::ReplayMetrics,
-    update::descend,
+    ranks::Ranks,
+    update::{Trainee, descend},
 };
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use std::{collections::VecDeque, ops::Range};
-use stretch_model::{Dropout, Example, Loss, Optimiser, Policy};
-
-type Trainee<'a> = (&'a mut Policy, &'a mut Optimiser);
+use stretch_model::{Dropout, Example, Loss};
 
 /// A prompt, a reply, and the runs of that which the other side of a dialogue wrote.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -51,6 +50,7 @@ impl Buffer {
     /// Over both roles' entries, or with an adapter for each role over its own.
     pub fn replay(
         &self,
+        ranks: &Ranks,
         learner: Trainee,
         scaffolder: Option<Trainee>,
         config: &Config,
@@ -59,10 +59,12 @@ impl Buffer {
     ) -> Result<ReplayMetrics> {
         let (questions, answers) = (self.questions.0.iter(), self.answers.0.iter());
         let losses = match scaffolder {
-            None => pass(questions.chain(answers), learner, config, rate, key)?,
-            Some(scaffolder) => {
-                [pass(questions, scaffolder, config, rate, key)?, pass(answers, learner, config, rate, key)?].concat()
-            }
+            None => pass(ranks, questions.chain(answers), learner, config, rate, key)?,
+            Some(scaffolder) => [
+                pass(ranks, questions, scaffolder, config, rate, key)?,
+                pass(ranks, answers, learner, config, rate, key)?,
+            ]
+            .concat(),
         };
         Ok(ReplayMetrics { steps: losses.len(), loss: mean(losses), ..self.metrics() })
     }
@@ -70,6 +72,7 @@ impl Buffer {
 
 /// The loss of each step taken.
 fn pass<'a>(
+    ranks: &Ranks,
     entries: impl Iterator<Item = &'a Entry>,
     (policy, optimiser): Trainee,
     config: &Config,
@@ -84,9 +87,9 @@ fn pass<'a>(
         let dropout =
             (config.lora.dropout > 0.0).then(|| Dropout { rate: config.lora.dropout as f32, key: key.at(index).0 });
         let update = descend(
-            policy,
-            optimiser,
-            batch,
+            ranks,
+            (policy, optimiser),
+            ranks.deal(batch.into()),
             &Loss { dropout, ..Loss::SUPERVISED },
             config.step_size(rate * config.replay.lambda),
         )?;
@@ -107,7 +110,7 @@ mod tests {
         let (traces, rewards) =
             all.map(|(id, stopped, reward)| (Trace { ids: vec![id, 0], stopped, ..Trace::default() }, reward)).unzip();
         let mut golden = Golden::default();
-        golden.keep(&Group { prompt: vec![9], traces, rewards }, |reward| reward >= 1.0, 2);
+        golden.keep(&Group { rank: 0, prompt: vec![9], traces, rewards }, |reward| reward >= 1.0, 2);
         assert_eq!(golden.0, [2, 3].map(|id| Entry(vec![9], vec![id, 0], vec![])));
     }
 }

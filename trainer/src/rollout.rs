@@ -2,9 +2,10 @@
 
 use crate::{
     config::{Config, Sampling as Settings},
+    endpoints::Endpoints,
     local_chat::{LocalChat, turns},
-    metrics::Meter,
-    task::Endpoints,
+    meter::Meter,
+    ranks::Ranks,
 };
 use anyhow::Result;
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -22,6 +23,7 @@ pub struct Rollout<'a, D> {
     pub domain: &'a D,
     pub tokenizer: &'a ChatTokenizer,
     pub config: &'a Config,
+    pub ranks: &'a Ranks,
     pub endpoints: Endpoints,
     pub meter: Meter,
     /// Apart from the model's threads, which must never wait for a program that hangs.
@@ -38,14 +40,21 @@ pub struct Draws {
 }
 
 impl<'a, D: Domain> Rollout<'a, D> {
-    pub fn new(domain: &'a D, tokenizer: &'a ChatTokenizer, config: &'a Config, endpoints: Endpoints) -> Result<Self> {
+    pub fn new(
+        domain: &'a D,
+        tokenizer: &'a ChatTokenizer,
+        config: &'a Config,
+        ranks: &'a Ranks,
+        endpoints: Endpoints,
+    ) -> Result<Self> {
         Ok(Self {
             domain,
             tokenizer,
             config,
+            ranks,
             endpoints,
             meter: Meter::default(),
-            graders: ThreadPoolBuilder::new().build()?,
+            graders: ThreadPoolBuilder::new().num_threads(rayon::current_num_threads()).build()?,
         })
     }
 

@@ -1,10 +1,10 @@
 //! A whole run: evaluate, warm up, evaluate, self-play, evaluate. Each part is skipped if the state is past it.
 
 use crate::{
-    exit::{Interrupted, check_interrupt},
+    exit::Interrupted,
     heldout::{Accuracy, evaluate},
     monitor::Monitor,
-    progress::{Bar, figure},
+    progress::{Bar, figure, note},
     report,
     rollout::Rollout,
     run_folder::{ADAPTER, RunFolder, WARMUP},
@@ -14,43 +14,51 @@ use crate::{
     warmup,
 };
 use anyhow::{Context, Result, bail};
-use std::{collections::BTreeMap, io::Write, time::Instant};
+use std::{collections::BTreeMap, io::Write, path::Path};
 use stretch_domains::Domain;
 use stretch_model::Optimiser;
 
 pub struct Run<'a, D> {
     pub rollout: Rollout<'a, D>,
-    pub folder: RunFolder,
+    /// On the first rank.
+    pub folder: Option<RunFolder>,
     pub state: State,
 }
 
 impl<D: Domain> Run<'_, D> {
     pub fn execute(&mut self, stop_after: Option<usize>) -> Result<()> {
-        self.folder.rewind_logs(&self.state)?;
+        self.write(|folder| folder.rewind_logs(&self.state))?;
         let outcome = self.warm_up().and_then(|()| self.self_play(stop_after));
         // An interrupt comes between steps. Any other failure may come within one, and must not be saved.
         if outcome.as_ref().is_err_and(|error| error.is::<Interrupted>()) {
             self.save()?;
         }
-        if let Err(error) = report::write_for_run(&self.folder.path) {
+        let Some(RunFolder { path, .. }) = &self.folder else { return outcome };
+        if let Err(error) = report::write_for_run(path) {
             eprintln!("warning: no report was made: {error:#}");
         }
         outcome.with_context(|| {
-            format!("the run stopped; continue it with `stretch-train --resume {}`", self.folder.path.display())
+            format!("the run stopped; continue it with `stretch-train --resume {}`", path.display())
         })?;
-        self.print_outcome()
+        self.print_outcome(path)
+    }
+
+    fn write(&self, write: impl FnOnce(&RunFolder) -> Result<()>) -> Result<()> {
+        self.folder.as_ref().map_or(Ok(()), write)
     }
 
     fn save(&mut self) -> Result<()> {
-        self.folder.save(&mut self.state, self.rollout.config, &self.rollout.endpoints)
+        let Rollout { config, ranks, endpoints, .. } = &self.rollout;
+        if ranks.size > 1 {
+            ranks.check_same(self.state.checksums()?)?;
+        }
+        self.folder.iter().try_for_each(|folder| folder.save(&mut self.state, config, endpoints))
     }
 
     fn evaluate(&self, when: &str) -> Result<Option<Accuracy>> {
-        eprintln!("Evaluating {when} on {} held-out problems", self.rollout.config.eval.size);
+        note(&format!("Evaluating {when} on {} held-out problems", self.rollout.config.eval.size));
         let accuracy = evaluate(&self.rollout, &self.state.policy, self.rollout.config.eval.size)?;
-        // Evaluation is no part of the next step's time or tokens.
-        self.rollout.meter.take(Instant::now());
-        eprintln!("Held-out accuracy {when}: {}", describe(&accuracy));
+        note(&format!("Held-out accuracy {when}: {}", describe(&accuracy)));
         Ok(Some(accuracy))
     }
 
@@ -68,7 +76,7 @@ impl<D: Domain> Run<'_, D> {
         } else {
             let bar = Bar::new("warm-up", self.state.progress.warmup_step, config.warmup.steps);
             while self.state.progress.warmup_step < config.warmup.steps {
-                check_interrupt()?;
+                self.rollout.ranks.check_interrupt()?;
                 bar.step(&format!("loss {}", figure(warmup::step(&self.rollout, &mut self.state)?.loss)));
                 if self.state.progress.warmup_step.is_multiple_of(config.checkpoint.every) {
                     self.save()?;
@@ -78,7 +86,7 @@ impl<D: Domain> Run<'_, D> {
             self.evaluate("after the warm-up")?
         };
         self.state.optimisers.supervised = Optimiser::new(&self.state.policy)?;
-        self.folder.save_adapter(WARMUP, &self.state.policy, config)?;
+        self.write(|folder| folder.save_adapter(WARMUP, &self.state.policy, config))?;
         self.save()
     }
 
@@ -95,11 +103,8 @@ impl<D: Domain> Run<'_, D> {
 
     fn self_play(&mut self, stop_after: Option<usize>) -> Result<()> {
         let (config, progress) = (self.rollout.config, &self.state.progress);
-        let mut monitor = Monitor::resume(
-            &self.folder.path,
-            config,
-            &progress.heldout.curve(progress.step, progress.generated_tokens),
-        )?;
+        let curve = progress.heldout.curve(progress.step, progress.generated_tokens);
+        let mut monitor = Monitor::resume(self.folder.as_ref().map(|folder| &*folder.path), config, &curve)?;
         let goes_on = |run: &Self| !run.is_over() && stop_after.is_none_or(|last| run.state.progress.step < last);
         if goes_on(self) {
             warmup::split_roles(&self.rollout, &mut self.state)?;
@@ -109,7 +114,7 @@ impl<D: Domain> Run<'_, D> {
             budget => Bar::new("tokens", self.state.progress.generated_tokens, budget),
         };
         while goes_on(self) {
-            check_interrupt()?;
+            self.rollout.ranks.check_interrupt()?;
             if self.evaluation_is_due() {
                 let (step, tokens) = (self.state.progress.step, self.state.progress.generated_tokens);
                 let point =
@@ -138,7 +143,7 @@ impl<D: Domain> Run<'_, D> {
         let config = self.rollout.config;
         let (metrics, transcript) = stretch::step(&self.rollout, &mut self.state)?;
         self.state.progress.heldout.r#final = None;
-        self.folder.append(&metrics, &transcript)?;
+        self.write(|folder| folder.append(&metrics, &transcript))?;
         let [p, valid, reward] =
             [metrics.scaffolder.p, metrics.scaffolder.valid, metrics.scaffolder.reward].map(figure);
         let tokens: usize = metrics.tokens_by_rank.iter().sum();
@@ -161,8 +166,8 @@ impl<D: Domain> Run<'_, D> {
         Ok(metrics.step)
     }
 
-    fn print_outcome(&self) -> Result<()> {
-        let (progress, path, mut out) = (&self.state.progress, &self.folder.path, std::io::stdout());
+    fn print_outcome(&self, path: &Path) -> Result<()> {
+        let (progress, mut out) = (&self.state.progress, std::io::stdout());
         let heldout = &progress.heldout;
         writeln!(out, "Held-out accuracy")?;
         for (name, accuracy) in

@@ -3,10 +3,10 @@
 use crate::{
     checkpoint::{self, Checkpoint},
     config::{Config, Layers},
+    endpoints::Endpoints,
     files,
     heldout::Heldout,
     state::State,
-    task::Endpoints,
 };
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
@@ -77,6 +77,14 @@ pub fn read_log(path: &Path) -> Result<impl Iterator<Item = Result<Value>>> {
 /// The run's own copy of `--contexts`, which lets it resume wherever it is moved.
 pub fn stored_contexts(path: &Path) -> PathBuf {
     path.join(CHECKPOINTS).join("contexts.jsonl")
+}
+
+/// For a rank that only reads the folder.
+pub fn checkpoint_named(path: &Path, name: &str) -> Result<Checkpoint> {
+    let file = path.join(CHECKPOINTS).join(name);
+    let checkpoint = checkpoint::read(&file).and_then(|checkpoint| checkpoint.context("it is damaged"));
+    checkpoint
+        .with_context(|| format!("cannot read {}; to resume, all ranks must see the run's folder", file.display()))
 }
 
 pub fn ledgers(path: &Path) -> PathBuf {

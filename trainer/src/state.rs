@@ -55,6 +55,21 @@ impl State {
         Ok(Self { progress: Progress::default(), policy, optimisers, scaffolder: None, past_learners: VecDeque::new() })
     }
 
+    /// What all ranks must hold alike, by name.
+    pub fn checksums(&self) -> Result<Vec<(String, String)>> {
+        let mut adapters = crc32fast::Hasher::new();
+        for policy in [&self.policy].into_iter().chain(&self.scaffolder) {
+            adapters.update(
+                policy.adapter()?.values()?.into_iter().map(f32::to_le_bytes).collect::<Vec<_>>().as_flattened(),
+            );
+        }
+        let all = [
+            ("adapter", adapters.finalize()),
+            ("replay buffer", crc32fast::hash(&postcard::to_stdvec(&self.progress.buffer)?)),
+        ];
+        Ok(all.map(|(name, sum)| (format!("the checksum of the {name}"), format!("{sum:08x}"))).into())
+    }
+
     pub fn remember_learner(&mut self, lag: usize) -> Result<()> {
         if lag > 0 {
             self.past_learners.push_back(self.policy.snapshot()?);

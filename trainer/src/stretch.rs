@@ -5,12 +5,12 @@ use crate::{
     group::Group,
     keys::{Key, Phase},
     metrics::{LearnerMetrics, Metrics, ReplayMetrics, ScaffolderMetrics},
+    play::Play,
     proposals::{Author, Seat},
     rollout::Rollout,
     schedule::context_indices,
     state::State,
     transcript::{self, Line},
-    turn::Turn,
 };
 use anyhow::Result;
 use stretch_domains::Domain;
@@ -18,40 +18,41 @@ use stretch_domains::Domain;
 pub fn step<D: Domain>(rollout: &Rollout<D>, state: &mut State) -> Result<(Metrics, Vec<Line>)> {
     let (config, meter, step) = (rollout.config, &rollout.meter, state.progress.step + 1);
     let (settings, trains_scaffolder) = (&config.stretch, config.stretch.scaffolder == Scaffolder::Trained);
-    let started = std::time::Instant::now();
+    let (ranks, started) = (rollout.ranks, meter.start(rollout.ranks));
     let key = |phase| Key::new(config.seed, phase, step);
     let rate = config.rate_after(state.progress.step, state.progress.generated_tokens);
     let (seats, skipped_contexts) = seats(rollout, step, state.progress.level)?;
 
     // The Scaffolder's turn. Nothing is updated until the probes are done, so they meet the Learner of a step's start.
     let probed = if trains_scaffolder || settings.train_on_probes { &seats[..] } else { &[] };
-    let mut probes = Turn::propose(rollout, author(rollout, state), probed, key(Phase::Propose))?;
-    probes.attempt(rollout, state.past_learners.front().unwrap_or(&state.policy), false, key(Phase::Probe))?;
+    let mut probes = Play::propose(rollout, author(rollout, state), probed, key(Phase::Propose))?.attempt(
+        state.past_learners.front().unwrap_or(&state.policy),
+        false,
+        key(Phase::Probe),
+    )?;
     state.remember_learner(settings.snapshot_lag)?;
     state.progress.kind_counts.add_step(probes.kinds());
     probes.reward_questions(settings, &state.progress.kind_counts);
     let questions = if trains_scaffolder { probes.question_groups() } else { vec![] };
-    let (scaffolder, scaffolder_rate) =
-        (state.scaffolder.as_mut().unwrap_or(&mut state.policy), rate * config.optim.scaffolder_lr_scale);
+    let scaffolder = (state.scaffolder.as_mut().unwrap_or(&mut state.policy), &mut state.optimisers.scaffolder);
     let scaffolder_update =
-        meter.update.time(|| config.grpo(scaffolder, &mut state.optimisers.scaffolder, &questions, scaffolder_rate))?;
+        meter.update.time(|| config.grpo(ranks, scaffolder, &questions, rate * config.optim.scaffolder_lr_scale))?;
 
     // The Learner's turn, on a question from the Scaffolder as it now is.
-    let mut lesson = Turn::pose(rollout, author(rollout, state), &seats, key(Phase::Chance), key(Phase::Pose))?;
-    lesson.attempt(rollout, &state.policy, true, key(Phase::Solve))?;
+    let mut lesson = Play::pose(rollout, author(rollout, state), &seats, key(Phase::Chance), key(Phase::Pose))?
+        .attempt(&state.policy, true, key(Phase::Solve))?;
     lesson.reward_questions(settings, &state.progress.kind_counts);
     let answered: Vec<_> =
         lesson.answer_groups().chain(probes.answer_groups().filter(|_| settings.train_on_probes)).collect();
     let is_kept =
         |group: &&Group| group.success_rate().is_some_and(|p| (settings.keep_p[0]..=settings.keep_p[1]).contains(&p));
     let answers: Vec<_> = answered.iter().copied().filter(is_kept).collect();
-    let learner_update = meter
-        .update
-        .time(|| config.grpo(&mut state.policy, &mut state.optimisers.learner, answers.iter().copied(), rate))?;
+    let learner = (&mut state.policy, &mut state.optimisers.learner);
+    let learner_update = meter.update.time(|| config.grpo(ranks, learner, answers.iter().copied(), rate))?;
 
     let replay = meter.update.time(|| replay(rollout, state, &questions, &answers, rate))?;
 
-    let (seconds, tokens) = meter.take(started);
+    let (seconds, tokens_by_rank) = meter.finish(ranks, started)?;
     let metrics = Metrics {
         step,
         scaffolder: ScaffolderMetrics::new(
@@ -62,7 +63,7 @@ pub fn step<D: Domain>(rollout: &Rollout<D>, state: &mut State) -> Result<(Metri
         learner: LearnerMetrics::new(&lesson, &answered, &answers, learner_update),
         replay,
         seconds,
-        tokens_by_rank: vec![tokens],
+        tokens_by_rank,
         lr: rate,
         level: state.progress.level,
         skipped_contexts,
@@ -101,7 +102,7 @@ fn replay<D>(
     }
     let learner = (&mut state.policy, &mut state.optimisers.supervised);
     let scaffolder = state.scaffolder.as_mut().zip(state.optimisers.scaffolder_replay.as_mut());
-    buffer.replay(learner, scaffolder, config, rate, Key::new(config.seed, Phase::Replay, step))
+    buffer.replay(rollout.ranks, learner, scaffolder, config, rate, Key::new(config.seed, Phase::Replay, step))
 }
 
 /// The step's contexts that fit the model, and how many did not.

@@ -1,4 +1,4 @@
-//! From a run's settings to its domain and its endpoints.
+//! From a run's settings to its domain.
 
 use crate::{
     config::{Config, DomainName, Scaffolder},
@@ -6,15 +6,11 @@ use crate::{
 };
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-};
+use std::path::PathBuf;
 use stretch_domains::{
     Domain,
     data::{locate, read_listings, read_problems},
-    endpoint::{Endpoint, Settings},
-    negotiation::{Negotiation, Seller},
+    negotiation::Negotiation,
     or::{OperationsResearch, Verifier},
     sandbox::Sandbox,
 };
@@ -60,45 +56,5 @@ impl Task {
             Self::Or(domain) => domain.epoch_size(),
             Self::Negotiation(domain) => domain.epoch_size(),
         }
-    }
-}
-
-pub struct Endpoints {
-    pub judge: Option<Endpoint>,
-    pub seller: Option<Endpoint>,
-    pub scaffolder: Option<Endpoint>,
-}
-
-fn in_use(config: &Config) -> [Option<(&'static str, Settings)>; 3] {
-    let has_seller = config.domain == DomainName::Negotiation && config.negotiation.seller == Seller::Endpoint;
-    [
-        config.judge.is_set().then(|| ("judge", config.judge.clone())),
-        has_seller.then(|| ("seller", config.seller.clone())),
-        (config.stretch.scaffolder == Scaffolder::External).then(|| ("scaffolder", config.external_scaffolder())),
-    ]
-}
-
-impl Endpoints {
-    pub fn check_keys(config: &Config) -> Result<()> {
-        in_use(config).into_iter().flatten().try_for_each(|(name, settings)| settings.key(name).map(drop))
-    }
-
-    /// Their ledgers go in `folder`.
-    pub fn open(config: &Config, folder: &Path) -> Result<Self> {
-        let open = |(name, settings)| Endpoint::open(name, &settings, &folder.join(format!("{name}.jsonl")));
-        let [judge, seller, scaffolder] = in_use(config).map(|used| used.map(open).transpose());
-        Ok(Self { judge: judge?, seller: seller?, scaffolder: scaffolder? })
-    }
-
-    /// So far, for each endpoint in use.
-    pub fn calls(&self) -> BTreeMap<&'static str, u64> {
-        let all = [("judge", &self.judge), ("seller", &self.seller), ("scaffolder", &self.scaffolder)];
-        all.into_iter().filter_map(|(name, used)| Some((name, used.as_ref()?.usage().calls))).collect()
-    }
-
-    pub fn usage(&self) -> Value {
-        let [judge, seller, scaffolder] =
-            [&self.judge, &self.seller, &self.scaffolder].map(|used| used.as_ref().map(Endpoint::usage));
-        json!({"judge": judge, "seller": seller, "scaffolder": scaffolder})
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::turn::Turn;
 use serde::Serialize;
-use stretch_domains::{Domain, Rejection};
+use stretch_domains::Rejection;
 
 #[derive(Clone, Serialize)]
 pub struct Line {
@@ -20,20 +20,20 @@ pub struct Line {
     pub reason: String,
 }
 
-pub fn lines<D: Domain>(step: usize, name: &'static str, turn: &Turn<D>) -> Vec<Line> {
+pub fn lines(step: usize, name: &'static str, turn: &Turn) -> Vec<Line> {
     let mut lines = Vec::new();
     for (round, index) in turn.proposals() {
-        let question = round.proposals[index].posed.as_ref().ok().map(|posed| &posed.question);
+        let question = round.proposals[index].question.as_ref().ok();
         let line = Line {
             step,
             turn: name,
             role: "scaffolder",
-            context: round.seat.index,
+            context: round.context,
             index,
             kind: question.map(|question| question.kind.clone()),
-            question: question.map(|question| question.text().into()),
+            question: question.map(|question| question.text.clone()),
             text: round.proposals[index].text.clone(),
-            reward: round.rewards[index],
+            reward: round.proposals[index].reward,
             reason: match round.outcome(index).map(|attempts| attempts.success_rate()) {
                 Ok(Some(p)) => format!("valid, p = {p:.2}"),
                 Ok(None) => "unscored: no attempt was scored".into(),
@@ -42,7 +42,7 @@ pub fn lines<D: Domain>(step: usize, name: &'static str, turn: &Turn<D>) -> Vec<
             },
         };
         lines.push(line.clone());
-        let Some(attempts) = &round.attempts[index] else { continue };
+        let Some(attempts) = &round.proposals[index].attempts else { continue };
         for ((text, grade), reward) in attempts.texts.iter().zip(&attempts.grades).zip(&attempts.group.rewards) {
             let (text, reason) = (text.clone(), grade.reason.clone());
             lines.push(Line { role: "learner", question: None, text, reward: *reward, reason, ..line.clone() });

@@ -1,9 +1,16 @@
-//! One optimiser step, for GRPO and SFT alike.
+//! One optimiser step, for GRPO and SFT alike. Each rank computes its share of the gradient, and all take the same step.
 
-use crate::{config::LossUnit, group::Group};
+use crate::{
+    config::{Config, LossUnit},
+    group::Group,
+    progress::note,
+    ranks::Ranks,
+};
 use anyhow::Result;
 use serde::Serialize;
-use stretch_model::{Example, Loss, Optimiser, Policy, StepSize};
+use stretch_model::{Count, Example, Loss, Optimiser, Policy, StepSize};
+
+pub type Trainee<'a> = (&'a mut Policy, &'a mut Optimiser);
 
 #[derive(Default, Serialize)]
 pub struct Update {
@@ -18,34 +25,41 @@ pub struct Update {
     pub logprob_gap: Option<f64>,
 }
 
+/// Every rank passes all the examples, each with the rank that is to compute it.
 pub fn descend(
-    policy: &mut Policy,
-    optimiser: &mut Optimiser,
-    examples: &[Example],
+    ranks: &Ranks,
+    (policy, optimiser): Trainee,
+    examples: Vec<(usize, Example)>,
     loss: &Loss,
     size: StepSize,
 ) -> Result<Update> {
     if examples.is_empty() {
         return Ok(Update::default());
     }
-    let gradient = policy.gradient(examples, loss)?;
+    let whole = Count::of(examples.iter().map(|(_, example)| example));
+    let own: Vec<_> = examples.into_iter().filter(|(rank, _)| *rank == ranks.rank).map(|(_, own)| own).collect();
+    let mut gradient = policy.gradient_share(&own, whole, loss)?;
+    // A GPU that is still at work would count as waiting for the others.
+    policy.base().engine().device().synchronize()?;
+    ranks.sum(&mut gradient)?;
+    let shares = ranks.gather(&(gradient.reused_tokens, gradient.loss, gradient.kl, gradient.logprob_gap))?;
     let step = optimiser.step(policy, &gradient, size)?;
     if !step.taken {
-        eprintln!("warning: the gradient was not finite, so no step was taken");
+        note("warning: the gradient was not finite, so no step was taken");
     }
     Ok(Update {
         updated: step.taken,
         non_finite_gradient: !step.taken,
         trained_tokens: gradient.tokens,
-        reused_tokens: gradient.reused_tokens,
-        loss: Some(gradient.loss),
-        kl: gradient.kl,
+        reused_tokens: shares.iter().map(|share| share.0).sum(),
+        loss: Some(shares.iter().map(|share| share.1).sum()),
+        kl: shares.iter().map(|share| share.2).sum(),
         gradient_norm: Some(step.gradient_norm),
-        logprob_gap: Some(gradient.logprob_gap),
+        logprob_gap: Some(shares.iter().map(|share| share.3).sum()),
     })
 }
 
-impl crate::config::Config {
+impl Config {
     pub fn step_size(&self, rate: f64) -> StepSize {
         StepSize { rate, weight_decay: self.optim.weight_decay, max_gradient_norm: self.optim.max_gradient_norm }
     }
@@ -53,12 +67,12 @@ impl crate::config::Config {
     /// One clipped GRPO step on the groups that are mixed.
     pub fn grpo<'a>(
         &self,
-        policy: &mut Policy,
-        optimiser: &mut Optimiser,
+        ranks: &Ranks,
+        trainee: Trainee,
         groups: impl IntoIterator<Item = &'a Group>,
         rate: f64,
     ) -> Result<Update> {
-        let examples: Vec<Example> = groups.into_iter().filter_map(Group::example).collect();
+        let examples = groups.into_iter().filter_map(|group| Some((group.rank, group.example()?))).collect();
         let loss = Loss {
             temperature: self.sampling.temperature as f32,
             clip: self.optim.clip as f32,
@@ -66,6 +80,6 @@ impl crate::config::Config {
             per_sequence: self.optim.loss == LossUnit::Sequence,
             kl: self.optim.kl as f32,
         };
-        descend(policy, optimiser, &examples, &loss, self.step_size(rate))
+        descend(ranks, trainee, examples, &loss, self.step_size(rate))
     }
 }

@@ -2,18 +2,17 @@
 
 use crate::{
     config::Schedule,
-    exit::check_interrupt,
     keys::{Key, Phase},
     local_chat::turns,
     progress::{Bar, figure},
     rollout::Rollout,
     schedule::rate_share,
     state::State,
-    update::{Update, descend},
+    update::{Trainee, Update, descend},
 };
 use anyhow::Result;
 use stretch_domains::{Demonstration, Domain};
-use stretch_model::{Example, Loss, Optimiser};
+use stretch_model::{Example, Loss, Optimiser, StepSize};
 
 /// The share of the warm-up over which its rate rises; it then stays.
 const RAMP: f64 = 0.1;
@@ -48,6 +47,10 @@ fn demonstrations<D: Domain>(
     Ok(all)
 }
 
+fn imitate<D>(rollout: &Rollout<D>, trainee: Trainee, examples: Vec<Example>, size: StepSize) -> Result<Update> {
+    descend(rollout.ranks, trainee, rollout.ranks.deal(examples), &Loss::SUPERVISED, size)
+}
+
 pub fn step<D: Domain>(rollout: &Rollout<D>, state: &mut State) -> Result<Update> {
     let (config, step, mut examples) = (rollout.config, state.progress.warmup_step + 1, Vec::new());
     for shown in demonstrations(rollout, Phase::Warmup, step, config.warmup.problems)? {
@@ -57,7 +60,7 @@ pub fn step<D: Domain>(rollout: &Rollout<D>, state: &mut State) -> Result<Update
         }
     }
     let size = config.step_size(config.warmup.lr * rate_share(Schedule::Constant, RAMP, step, config.warmup.steps));
-    let update = descend(&mut state.policy, &mut state.optimisers.supervised, &examples, &Loss::SUPERVISED, size)?;
+    let update = imitate(rollout, (&mut state.policy, &mut state.optimisers.supervised), examples, size)?;
     state.progress.warmup_step = step;
     Ok(update)
 }
@@ -71,14 +74,13 @@ pub fn split_roles<D: Domain>(rollout: &Rollout<D>, state: &mut State) -> Result
     let (mut scaffolder, mut optimiser) = (state.policy.snapshot()?, Optimiser::new(&state.policy)?);
     let bar = Bar::new("Scaffolder's SFT", 0, steps);
     for step in 1..=steps {
-        check_interrupt()?;
+        rollout.ranks.check_interrupt()?;
         let shown =
             demonstrations(rollout, Phase::ScaffolderSft, step, SCAFFOLDER_BATCH_SCALE * config.warmup.problems)?;
         let examples =
             shown.iter().filter(|shown| shown.is_scaffolders).filter_map(|shown| example(rollout, shown).transpose());
         let size = config.step_size(config.warmup.lr * rate_share(Schedule::Cosine, RAMP, step, steps));
-        let update =
-            descend(&mut scaffolder, &mut optimiser, &examples.collect::<Result<Vec<_>>>()?, &Loss::SUPERVISED, size)?;
+        let update = imitate(rollout, (&mut scaffolder, &mut optimiser), examples.collect::<Result<_>>()?, size)?;
         bar.step(&format!("loss {}", figure(update.loss)));
     }
     state.optimisers.scaffolder_replay =

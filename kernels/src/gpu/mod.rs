@@ -3,6 +3,8 @@
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
 pub(crate) mod emulator;
+#[cfg(feature = "cuda")]
+pub(crate) mod nccl;
 
 use anyhow::{Result, ensure};
 use candle_core::Tensor;

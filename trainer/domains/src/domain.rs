@@ -53,13 +53,13 @@ impl<Truth> Question<Truth> {
 }
 
 /// Why the Scaffolder's text is not used as a question.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Rejection {
     Invalid(String),
     Unscored(String),
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Grade {
     /// From 0 to 1, success at 1; `None` is unscored.
     pub score: Option<f64>,
@@ -78,7 +78,7 @@ impl Grade {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Referral {
     pub chat: Vec<Message>,
     /// If the judge says yes.

@@ -25,7 +25,7 @@ mod weight_files;
 pub use adapter::{Adapter, LoraShape};
 pub use architecture::Architecture;
 pub use base::Base;
-pub use loss::{Continuation, Example, Gradient};
+pub use loss::{Continuation, Count, Example, Gradient};
 pub use memory::{Hardware, Limits, Plan, Workload};
 pub use merge::save_merged;
 pub use objective::Loss;
@@ -34,6 +34,8 @@ pub use peft::PeftAdapter;
 pub use policy::Policy;
 pub use sampler::{Request, Sampling, Trace};
 pub use source::{Source, Unreachable};
+#[cfg(feature = "cuda")]
+pub use stretch_kernels::Nccl;
 pub use stretch_kernels::{Dropout, Engine, FastPaths, Precision, mix};
 pub use tokenizer::ChatTokenizer;
 pub use weight_files::WeightFiles;

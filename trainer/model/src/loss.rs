@@ -48,6 +48,21 @@ impl Example {
     }
 }
 
+/// What a loss is a mean over.
+#[derive(Clone, Copy)]
+pub struct Count {
+    tokens: usize,
+    continuations: usize,
+}
+
+impl Count {
+    pub fn of<'a>(examples: impl IntoIterator<Item = &'a Example>) -> Self {
+        let all = examples.into_iter().flat_map(|example| &example.continuations);
+        let trained: Vec<usize> = all.map(|c| (0..c.ids.len()).filter(|i| c.trains(*i)).count()).collect();
+        Self { tokens: trained.iter().sum(), continuations: trained.len() }
+    }
+}
+
 pub struct Gradient {
     pub(crate) flat: Tensor,
     /// The mean over all continuations' trained tokens, or over the continuations.
@@ -65,6 +80,16 @@ impl Gradient {
     /// In the order of `Adapter::values`.
     pub fn values(&self) -> Result<Vec<f32>> {
         Ok(self.flat.to_vec1()?)
+    }
+
+    pub fn set_values(&mut self, values: Vec<f32>) -> Result<()> {
+        self.flat = Tensor::from_vec(values, self.flat.shape(), self.flat.device())?;
+        Ok(())
+    }
+
+    #[cfg(feature = "cuda")]
+    pub fn sum_over(&mut self, ranks: &stretch_kernels::Nccl) -> Result<()> {
+        ranks.sum(&self.flat)
     }
 }
 
@@ -204,6 +229,11 @@ impl Policy {
 
     /// The adapter's gradient of the mean loss over all the examples, however they are split into batches.
     pub fn gradient(&self, examples: &[Example], loss: &Loss) -> Result<Gradient> {
+        self.gradient_share(examples, Count::of(examples), loss)
+    }
+
+    /// What these examples, which may be none, add to the gradient and the means of a larger update.
+    pub fn gradient_share(&self, examples: &[Example], whole: Count, loss: &Loss) -> Result<Gradient> {
         self.base.engine.run(|| {
             let (adapter, continuations) =
                 (self.adapter()?, examples.iter().flat_map(|example| &example.continuations));
@@ -212,12 +242,9 @@ impl Policy {
                 .replace_kept(None)
                 .filter(|_| loss.dropout.is_none() && continuations.clone().all(|c| c.sampled.is_some()));
             let flat = Tensor::zeros(adapter.weights.shape(), DType::F32, adapter.weights.device())?;
-            let (parts, tokens) = (
-                views(&flat, &self.base.architecture, adapter.shape.rank)?,
-                continuations.clone().map(|c| (0..c.ids.len()).filter(|i| c.trains(*i)).count()).sum(),
-            );
+            let (parts, tokens) = (views(&flat, &self.base.architecture, adapter.shape.rank)?, whole.tokens);
             let kl = (loss.kl != 0.0).then_some(0.0);
-            let divisor = if loss.per_sequence { continuations.count() } else { tokens };
+            let divisor = if loss.per_sequence { whole.continuations } else { tokens };
             let total = Gradient { flat, loss: 0.0, kl, tokens, reused_tokens: 0, logprob_gap: 0.0 };
             let mut sum = Sum { policy: self, decoder: Decoder::new(self, true)?, loss, divisor, total, parts };
 
@@ -227,16 +254,21 @@ impl Policy {
                 .collect::<Result<Vec<_>>>()?;
             let is_kept = |tree: &Tree| kept.as_ref().is_some_and(|kept| tree.kept_slots(kept).is_some());
             let (reused, computed): (Vec<_>, Vec<_>) = trees.into_iter().flatten().partition(is_kept);
-            let split = |trees| batches(trees, self.limits.micro_batch_tokens, |tree: &Tree| tree.span().tokens());
+            // A dropout mask follows a row's place in its batch. With a batch for each tree, keyed by what it holds,
+            // the mask is the same whatever else is in the update and whichever rank has it.
+            let most_tokens = if loss.dropout.is_some() { 0 } else { self.limits.micro_batch_tokens };
+            let split = |trees| batches(trees, most_tokens, |tree: &Tree| tree.span().tokens());
             if let Some(kept) = kept {
                 for trees in split(&reused) {
                     let slots: Vec<u32> = trees.iter().filter_map(|tree| tree.kept_slots(&kept)).flatten().collect();
                     sum.add_kept(&Batch::new(&sum.decoder, trees)?, &kept, &slots)?;
                 }
             }
-            for (trees, index) in split(&computed).zip(0..) {
-                sum.decoder.dropout = loss.dropout.map(|dropout| Dropout { key: mix(dropout.key) ^ index, ..dropout });
-                sum.add_computed(&Batch::new(&sum.decoder, trees)?)?;
+            for trees in split(&computed) {
+                let batch = Batch::new(&sum.decoder, trees)?;
+                let key = |key| batch.ids.iter().fold(key, |key, id| mix(key) ^ u64::from(*id));
+                sum.decoder.dropout = loss.dropout.map(|dropout| Dropout { key: key(dropout.key), ..dropout });
+                sum.add_computed(&batch)?;
             }
             Ok(sum.total)
         })

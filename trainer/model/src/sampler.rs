@@ -33,7 +33,7 @@ pub struct Sampling<'a> {
 }
 
 /// An answer as it was sampled. It is never rebuilt from text.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Trace {
     /// With the stop token, if one came.
     pub ids: Vec<u32>,

@@ -18,7 +18,7 @@ const GPU_GIB: f64 = 32.0;
 
 fn check_device(device: Device, needed_gib: f64) -> Result<String> {
     let engine = device.open(Precision::Bf16)?;
-    let free = hardware(&engine, Precision::Bf16)?.bytes as f64 / f64::from(1 << 30);
+    let free = hardware(&engine, Precision::Bf16, 1)?.bytes as f64 / f64::from(1 << 30);
     let found = format!("{}, {free:.1} GiB of memory free", engine.describe());
     ensure!(
         free >= needed_gib,

@@ -4,12 +4,12 @@ use super::model::ModelArgs;
 use crate::{
     config::{Config, DomainName, Layers},
     device::Device,
+    endpoints::Endpoints,
     evaluation::{BATCH, Bargaining, Benchmark, Evaluation, Solving, Subject, compare},
     exit::checking_input,
     local_chat::turns,
     overlap,
     run_folder::stored_settings,
-    task::Endpoints,
 };
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};

@@ -89,7 +89,7 @@ impl ModelArgs {
         let (engine, limits) = checking_input(|| {
             check_length(&model.architecture, work)?;
             let engine = device.open(precision)?;
-            let plan = Plan::new(&model.architecture, hardware(&engine, precision)?, work);
+            let plan = Plan::new(&model.architecture, hardware(&engine, precision, 1)?, work);
             plan.check().map(|()| (engine, plan.limits))
         })?;
         let weights = checking_input(|| WeightFiles::open(&model.source, &model.architecture))?;

@@ -3,13 +3,15 @@
 use super::settings::SettingArgs;
 use crate::{
     config::Layers,
+    endpoints::Endpoints,
     exit::checking_input,
     job::{Job, Purpose},
     probe::{self, Effort},
+    ranks::Ranks,
     rollout::Rollout,
     run_folder::{ADAPTER, stored_settings},
     state::State,
-    task::{Endpoints, Task},
+    task::Task,
 };
 use anyhow::{Result, ensure};
 use std::{io::Write, path::PathBuf};
@@ -38,7 +40,7 @@ impl Probe {
         let job = checking_input(|| {
             let mut layers = self.run.as_deref().map_or(Ok(Layers::default()), stored_settings)?;
             self.settings.add_to(&mut layers)?;
-            Job::new(&layers, self.run.as_deref().map_or(Purpose::Start, Purpose::Resume))
+            Job::new(&layers, self.run.as_deref().map_or(Purpose::Start, Purpose::Resume), 1)
         })?;
         match &job.task {
             Task::Or(domain) => self.probe(&job, &**domain),
@@ -63,8 +65,10 @@ impl Probe {
 
     fn probe(&self, job: &Job, domain: &impl Domain) -> Result<()> {
         let adapter = checking_input(|| self.given_adapter(job))?;
-        let ((base, tokenizer), ledgers) = (job.load(job.check(domain)?)?, tempfile::tempdir()?);
-        let rollout = Rollout::new(domain, &tokenizer, &job.config, Endpoints::open(&job.config, ledgers.path())?)?;
+        let (ranks, ledgers) = (Ranks::alone(), tempfile::tempdir()?);
+        let (base, tokenizer) = job.load(job.check(domain, &ranks)?)?;
+        let endpoints = Endpoints::open(&job.config, ledgers.path(), &ranks)?;
+        let rollout = Rollout::new(domain, &tokenizer, &job.config, &ranks, endpoints)?;
         let warms_up = adapter.is_none();
         let state = State::new(base.with_adapter(Some(adapter.map_or_else(|| job.fresh_adapter(), Ok)?))?)?;
         let findings = probe::probe(&rollout, state, warms_up, self.effort)?;

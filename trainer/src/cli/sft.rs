@@ -8,6 +8,7 @@ use crate::{
     exit::{check_interrupt, checking_input, defer_interrupts},
     files::save_adapter,
     progress::{Bar, figure},
+    ranks::Ranks,
     update::descend,
 };
 use anyhow::{Context, Result, ensure};
@@ -53,7 +54,8 @@ impl Sft {
             std::fs::create_dir_all(&self.out).with_context(|| format!("cannot create {}", self.out.display()))
         })?;
 
-        defer_interrupts();
+        defer_interrupts()?;
+        let ranks = Ranks::alone();
         let (mut optimiser, bar) = (Optimiser::new(&policy)?, Bar::new("step", 0, self.steps));
         let size = StepSize { rate: self.lr, weight_decay: 0.0, max_gradient_norm: 1.0 };
         let mut examples =
@@ -62,7 +64,9 @@ impl Sft {
             let batch: Vec<Example> = examples.by_ref().take(self.batch.into()).collect();
             bar.step(&format!(
                 "loss {}",
-                figure(descend(&mut policy, &mut optimiser, &batch, &Loss::SUPERVISED, size)?.loss)
+                figure(
+                    descend(&ranks, (&mut policy, &mut optimiser), ranks.deal(batch), &Loss::SUPERVISED, size)?.loss
+                )
             ));
         }
         drop(bar);

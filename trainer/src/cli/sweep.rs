@@ -45,7 +45,7 @@ impl Sweep {
         let slots: Vec<_> =
             devices.iter().copied().cycle().take(self.jobs.map_or(devices.len(), usize::from)).collect();
         eprintln!("{} of {} runs are still to do, {} at a time", pending.len(), runs.count(), slots.len());
-        defer_interrupts();
+        defer_interrupts()?;
         let failures = sweep::work(&mut folder, pending, slots)?;
         writeln!(out, "{}\nReport: {}", sweep::write_report(&self.out)?, self.out.join(report::FILE).display())?;
         check_interrupt().context("the sweep stopped; the same command continues it")?;

@@ -64,6 +64,7 @@ impl Config {
             ("replay.lambda", replay.lambda, 0.0..=1e3),
             ("warmup.lr", warmup.lr, 0.0..=1.0),
             ("sampling.temperature", sampling.temperature, 0.01..=100.0),
+            ("ranks.timeout_seconds", self.ranks.timeout_seconds, 1.0..=1e6),
             ("memory.limit_gib", self.memory.limit_gib, 0.0..=1e6),
             ("memory.reuse_gib", self.memory.reuse_gib, 0.0..=1e6),
         ] {

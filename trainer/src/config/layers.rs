@@ -92,6 +92,10 @@ impl Layers {
         self.0.push((key.into(), value.into()));
     }
 
+    pub fn has(&self, key: &str) -> bool {
+        self.0.iter().any(|(name, _)| name == key)
+    }
+
     pub fn extend(&mut self, values: Vec<(String, Value)>) {
         self.0.extend(values);
     }

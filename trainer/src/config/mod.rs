@@ -30,7 +30,7 @@ tables! {
         domain: DomainName, backbone: String, contexts: String, ablation: String, seed: u64, device: Device,
         precision: Precision, epochs: usize, steps: usize, budget_tokens: usize,
         stretch: Stretch, optim: Optim, lora: Lora, replay: Replay, warmup: Warmup, sampling: Sampling, eval: Eval,
-        checkpoint: Checkpoint, memory: Memory, gpu: Gpu, or: or::Settings, sandbox: sandbox::Settings,
+        checkpoint: Checkpoint, memory: Memory, gpu: Gpu, ranks: Ranks, or: or::Settings, sandbox: sandbox::Settings,
         negotiation: negotiation::Settings, judge: endpoint::Settings, seller: endpoint::Settings,
         endpoint: endpoint::Settings, scaffolder: endpoint::Settings,
     }
@@ -52,6 +52,7 @@ tables! {
     Checkpoint { every: usize }
     Memory { limit_gib: f64, micro_batch_tokens: usize, reuse_gib: f64 }
     Gpu { graphs: bool, fused_lora: bool }
+    Ranks { timeout_seconds: f64 }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -156,9 +157,13 @@ impl Config {
         }
     }
 
-    pub fn engine(&self) -> Result<Engine> {
+    /// On the rank's own GPU, if it has one.
+    pub fn engine(&self, gpu: Option<usize>) -> Result<Engine> {
         let Gpu { graphs, fused_lora } = self.gpu;
-        Ok(self.device.open(self.precision)?.with_fast_paths(FastPaths { graphs, fused_lora }))
+        Ok(gpu
+            .map_or(self.device, Device::Cuda)
+            .open(self.precision)?
+            .with_fast_paths(FastPaths { graphs, fused_lora }))
     }
 
     /// The plan for `work` within `memory.limit_gib`.

@@ -4,7 +4,7 @@ use super::{
     Benchmark, Subject, key,
     statistics::{average, share},
 };
-use crate::{config::Config, local_chat::LocalChat, metrics::Meter, task::Endpoints};
+use crate::{config::Config, endpoints::Endpoints, local_chat::LocalChat, meter::Meter};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};

@@ -14,11 +14,11 @@ pub use subject::Subject;
 
 use crate::{
     config::Config,
+    endpoints::Endpoints,
     exit::{check_interrupt, checking_input, defer_interrupts},
     files,
     keys::{Key, Phase},
     progress::Bar,
-    task::Endpoints,
 };
 use anyhow::{Context, Result};
 use folder::{Folder, RESULTS, SUMMARY};
@@ -87,9 +87,9 @@ impl Evaluation<'_> {
         });
         let protocol = joined([protocol, benchmark.protocol()?]);
         let mut folder = checking_input(|| Folder::open(self.out, &protocol))?;
-        let (subject, endpoints) = (load()?, Endpoints::open(self.config, self.out)?);
+        let (subject, endpoints) = (load()?, Endpoints::open(self.config, self.out, &crate::ranks::Ranks::alone())?);
 
-        defer_interrupts();
+        defer_interrupts()?;
         let is_pending = |row: &usize| !folder.attempts.get(row).is_some_and(B::is_scored);
         let pending: Vec<usize> = (0..benchmark.rows()).filter(is_pending).collect();
         let bar = Bar::new("batch", 0, pending.len().div_ceil(BATCH));

@@ -1,7 +1,7 @@
 //! Operations research: the execution rate (ER) and the solving accuracy (SA).
 
 use super::{Benchmark, Subject, key, statistics::share};
-use crate::{config::Config, task::Endpoints};
+use crate::{config::Config, endpoints::Endpoints};
 use anyhow::Result;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};

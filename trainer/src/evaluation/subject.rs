@@ -1,6 +1,6 @@
 //! What is evaluated: where the replies come from.
 
-use crate::{config::Sampling, local_chat::LocalChat, metrics::Meter};
+use crate::{config::Sampling, local_chat::LocalChat, meter::Meter};
 use anyhow::Result;
 use stretch_domains::{Chat, Message, Reply, endpoint::Endpoint};
 use stretch_model::{ChatTokenizer, Policy};

@@ -49,8 +49,9 @@ impl Projection {
         let evaluations = 2 + usize::from(config.warmup.steps > 0) + config.eval.during;
 
         let (buffer, learner) = (&state.progress.buffer, (&mut state.policy, &mut state.optimisers.supervised));
-        let (replaying, held) =
-            Cost::of(rollout, || buffer.replay(learner, None, config, 0.0, Key::new(config.seed, Phase::Replay, 0)))?;
+        let (replaying, held) = Cost::of(rollout, || {
+            buffer.replay(rollout.ranks, learner, None, config, 0.0, Key::new(config.seed, Phase::Replay, 0))
+        })?;
         // The buffer fills at the rate seen so far. Passes that fell within the probe's steps are in their cost.
         let held_after = |step: usize| {
             [held.questions, held.answers].map(|count| (count * step / taken).min(config.replay.capacity))

@@ -101,7 +101,7 @@ impl SweepFile {
         layers.extend(flatten(own, ""));
         layers.add_arguments(&[], assignments)?;
         layers.extend(point.clone());
-        Ok(Job::new(&layers, Purpose::Start)?.config)
+        Ok(Job::new(&layers, Purpose::Start, 1)?.config)
     }
 
     fn check_names(&self, names: &[String], all: &[String]) -> Result<()> {

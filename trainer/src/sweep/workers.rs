@@ -2,7 +2,7 @@
 
 use super::folder::{Pending, SweepFolder};
 use crate::{
-    device::{Device, Precision},
+    device::Device,
     exit::check_interrupt,
     run_folder::{RunFolder, has_warmed_up},
 };
@@ -17,14 +17,13 @@ use std::{
     thread,
     time::Duration,
 };
+use stretch_model::Engine;
 
-const MAX_GPUS: usize = 64;
 const LOG: &str = "log.txt";
 
 /// Where runs on `device` can go: `cuda` stands for every visible GPU.
 pub fn devices(device: Device) -> Vec<Device> {
-    let visible = || (0..MAX_GPUS).map(Device::Cuda).take_while(|gpu| gpu.open(Precision::Bf16).is_ok());
-    if device == Device::Cuda(0) { [device].into_iter().chain(visible().skip(1)).collect() } else { vec![device] }
+    if device == Device::Gpus { (0..Engine::visible_gpus().max(1)).map(Device::Cuda).collect() } else { vec![device] }
 }
 
 /// A run or a warm-up under way.

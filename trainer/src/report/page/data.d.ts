@@ -44,7 +44,7 @@ interface Metrics {
   step: number;
   scaffolder: RoleMetrics & { valid: Maybe; p: Maybe; kinds: Record<string, number>; success_rates?: number[] };
   learner: RoleMetrics & { prompt_tokens?: Maybe; solved?: Maybe };
-  seconds: Record<"sampling" | "grading" | "update" | "total", number>;
+  seconds: Record<"sampling" | "grading" | "update" | "total", number> & { exchange?: number; waiting?: number };
 }
 
 interface Line {

@@ -109,12 +109,15 @@ function runCharts(columns, run) {
   // A mean over pooled steps would hide a spike.
   const gaps = lineSeries(columns, roles("logprob_gap"), (all) => (known(all).length ? Math.max(...known(all)) : null));
   const reuse = "Tokens trained on the sampler's own forward pass have a gap of 0; memory.reuse_gib = 0 measures it.";
+  /** @param {Metrics} m */
+  const betweenRanks = (m) => (m.seconds.exchange ?? 0) + (m.seconds.waiting ?? 0);
   /** @type {[string, Field][]} */
   const phases = [
     ["sampling", (m) => m.seconds.sampling],
     ["grading", (m) => m.seconds.grading],
     ["update", (m) => m.seconds.update],
-    ["other", ({ seconds }) => Math.max(0, seconds.total - seconds.sampling - seconds.grading - seconds.update)],
+    ["exchange and waiting", betweenRanks],
+    ["other", (m) => Math.max(0, m.seconds.total - m.seconds.sampling - m.seconds.grading - m.seconds.update - betweenRanks(m))],
   ];
   return [
     byStep("spread", "Difficulty against the target", p, spreadSeries(columns, run.target)),
