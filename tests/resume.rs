@@ -51,6 +51,7 @@ fn a_run_killed_at_any_point_resumes_to_the_same_bytes() {
 #[test]
 fn self_play_on_the_device_learns_across_a_kill() {
     let (lab, device) = (Lab::new(), std::env::var("STRETCH_TEST_DEVICE").unwrap_or("cpu".into()));
+    let device = device.replace("cuda", "cuda:0");
     let words = format!("{START} --device {device} --steps 40 --set warmup.steps=0 --set stretch.patience=99");
     let mut child = lab.start(&format!("{words} --out run"), 15);
     child.kill().unwrap();
