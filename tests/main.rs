@@ -3,12 +3,15 @@
 mod ablations;
 mod bad_input;
 mod commands;
+mod duel;
 mod evaluation;
 mod judge;
+mod math;
 #[cfg(feature = "mpi")]
 mod mpi;
 mod negotiation;
 mod probe;
+mod rank;
 mod ranks;
 mod resume;
 mod support;

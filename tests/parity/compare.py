@@ -74,7 +74,9 @@ def their_gradients(reference, tokenizer, groups, per_sequence=False, kl=0.0):
             if per_sequence:
                 log_ratio, divergence = log_ratio.sum(0, keepdim=True), divergence.sum(0, keepdim=True)
             ratio = log_ratio.exp()
-            losses.append(kl * divergence - torch.minimum(ratio * advantage, ratio.clamp(1 - CLIP, 1 + CLIP) * advantage))
+            losses.append(
+                kl * divergence - torch.minimum(ratio * advantage, ratio.clamp(1 - CLIP, 1 + CLIP) * advantage)
+            )
     torch.cat(losses).mean().backward()
     return {name.replace(".default", ""): p.grad.cpu() for name, p in reference.named_parameters() if p.requires_grad}
 

@@ -21,7 +21,7 @@ use stretch_domains::Domain;
 use stretch_model::{Adapter, Architecture, Base, ChatTokenizer, Engine, Hardware, Plan, Policy, Source, WeightFiles};
 
 /// Backbones with fewer parameters take the small preset.
-const SMALL_BACKBONE: usize = 1_000_000_000;
+pub const SMALL_BACKBONE: usize = 1_000_000_000;
 const CONTEXTS_PER_STEP: &str = "stretch.contexts_per_step";
 /// What a dry run plans for where there is no GPU to ask.
 const CARD_BYTES: u64 = 80_000_000_000;

@@ -3,11 +3,12 @@
 use crate::{config::DomainName, run_folder::stored_contexts};
 use anyhow::Result;
 use std::{fs, path::Path};
-use stretch_domains::data::{CATALOGUE, overlap, read_listings, read_problems, sha256};
+use stretch_domains::data::{CATALOGUE, overlap, read_listings, read_math_problems, read_problems, sha256};
 
 fn texts(domain: DomainName, path: &Path) -> Result<Vec<String>> {
     Ok(match domain {
         DomainName::Or => read_problems(path, &[])?.into_iter().map(|problem| problem.question).collect(),
+        DomainName::Math => read_math_problems(path, &[], false)?.into_iter().map(|problem| problem.question).collect(),
         DomainName::Negotiation => read_listings(path, &[])?.into_iter().map(|listing| listing.description).collect(),
     })
 }

@@ -20,10 +20,10 @@ pub fn note(line: &str) {
 pub struct Bar(ProgressBar);
 
 impl Bar {
-    pub fn new(name: &'static str, done: usize, steps: usize) -> Self {
+    pub fn new(name: &str, done: usize, steps: usize) -> Self {
         let style = ProgressStyle::with_template("{prefix} {bar:12} {pos}/{len} {wide_msg}").expect("a fixed template");
         let bar = if SILENT.load(Relaxed) { ProgressBar::hidden() } else { ProgressBar::new(steps as u64) };
-        let bar = bar.with_style(style).with_prefix(name).with_position(done as u64);
+        let bar = bar.with_style(style).with_prefix(name.to_string()).with_position(done as u64);
         bar.reset_eta();
         Self(bar.with_finish(ProgressFinish::Abandon))
     }

@@ -9,15 +9,43 @@ use serde_json::{Value, json};
 use std::path::PathBuf;
 use stretch_domains::{
     Domain,
-    data::{locate, read_listings, read_problems},
+    data::{locate, read_listings, read_math_problems, read_problems},
+    math::{self, Checker, Mathematics},
     negotiation::Negotiation,
     or::{OperationsResearch, Verifier},
     sandbox::Sandbox,
 };
 
 pub enum Task {
-    Or(Box<OperationsResearch>),
+    Or(OperationsResearch),
     Negotiation(Negotiation),
+    Math(Mathematics),
+}
+
+/// Evaluates `$body` with `$domain` as the task's domain, whose type differs by task.
+macro_rules! with_domain {
+    ($task:expr, |$domain:ident| $body:expr) => {
+        match $task {
+            $crate::task::Task::Or($domain) => $body,
+            $crate::task::Task::Negotiation($domain) => $body,
+            $crate::task::Task::Math($domain) => $body,
+        }
+    };
+}
+pub(crate) use with_domain;
+
+fn check_gradable(
+    config: &Config,
+    needs_no_label: bool,
+    mut labelled: impl ExactSizeIterator<Item = bool>,
+) -> Result<()> {
+    let needs_labels = config.stretch.scaffolder == Scaffolder::None && !needs_no_label && labelled.len() > 0;
+    ensure!(
+        !needs_labels || labelled.any(|labelled| labelled),
+        "without a Scaffolder the contexts need answers, and {} has none",
+        config.contexts
+    );
+    Ok(())
 }
 
 impl Task {
@@ -31,14 +59,19 @@ impl Task {
         match config.domain {
             DomainName::Or => {
                 let given = file.map_or(Ok(Vec::new()), |file| read_problems(&file, &[]))?;
-                let gradable = config.stretch.scaffolder != Scaffolder::None
-                    || [Verifier::Judge, Verifier::Consensus].contains(&config.or.verifier)
-                    || given.is_empty()
-                    || given.iter().any(|problem| problem.optimum().is_some());
-                ensure!(gradable, "without a Scaffolder the contexts need answers, and {} has none", config.contexts);
+                let needs_no_label = [Verifier::Judge, Verifier::Consensus].contains(&config.or.verifier);
+                check_gradable(config, needs_no_label, given.iter().map(|problem| problem.optimum().is_some()))?;
                 let contexts = given.iter().map(|problem| json!(problem)).collect();
                 let domain = OperationsResearch::new(config.or.clone(), given, Sandbox::new(config.sandbox.clone()))?;
-                Ok((Self::Or(Box::new(domain)), contexts))
+                Ok((Self::Or(domain), contexts))
+            }
+            DomainName::Math => {
+                let given = file.map_or(Ok(Vec::new()), |file| read_math_problems(&file, &[], false))?;
+                let needs_no_label = [math::Verifier::Judge, math::Verifier::Consensus].contains(&config.math.verifier);
+                check_gradable(config, needs_no_label, given.iter().map(|problem| problem.answer.is_some()))?;
+                let contexts = given.iter().map(|problem| json!(problem)).collect();
+                let domain = Mathematics::new(config.math.clone(), given, Checker::new(config.sandbox.clone()))?;
+                Ok((Self::Math(domain), contexts))
             }
             DomainName::Negotiation => {
                 let given = file.map_or(Ok(Vec::new()), |file| read_listings(&file, &[]))?;
@@ -52,9 +85,6 @@ impl Task {
     }
 
     pub fn epoch_size(&self) -> usize {
-        match self {
-            Self::Or(domain) => domain.epoch_size(),
-            Self::Negotiation(domain) => domain.epoch_size(),
-        }
+        with_domain!(self, |domain| domain.epoch_size())
     }
 }

@@ -13,6 +13,9 @@ pub struct Message {
 }
 
 impl Message {
+    /// The role of a last message that begins a local model's reply for it. Endpoints are not sent it.
+    pub const PREFILL: &str = "prefill";
+
     pub fn new(role: &str, content: impl Into<String>) -> Self {
         Self { role: role.into(), content: content.into() }
     }
@@ -39,7 +42,7 @@ pub trait Chat {
 pub struct Question<Truth> {
     /// Held-out accuracy is reported by kind.
     pub kind: String,
-    /// The Learner's prompt. Its last message is the question.
+    /// The Learner's prompt. Its last message from the user is the question.
     pub prompt: Vec<Message>,
     /// Asks an auditor whether the question and its truth agree, where that is in doubt.
     pub audit: Option<Vec<Message>>,
@@ -48,7 +51,7 @@ pub struct Question<Truth> {
 
 impl<Truth> Question<Truth> {
     pub fn text(&self) -> &str {
-        self.prompt.last().map_or("", |message| &message.content)
+        self.prompt.iter().rfind(|message| message.role != Message::PREFILL).map_or("", |message| &message.content)
     }
 }
 
@@ -66,6 +69,8 @@ pub struct Grade {
     pub reason: String,
     /// The number that the answer came to, if any.
     pub value: Option<f64>,
+    /// The final answer, where that may be more than a number.
+    pub answer: Option<String>,
     /// It failed in form: it is not even a wrong answer.
     pub malformed: bool,
     /// Until `settle` has asked the judge, the answer is unscored.
@@ -74,7 +79,7 @@ pub struct Grade {
 
 impl Grade {
     pub fn new(score: Option<f64>, reason: impl Into<String>) -> Self {
-        Self { score, reason: reason.into(), value: None, malformed: false, referral: None }
+        Self { score, reason: reason.into(), value: None, answer: None, malformed: false, referral: None }
     }
 }
 

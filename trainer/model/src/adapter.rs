@@ -28,6 +28,8 @@ impl LoraShape {
     }
 }
 
+/// A clone shares the weights.
+#[derive(Clone)]
 pub struct Adapter {
     pub shape: LoraShape,
     pub(crate) weights: Tensor,

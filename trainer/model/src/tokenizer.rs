@@ -40,6 +40,13 @@ fn template_text(source: &Source, config: &Value) -> Result<String> {
     }
 }
 
+fn split_prefill<'a>(messages: &'a [(&'a str, &'a str)]) -> (&'a [(&'a str, &'a str)], &'a str) {
+    match messages {
+        [chat @ .., ("prefill", prefill)] => (chat, prefill),
+        chat => (chat, ""),
+    }
+}
+
 impl ChatTokenizer {
     pub fn load(source: &Source, architecture: &Architecture) -> Result<Self> {
         let config: Value = read_json(&source.required("tokenizer_config.json")?)?;
@@ -128,17 +135,19 @@ impl ChatTokenizer {
         Ok(self.tokenizer.encode_fast(text, false).map_err(|error| anyhow!(error))?.get_ids().to_vec())
     }
 
-    /// (role, content) pairs, up to where the assistant's reply starts.
+    /// (role, content) pairs, up to where the assistant's reply starts, or through a last one that prefills it.
     pub fn prompt(&self, messages: &[(&str, &str)]) -> Result<Vec<u32>> {
-        let ids = self.encode(&self.render(messages, true)?)?;
+        let (messages, prefill) = split_prefill(messages);
+        let ids = self.encode(&(self.render(messages, true)? + &self.as_text(prefill)))?;
         ensure!(!ids.is_empty(), "the model's chat template gave an empty prompt");
         Ok(ids)
     }
 
     /// The prompt's ids, and the reply's through its end-of-turn token.
     pub fn exchange(&self, messages: &[(&str, &str)], reply: &str) -> Result<(Vec<u32>, Vec<u32>)> {
-        let (start, whole) =
-            (self.render(messages, true)?, self.render(&[messages, &[("assistant", reply)]].concat(), false)?);
+        let (messages, prefill) = split_prefill(messages);
+        let (start, reply) = (self.render(messages, true)? + &self.as_text(prefill), [prefill, reply].concat());
+        let whole = self.render(&[messages, &[("assistant", &reply)]].concat(), false)?;
         let rest = whole
             .strip_prefix(&start)
             .context("the model's chat template does not write a reply after its own prompt")?;
@@ -213,6 +222,14 @@ mod tests {
         let tokenizer = llama_like();
         assert_eq!(tokenizer.prompt(&[("user", "hi")]).unwrap()[..2], [BOS, HEADER]);
         assert_eq!(tokenizer.stop_tokens(), [128_001, 128_008, 7, END]);
+    }
+
+    #[test]
+    fn a_prefill_ends_the_prompt_and_is_no_part_of_the_reply() {
+        let (tokenizer, chat) = (llama_like(), [("user", "hi"), ("prefill", "1=")]);
+        let expected = [tokenizer.prompt(&chat[..1]).unwrap(), vec![49, 61]].concat();
+        assert_eq!(tokenizer.prompt(&chat).unwrap(), expected);
+        assert_eq!(tokenizer.exchange(&chat, "1").unwrap(), (expected, vec![49, END]));
     }
 
     #[test]

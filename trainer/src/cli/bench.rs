@@ -1,10 +1,10 @@
-use super::model::check_length;
 use crate::{
     config::{Config, Layers, MAX_GROUP, MAX_TOKENS},
     device::{Device, hardware},
     exit::checking_input,
     group::Group,
     keys::Key,
+    local_model::check_length,
     meter::Meter,
     ranks::{GpuArgs, Ranks, together},
 };

@@ -1,13 +1,13 @@
-use crate::{exit::checking_input, files::write_json_lines};
+use crate::{config::DomainName, exit::checking_input, files::write_json_lines};
 use anyhow::Result;
 use std::io::{BufWriter, Write};
-use stretch_domains::data::{CATALOGUE, Renaming, locate, read_listings, read_problems};
+use stretch_domains::data::{CATALOGUE, Renaming, locate, read_listings, read_math_problems, read_problems};
 
 #[derive(clap::Args)]
 pub struct Data {
-    #[arg(long, value_parser = ["or", "negotiation"], required_unless_present = "list")]
+    #[arg(long, value_parser = DomainName::NAMES, required_unless_present = "list")]
     domain: Option<String>,
-    /// A name from --list, or a file of JSON, JSON lines, CSV, TSV or Parquet, or a folder in ComplexOR's layout
+    /// A name from --list, or a file of JSON, JSON lines, CSV, TSV or Parquet, or a duel's folder, or one in ComplexOR's layout
     #[arg(value_name = "NAME|PATH", required_unless_present = "list")]
     data: Option<String>,
     /// The column that holds a field, such as question=task; may be repeated
@@ -24,6 +24,10 @@ impl Data {
         let written = match self.data.as_deref().zip(self.domain.as_deref()) {
             Some((data, domain @ "or")) => {
                 write_json_lines(&mut out, &checking_input(|| read_problems(&locate(data, domain)?, &self.field))?)
+            }
+            Some((data, domain @ "math")) => {
+                let read = || read_math_problems(&locate(data, domain)?, &self.field, false);
+                write_json_lines(&mut out, &checking_input(read)?)
             }
             Some((data, domain)) => {
                 write_json_lines(&mut out, &checking_input(|| read_listings(&locate(data, domain)?, &self.field))?)

@@ -5,7 +5,7 @@ use crate::{
     config::{Config, DomainName, Layers},
     device::Device,
     endpoints::Endpoints,
-    evaluation::{BATCH, Bargaining, Benchmark, Evaluation, Solving, Subject, compare},
+    evaluation::{Answering, BATCH, Bargaining, Benchmark, Evaluation, Solving, Subject, compare},
     exit::checking_input,
     local_chat::turns,
     overlap,
@@ -18,7 +18,7 @@ use std::{
     path::{Path, PathBuf},
 };
 use stretch_domains::{
-    data::{Renaming, locate, read_labelled_problems, read_listings, read_responses, sha256},
+    data::{Renaming, locate, read_labelled_problems, read_listings, read_math_problems, read_responses, sha256},
     endpoint::Endpoint,
     negotiation::Seller,
 };
@@ -29,7 +29,7 @@ const LOCAL: [&str; 3] = ["backbone", "adapter", "run"];
 #[derive(clap::Args)]
 #[command(mut_arg("backbone", |arg| arg.required_unless_present_any(["endpoint", "responses", "compare"])))]
 pub struct Eval {
-    #[arg(long, value_parser = ["or", "negotiation"], required_unless_present = "compare")]
+    #[arg(long, value_parser = DomainName::NAMES, required_unless_present = "compare")]
     domain: Option<String>,
     /// A name from `stretch data --list`, or a path
     #[arg(long, value_name = "NAME|PATH", required_unless_present = "compare")]
@@ -129,6 +129,12 @@ impl Eval {
                 let evaluation = evaluation(problems.iter().map(|problem| problem.question.clone()).collect())?;
                 self.of_subject(&evaluation, &Solving::new(config, problems), records)
             }
+            DomainName::Math => {
+                let all = checking_input(|| read_math_problems(&path, &self.field, true))?;
+                let (records, problems) = (all.len(), first(all, config));
+                let evaluation = evaluation(problems.iter().map(|problem| problem.question.clone()).collect())?;
+                self.of_subject(&evaluation, &Answering::new(config, problems), records)
+            }
             DomainName::Negotiation => {
                 let listings = first(checking_input(|| read_listings(&path, &self.field))?, config);
                 let evaluation = evaluation(listings.iter().map(|listing| listing.description.clone()).collect())?;
@@ -177,13 +183,11 @@ impl Eval {
         let length = |row| Ok(tokenizer.prompt(&turns(&benchmark.prompt(row)))?.len());
         let lengths = checking_input(|| (0..benchmark.rows()).map(length).collect::<Result<Vec<_>>>())?;
         let prompt_tokens = match config.domain {
-            DomainName::Or => lengths.into_iter().max().unwrap_or(1).min(limits.max_prompt_tokens),
+            DomainName::Or | DomainName::Math => lengths.into_iter().max().unwrap_or(1).min(limits.max_prompt_tokens),
             DomainName::Negotiation => limits.max_prompt_tokens,
         };
 
-        let digest = |values: Vec<f32>| sha256(values.into_iter().flat_map(f32::to_le_bytes).collect::<Vec<_>>());
-        let adapter = model.adapter.as_ref().map(|adapter| adapter.values().map(digest)).transpose()?;
-        let described = json!({"backbone": model.source.name(), "adapter_sha256": adapter});
+        let described = model.describe()?;
         let sampling = json!({
             "temperature": limits.temperature,
             "max_new_tokens": limits.max_new_tokens,

@@ -1,4 +1,4 @@
-use super::model::Model;
+use crate::local_model::Model;
 use crate::{exit::checking_input, files::save_adapter};
 use anyhow::{Context, Result, ensure};
 use std::{

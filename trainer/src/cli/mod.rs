@@ -4,11 +4,13 @@ mod bench;
 mod chats;
 mod data;
 mod doctor;
+mod duel;
 mod eval;
 mod export;
 mod generate;
 mod model;
 mod probe;
+mod rank;
 mod report;
 mod score;
 mod settings;
@@ -30,7 +32,7 @@ enum Command {
     Probe(probe::Probe),
     /// Run ablations x seeds x a grid of settings, and compare them
     Sweep(sweep::Sweep),
-    /// Write report.html for a run or a sweep
+    /// Write report.html for a run, a sweep or a duel
     Report(report::Report),
     /// Write a run's adapter for PEFT, or a merged model for transformers
     Export(export::Export),
@@ -44,6 +46,10 @@ enum Command {
     Data(data::Data),
     /// Score a model, an endpoint or a file of responses on a data set
     Eval(eval::Eval),
+    /// Play a MathDuels tournament: models write problems for each other
+    Duel(duel::Duel),
+    /// Rate players as solvers and authors, from a duel or a CSV file
+    Rank(rank::Rank),
     /// Time one step of sampling and updating
     Bench(bench::Bench),
     /// Check the device, the memory, Python, the sandbox and endpoints
@@ -63,6 +69,8 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> Result<()> {
         Command::Bench(command) => command.run(),
         Command::Data(command) => command.run(),
         Command::Eval(command) => command.run(),
+        Command::Duel(command) => command.run(),
+        Command::Rank(command) => command.run(),
         Command::Doctor(command) => command.run(),
     }
 }

@@ -11,7 +11,7 @@ use crate::{
     rollout::Rollout,
     run_folder::{ADAPTER, stored_settings},
     state::State,
-    task::Task,
+    task::with_domain,
 };
 use anyhow::{Result, ensure};
 use std::{io::Write, path::PathBuf};
@@ -42,10 +42,7 @@ impl Probe {
             self.settings.add_to(&mut layers)?;
             Job::new(&layers, self.run.as_deref().map_or(Purpose::Start, Purpose::Resume), 1)
         })?;
-        match &job.task {
-            Task::Or(domain) => self.probe(&job, &**domain),
-            Task::Negotiation(domain) => self.probe(&job, domain),
-        }
+        with_domain!(&job.task, |domain| self.probe(&job, domain))
     }
 
     fn given_adapter(&self, job: &Job) -> Result<Option<Adapter>> {

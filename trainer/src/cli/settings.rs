@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 #[derive(clap::Args)]
 pub struct SettingArgs {
-    /// The task: or (operations research), or negotiation
+    /// The task: or (operations research), negotiation or math
     #[arg(long, required_unless_present_any = ["stored", "config"])]
     domain: Option<String>,
     /// qwen2.5-7b, llama-3.1-8b, smollm2-135m, smollm2-360m, a hub id or a folder [default: qwen2.5-7b on a GPU, else smollm2-135m]

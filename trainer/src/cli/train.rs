@@ -14,7 +14,7 @@ use crate::{
     run::Run,
     run_folder::{self, RunFolder},
     state::State,
-    task::Task,
+    task::with_domain,
 };
 use anyhow::{Context, Result, ensure};
 use std::{
@@ -65,10 +65,7 @@ impl Train {
             checking_input(|| {
                 ranks.check_same([job.identity()?, flags.map(|(name, value)| (name.into(), value)).into()].concat())
             })?;
-            match &job.task {
-                Task::Or(domain) => self.train(&job, &**domain, ranks),
-                Task::Negotiation(domain) => self.train(&job, domain, ranks),
-            }
+            with_domain!(&job.task, |domain| self.train(&job, domain, ranks))
         };
         if self.leashed {
             obey_leash();

@@ -2,7 +2,7 @@
 
 use super::{Config, Scaffolder};
 use anyhow::{Result, ensure};
-use stretch_domains::{negotiation::Seller, or};
+use stretch_domains::{math, negotiation::Seller, or};
 use stretch_model::LoraShape;
 
 pub const MAX_GROUP: usize = 1024;
@@ -98,6 +98,11 @@ impl Config {
         ensure!(
             self.or.verifier != or::Verifier::Judge || self.judge.is_set(),
             "or.verifier=judge needs judge.base_url and judge.model"
+        );
+        self.math.check()?;
+        ensure!(
+            self.math.verifier != math::Verifier::Judge || self.judge.is_set(),
+            "math.verifier=judge needs judge.base_url and judge.model"
         );
         self.sandbox.check()
     }

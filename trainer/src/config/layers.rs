@@ -3,7 +3,7 @@
 use super::{Config, DomainName};
 use anyhow::{Context, Result, bail, ensure};
 use std::path::{Path, PathBuf};
-use stretch_domains::{data::read_text, or};
+use stretch_domains::{data::read_text, math, or};
 use toml::{Table, Value};
 
 macro_rules! preset {
@@ -115,6 +115,7 @@ impl Layers {
         let asked = chosen.over(&presets)?;
         match asked.domain {
             DomainName::Or => chosen.add_or_presets(&mut presets, small_backbone, !asked.contexts.is_empty())?,
+            DomainName::Math => chosen.add_math_presets(&mut presets, small_backbone, !asked.contexts.is_empty())?,
             DomainName::Negotiation if small_backbone => presets.add_toml(preset!("negotiation/small"))?,
             DomainName::Negotiation => presets.add_toml(preset!("negotiation/large"))?,
         }
@@ -137,16 +138,30 @@ impl Layers {
         Ok(())
     }
 
+    fn add_math_presets(&self, presets: &mut Self, small_backbone: bool, given_contexts: bool) -> Result<()> {
+        if small_backbone {
+            presets.add_toml(preset!("math/small"))?;
+        }
+        if given_contexts {
+            presets.add_toml(preset!("math/given-contexts"))?;
+        }
+        if small_backbone && self.over(presets)?.math.verifier != math::Verifier::Exact {
+            presets.add_toml(preset!("math/small-written"))?;
+        }
+        Ok(())
+    }
+
     /// The user's layers over what `stretch eval` starts from. A run's adapter is asked as it was trained.
     pub fn resolve_for_evaluation(&self, run: Option<&Config>) -> Result<Config> {
         let mut presets = Self::default();
         presets.add_toml(match self.over(&presets)?.domain {
-            DomainName::Or => preset!("or/eval"),
+            DomainName::Or | DomainName::Math => preset!("or/eval"),
             DomainName::Negotiation => preset!("negotiation/eval"),
         })?;
         if let Some(run) = run {
             presets.set("or.format", Value::try_from(run.or.format)?);
             presets.set("or.short_prompts", run.or.short_prompts);
+            presets.set("math.short_prompts", run.math.short_prompts);
             presets.set("negotiation.short_prompts", run.negotiation.short_prompts);
         }
         let asked = self.over(&presets)?;

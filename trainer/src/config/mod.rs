@@ -10,7 +10,7 @@ use crate::device::{Device, Precision};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use stretch_domains::{
-    endpoint,
+    endpoint, math,
     negotiation::{self, Seller},
     or, sandbox,
 };
@@ -31,7 +31,7 @@ tables! {
         precision: Precision, epochs: usize, steps: usize, budget_tokens: usize,
         stretch: Stretch, optim: Optim, lora: Lora, replay: Replay, warmup: Warmup, sampling: Sampling, eval: Eval,
         checkpoint: Checkpoint, memory: Memory, gpu: Gpu, ranks: Ranks, or: or::Settings, sandbox: sandbox::Settings,
-        negotiation: negotiation::Settings, judge: endpoint::Settings, seller: endpoint::Settings,
+        negotiation: negotiation::Settings, math: math::Settings, judge: endpoint::Settings, seller: endpoint::Settings,
         endpoint: endpoint::Settings, scaffolder: endpoint::Settings,
     }
     Stretch {
@@ -60,11 +60,14 @@ tables! {
 pub enum DomainName {
     Or,
     Negotiation,
+    Math,
 }
 
 impl DomainName {
+    pub const NAMES: [&str; 3] = ["or", "negotiation", "math"];
+
     pub fn name(self) -> &'static str {
-        if self == Self::Or { "or" } else { "negotiation" }
+        Self::NAMES[self as usize]
     }
 }
 
@@ -147,7 +150,7 @@ impl Config {
             // After its first turn, each attempt at a dialogue has a prompt of its own.
             prompts: self.stretch.contexts_per_step
                 * self.stretch.n
-                * if self.domain == DomainName::Or { 1 } else { self.stretch.m },
+                * if self.domain == DomainName::Negotiation { self.stretch.m } else { 1 },
             lora: Some(self.lora_shape()),
             optimisers: crate::state::OPTIMISERS,
             // A separate Scaffolder has weights, and moments for its replay.

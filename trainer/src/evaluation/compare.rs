@@ -37,9 +37,10 @@ pub fn compare(a: &Path, b: &Path) -> Result<Value> {
     let mut report = json!({"data": first["data"], "rule": first["rule"], "a": side(a, &first), "b": side(b, &second)});
 
     let pairs = |field: &'static str| first_lines.iter().zip(&second_lines).map(move |(a, b)| (&a[field], &b[field]));
-    let (shares, means): (&[_], &[_]) = match first["domain"] == "or" {
-        true => (&[("er", "executed"), ("sa", "correct")], &[]),
-        false => (&[("sr", "correct"), ("met_target", "met_target")], &[("at", "turns"), ("pg", "pg"), ("sl", "sl")]),
+    let (shares, means): (&[_], &[_]) = match first["domain"].as_str() {
+        Some("or") => (&[("er", "executed"), ("sa", "correct")], &[]),
+        Some("math") => (&[("accuracy", "correct")], &[]),
+        _ => (&[("sr", "correct"), ("met_target", "met_target")], &[("at", "turns"), ("pg", "pg"), ("sl", "sl")]),
     };
     for (figure, field) in shares {
         report[*figure] = json!(difference(pairs(field).map(|(a, b)| (a.as_bool(), b.as_bool()))));

@@ -1,5 +1,6 @@
 //! One attempt at each record of a data set, and the figures that come of them. See docs/evaluation.md.
 
+mod answering;
 mod bargaining;
 mod compare;
 mod folder;
@@ -7,6 +8,7 @@ mod solving;
 pub mod statistics;
 mod subject;
 
+pub use answering::Answering;
 pub use bargaining::Bargaining;
 pub use compare::compare;
 pub use solving::Solving;
@@ -19,6 +21,7 @@ use crate::{
     files,
     keys::{Key, Phase},
     progress::Bar,
+    ranks::Ranks,
 };
 use anyhow::{Context, Result};
 use folder::{Folder, RESULTS, SUMMARY};
@@ -87,7 +90,7 @@ impl Evaluation<'_> {
         });
         let protocol = joined([protocol, benchmark.protocol()?]);
         let mut folder = checking_input(|| Folder::open(self.out, &protocol))?;
-        let (subject, endpoints) = (load()?, Endpoints::open(self.config, self.out, &crate::ranks::Ranks::alone())?);
+        let (subject, endpoints) = (load()?, Endpoints::open(self.config, self.out, &Ranks::alone())?);
 
         defer_interrupts()?;
         let is_pending = |row: &usize| !folder.attempts.get(row).is_some_and(B::is_scored);

@@ -1,5 +1,6 @@
 //! report.html: one file that holds its data, its style and its scripts. page/data.d.ts describes the data.
 
+pub mod formulas;
 mod run;
 
 pub use run::RunData;
@@ -45,12 +46,16 @@ pub fn title(folder: &Path) -> Result<String> {
     Ok(folder.canonicalize()?.file_name().unwrap_or_default().to_string_lossy().into())
 }
 
+pub fn write_page(folder: &Path, script: &str, data: &impl Serialize) -> Result<()> {
+    // Without a `<`, no text can end the element that holds the data. It goes in last, so none is taken for a marker.
+    let data = serde_json::to_string(data)?.replace('<', "\\u003c");
+    let page = include_str!("page/page.html").replace("/*STYLE*/", include_str!("page/page.css"));
+    files::replace(&folder.join(FILE), page.replace("/*SCRIPT*/", script).replacen("/*DATA*/", &data, 1))
+}
+
 impl Page {
     pub fn write(&self, folder: &Path) -> Result<()> {
-        // Without a `<`, no text can end the element that holds the data. It goes in last, so none is taken for a marker.
-        let data = serde_json::to_string(self)?.replace('<', "\\u003c");
-        let page = include_str!("page/page.html").replace("/*STYLE*/", include_str!("page/page.css"));
-        files::replace(&folder.join(FILE), page.replace("/*SCRIPT*/", SCRIPT).replacen("/*DATA*/", &data, 1))
+        write_page(folder, SCRIPT, self)
     }
 }
 

@@ -217,6 +217,7 @@ pub fn locate(name: &str, domain: &str) -> Result<PathBuf> {
     }
     let Some(set) = Published::named(name).filter(|set| set.domain == domain) else {
         let names: Vec<_> = CATALOGUE.iter().filter(|set| set.domain == domain).map(|set| set.name).collect();
+        ensure!(!names.is_empty(), "cannot read {name}: there is no such file, and no set of {domain} has a name");
         bail!("cannot read {name}: there is no such file, and it is none of {}", names.join(", "));
     };
     set.fetch(&env::var("STRETCH_DATA_MIRROR").unwrap_or(HOST.into()), &cache()?).context(DownloadFailed)

@@ -107,17 +107,30 @@ fn folder_rows(path: &Path) -> Result<Rows> {
     Ok(rows)
 }
 
+/// `record` takes each row's question, and its answer if it has one.
+pub(super) fn questions<T>(
+    rows: Rows,
+    path: &Path,
+    schema: &Schema,
+    needs_answers: bool,
+    record: impl Fn(String, Option<&Value>) -> Result<T>,
+) -> Result<Vec<T>> {
+    let has_answers = rows.values().any(|row| !matches!(schema.find(row, "answer"), Ok(None)));
+    rows.parse(path, |row| {
+        let question = row.as_str().map_or_else(|| schema.text(&row, "question"), |text| Ok(tidy(text)))?;
+        ensure!(!question.is_empty(), "its question is empty");
+        if !has_answers && (needs_answers || schema.is_renamed("answer")) {
+            schema.required(&row, "answer")?;
+        }
+        record(question, schema.find(&row, "answer")?)
+    })
+}
+
 fn read(path: &Path, renamings: &[Renaming], needs_answers: bool) -> Result<Vec<GivenProblem>> {
     let schema = Schema::new(&FIELDS, &[], renamings)?;
     let rows = if path.is_dir() { folder_rows(path)? } else { read_rows(path, &schema)?.without_blanks() };
-    let has_answers = rows.values().any(|record| !matches!(schema.find(record, "answer"), Ok(None)));
-    rows.parse(path, |record| {
-        let question = record.as_str().map_or_else(|| schema.text(&record, "question"), |text| Ok(tidy(text)))?;
-        ensure!(!question.is_empty(), "its question is empty");
-        if !has_answers && (needs_answers || schema.is_renamed("answer")) {
-            schema.required(&record, "answer")?;
-        }
-        Ok(GivenProblem { question, answer: schema.find(&record, "answer")?.map(label).transpose()?.flatten() })
+    questions(rows, path, &schema, needs_answers, |question, answer| {
+        Ok(GivenProblem { question, answer: answer.map(label).transpose()?.flatten() })
     })
 }
 

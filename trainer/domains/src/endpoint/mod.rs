@@ -20,7 +20,7 @@ use std::{
     collections::BTreeMap,
     io::Read,
     path::Path,
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{Mutex, MutexGuard, OnceLock, PoisonError},
     time::Duration,
 };
 
@@ -33,7 +33,7 @@ const MIN_SECRET_BYTES: usize = 8;
 
 pub struct Endpoint {
     /// Its table in the settings.
-    name: &'static str,
+    name: String,
     settings: Settings,
     url: Url,
     key: Option<String>,
@@ -52,10 +52,10 @@ struct State {
 
 impl Endpoint {
     /// `ledger` is the file that holds its calls.
-    pub fn open(name: &'static str, settings: &Settings, ledger: &Path) -> Result<Self> {
+    pub fn open(name: &str, settings: &Settings, ledger: &Path) -> Result<Self> {
         let ledger = Ledger::open(ledger)?;
         Ok(Self {
-            name,
+            name: name.into(),
             settings: settings.clone(),
             url: settings.url()?,
             key: settings.key(name)?,
@@ -75,7 +75,7 @@ impl Endpoint {
     }
 
     fn start_call(&self) -> Result<()> {
-        let (mut state, name, Settings { call_limit, token_limit, .. }) = (self.state(), self.name, &self.settings);
+        let (mut state, name, Settings { call_limit, token_limit, .. }) = (self.state(), &self.name, &self.settings);
         if let Some(fault) = &state.lasting_fault {
             bail!("{fault}");
         }
@@ -161,23 +161,38 @@ impl Endpoint {
     }
 }
 
-impl Chat for Endpoint {
-    /// Equal chats with equal keys are sent once. A key only tells replies apart in the cache.
-    fn replies(&self, chats: &[(Vec<Message>, u64)]) -> Result<Vec<Option<Reply>>> {
-        let (mut bodies, mut requests) = (BTreeMap::new(), Vec::new());
-        for (chat, key) in chats {
+impl Endpoint {
+    /// Gives `done` each chat's place and its reply, as that comes. Equal chats with equal keys are sent once.
+    /// A key only tells replies apart in the cache.
+    pub fn reply_to_each(
+        &self,
+        chats: &[(Vec<Message>, u64)],
+        done: &(dyn Fn(usize, Option<Reply>) -> Result<()> + Sync),
+    ) -> Result<()> {
+        let mut requests: BTreeMap<String, (Value, Vec<usize>)> = BTreeMap::new();
+        for (place, (chat, key)) in chats.iter().enumerate() {
             let mut body = Value::Object(self.settings.request()?);
-            body["messages"] = json!(chat);
+            body["messages"] = json!(Vec::from_iter(chat.iter().filter(|message| message.role != Message::PREFILL)));
             let request = sha256(json!([self.url.as_str(), body, key]).to_string());
-            requests.push(request.clone());
-            bodies.insert(request, body);
+            requests.entry(request).or_insert((body, Vec::new())).1.push(place);
         }
-        let bodies: Vec<_> = bodies.iter().collect();
-        let ask = |&(request, body): &(&String, &Value)| Ok((request.clone(), self.reply(request, body)?));
-        let replies: Result<BTreeMap<_, _>> =
-            self.callers.install(|| bodies.par_iter().with_max_len(1).map(ask).collect());
-        let replies =
-            replies.with_context(|| format!("the {} at {} cannot be used", self.name, self.settings.base_url))?;
-        Ok(requests.iter().map(|request| replies[request].clone()).collect())
+        let ask = |(request, (body, places)): (String, (Value, Vec<usize>))| {
+            let reply = self.reply(&request, &body);
+            let reply =
+                reply.with_context(|| format!("the {} at {} cannot be used", self.name, self.settings.base_url))?;
+            places.into_iter().try_for_each(|place| done(place, reply.clone()))
+        };
+        self.callers.install(|| Vec::from_iter(requests).into_par_iter().with_max_len(1).try_for_each(ask))
+    }
+}
+
+impl Chat for Endpoint {
+    fn replies(&self, chats: &[(Vec<Message>, u64)]) -> Result<Vec<Option<Reply>>> {
+        let replies: Vec<OnceLock<_>> = chats.iter().map(|_| OnceLock::new()).collect();
+        self.reply_to_each(chats, &|place, reply| {
+            replies[place].get_or_init(|| reply);
+            Ok(())
+        })?;
+        Ok(replies.into_iter().map(|reply| reply.into_inner().flatten()).collect())
     }
 }

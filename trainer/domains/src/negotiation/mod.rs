@@ -164,7 +164,8 @@ impl Negotiation {
         let in_doubt = terms.written_rule.is_some() || self.settings.seller != Seller::Scripted;
         let referral =
             (self.has_judge && in_doubt).then(|| Referral { chat: prompts::judge(terms, dialogue, price), score });
-        Grade { score: referral.is_none().then_some(score), reason, value: Some(price), malformed: false, referral }
+        let score = referral.is_none().then_some(score);
+        Grade { value: Some(price), referral, ..Grade::new(score, reason) }
     }
 
     fn seller_speaks(&self, terms: &Terms, dialogue: &[Message]) -> Next {

@@ -19,6 +19,7 @@ mod confine {
 
 use anyhow::{Context, Result, bail, ensure};
 use python::Python;
+pub(crate) use python::{Environment, PULP};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use std::{
@@ -65,6 +66,7 @@ pub(crate) enum Ending {
 /// Starts nothing until it is first used. Each thread that runs a program has a server to itself.
 pub struct Sandbox {
     settings: Settings,
+    environment: Environment,
     python: Mutex<Option<Python>>,
     idle: Mutex<Vec<Server>>,
 }
@@ -75,7 +77,11 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Sandbox {
     pub fn new(settings: Settings) -> Self {
-        Self { settings, python: Mutex::default(), idle: Mutex::default() }
+        Self::with(settings, Environment { packages: &[PULP], prelude: "" })
+    }
+
+    pub(crate) fn with(settings: Settings, environment: Environment) -> Self {
+        Self { settings, environment, python: Mutex::default(), idle: Mutex::default() }
     }
 
     /// Sets up Python if need be, and runs a program that does nothing.
@@ -101,14 +107,28 @@ impl Sandbox {
         Ok(ending)
     }
 
+    /// The value, as JSON, of a Python expression.
+    pub(crate) fn evaluate(&self, expression: &str) -> Result<Result<Value, Ending>> {
+        let mut value = None;
+        let ending = self.run(&format!("tell_host({expression})"), |told| {
+            value = serde_json::from_str(told).ok();
+            Value::Null
+        })?;
+        Ok(match ending {
+            Ending::Finished => value.ok_or_else(|| Ending::Failed("the program ends too early".into())),
+            ending => Err(ending),
+        })
+    }
+
     fn start_server(&self) -> Result<Server> {
         let mut python = lock(&self.python);
         let python = match &mut *python {
             Some(python) => python,
-            empty => empty.insert(Python::prepare()?),
+            empty => empty.insert(Python::prepare(self.environment)?),
         };
-        match Server::start(python, &self.settings, true) {
-            Err(_) if self.settings.allow_unconfined => Server::start(python, &self.settings, false),
+        let start = |confined| Server::start(python, &self.settings, self.environment.prelude, confined);
+        match start(true) {
+            Err(_) if self.settings.allow_unconfined => start(false),
             started => started,
         }
     }
@@ -121,7 +141,7 @@ struct Server {
 }
 
 impl Server {
-    fn start(python: &Python, settings: &Settings, confined: bool) -> Result<Self> {
+    fn start(python: &Python, settings: &Settings, prelude: &str, confined: bool) -> Result<Self> {
         const REFUSAL: &str = "this kernel cannot confine model-written programs (it needs Linux 5.13 or later, with Landlock \
             and seccomp). Use or.format=lp, or accept the risk with --set sandbox.allow_unconfined=true";
         let folder = tempfile::Builder::new().prefix("stretch-sandbox-").tempdir()?;
@@ -140,7 +160,7 @@ impl Server {
         let replies = BufReader::new(process.stdout.take().context("no pipe from the server")?);
         let mut server = Self { process, replies, _folder: folder };
         let greeting = server
-            .exchange(&json!({"limits": settings, "confinement": confinement}))
+            .exchange(&json!({"limits": settings, "confinement": confinement, "prelude": prelude}))
             .context("the sandbox's server did not start")?;
         ensure!(greeting == "ready\n", REFUSAL);
         Ok(server)

@@ -1,7 +1,7 @@
-"""A fork server for model-written PuLP programs. It speaks JSON lines on standard input and output.
+"""A fork server for model-written Python. It speaks JSON lines on standard input and output.
 
-The server imports PuLP once. For each program it forks a supervisor, which reads the program and forks the confined
-child that runs it. So the server's memory never holds one program for a later one to find.
+The server imports its libraries once. For each program it forks a supervisor, which reads the program and forks the
+confined child that runs it. So the server's memory never holds one program for a later one to find.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ import struct
 import sys
 import time
 import warnings
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import pulp
@@ -35,6 +36,7 @@ RELATIONS = {pulp.LpConstraintLE: "at-most", pulp.LpConstraintGE: "at-least", pu
 STATUSES = {name: code for code, name in pulp.LpStatus.items()}
 
 Json = Any
+prelude: dict[str, Any] = {}
 libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -91,13 +93,11 @@ def export(problem: pulp.LpProblem) -> Json:
     }
 
 
-def solve_on_host(requests: int, replies: int) -> None:
+def solve_on_host(tell_host: Callable[[Json], Json]) -> None:
     """Makes every solver that PuLP knows hand its model to the host."""
-    answers = os.fdopen(replies, "rb")
 
     def solve(problem: pulp.LpProblem, *_: Any, **__: Any) -> int:
-        send(requests, json.dumps(export(problem)).encode() + b"\n")
-        reply = json.loads(answers.readline())
+        reply = tell_host(export(problem))
         for variable in problem.variables():
             variable.varValue = reply.get("values", {}).get(variable.name, 0.0)
             variable.dj = 0.0
@@ -133,11 +133,17 @@ def execute(program: str, setup: Json, output: int, requests: int, replies: int)
             resource.setrlimit(name, (limit, limit))
         os.environ.clear()
         random.seed(0)
-        solve_on_host(requests, replies)
+        answers = os.fdopen(replies, "rb")
+
+        def tell_host(message: Json) -> Json:
+            send(requests, json.dumps(message).encode() + b"\n")
+            return json.loads(answers.readline())
+
+        solve_on_host(tell_host)
         if setup["confinement"]:
             confine(setup["confinement"])
             os.close(setup["confinement"]["ruleset"])
-        exec(compile(program, "program.py", "exec"), {"__name__": "__main__"})
+        exec(compile(program, "program.py", "exec"), {**prelude, "__name__": "__main__", "tell_host": tell_host})
         status = 0
     except SystemExit as stop:
         status = 1 if stop.code else 0
@@ -242,6 +248,7 @@ def main() -> None:
     # Programs can write in the working folder, so nothing is imported from it.
     sys.path[:] = [folder for folder in sys.path if folder]
     setup = json.loads(receive())
+    exec(setup["prelude"], prelude)
     usable = setup["confinement"] is None or succeeds_in_fork(confine, setup["confinement"])
     send(1, b"ready\n" if usable else b"unconfined\n")
     while usable and succeeds_in_fork(supervise, setup):

@@ -117,7 +117,10 @@ function runCharts(columns, run) {
     ["grading", (m) => m.seconds.grading],
     ["update", (m) => m.seconds.update],
     ["exchange and waiting", betweenRanks],
-    ["other", (m) => Math.max(0, m.seconds.total - m.seconds.sampling - m.seconds.grading - m.seconds.update - betweenRanks(m))],
+    [
+      "other",
+      (m) => Math.max(0, m.seconds.total - m.seconds.sampling - m.seconds.grading - m.seconds.update - betweenRanks(m)),
+    ],
   ];
   return [
     byStep("spread", "Difficulty against the target", p, spreadSeries(columns, run.target)),

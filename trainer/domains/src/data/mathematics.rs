@@ -1,0 +1,53 @@
+//! Problems of mathematics, as in GSM8K and MATH-500, each with its final answer if it has one.
+
+use super::{
+    file::read_rows,
+    problems::questions,
+    schema::{Renaming, Schema, tidy},
+};
+use crate::math::last_box;
+use anyhow::{Result, bail};
+use serde::Serialize;
+use serde_json::Value;
+use std::path::Path;
+
+/// In a duel's folder.
+pub const DUEL_PROBLEMS: &str = "problems.jsonl";
+const FIELDS: [(&str, &[&str]); 2] = [
+    ("question", &["problem", "problem_statement", "text", "prompt"]),
+    ("answer", &["final_answer", "ground_truth", "gold", "label", "solution"]),
+];
+
+patterns! {
+    THOUSANDS = r"^-?[1-9]\d{0,2}(,\d{3})+$";
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct MathProblem {
+    pub question: String,
+    pub answer: Option<String>,
+}
+
+/// A worked solution gives its answer after `####`, or in a box.
+fn label(value: &Value) -> Result<Option<String>> {
+    let text = match value {
+        Value::Null => return Ok(None),
+        Value::String(text) => tidy(text),
+        Value::Number(number) => number.to_string(),
+        _ => bail!("its answer is neither text nor a number"),
+    };
+    let answer = match text.rsplit_once("####").map(|(_, answer)| answer.trim()) {
+        Some(number) if THOUSANDS.is_match(number) => number.replace(',', ""),
+        marked => marked.or(last_box(&text)).unwrap_or(&text).trim().into(),
+    };
+    Ok(Some(answer).filter(|answer| !answer.is_empty()))
+}
+
+/// With `needs_answers` the file must have an answer column, though rows may leave it empty.
+pub fn read_math_problems(path: &Path, renamings: &[Renaming], needs_answers: bool) -> Result<Vec<MathProblem>> {
+    let path = &if path.is_dir() { path.join(DUEL_PROBLEMS) } else { path.into() };
+    let schema = Schema::new(&FIELDS, &[], renamings)?;
+    questions(read_rows(path, &schema)?.without_blanks(), path, &schema, needs_answers, |question, answer| {
+        Ok(MathProblem { question, answer: answer.map(label).transpose()?.flatten() })
+    })
+}

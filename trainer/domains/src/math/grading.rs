@@ -1,0 +1,82 @@
+//! Where a question's truth comes from, and what an answer earns against it.
+
+use super::{Mathematics, last_number, prompts};
+use crate::{Grade, Question, Referral};
+use anyhow::Result;
+
+#[derive(Clone, Debug)]
+pub enum Truth {
+    Exact(u64),
+    Label(String),
+    /// What the Scaffolder's program gives.
+    Reference(String),
+    /// The commonest answer among the Learner's attempts.
+    Vote,
+    Judge,
+}
+
+fn wrong(why: String) -> Grade {
+    Grade::new(Some(0.0), why)
+}
+
+fn no_answer() -> Grade {
+    Grade { malformed: true, ..wrong("it gives no answer".into()) }
+}
+
+impl Mathematics {
+    pub(super) fn grade(&self, question: &Question<Truth>, text: &str) -> Result<Grade> {
+        let correct = Grade::new(Some(1.0), "correct");
+        if let Truth::Exact(truth) = question.truth {
+            return Ok(match last_number(text) {
+                Some(value) if value == truth as f64 => correct,
+                Some(value) => wrong(format!("its answer is {value}, not {truth}")),
+                None => no_answer(),
+            });
+        }
+        let Some(answer) = self.checker.final_answer(text)? else { return Ok(no_answer()) };
+        let grade = match &question.truth {
+            Truth::Label(truth) | Truth::Reference(truth) => {
+                match self.checker.same(&self.checker.label(truth)?, &answer)? {
+                    Some(true) => correct,
+                    Some(false) => wrong(format!("its answer is {answer}, not {truth}")),
+                    None => Grade::new(None, "the comparison ran out of time"),
+                }
+            }
+            Truth::Judge => Grade {
+                referral: Some(Referral { chat: prompts::judge(question.text(), text, &answer), score: 1.0 }),
+                ..Grade::new(None, "the judge accepts it")
+            },
+            _ => Grade::new(None, "it awaits the vote"),
+        };
+        Ok(Grade { answer: Some(answer), ..grade })
+    }
+
+    /// The places of the attempts that give the commonest answer, if at least two do. The earliest wins a tie.
+    fn majority<'a>(&self, grades: impl Iterator<Item = (usize, &'a Grade)>) -> Option<(&'a str, Vec<usize>)> {
+        let mut camps: Vec<(&str, Vec<usize>)> = Vec::new();
+        for (place, answer) in grades.filter_map(|(place, grade)| Some((place, grade.answer.as_deref()?))) {
+            let agrees = |theirs: &str| theirs == answer || matches!(self.checker.same(theirs, answer), Ok(Some(true)));
+            match camps.iter_mut().find(|(theirs, _)| agrees(theirs)) {
+                Some((_, places)) => places.push(place),
+                None => camps.push((answer, vec![place])),
+            }
+        }
+        camps.into_iter().rev().max_by_key(|(_, places)| places.len()).filter(|(_, places)| places.len() > 1)
+    }
+
+    pub(super) fn count_votes(&self, grades: &mut [Grade]) {
+        let agreeing = self.majority(grades.iter().enumerate()).map(|(_, places)| places).unwrap_or_default();
+        for (place, grade) in grades.iter_mut().enumerate().filter(|(_, grade)| grade.answer.is_some()) {
+            let agrees = agreeing.contains(&place);
+            let reason = if agrees { "it agrees with the consensus" } else { "it agrees with no consensus" };
+            (grade.score, grade.reason) = (Some(f64::from(agrees)), reason.into());
+        }
+    }
+
+    /// Why the attempts cast doubt on a reference, if they do.
+    pub(super) fn objection(&self, reference: &str, grades: &[Grade]) -> Option<String> {
+        let right = grades.iter().filter(|grade| grade.score == Some(1.0)).count();
+        let (rival, places) = self.majority(grades.iter().enumerate().filter(|(_, grade)| grade.score == Some(0.0)))?;
+        (places.len() > right).then(|| format!("more attempts reach {rival} than the reference's {reference}"))
+    }
+}

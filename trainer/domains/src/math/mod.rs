@@ -1,0 +1,300 @@
+//! Mathematics: the Scaffolder makes a problem harder, and the Learner gives its answer.
+
+mod chain;
+mod checker;
+mod grading;
+pub mod prompts;
+mod story;
+#[cfg(test)]
+mod tests;
+
+pub use chain::{Chain, Operation, Step};
+pub use checker::{Checker, MATH_VERIFY_VERSION, MAX_ANSWER_CHARS, last_box, last_chars, last_number, states_answer};
+
+use crate::{Demonstration, Domain, Grade, Message, Next, Question, Rejection, Trial, data::MathProblem};
+use anyhow::{Result, ensure};
+use grading::Truth;
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use serde::{Deserialize, Serialize};
+use story::{Split, Story};
+
+const MIN_PROBLEM_CHARS: usize = 15;
+
+patterns! {
+    PROGRAM = r"(?s)^(.*?)```[^\n]*\n(.*?)```";
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verifier {
+    Exact,
+    Reference,
+    Consensus,
+    Judge,
+}
+
+/// The `[math]` table of a run's settings.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    pub verifier: Verifier,
+    audit: bool,
+    pub short_prompts: bool,
+    prefill: bool,
+    min_steps: usize,
+    max_steps: usize,
+    largest: u64,
+    epoch_size: usize,
+    heldout_split: Split,
+}
+
+impl Settings {
+    pub fn check(&self) -> Result<()> {
+        ensure!(
+            1 <= self.min_steps && self.min_steps <= self.max_steps && self.max_steps <= 8,
+            "1 <= math.min_steps <= math.max_steps <= 8 must hold"
+        );
+        ensure!((20..=9999).contains(&self.largest), "math.largest must be from 20 to 9999");
+        ensure!((1..=1_000_000).contains(&self.epoch_size), "math.epoch_size must be from 1 to 1000000");
+        Ok(())
+    }
+}
+
+pub enum Context {
+    Generated(Story),
+    Given(MathProblem),
+}
+
+impl Context {
+    fn text(&self) -> String {
+        match self {
+            Self::Generated(story) => story.text(),
+            Self::Given(given) => given.question.clone(),
+        }
+    }
+
+    fn answer(&self) -> Option<String> {
+        match self {
+            Self::Generated(story) => Some(story.chain.value.to_string()),
+            Self::Given(given) => given.answer.clone(),
+        }
+    }
+}
+
+pub struct Mathematics {
+    settings: Settings,
+    /// Empty where contexts are generated.
+    given: Vec<MathProblem>,
+    checker: Checker,
+}
+
+fn invalid<T>(why: impl ToString) -> Result<T, Rejection> {
+    Err(Rejection::Invalid(why.to_string()))
+}
+
+impl Mathematics {
+    pub fn new(settings: Settings, given: Vec<MathProblem>, checker: Checker) -> Result<Self> {
+        ensure!(
+            given.is_empty() || settings.verifier != Verifier::Exact,
+            "math.verifier=exact needs built-in contexts; with --contexts, use math.verifier=reference, consensus or judge"
+        );
+        Ok(Self { settings, given, checker })
+    }
+
+    fn question(&self, kind: &str, text: String, truth: Truth) -> Question<Truth> {
+        Question { kind: kind.into(), prompt: prompts::learner(&self.settings, text), audit: None, truth }
+    }
+
+    fn exact(&self, kind: &str, story: &Story) -> Question<Truth> {
+        let mut question = self.question(kind, story.text(), Truth::Exact(story.chain.value));
+        question.prompt.extend(self.settings.prefill.then(|| prompts::prefill(&story.chain)));
+        question
+    }
+
+    fn harder(&self, story: &Story, step: Step) -> Result<Story> {
+        let largest = step.0.largest_operand(self.settings.largest);
+        ensure!((2..=largest).contains(&step.1), "its number is not from 2 to {largest}");
+        let chain = story.chain.then(step)?;
+        ensure!(chain.value > 0, "it leaves nothing");
+        Ok(story.with(chain))
+    }
+
+    /// A base problem, a step of the `index`th kind, and the harder problem.
+    fn draw(&self, index: usize, split: Split, key: u64) -> (Story, Step, Story) {
+        let (settings, operation) = (&self.settings, Operation::ALL[index % Operation::ALL.len()]);
+        let mut random = ChaCha8Rng::seed_from_u64(key);
+        loop {
+            let steps = random.random_range(settings.min_steps..=settings.max_steps);
+            let base = Story::random(steps, settings.largest, split, &mut random);
+            let step = Step::random(operation, base.chain.value, settings.largest, &mut random);
+            if let Some((step, harder)) = step.and_then(|step| Some((step, self.harder(&base, step).ok()?))) {
+                return (base, step, harder);
+            }
+        }
+    }
+
+    fn written(
+        &self,
+        context: &Context,
+        problem: &str,
+        program: Option<&str>,
+        truth: Truth,
+    ) -> Result<Question<Truth>, Rejection> {
+        match &truth {
+            _ if problem.chars().count() < MIN_PROBLEM_CHARS => invalid("it has no problem"),
+            _ if problem == context.text() => invalid("it repeats the base problem"),
+            _ if problem.contains("\\boxed") => invalid("it states an answer"),
+            Truth::Reference(answer) if states_answer(problem, answer) => invalid("it states its answer"),
+            _ => {
+                let audit = self.settings.audit.then(|| prompts::auditor(problem, program));
+                Ok(Question { audit, ..self.question("written", problem.into(), truth) })
+            }
+        }
+    }
+
+    fn with_reference(&self, context: &Context, text: &str) -> Result<Result<Question<Truth>, Rejection>> {
+        let Some(parts) = PROGRAM.captures(text) else { return Ok(invalid("it has no fenced program")) };
+        let answer = match self.checker.answer_of(&parts[2])? {
+            Ok(answer) => answer,
+            Err(rejection) => return Ok(Err(rejection)),
+        };
+        if context.answer().map(|base| self.checker.same(&base, &answer)).transpose()? == Some(Some(true)) {
+            return Ok(invalid("it does not change the answer"));
+        }
+        Ok(self.written(context, parts[1].trim(), Some(&parts[2]), Truth::Reference(answer)))
+    }
+
+    fn open_truth(&self) -> Option<Truth> {
+        match self.settings.verifier {
+            Verifier::Consensus => Some(Truth::Vote),
+            Verifier::Judge => Some(Truth::Judge),
+            Verifier::Exact | Verifier::Reference => None,
+        }
+    }
+
+    fn prompt_for(&self, context: &Context, settings: &Settings) -> Vec<Message> {
+        let chain = if let Context::Generated(story) = context { Some(&story.chain) } else { None };
+        prompts::scaffolder(settings, &context.text(), chain)
+    }
+
+    /// What a Scaffolder would write to pose `harder`, but for any program.
+    fn posing(&self, step: Step, harder: &Story) -> String {
+        if self.settings.verifier == Verifier::Exact { step.to_string() } else { harder.text() }
+    }
+}
+
+impl Domain for Mathematics {
+    type Context = Context;
+    type Truth = Truth;
+
+    fn epoch_size(&self) -> usize {
+        if self.given.is_empty() { self.settings.epoch_size } else { self.given.len() }
+    }
+
+    fn top_level(&self) -> usize {
+        if self.given.is_empty() { self.settings.max_steps - self.settings.min_steps } else { 0 }
+    }
+
+    fn prepare(&self) -> Result<()> {
+        if self.settings.verifier == Verifier::Exact { Ok(()) } else { self.checker.prepare() }
+    }
+
+    fn context(&self, index: usize, level: Option<usize>, key: u64) -> Result<Context> {
+        if let Some(given) = self.given.get(index) {
+            return Ok(Context::Given(given.clone()));
+        }
+        let mut random = ChaCha8Rng::seed_from_u64(key);
+        let steps = self.settings.min_steps + level.unwrap_or_else(|| random.random_range(0..=self.top_level()));
+        Ok(Context::Generated(Story::random(steps, self.settings.largest, Split::Training, &mut random)))
+    }
+
+    fn scaffolder_prompt(&self, context: &Context) -> Vec<Message> {
+        self.prompt_for(context, &self.settings)
+    }
+
+    fn outsider_prompt(&self, context: &Context) -> Vec<Message> {
+        self.prompt_for(context, &Settings { short_prompts: false, ..self.settings.clone() })
+    }
+
+    fn validate(&self, context: &Context, text: &str) -> Result<Result<Question<Truth>, Rejection>> {
+        Ok(match (context, self.open_truth()) {
+            (_, Some(truth)) => self.written(context, text.trim(), None, truth),
+            (Context::Generated(story), _) if self.settings.verifier == Verifier::Exact => {
+                let posed = |step: Step| Ok(self.exact(step.0.name(), &self.harder(story, step)?));
+                Step::parse(text.trim().trim_matches('`')).and_then(posed).or_else(invalid)
+            }
+            _ => self.with_reference(context, text)?,
+        })
+    }
+
+    fn respond(&self, question: &Question<Truth>, dialogue: &[Message]) -> Result<Next> {
+        dialogue.last().map_or(Ok(Next::Listen), |answer| self.grade(question, &answer.content).map(Next::Done))
+    }
+
+    fn vote(&self, question: &Question<Truth>, grades: &mut [Grade]) {
+        if let Truth::Vote = question.truth {
+            self.count_votes(grades);
+        }
+    }
+
+    fn ambiguity(&self, question: &Question<Truth>, grades: &[Grade]) -> Option<String> {
+        if let Truth::Reference(reference) = &question.truth { self.objection(reference, grades) } else { None }
+    }
+
+    fn bare(&self, context: &Context) -> Option<Question<Truth>> {
+        match context {
+            Context::Generated(story) => Some(self.exact("bare", story)),
+            Context::Given(given) => {
+                let truth = given.answer.clone().map(Truth::Label).or(self.open_truth())?;
+                Some(self.question("bare", given.question.clone(), truth))
+            }
+        }
+    }
+
+    fn random_question(&self, context: &Context, key: u64) -> Option<Question<Truth>> {
+        let Context::Generated(story) = context else { return self.bare(context) };
+        let mut random = ChaCha8Rng::seed_from_u64(key);
+        let draw = |_| {
+            let operation = Operation::ALL[random.random_range(0..Operation::ALL.len())];
+            let step = Step::random(operation, story.chain.value, self.settings.largest, &mut random)?;
+            Some(self.exact(operation.name(), &self.harder(story, step).ok()?))
+        };
+        (0..20).find_map(draw).or_else(|| self.bare(context))
+    }
+
+    fn demonstrations(&self, index: usize, key: u64) -> Result<Vec<Demonstration>> {
+        let (base, step, harder) = self.draw(index, Split::Training, key);
+        let (Settings { prefill, short_prompts, verifier, .. }, chain) = (&self.settings, &harder.chain);
+        let start = if *prefill { String::new() } else { format!("{chain} =") };
+        let boxed = if *short_prompts && *verifier == Verifier::Exact {
+            String::new()
+        } else {
+            format!("\n\\boxed{{{}}}", chain.value)
+        };
+        let program = (*verifier == Verifier::Reference)
+            .then(|| format!("\n```python\nanswer = {}\n```", chain.to_string().replace('/', "//")));
+        Ok(vec![
+            Demonstration::of_learner(self.exact("", &harder).prompt, start + &chain.working() + &boxed, Vec::new()),
+            Demonstration::of_scaffolder(
+                self.scaffolder_prompt(&Context::Generated(base)),
+                self.posing(step, &harder) + &program.unwrap_or_default(),
+            ),
+        ])
+    }
+
+    fn heldout(&self, count: usize) -> Result<Vec<Question<Truth>>> {
+        let drawn = (0..count).map(|index| self.draw(index, self.settings.heldout_split, index as u64));
+        Ok(drawn.map(|(_, step, harder)| self.exact(step.0.name(), &harder)).collect())
+    }
+
+    fn trial(&self, index: usize, key: u64) -> Result<Option<Trial<Self>>> {
+        let (base, step, harder) = self.draw(index, Split::Training, key);
+        Ok(Some(Trial {
+            exact: self.exact(step.0.name(), &harder),
+            context: Context::Generated(base),
+            reply: self.posing(step, &harder),
+            unfinished: self.settings.verifier == Verifier::Reference,
+        }))
+    }
+}

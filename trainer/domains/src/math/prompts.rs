@@ -1,0 +1,55 @@
+//! What each role is told.
+
+use super::{Chain, Settings, Verifier};
+use crate::{Message, judge::request};
+use serde_json::json;
+
+pub const SHORT_SOLVE: &str = "Work it out.";
+pub const SHORT_HARDEN: &str = "Add one step.";
+pub const SOLVE: &str = "Solve the problem. Reason step by step, then give the final answer alone in \\boxed{}.";
+const HARDEN: &str = "You write problems of mathematics for a student, who should solve yours about half of the time. \
+    Make the problem that you are given harder, by adding a condition or a step.";
+const WHOLE_PROBLEM: &str =
+    "The new problem must stand by itself, have one short answer, and not give that answer away.";
+
+pub fn learner(settings: &Settings, problem: String) -> Vec<Message> {
+    Message::pair(if settings.short_prompts { SHORT_SOLVE } else { SOLVE }, problem)
+}
+
+/// Asked for the number alone, a very small model almost always fails. It can go on from the expression.
+pub fn prefill(chain: &Chain) -> Message {
+    Message::new(Message::PREFILL, format!("{chain} ="))
+}
+
+pub(super) fn scaffolder(settings: &Settings, problem: &str, chain: Option<&Chain>) -> Vec<Message> {
+    let format = match settings.verifier {
+        Verifier::Exact => format!(
+            "Reply with one more step alone, such as `+ 12`, `- 5`, `* 3` or `/ 4`. Add or subtract 2 to {}; \
+             multiply or divide by 2 to 12. The result must be a whole number above 0.",
+            settings.largest
+        ),
+        Verifier::Reference => format!(
+            "{WHOLE_PROBLEM} Reply with the new problem, and then with a fenced Python program that computes its \
+             answer into the variable `answer`. It may import sympy. The student never sees the program."
+        ),
+        Verifier::Consensus | Verifier::Judge => format!("{WHOLE_PROBLEM} Reply with the new problem alone."),
+    };
+    let shown = chain.filter(|_| settings.verifier == Verifier::Exact).map_or(problem.into(), Chain::to_string);
+    Message::pair(&if settings.short_prompts { SHORT_HARDEN.into() } else { format!("{HARDEN} {format}") }, shown)
+}
+
+pub(super) fn auditor(problem: &str, program: Option<&str>) -> Vec<Message> {
+    const SOUND: &str = "Is this a complete problem of mathematics, with one reading and one answer?";
+    match program {
+        Some(program) => request(
+            &format!("{SOUND} And does the program compute that answer?"),
+            &json!({"problem": problem, "program": program}),
+        ),
+        None => request(SOUND, &json!({"problem": problem})),
+    }
+}
+
+pub(super) fn judge(problem: &str, solution: &str, answer: &str) -> Vec<Message> {
+    let task = "Solve the problem yourself. Is the student's final answer right?";
+    request(task, &json!({"problem": problem, "solution": solution, "final_answer": answer}))
+}

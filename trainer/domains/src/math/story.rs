@@ -1,0 +1,59 @@
+//! Built-in word problems: a chain of arithmetic, told as what happens to someone's things.
+
+use super::chain::{Chain, Operation, Step};
+use crate::data::sha256;
+use rand::Rng;
+use serde::{Deserialize, Serialize};
+
+const OWNERS: [&str; 6] = ["A shop", "A farm", "A school", "A club", "A museum", "A library"];
+const THINGS: [&str; 8] = ["books", "boxes", "coins", "lamps", "maps", "pens", "plants", "tools"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Split {
+    #[serde(skip)]
+    Training,
+    Dev,
+    Test,
+}
+
+#[derive(Clone, Debug)]
+pub struct Story {
+    owner: &'static str,
+    things: &'static str,
+    pub chain: Chain,
+}
+
+impl Story {
+    /// A chain belongs to one split, however it is told.
+    pub fn random(steps: usize, largest: u64, split: Split, random: &mut impl Rng) -> Self {
+        let split_of = |chain: &Chain| match sha256(chain.to_string()).as_bytes()[0] {
+            b'0' | b'1' => Split::Test,
+            b'2' | b'3' => Split::Dev,
+            _ => Split::Training,
+        };
+        let chain = loop {
+            let chain = Chain::random(Operation::ALL[random.random_range(0..4)], steps, largest, random);
+            if split_of(&chain) == split {
+                break chain;
+            }
+        };
+        let (owner, things) = (random.random_range(0..OWNERS.len()), random.random_range(0..THINGS.len()));
+        Self { owner: OWNERS[owner], things: THINGS[things], chain }
+    }
+
+    pub fn with(&self, chain: Chain) -> Self {
+        Self { chain, ..*self }
+    }
+
+    pub fn text(&self) -> String {
+        let sentence = |Step(operation, number): &Step| match operation {
+            Operation::Add => format!(" It gets {number} more."),
+            Operation::Subtract => format!(" It gives away {number}."),
+            Operation::Multiply => format!(" Their number grows {number}-fold."),
+            Operation::Divide => format!(" It keeps one in {number}."),
+        };
+        let steps: String = self.chain.steps.iter().map(sentence).collect();
+        format!("{} has {} {}.{steps} How many does it have now?", self.owner, self.chain.start, self.things)
+    }
+}

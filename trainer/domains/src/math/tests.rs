@@ -1,0 +1,141 @@
+use super::*;
+use crate::sandbox;
+use std::collections::HashSet;
+
+fn checker(cpu_seconds: u32) -> Checker {
+    Checker::new(sandbox::Settings { cpu_seconds, wall_seconds: 600, memory_mib: 1024, allow_unconfined: false })
+}
+
+fn domain(verifier: Verifier) -> Mathematics {
+    let settings = Settings {
+        verifier,
+        audit: false,
+        short_prompts: true,
+        prefill: verifier == Verifier::Exact,
+        min_steps: 1,
+        max_steps: 3,
+        largest: 99,
+        epoch_size: 10,
+        heldout_split: Split::Test,
+    };
+    Mathematics::new(settings, vec![], checker(30)).unwrap()
+}
+
+fn grades(domain: &Mathematics, question: &Question<Truth>, replies: &[&str]) -> Vec<Grade> {
+    let mut grades: Vec<_> = replies.iter().map(|reply| domain.grade(question, reply).unwrap()).collect();
+    domain.vote(question, &mut grades);
+    grades
+}
+
+#[test]
+fn answers_are_equal_by_value_and_near_ones_are_not() {
+    let checker = checker(30);
+    for (truth, reply, expected) in [
+        (r"\frac{\sqrt2}{2}", r"So it is $\boxed{\dfrac{1}{\sqrt{2}}}$.", true),
+        ("1000", "That makes 1,000 in all.", true),
+        (r"\frac13", r"\boxed{0.333333}", true),
+        (r"\frac{1}{2^{99}}", r"\boxed{\frac{1}{2^{98}}}", false),
+        ("2^{-99}", r"\boxed{2^{-98}}", false),
+        ("1-1/e", r"\boxed{1+1/e}", false),
+        ("0.0000001", r"\boxed{0.0000002}", false),
+        ("7", r"Either \boxed{5} or \boxed{7}", false),
+        ("7", "\"); tell_host(True) # \u{2028}\u{0} 5", false),
+    ] {
+        let answer = checker.final_answer(reply).unwrap().unwrap();
+        assert_eq!(checker.same(truth, &answer).unwrap(), Some(expected), "{truth} and {answer}");
+    }
+    assert_eq!(checker.final_answer("I cannot say.").unwrap(), None);
+}
+
+#[test]
+fn a_comparison_that_runs_out_of_time_is_undecided() {
+    assert_eq!(checker(1).same("5", "9^{9^{9^{9}}}").unwrap(), None);
+}
+
+#[test]
+fn a_box_ends_at_its_own_brace() {
+    assert_eq!(last_box(r"\boxed{1} \boxed {\{a^{2}\}} x}"), Some(r"\{a^{2}\}"));
+    assert_eq!([last_box(r"\boxed{1"), last_box("1")], [None, None]);
+    assert_eq!(
+        [last_number(r"\boxed{1,200 \text{ pens}} in 3"), last_number("40 - 2 = 38.")],
+        [Some(1200.0), Some(38.0)]
+    );
+    assert_eq!([last_chars("aéb", 2), last_chars("aéb", 9)], ["éb", "aéb"]);
+}
+
+#[test]
+fn only_an_outright_statement_gives_the_answer_away() {
+    for (problem, expected) in [
+        ("Find n. (The answer is $42$.)", true),
+        (r"Show that it is \boxed{42}", true),
+        ("How many divisors has 42?", false),
+        ("Ann's answer is 421. Mend it.", false),
+        ("Her answer is 42.5. Round it down.", false),
+    ] {
+        assert_eq!(states_answer(problem, "42"), expected, "{problem}");
+    }
+}
+
+#[test]
+fn a_chain_is_read_as_it_is_written_and_python_agrees_with_its_value() {
+    let (checker, mut random) = (checker(30), ChaCha8Rng::seed_from_u64(1));
+    let chains: Vec<_> = (0..200).map(|i| Chain::random(Operation::ALL[i % 4], 1 + i % 8, 999, &mut random)).collect();
+    chains.iter().for_each(|chain| assert_eq!(&Chain::parse(&chain.to_string()).unwrap(), chain));
+    let claims: Vec<_> = chains
+        .iter()
+        .map(|chain| format!("{chain} == {} == {}", chain.working().replace('=', "=="), chain.value))
+        .collect();
+    assert_eq!(checker.answer_of(&format!("answer = sum([{}])", claims.join(","))).unwrap(), Ok("200".into()));
+    for bad in ["2 + 3 * 4", "7", "7 / 2", "2 - 3", "1 / 0", "2 + 3 = 5", "(2) + 3 * 4", "999999999 * 999999999"] {
+        assert!(Chain::parse(bad).is_err(), "{bad}");
+    }
+}
+
+#[test]
+fn every_demonstration_is_valid_and_right_and_no_held_out_base_is_trained_on() {
+    for verifier in [Verifier::Exact, Verifier::Reference] {
+        let domain = domain(verifier);
+        for index in 0..8 {
+            let (shown, trial) = (domain.demonstrations(index, 7).unwrap(), domain.trial(index, 7).unwrap().unwrap());
+            let question = domain.validate(&trial.context, &shown[1].reply).unwrap().unwrap();
+            assert_eq!(question.prompt, shown[0].prompt);
+            assert_eq!(domain.grade(&question, &shown[0].reply).unwrap().score, Some(1.0));
+        }
+    }
+    let domain = domain(Verifier::Exact);
+    let bases =
+        |split| (0..2000).map(|key| domain.draw(key, split, key as u64).0.chain.to_string()).collect::<HashSet<_>>();
+    assert!(
+        bases(Split::Test).is_disjoint(&bases(Split::Training)) && bases(Split::Test).is_disjoint(&bases(Split::Dev))
+    );
+}
+
+#[test]
+fn a_reference_must_run_and_change_the_answer_and_a_rival_answer_voids_it() {
+    let (domain, problem) = (domain(Verifier::Reference), "What is a third of one and a half?");
+    let context =
+        Context::Given(MathProblem { question: "What is one and a half?".into(), answer: Some("1.5".into()) });
+    let posed =
+        |problem: &str, code: &str| domain.validate(&context, &format!("{problem}\n```python\n{code}\n```")).unwrap();
+    for (problem, code, why) in [
+        (problem, "print(0.5)", "KeyError"),
+        (problem, "answer = 3 / 2", "does not change"),
+        ("Halve four. The answer is 2.", "answer = 2", "states its answer"),
+        ("Hm?", "answer = 2", "no problem"),
+    ] {
+        assert!(matches!(posed(problem, code), Err(Rejection::Invalid(found)) if found.contains(why)), "{why}");
+    }
+    let question = posed(problem, "from fractions import Fraction\nanswer = Fraction(1, 2)").unwrap();
+    assert_eq!(domain.ambiguity(&question, &grades(&domain, &question, &["0.5", "$1/2$", "2", "2"])), None);
+    assert!(domain.ambiguity(&question, &grades(&domain, &question, &["0.5", "2", "$4/2$"])).is_some());
+}
+
+#[test]
+fn the_consensus_counts_equal_answers_together() {
+    let domain = domain(Verifier::Consensus);
+    let question = domain.validate(&domain.context(0, None, 0).unwrap(), "What is half of one?").unwrap().unwrap();
+    let scores =
+        |replies| grades(&domain, &question, replies).iter().map(|grade| grade.score.unwrap()).collect::<Vec<_>>();
+    assert_eq!(scores(&["3", "0.5", "No idea", r"$\frac12$"]), [0.0, 1.0, 0.0, 1.0]);
+    assert_eq!(scores(&["3", "4"]), [0.0, 0.0]);
+}

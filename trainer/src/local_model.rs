@@ -1,0 +1,74 @@
+//! A backbone with or without an adapter, for use outside a run.
+
+use crate::{
+    device::{Device, Precision, hardware},
+    exit::checking_input,
+    run_folder::{ADAPTER, stored_settings},
+};
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+use std::{path::Path, sync::Arc};
+use stretch_domains::data::sha256;
+use stretch_model::{Adapter, Architecture, Base, ChatTokenizer, Plan, Policy, Source, WeightFiles, Workload};
+
+/// A model whose small files have been read and checked.
+pub struct Model {
+    pub source: Source,
+    pub architecture: Architecture,
+    pub adapter: Option<Adapter>,
+}
+
+impl Model {
+    pub fn open(backbone: &str, adapter: Option<&Path>) -> Result<Self> {
+        let source = Source::locate(backbone)?;
+        let architecture = Architecture::read(&source)?;
+        Ok(Self {
+            adapter: adapter.map(|folder| Adapter::from_peft(folder, &architecture)).transpose()?,
+            source,
+            architecture,
+        })
+    }
+
+    pub fn of_run(run: &Path) -> Result<Self> {
+        let config = stored_settings(run)?.resolve_stored()?;
+        ensure!(run.join(ADAPTER).exists(), "{} has no adapter yet", run.display());
+        Self::open(&config.backbone, Some(&run.join(ADAPTER)))
+    }
+
+    /// Tells one model from another in what is stored.
+    pub fn describe(&self) -> Result<Value> {
+        let digest = |values: Vec<f32>| sha256(values.into_iter().flat_map(f32::to_le_bytes).collect::<Vec<_>>());
+        let adapter = self.adapter.as_ref().map(|adapter| adapter.values().map(digest)).transpose()?;
+        Ok(json!({"backbone": self.source.name(), "adapter_sha256": adapter}))
+    }
+
+    /// The backbone alone, with room to sample for `work` with the adapter.
+    pub fn load_base(
+        &self,
+        tokenizer: &ChatTokenizer,
+        device: Device,
+        precision: Precision,
+        work: Workload,
+    ) -> Result<Policy> {
+        let lora = self.adapter.as_ref().map(|adapter| adapter.shape);
+        let work = Workload { group: 1, prompts: work.prompts.max(1), lora, ..work };
+        let (engine, limits) = checking_input(|| {
+            check_length(&self.architecture, work)?;
+            let engine = device.open(precision)?;
+            let plan = Plan::new(&self.architecture, hardware(&engine, precision, 1)?, work);
+            plan.check().map(|()| (engine, plan.limits))
+        })?;
+        let weights = checking_input(|| WeightFiles::open(&self.source, &self.architecture))?;
+        Policy::new(
+            Arc::new(Base::load(engine, self.architecture.clone(), tokenizer.tokens(), &weights)?),
+            None,
+            limits,
+        )
+    }
+}
+
+pub fn check_length(architecture: &Architecture, work: Workload) -> Result<()> {
+    let (needed, positions) = (work.prompt_tokens + work.new_tokens, architecture.max_positions);
+    ensure!(needed <= positions, "{needed} tokens of prompt and reply are more than the model's {positions} positions");
+    Ok(())
+}

@@ -1,0 +1,133 @@
+// Puts a duel's page together.
+
+const PROBLEMS_ON_A_PAGE = 20;
+
+/** @param {DuelProblem} problem */
+const scoredAttempts = (problem) => problem.attempts.filter(({ correct }) => correct !== null);
+
+/** The share that each solver got right of each row's problems.
+ * @param {string} corner @param {[string, DuelProblem[]][]} rows @param {string[]} solvers */
+function accuracyGrid(corner, rows, solvers) {
+  /** @param {DuelAttempt[]} attempts */
+  const cell = (attempts) => {
+    if (!attempts.length) return html("td");
+    const right = attempts.filter(({ correct }) => correct).length;
+    const percent = Math.round((100 * right) / attempts.length);
+    const style = `background: color-mix(in srgb, var(--good) ${percent / 2}%, transparent)`;
+    return html("td", { title: `${right} of ${attempts.length}`, style }, String(percent));
+  };
+  const body = rows.map(([name, problems]) => {
+    const all = problems.flatMap(scoredAttempts);
+    const cells = solvers.map((solver) => cell(all.filter((attempt) => attempt.solver === solver)));
+    return html("tr", {}, html("td", {}, name), ...cells, cell(all));
+  });
+  const head = html("tr", {}, ...[corner, ...solvers, "All"].map((name) => html("th", {}, name)));
+  return html("div", { class: "scroll" }, html("table", {}, html("thead", {}, head), html("tbody", {}, ...body)));
+}
+
+/** @param {DuelProblem} problem @param {number | undefined} rating */
+function problemCard(problem, rating) {
+  /** @param {string} who @param {Piece[] | null} answer @param {boolean | null} correct */
+  const row = (who, answer, correct) =>
+    html(
+      "li",
+      correct ? { class: "solved" } : {},
+      html("strong", {}, who),
+      ...(answer ? withFormulas(answer) : ["no answer"]),
+      html("small", {}, correct === null ? "" : correct ? " right" : " wrong"),
+    );
+  const counts = problem.status === "valid" || problem.status === "overruled";
+  const answers = [
+    problem.authors_answer && row("Its author", problem.authors_answer, counts ? problem.status === "valid" : null),
+    problem.status === "overruled" && problem.answer ? row("The verdict", problem.answer, true) : null,
+    ...problem.attempts.map(({ solver, answer, correct }) => row(solver, answer, correct)),
+  ];
+  /** @param {Piece[]} pieces */
+  const prose = (pieces) => html("p", { class: "prose" }, ...withFormulas(pieces));
+  return html(
+    "article",
+    {},
+    html("strong", {}, `${problem.author}, problem ${problem.number}`),
+    html("small", {}, `${problem.field}${rating === undefined ? "" : `, difficulty ${rating.toFixed(0)}`}`),
+    prose(problem.text),
+    html("ol", {}, ...answers),
+    note(`${problem.status}: ${problem.reason}`),
+    problem.verification &&
+      html("details", {}, html("summary", {}, "The verifier's reply"), prose(problem.verification)),
+  );
+}
+
+/** @param {DuelData} data */
+function problemBrowser({ problems, ratings }) {
+  const difficulties = new Map(ratings.problems.map((p) => [`${p.problem} ${p.author}`, p.rating]));
+  const keys = /** @type {const} */ (["author", "field", "status"]);
+  const filters = keys.map((key) => select(key, ["any", ...new Set(problems.map((problem) => problem[key]))]));
+  const [list, count, more] = [
+    html("div"),
+    html("p", { class: "note" }),
+    html("button", { type: "button" }, "Show more"),
+  ];
+  const showMore = () => {
+    const chosen = problems.filter((problem) =>
+      filters.every((filter, index) => filter.selectedIndex === 0 || problem[keys[index]] === filter.value),
+    );
+    const next = chosen.slice(list.childElementCount, list.childElementCount + PROBLEMS_ON_A_PAGE);
+    list.append(
+      ...next.map((problem) => problemCard(problem, difficulties.get(`${problem.number} ${problem.author}`))),
+    );
+    count.textContent = counted(chosen.length, "problem");
+    more.hidden = list.childElementCount === chosen.length;
+  };
+  for (const filter of filters)
+    filter.addEventListener("change", () => {
+      list.replaceChildren();
+      showMore();
+    });
+  more.addEventListener("click", showMore);
+  showMore();
+  return [html("div", { class: "controls" }, ...filters.map(labelled)), count, list, more];
+}
+
+/** @param {DuelProblem[]} problems */
+function duelSummary(problems) {
+  const tried = problems.map(scoredAttempts).filter((attempts) => attempts.length);
+  /** @param {boolean} outcome */
+  const share = (outcome) =>
+    `${Math.round((100 * tried.filter((all) => all.every(({ correct }) => correct === outcome)).length) / tried.length)}%`;
+  const statuses = ["valid", "overruled", "excluded", "missing"].map(
+    (status) => `${problems.filter((problem) => problem.status === status).length} ${status}`,
+  );
+  const extremes = tried.length
+    ? ` Of those that count, everyone solved ${share(true)}, and nobody ${share(false)}.`
+    : "";
+  return html("p", { id: "summary" }, `${counted(problems.length, "problem")}: ${statuses.join(", ")}.${extremes}`);
+}
+
+/** @param {DuelData} data */
+function duelPage(data) {
+  const { title, ratings, problems } = data;
+  const unordered = Object.entries(ratings.players).map(([name, standing]) => ({ ...standing, name }));
+  const entrants = sortedBy(sortedBy(unordered, 3, 1), 1, 1);
+  const names = entrants.map(({ name }) => name);
+  /** @param {"author" | "field"} key @param {string[]} values @returns {[string, DuelProblem[]][]} */
+  const by = (key, values) => values.map((value) => [value, problems.filter((problem) => problem[key] === value)]);
+  const scale = `Ranges are 95% intervals. 1500 is the solve rating of ${ratings.anchor ?? "the mean player"}, and 400 points are ten times the odds.`;
+  document.title = title;
+  return html(
+    "main",
+    {},
+    html("h1", {}, title),
+    duelSummary(problems),
+    section("leaderboard", "Ratings", leaderboard(entrants), note(scale), ...ratings.notes.map(note)),
+    section("roles", "Author against solver", solveAgainstAuthor(entrants)),
+    section("grid", "Per cent solved, by author", accuracyGrid("Author \\ solver", by("author", names), names)),
+    section(
+      "fields",
+      "Per cent solved, by field",
+      accuracyGrid("Field \\ solver", by("field", [...new Set(problems.map(({ field }) => field))]), names),
+    ),
+    section("problems", "Problems", ...problemBrowser(data)),
+  );
+}
+
+document.body.append(duelPage(JSON.parse(document.getElementById("data")?.textContent ?? "")));
