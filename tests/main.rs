@@ -3,8 +3,10 @@
 mod ablations;
 mod bad_input;
 mod commands;
+mod custom;
 mod duel;
 mod evaluation;
+mod faults;
 mod judge;
 mod math;
 #[cfg(feature = "mpi")]
@@ -14,6 +16,7 @@ mod probe;
 mod rank;
 mod ranks;
 mod resume;
+mod stored;
 mod support;
 mod sweep;
 mod training;

@@ -34,19 +34,6 @@ fn four_steps_equal_two_and_two_across_a_replay_and_a_move() {
     }
 }
 
-#[test]
-fn a_run_killed_at_any_point_resumes_to_the_same_bytes() {
-    let lab = Lab::new();
-    lab.run(&format!("{START} --steps 7 --out whole"));
-    for lines in 1..=17 {
-        let mut child = lab.start(&format!("{START} --steps 7 --out killed-{lines}"), lines);
-        child.kill().unwrap();
-        child.wait().unwrap();
-        lab.run(&format!("train --resume killed-{lines}"));
-        lab.assert_same_run("whole", &format!("killed-{lines}"));
-    }
-}
-
 /// scripts/gpu-check runs this with STRETCH_TEST_DEVICE=cuda.
 #[test]
 fn self_play_on_the_device_learns_across_a_kill() {

@@ -1,6 +1,7 @@
 //! A folder with a tiny random Llama whose tokens are whole replies. Untrained, it already writes valid and
 //! invalid questions and right and wrong answers, so every part of the loop has work to do.
 
+use nix::unistd::Pid;
 use safetensors::{Dtype, tensor::TensorView};
 use serde_json::{Value, json};
 use std::{
@@ -34,11 +35,17 @@ eval.size = 7
 pub struct Lab(tempfile::TempDir);
 
 pub fn text(bytes: &[u8]) -> String {
-    String::from_utf8(bytes.into()).unwrap()
+    String::from_utf8_lossy(bytes).into()
 }
 
 pub fn mean(values: &[Value]) -> f64 {
     values.iter().map(|value| value.as_f64().unwrap()).sum::<f64>() / values.len() as f64
+}
+
+#[track_caller]
+pub fn wait_until(mut holds: impl FnMut() -> bool) {
+    let pause = || std::thread::sleep(std::time::Duration::from_millis(20));
+    assert!((0..6000).any(|_| holds() || (pause(), false).1), "it did not come to pass");
 }
 
 impl Lab {
@@ -153,6 +160,7 @@ impl Lab {
             .args(words.split_whitespace())
             .current_dir(&self.0)
             .env_remove("OPENAI_API_KEY")
+            .env("TMPDIR", self.path("."))
             .env("HF_HUB_OFFLINE", "1")
             .env("HF_HUB_CACHE", self.path("hub"));
         command
@@ -188,6 +196,24 @@ impl Lab {
         for field in ["/step", "/scaffolder", "/learner", "/replay"] {
             assert_eq!(self.metric(a, field), self.metric(b, field));
         }
+    }
+
+    /// The processes that this lab's programs started, or are, by their command lines.
+    pub fn processes(&self) -> Vec<(Pid, String)> {
+        let mark = format!("HF_HUB_CACHE={}\0", self.path("hub").display());
+        let of_this_lab = |entry: fs::DirEntry| {
+            let read = |name| Some(String::from_utf8_lossy(&fs::read(entry.path().join(name)).ok()?).into_owned());
+            // The sandbox empties its environment, and works in the lab's temporary folder.
+            let is_ours =
+                fs::read_link(entry.path().join("cwd")).ok()?.starts_with(&self.0) || read("environ")?.contains(&mark);
+            is_ours.then_some((Pid::from_raw(entry.file_name().to_str()?.parse().ok()?), read("cmdline")?))
+        };
+        fs::read_dir("/proc").unwrap().flatten().filter_map(of_this_lab).collect()
+    }
+
+    #[track_caller]
+    pub fn assert_no_process_is_left(&self) {
+        wait_until(|| self.processes().is_empty());
     }
 
     /// Returns once the program has logged `lines` lines, or has ended.

@@ -63,8 +63,8 @@ def load(backbone, adapter=None, dtype=torch.float32):
     return peft.PeftModel.from_pretrained(model, adapter, is_trainable=True).eval() if adapter else model
 
 
-def save_random_adapter(backbone, folder, spread):
-    config = peft.LoraConfig(r=5, lora_alpha=12, target_modules="all-linear", task_type="CAUSAL_LM")
+def save_random_adapter(backbone, folder, spread, target_modules="all-linear", **options):
+    config = peft.LoraConfig(r=5, lora_alpha=12, target_modules=target_modules, task_type="CAUSAL_LM", **options)
     model = peft.get_peft_model(load(backbone), config)
     for name, parameter in model.named_parameters():
         if "lora_B" in name:

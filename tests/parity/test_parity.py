@@ -15,7 +15,8 @@ from compare import (
     their_scores,
     write_chats,
 )
-from models import load, run
+from huggingface_hub import ModelCard
+from models import load, run, save_random_adapter
 from safetensors.torch import load_file
 
 
@@ -99,6 +100,9 @@ def test_exports_load_elsewhere(model, chats, tmp_path):
     run("stretch-train", "--domain", "or", "--backbone", backbone, "--steps", 1, "--out", trained, *overrides)
     run("stretch", "export", trained, "--out", tmp_path / "lora")
     run("stretch", "export", trained, "--out", tmp_path / "merged", "--merge")
+    card = ModelCard.load(tmp_path / "lora" / "README.md")
+    assert card.data.base_model == str(backbone)
+    assert all(part in card.text for part in ("Write the linear program.", "To write a problem", "[stretch]"))
     for reference in (
         load(backbone, tmp_path / "lora", exactness(backbone)),
         load(tmp_path / "merged", None, exactness(backbone)),
@@ -106,4 +110,17 @@ def test_exports_load_elsewhere(model, chats, tmp_path):
         gap = score_gap(reference, tokenizer, chats, "--run", trained)
         print(f"largest gap {gap:.1e}")
         assert gap < 1e-4
+    assert score_gap(load(backbone), tokenizer, chats, "--run", trained) > 1e-2
+
+
+@pytest.mark.parametrize("options", [{"target_modules": ["q_proj", "v_proj"]}, {"use_rslora": True}])
+def test_a_peft_adapter_starts_a_run(model, chats, tmp_path, options):
+    backbone, _, tokenizer = model
+    if isinstance(backbone, str):
+        pytest.skip("the random models cover the mapping")
+    adapter, trained = tmp_path / "adapter", tmp_path / "run"
+    save_random_adapter(backbone, adapter, 0.1, **options)
+    start = ["--adapter", adapter, "--stop-after", 0, "--set", "eval.size=0", "--out", trained]
+    run("stretch-train", "--domain", "or", "--backbone", backbone, *start)
+    assert score_gap(load(backbone, adapter), tokenizer, chats, "--run", trained) < 1e-4
     assert score_gap(load(backbone), tokenizer, chats, "--run", trained) > 1e-2

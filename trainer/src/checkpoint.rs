@@ -128,7 +128,7 @@ impl Checkpoint {
         for (index, path) in paths.iter().enumerate().rev() {
             if let Some(checkpoint) = read(path).with_context(|| format!("cannot read {}", path.display()))? {
                 for damaged in &paths[index + 1..] {
-                    eprintln!("warning: {} is damaged; falling back to {}", damaged.display(), path.display());
+                    log::warn!("warning: {} is damaged; falling back to {}", damaged.display(), path.display());
                     fs::rename(damaged, damaged.with_extension("damaged"))?;
                 }
                 return Ok(Some(checkpoint));

@@ -79,7 +79,7 @@ impl Device {
         }
         if let (true, Err(error)) = (cfg!(feature = "cuda"), Self::Gpus.open(Precision::Bf16)) {
             static SAID: Once = Once::new();
-            SAID.call_once(|| eprintln!("Using the CPU: {error:#}"));
+            SAID.call_once(|| log::info!("Using the CPU: {error:#}"));
         }
         Self::Cpu
     }

@@ -69,7 +69,7 @@ impl Failure {
 
     pub fn print(&self) {
         if !self.printed {
-            eprintln!("{}{self}", if self.status == INTERRUPTED_STATUS { "" } else { "error: " });
+            log::info!("{}{self}", if self.status == INTERRUPTED_STATUS { "" } else { "error: " });
         }
     }
 
@@ -98,7 +98,12 @@ pub fn defer_interrupts() -> Result<()> {
     std::thread::spawn(move || {
         for signal in &mut signals {
             match INTERRUPTED.swap(true, Ordering::Relaxed) {
-                true if signal == SIGINT => std::process::exit(INTERRUPTED_STATUS.into()),
+                true if signal == SIGINT => {
+                    crate::progress::note(
+                        "Stopped. The same command, or --resume for a run, goes on from what was saved.",
+                    );
+                    std::process::exit(INTERRUPTED_STATUS.into())
+                }
                 true => {}
                 false => crate::progress::note(
                     "\nStopping after this step. Press Ctrl-C to stop now and lose the steps since the last checkpoint.",
@@ -109,11 +114,15 @@ pub fn defer_interrupts() -> Result<()> {
     Ok(())
 }
 
+pub fn ask_to_stop() {
+    TOLD_TO_STOP.store(true, Ordering::Relaxed);
+}
+
 /// For a sweep's run: a byte on standard input counts as Ctrl-C, and its end means that the sweep has died.
 pub fn obey_leash() {
     std::thread::spawn(|| {
         while std::io::stdin().read_exact(&mut [0]).is_ok() {
-            TOLD_TO_STOP.store(true, Ordering::Relaxed);
+            ask_to_stop();
         }
         std::process::exit(1);
     });
@@ -127,7 +136,9 @@ pub fn check_interrupt() -> Result<()> {
 }
 
 pub fn report(outcome: Result<()>) -> ExitCode {
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    let Some(error) = outcome.err().filter(|error| !crate::output::reader_left(error)) else {
+        return ExitCode::SUCCESS;
+    };
     let failure = Failure::of(&error);
     failure.print();
     failure.status.into()

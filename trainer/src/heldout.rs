@@ -7,7 +7,7 @@ use crate::{
 };
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 use stretch_domains::Domain;
 use stretch_model::Policy;
 
@@ -37,7 +37,22 @@ impl Accuracy {
     }
 }
 
+impl fmt::Display for Accuracy {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.accuracy {
+            Some(share) => write!(f, "{:.1}% of {}", 100.0 * share, self.n)?,
+            None => write!(f, "not measured")?,
+        }
+        if self.unscored > 0 { write!(f, ", {} unscored", self.unscored) } else { Ok(()) }
+    }
+}
+
 impl Heldout {
+    pub fn described(&self) -> [(&'static str, String); 3] {
+        [("base", &self.base), ("after warm-up", &self.after_warmup), ("final", &self.r#final)]
+            .map(|(when, accuracy)| (when, accuracy.as_ref().map_or("not measured yet".into(), Accuracy::to_string)))
+    }
+
     /// From the end of the warm-up on, for a run that has come this far.
     pub fn curve(&self, step: usize, generated_tokens: usize) -> Vec<Point> {
         let first = self.after_warmup.as_ref().and_then(|accuracy| accuracy.at(0, 0));

@@ -3,13 +3,15 @@
 use crate::{
     config::{Config, Layers, flatten},
     device::{Device, hardware},
+    domain_file,
     endpoints::Endpoints,
     exit::checking_input,
     keys::{Key, Phase},
+    output::Stdout,
     ranks::Ranks,
-    run_folder,
+    run_folder::has_checkpoint,
     schedule::steps_per_epoch,
-    task::Task,
+    task::{Inputs, Task},
 };
 use anyhow::{Result, ensure};
 use std::{
@@ -39,8 +41,9 @@ pub struct Job {
     pub architecture: Architecture,
     pub task: Task,
     ranks: usize,
-    /// As they were read, if any were given.
-    pub contexts: Vec<serde_json::Value>,
+    pub inputs: Inputs,
+    /// The one that `adapter` names, until the run has a checkpoint.
+    given_adapter: Option<Adapter>,
 }
 
 /// A device and a backbone that passed their checks.
@@ -89,11 +92,22 @@ impl Job {
 
         config.choose_seller(config.device != Device::Cpu);
 
-        if Path::new(&config.contexts).exists() {
-            config.contexts = path::absolute(&config.contexts)?.display().to_string();
+        for path in [&mut config.contexts, &mut config.adapter].into_iter().filter(|path| Path::new(path).exists()) {
+            *path = path::absolute(&path)?.display().to_string();
         }
-        let stored = resumed.map(run_folder::stored_contexts).filter(|path| path.exists());
-        let (task, contexts) = Task::new(&config, stored)?;
+        let needs_adapter = !config.adapter.is_empty() && !resumed.map_or(Ok(false), has_checkpoint)?;
+        let given_adapter =
+            needs_adapter.then(|| Adapter::from_peft(Path::new(&config.adapter), &architecture)).transpose()?;
+        if let Some(adapter) = &given_adapter {
+            (config.lora.rank, config.lora.alpha) = (adapter.shape.rank, adapter.shape.alpha);
+        }
+
+        config.domain = config.domain.absolute()?;
+        let (task, mut inputs) = Task::new(&config, resumed)?;
+        inputs.retain(|(_, text)| !text.is_empty());
+        if let Task::Custom(domain) = &task {
+            domain_file::fit_settings(&mut config, domain)?;
+        }
         let epoch = steps_per_epoch(&config, task.epoch_size());
         if config.steps == 0 && config.budget_tokens == 0 {
             config.steps = config.epochs * epoch;
@@ -101,16 +115,18 @@ impl Job {
         if config.replay.every == 0 {
             config.replay.every = epoch;
         }
-        Ok(Self { config, source, architecture, task, ranks, contexts })
+        Ok(Self { config, source, architecture, task, ranks, inputs, given_adapter })
     }
 
     /// What all ranks must agree on, by name. Each has its own GPU.
     pub fn identity(&self) -> Result<Vec<(String, String)>> {
         let device = if self.config.device == Device::Cpu { Device::Cpu } else { Device::Gpus };
         let settings = flatten(toml::Table::try_from(Config { device, ..self.config.clone() })?, "");
-        let contexts = crc32fast::hash(&serde_json::to_vec(&self.contexts)?);
+        let checksum = |(name, text): &(&str, String)| {
+            (format!("the checksum of {name}"), crc32fast::hash(text.as_bytes()).to_string())
+        };
         let named = settings.into_iter().map(|(key, value)| (key, value.to_string()));
-        Ok(named.chain([("the checksum of the contexts".into(), contexts.to_string())]).collect())
+        Ok(named.chain(self.inputs.iter().map(checksum)).collect())
     }
 
     pub fn check(&self, domain: &impl Domain, ranks: &Ranks) -> Result<Ready> {
@@ -123,7 +139,8 @@ impl Job {
             domain.heldout(config.or.shape_count())?;
             Ok((ChatTokenizer::load(source, architecture)?, WeightFiles::open(source, architecture)?))
         })?;
-        domain.prepare()?;
+        // A user's file is input; the machine's Python is not.
+        if config.domain.file().is_some() { checking_input(|| domain.prepare()) } else { domain.prepare() }?;
         Ok(Ready { engine, tokenizer, plan, weights })
     }
 
@@ -133,19 +150,20 @@ impl Job {
         Ok((Policy::new(Arc::new(base), None, ready.plan.limits)?, ready.tokenizer))
     }
 
-    pub fn fresh_adapter(&self) -> Result<Adapter> {
-        Adapter::fresh(&self.architecture, self.config.lora_shape(), Key::new(self.config.seed, Phase::Adapter, 0).0)
+    pub fn first_adapter(&self) -> Result<Adapter> {
+        let (shape, key) = (self.config.lora_shape(), Key::new(self.config.seed, Phase::Adapter, 0));
+        self.given_adapter.clone().map_or_else(|| Adapter::fresh(&self.architecture, shape, key.0), Ok)
     }
 
     fn plan(&self, hardware: Hardware) -> Plan {
         let mut own = self.config.clone();
         own.stretch.contexts_per_step = own.stretch.contexts_per_step.div_ceil(self.ranks);
-        self.config.plan(&self.architecture, hardware, own.workload())
+        self.config.plan(&self.architecture, hardware, own.workload(self.task.is_dialogue()))
     }
 
     pub fn dry_run(&self) -> Result<()> {
         let config = &self.config;
-        write!(std::io::stdout(), "{}", toml::to_string(config)?)?;
+        write!(Stdout, "{}", toml::to_string(config)?)?;
         let (name, hardware) = match config.engine(None) {
             Ok(engine) => (engine.describe(), hardware(&engine, config.precision, 1)?),
             Err(_) => {
@@ -154,7 +172,7 @@ impl Job {
             }
         };
         let plan = self.plan(hardware);
-        eprint!("Memory plan for {name}:\n{plan}");
+        log::info!("Memory plan for {name}:\n{}", plan.to_string().trim_end());
         checking_input(|| plan.check())
     }
 }

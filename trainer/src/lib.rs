@@ -6,6 +6,7 @@ mod checkpoint;
 mod cli;
 mod config;
 mod device;
+mod domain_file;
 mod duel;
 mod endpoints;
 mod evaluation;
@@ -19,7 +20,9 @@ mod local_chat;
 mod local_model;
 mod meter;
 mod metrics;
+mod model_card;
 mod monitor;
+mod output;
 mod overlap;
 mod play;
 mod probe;
@@ -48,5 +51,6 @@ use std::{ffi::OsString, process::ExitCode};
 
 /// Runs `stretch` with these arguments, which do not include the program's name.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
+    output::start_log();
     exit::report(cli::run(arguments))
 }

@@ -13,7 +13,7 @@ pub fn silence() {
 /// A line of the log that every rank would write alike.
 pub fn note(line: &str) {
     if !SILENT.load(Relaxed) {
-        eprintln!("{line}");
+        log::info!("{line}");
     }
 }
 

@@ -97,7 +97,7 @@ impl<D: Domain> Rollout<'_, D> {
     }
 
     fn random(&self, seat: &Seat<D>, key: u64) -> Result<Proposal<D>> {
-        let question = self.domain.random_question(&seat.context, key);
+        let question = self.domain.random_question(&seat.context, key)?;
         Ok(Proposal::unwritten(self.fitted(question.ok_or_else(|| Rejection::Invalid("it cannot be graded".into())))?))
     }
 

@@ -62,10 +62,10 @@ impl<'a, D: Domain> Rollout<'a, D> {
         Draws { count, temperature: self.config.sampling.temperature, trained_next }
     }
 
-    /// `None` if the chat is too long: it is never cut.
+    /// `None` if the chat is empty, or too long: it is never cut.
     pub fn encode(&self, messages: &[Message]) -> Result<Option<Vec<u32>>> {
-        Ok(Some(self.tokenizer.prompt(&turns(messages))?)
-            .filter(|ids| ids.len() <= self.config.sampling.max_prompt_tokens))
+        let ids = (!messages.is_empty()).then(|| self.tokenizer.prompt(&turns(messages))).transpose()?;
+        Ok(ids.filter(|ids| ids.len() <= self.config.sampling.max_prompt_tokens))
     }
 
     pub fn fit(&self, question: Question<D::Truth>) -> Result<Option<Posed<D>>> {

@@ -4,6 +4,7 @@ use crate::{
     exit::Interrupted,
     heldout::{Accuracy, evaluate},
     monitor::Monitor,
+    output::Stdout,
     progress::{Bar, figure, note},
     report,
     rollout::Rollout,
@@ -15,7 +16,7 @@ use crate::{
 };
 use anyhow::{Context, Result, bail};
 use std::{collections::BTreeMap, io::Write, path::Path};
-use stretch_domains::Domain;
+use stretch_domains::{Domain, printable};
 use stretch_model::Optimiser;
 
 pub struct Run<'a, D> {
@@ -35,7 +36,7 @@ impl<D: Domain> Run<'_, D> {
         }
         let Some(RunFolder { path, .. }) = &self.folder else { return outcome };
         if let Err(error) = report::write_for_run(path) {
-            eprintln!("warning: no report was made: {error:#}");
+            log::warn!("warning: no report was made: {error:#}");
         }
         outcome.with_context(|| {
             format!("the run stopped; continue it with `stretch-train --resume {}`", path.display())
@@ -56,9 +57,10 @@ impl<D: Domain> Run<'_, D> {
     }
 
     fn evaluate(&self, when: &str) -> Result<Option<Accuracy>> {
-        note(&format!("Evaluating {when} on {} held-out problems", self.rollout.config.eval.size));
-        let accuracy = evaluate(&self.rollout, &self.state.policy, self.rollout.config.eval.size)?;
-        note(&format!("Held-out accuracy {when}: {}", describe(&accuracy)));
+        let size = self.rollout.config.eval.size;
+        note(&format!("Evaluating {when} on {size} held-out problems"));
+        let accuracy = evaluate(&self.rollout, &self.state.policy, size)?;
+        note(&format!("Held-out accuracy {when}: {accuracy}"));
         Ok(Some(accuracy))
     }
 
@@ -167,13 +169,11 @@ impl<D: Domain> Run<'_, D> {
     }
 
     fn print_outcome(&self, path: &Path) -> Result<()> {
-        let (progress, mut out) = (&self.state.progress, std::io::stdout());
+        let (progress, mut out) = (&self.state.progress, Stdout);
         let heldout = &progress.heldout;
         writeln!(out, "Held-out accuracy")?;
-        for (name, accuracy) in
-            [("base", &heldout.base), ("after warm-up", &heldout.after_warmup), ("final", &heldout.r#final)]
-        {
-            writeln!(out, "  {name:<14} {}", accuracy.as_ref().map_or("not measured yet".into(), describe))?;
+        for (when, accuracy) in heldout.described() {
+            writeln!(out, "  {when:<14} {accuracy}")?;
         }
         if let Some(example) = heldout.r#final.as_ref().and_then(|accuracy| accuracy.example.as_ref()) {
             let [question, answer, reason] =
@@ -181,7 +181,11 @@ impl<D: Domain> Run<'_, D> {
             writeln!(out, "\nQuestion: {question}\nAnswer: {answer}\nGrade: {reason}")?;
         }
         if progress.skipped_contexts > 0 {
-            writeln!(out, "\nSkipped as longer than sampling.max_prompt_tokens allows: {}", progress.skipped_contexts)?;
+            writeln!(
+                out,
+                "\nSkipped, as longer than sampling.max_prompt_tokens or for want of a prompt: {}",
+                progress.skipped_contexts
+            )?;
         }
         if heldout.r#final.is_none() {
             writeln!(
@@ -195,27 +199,19 @@ impl<D: Domain> Run<'_, D> {
     }
 }
 
-fn describe(accuracy: &Accuracy) -> String {
-    let unscored = if accuracy.unscored > 0 { format!(", {} unscored", accuracy.unscored) } else { String::new() };
-    match accuracy.accuracy {
-        Some(share) => format!("{:.1}% of {}{unscored}", 100.0 * share, accuracy.n),
-        None => format!("not measured{unscored}"),
-    }
-}
-
-/// A model's text must not steer the terminal.
-pub fn printable(text: &str) -> String {
-    text.replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), "\u{fffd}")
-}
-
 /// Why a step had no mixed group, and what to try.
 fn diagnose(transcript: &[Line]) -> String {
     let (attempts, questions): (Vec<&Line>, Vec<&Line>) = transcript.iter().partition(|line| line.role == "learner");
     let (cause, lines) = match attempts.iter().filter(|line| line.reward.is_some_and(|reward| reward >= 1.0)).count() {
         _ if questions.is_empty() => return "Every context was too long: raise sampling.max_prompt_tokens".into(),
-        _ if attempts.is_empty() => ("The Scaffolder wrote no valid question: try a larger backbone or more warmup.steps", questions),
-        0 => ("The Learner solved nothing: try a larger backbone, more warmup.steps or more sampling.max_new_tokens", attempts),
-        _ => return "The Learner's attempts all agree: try harder contexts, a higher or.max_size or a higher sampling.temperature".into(),
+        _ if attempts.is_empty() => {
+            ("The Scaffolder wrote no valid question: try a larger backbone or more warmup.steps", questions)
+        }
+        0 => (
+            "The Learner solved nothing: try a larger backbone, more warmup.steps or more sampling.max_new_tokens",
+            attempts,
+        ),
+        _ => return "The Learner's attempts all agree: try harder contexts or a higher sampling.temperature".into(),
     };
     let mut counts: BTreeMap<&str, usize> = BTreeMap::new();
     lines.iter().for_each(|line| *counts.entry(&line.reason).or_default() += 1);

@@ -26,6 +26,9 @@ const CHECKPOINTS: &str = "checkpoints";
 const SUMMARY: &str = "summary.json";
 pub const METRICS: &str = "metrics.jsonl";
 pub const TRANSCRIPTS: &str = "transcripts.jsonl";
+pub const CONTEXTS_FILE: &str = "contexts.jsonl";
+pub const HELDOUT_FILE: &str = "heldout.jsonl";
+pub const DOMAIN_FILE: &str = "domain.py";
 const LOGS: [&str; 2] = [METRICS, TRANSCRIPTS];
 
 /// summary.json.
@@ -74,9 +77,9 @@ pub fn read_log(path: &Path) -> Result<impl Iterator<Item = Result<Value>>> {
     }))
 }
 
-/// The run's own copy of `--contexts`, which lets it resume wherever it is moved.
-pub fn stored_contexts(path: &Path) -> PathBuf {
-    path.join(CHECKPOINTS).join("contexts.jsonl")
+/// The run's own copy of an input, which lets it resume wherever it is moved.
+pub fn stored_input(path: &Path, name: &str) -> Option<PathBuf> {
+    Some(path.join(CHECKPOINTS).join(name)).filter(|file| file.exists())
 }
 
 /// For a rank that only reads the folder.
@@ -93,6 +96,10 @@ pub fn ledgers(path: &Path) -> PathBuf {
 
 fn first_checkpoint() -> PathBuf {
     Path::new(CHECKPOINTS).join(checkpoint::name_of_step(0))
+}
+
+pub fn has_checkpoint(path: &Path) -> Result<bool> {
+    Ok(!checkpoint::list(&path.join(CHECKPOINTS))?.is_empty())
 }
 
 /// Of a run that was stopped before its first step.
@@ -133,6 +140,14 @@ impl RunFolder {
         files::replace(&self.path.join(CONFIG), toml::to_string(config)?)
     }
 
+    /// Unless the run has that input already.
+    pub fn keep_input(&self, name: &str, text: &str) -> Result<()> {
+        match stored_input(&self.path, name) {
+            Some(_) => Ok(()),
+            None => files::replace(&self.path.join(CHECKPOINTS).join(name), text),
+        }
+    }
+
     /// Starts this run where the warm-up of `other` ended.
     pub fn take_warmup(&self, other: &Path) -> Result<()> {
         let adapter = fs::read_dir(other.join(WARMUP))?.map(|entry| Ok(Path::new(WARMUP).join(entry?.file_name())));
@@ -146,7 +161,8 @@ impl RunFolder {
     /// For a run that has taken no step, and whose settings are about to change.
     pub fn forget_progress(&self) -> Result<()> {
         let checkpoints = checkpoint::list(&self.path.join(CHECKPOINTS))?;
-        let stale = checkpoints.into_iter().chain([self.path.join(SUMMARY), stored_contexts(&self.path)]);
+        let inputs = [CONTEXTS_FILE, HELDOUT_FILE, DOMAIN_FILE].map(|name| stored_input(&self.path, name));
+        let stale = checkpoints.into_iter().chain([self.path.join(SUMMARY)]).chain(inputs.into_iter().flatten());
         Ok(stale.filter(|path| path.exists()).try_for_each(fs::remove_file)?)
     }
 

@@ -42,7 +42,7 @@ pub trait Chat {
 pub struct Question<Truth> {
     /// Held-out accuracy is reported by kind.
     pub kind: String,
-    /// The Learner's prompt. Its last message from the user is the question.
+    /// The Learner's prompt. Its last message from the user is the question. If it is empty, nothing is scored.
     pub prompt: Vec<Message>,
     /// Asks an auditor whether the question and its truth agree, where that is in doubt.
     pub audit: Option<Vec<Message>>,
@@ -50,6 +50,16 @@ pub struct Question<Truth> {
 }
 
 impl<Truth> Question<Truth> {
+    /// The prompt and then the dialogue, whose first message takes in any prefill.
+    pub fn chat(&self, dialogue: &[Message]) -> Vec<Message> {
+        match (&self.prompt[..], dialogue) {
+            ([start @ .., prefill], [first, rest @ ..]) if prefill.role == Message::PREFILL => {
+                [start, &[Message::new(&first.role, prefill.content.clone() + &first.content)], rest].concat()
+            }
+            (prompt, _) => [prompt, dialogue].concat(),
+        }
+    }
+
     pub fn text(&self) -> &str {
         self.prompt.iter().rfind(|message| message.role != Message::PREFILL).map_or("", |message| &message.content)
     }
@@ -159,6 +169,7 @@ pub trait Domain: Sync {
     /// Without a `level`, a generated context has any.
     fn context(&self, index: usize, level: Option<usize>, key: u64) -> Result<Self::Context>;
 
+    /// A context whose prompt is empty is skipped.
     fn scaffolder_prompt(&self, context: &Self::Context) -> Vec<Message>;
 
     /// The same for another model, which has had no warm-up and must be told everything.
@@ -181,7 +192,7 @@ pub trait Domain: Sync {
     fn bare(&self, context: &Self::Context) -> Option<Question<Self::Truth>>;
 
     /// A question made without a Scaffolder.
-    fn random_question(&self, context: &Self::Context, key: u64) -> Option<Question<Self::Truth>>;
+    fn random_question(&self, context: &Self::Context, key: u64) -> Result<Option<Question<Self::Truth>>>;
 
     /// Warm-up examples for both roles on one problem. Successive indices go through every kind.
     fn demonstrations(&self, index: usize, key: u64) -> Result<Vec<Demonstration>>;

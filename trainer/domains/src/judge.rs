@@ -26,7 +26,7 @@ pub(crate) fn request(task: &str, material: &Value) -> Vec<Message> {
 }
 
 /// The last line decides. Words may follow a yes or a no after a stop, but a yes that is taken back is no verdict.
-fn verdict(reply: &str) -> Option<bool> {
+pub(crate) fn verdict(reply: &str) -> Option<bool> {
     let line = reply.lines().rfind(|line| line.contains(char::is_alphanumeric))?.to_lowercase();
     let found = ANSWER.captures(line.rsplit("verdict").next()?)?;
     if &found[1] == "no" { Some(false) } else { (!TAKES_BACK.is_match(&found[2])).then_some(true) }

@@ -10,6 +10,7 @@ macro_rules! patterns {
     )*};
 }
 
+pub mod custom;
 pub mod data;
 mod domain;
 pub mod endpoint;
@@ -19,9 +20,16 @@ mod judge;
 pub mod math;
 pub mod negotiation;
 pub mod or;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod properties;
 pub mod sandbox;
 
 pub use domain::{Chat, Demonstration, Domain, Grade, Message, Next, Question, Referral, Rejection, Reply, Trial};
 pub use episode::{Episode, consult};
 pub use journal::Journal;
 pub use judge::{audit, quoted, settle};
+
+/// A model's text must not steer the terminal.
+pub fn printable(text: &str) -> String {
+    text.replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), "\u{fffd}")
+}

@@ -1,10 +1,13 @@
 //! Adapters as PEFT saves them.
 
 use crate::{Adapter, Architecture, LoraShape, WeightFiles, adapter::views, architecture::Fused, source::read_json};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use candle_core::{DType, Device, Tensor};
 use serde_json::{Value, json};
-use std::{collections::HashMap, path::Path};
+use std::{
+    collections::{BTreeSet, HashMap},
+    path::Path,
+};
 
 const CONFIG: &str = "adapter_config.json";
 const WEIGHTS: &str = "adapter_model.safetensors";
@@ -61,7 +64,7 @@ impl Adapter {
 
 fn read(folder: &Path, architecture: &Architecture) -> Result<Adapter> {
     let config: Value = read_json(&folder.join(CONFIG))?;
-    for option in ["use_dora", "use_rslora", "rank_pattern", "alpha_pattern", "alora_invocation_tokens"] {
+    for option in ["use_dora", "rank_pattern", "alpha_pattern", "alora_invocation_tokens"] {
         ensure!(
             [Value::Null, json!(false), json!({})].contains(&config[option]),
             "it sets {option}; only plain LoRA is supported"
@@ -69,29 +72,35 @@ fn read(folder: &Path, architecture: &Architecture) -> Result<Adapter> {
     }
     let rank = config["r"].as_u64().filter(|rank| (1..=LoraShape::MAX_RANK as u64).contains(rank));
     let rank = rank.with_context(|| format!("`r` must be from 1 to {}", LoraShape::MAX_RANK))? as usize;
-    let shape = LoraShape { rank, alpha: config["lora_alpha"].as_f64().context("`lora_alpha` must be a number")? };
+    let alpha = config["lora_alpha"].as_f64().context("`lora_alpha` must be a number")?;
+    // rsLoRA divides by the root of the rank.
+    let shape =
+        LoraShape { rank, alpha: if config["use_rslora"] == true { alpha * (rank as f64).sqrt() } else { alpha } };
 
     let files = WeightFiles::from_paths(&[folder.join(WEIGHTS)])?;
-    let transposed = |name: String, shape: [usize; 2]| {
-        files
-            .expect(&name, &shape)
-            .context("it has another shape than a LoRA on all seven projections of this model")?;
-        anyhow::Ok(files.read(&name)?.to_dtype(DType::F32)?.t()?)
-    };
-    let mut values = Vec::new();
-    for (layer, fused) in (0..architecture.layers).flat_map(|layer| Fused::ALL.map(|fused| (layer, fused))) {
-        let ((inputs, parts), mut a, mut b) = (architecture.projections(fused), Vec::new(), Vec::new());
-        for (name, outputs) in parts {
-            let module = format!("model.layers.{layer}.{name}");
-            a.push(transposed(key(&module, "A"), [rank, inputs])?);
-            b.push(transposed(key(&module, "B"), [outputs, rank])?);
-        }
-        for matrix in [Tensor::cat(&a, 1)?].iter().chain(&b) {
-            values.extend(matrix.flatten_all()?.to_vec1::<f32>()?);
+    let mut unused: BTreeSet<&str> = files.names().collect();
+    ensure!(!unused.is_empty(), "it holds no tensor");
+    // A projection that it leaves alone starts as in a new adapter: B is 0, and A lets it learn.
+    let mut modules = Adapter::fresh(architecture, shape, 0)?.modules(architecture)?;
+    for (module, a, b) in &mut modules {
+        if unused.remove(&*key(module, "A")) | unused.remove(&*key(module, "B")) {
+            for (name, matrix) in [(key(module, "A"), a), (key(module, "B"), b)] {
+                files.expect(&name, matrix.dims()).context("it has another shape than a LoRA of this model")?;
+                *matrix = files.read(&name)?.to_dtype(DType::F32)?;
+            }
         }
     }
-    let (found, expected) = (files.names().count(), 14 * architecture.layers);
-    ensure!(found == expected, "it has another shape: {found} tensors, where a LoRA of this model has {expected}");
+    if let Some(name) = unused.first() {
+        bail!("it has another shape than a LoRA on this model's seven projections: {name} has no place there");
+    }
+    let (mut values, mut modules) = (Vec::new(), modules.iter());
+    for fused in (0..architecture.layers).flat_map(|_| Fused::ALL) {
+        let parts = modules.by_ref().take(architecture.projections(fused).1.len());
+        let (a, b): (Vec<_>, Vec<_>) = parts.map(|(_, a, b)| (a, b)).unzip();
+        for matrix in [&Tensor::cat(&a, 0)?].into_iter().chain(b) {
+            values.extend(matrix.t()?.flatten_all()?.to_vec1::<f32>()?);
+        }
+    }
     ensure!(values.iter().all(|value| value.is_finite()), "it holds a number that is not finite");
     Adapter::from_values(architecture, shape, values)
 }

@@ -74,7 +74,7 @@ impl Source {
             return Ok(None);
         }
         if file.ends_with(".safetensors") {
-            eprintln!("Downloading {file} of {id}");
+            log::info!("Downloading {file} of {id}");
         }
         fetch(id, file, false).map(Some).or_else(|error| explain(id, file, error))
     }

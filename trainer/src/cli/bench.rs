@@ -6,6 +6,7 @@ use crate::{
     keys::Key,
     local_model::check_length,
     meter::Meter,
+    output::Stdout,
     ranks::{GpuArgs, Ranks, together},
 };
 use anyhow::{Result, ensure};
@@ -111,12 +112,12 @@ impl Bench {
                 group: self.m,
                 prompts: self.n.div_ceil(ranks.size),
                 optimisers: 1,
-                ..config.workload()
+                ..config.workload(false)
             };
             check_length(&architecture, work)?;
             let plan = config.plan(&architecture, hardware(&engine, config.precision, ranks.local_size)?, work);
             if self.dry_run {
-                eprint!("Memory plan for {}:\n{plan}", engine.describe());
+                log::info!("Memory plan for {}:\n{}", engine.describe(), plan.to_string().trim_end());
             }
             plan.check()?;
             let open = || {
@@ -202,7 +203,7 @@ impl Bench {
     }
 
     fn print(&self, report: &Report) -> Result<()> {
-        let (mut out, Report { device, generate_s, update_s, step_s, planned_mib, .. }) = (std::io::stdout(), report);
+        let (mut out, Report { device, generate_s, update_s, step_s, planned_mib, .. }) = (Stdout, report);
         if self.json {
             return Ok(writeln!(out, "{}", serde_json::to_string(report)?)?);
         }

@@ -1,13 +1,20 @@
-use crate::{config::DomainName, exit::checking_input, files::write_json_lines};
+use crate::{
+    config::{DomainName, defaults},
+    domain_file,
+    exit::checking_input,
+    output::Stdout,
+};
 use anyhow::Result;
+use serde::Serialize;
 use std::io::{BufWriter, Write};
 use stretch_domains::data::{CATALOGUE, Renaming, locate, read_listings, read_math_problems, read_problems};
 
 #[derive(clap::Args)]
 pub struct Data {
-    #[arg(long, value_parser = DomainName::NAMES, required_unless_present = "list")]
-    domain: Option<String>,
-    /// A name from --list, or a file of JSON, JSON lines, CSV, TSV or Parquet, or a duel's folder, or one in ComplexOR's layout
+    /// or, negotiation, math, or your own FILE.py
+    #[arg(long, required_unless_present = "list")]
+    domain: Option<DomainName>,
+    /// A name from --list, or a file of JSON, JSON lines, CSV, TSV or Parquet, or a duel's folder, or one in ComplexOR's layout. FILE.py also has `contexts` and `heldout`
     #[arg(value_name = "NAME|PATH", required_unless_present = "list")]
     data: Option<String>,
     /// The column that holds a field, such as question=task; may be repeated
@@ -18,28 +25,31 @@ pub struct Data {
     list: bool,
 }
 
+fn as_lines(records: Vec<impl Serialize>) -> Result<Vec<String>> {
+    Ok(records.iter().map(serde_json::to_string).collect::<Result<_, _>>()?)
+}
+
 impl Data {
     pub fn run(&self) -> Result<()> {
-        let mut out = BufWriter::new(std::io::stdout());
-        let written = match self.data.as_deref().zip(self.domain.as_deref()) {
-            Some((data, domain @ "or")) => {
-                write_json_lines(&mut out, &checking_input(|| read_problems(&locate(data, domain)?, &self.field))?)
-            }
-            Some((data, domain @ "math")) => {
-                let read = || read_math_problems(&locate(data, domain)?, &self.field, false);
-                write_json_lines(&mut out, &checking_input(read)?)
-            }
+        let mut out = BufWriter::new(Stdout);
+        match self.data.as_deref().zip(self.domain.as_ref()) {
             Some((data, domain)) => {
-                write_json_lines(&mut out, &checking_input(|| read_listings(&locate(data, domain)?, &self.field))?)
+                checking_input(|| self.read(domain, data))?.iter().try_for_each(|line| writeln!(out, "{line}"))?;
             }
-            None => self.list(&mut out),
-        };
-        match written.and_then(|()| Ok(out.flush()?)) {
-            // The reader, such as `head`, has seen enough.
-            Err(error) if error.downcast_ref().map(std::io::Error::kind) == Some(std::io::ErrorKind::BrokenPipe) => {
-                Ok(())
+            None => self.list(&mut out)?,
+        }
+        Ok(out.flush()?)
+    }
+
+    fn read(&self, domain: &DomainName, data: &str) -> Result<Vec<String>> {
+        let path = || locate(data, &domain.name());
+        match domain {
+            DomainName::Or => as_lines(read_problems(&path()?, &self.field)?),
+            DomainName::Math => as_lines(read_math_problems(&path()?, &self.field, false)?),
+            DomainName::Negotiation => as_lines(read_listings(&path()?, &self.field)?),
+            DomainName::File(file) => {
+                domain_file::values(&domain_file::open(&defaults()?, &std::path::absolute(file)?, None)?, data)
             }
-            other => other,
         }
     }
 
@@ -48,7 +58,7 @@ impl Data {
             writeln!(out, "{name:<23}{domain:<13}{purpose:<12}{licence:<20}{checksum:<10}{source}")
         };
         row(["name", "domain", "for", "licence", "checksum", "source"])?;
-        for set in CATALOGUE.iter().filter(|set| self.domain.iter().all(|domain| domain == set.domain)) {
+        for set in CATALOGUE.iter().filter(|set| self.domain.iter().all(|domain| domain.name() == set.domain)) {
             let purpose = if set.for_evaluation { "evaluation" } else { "training" };
             let source = format!("https://github.com/{}/blob/{}/{}", set.repository, set.revision, set.path);
             row([set.name, set.domain, purpose, set.licence, set.sha256.map_or("none", |_| "SHA-256"), &source])?;

@@ -2,13 +2,15 @@ use crate::{
     config::Layers,
     device::{Device, Precision, hardware},
     exit::checking_input,
-    run::printable,
+    output::Stdout,
 };
 use anyhow::{Context, Result, ensure};
 use std::{io::Write, path::PathBuf};
 use stretch_domains::{
     Chat, Message,
     endpoint::{self, Endpoint},
+    math::Checker,
+    printable,
     sandbox::Sandbox,
 };
 
@@ -54,7 +56,7 @@ impl Doctor {
         let mut layers = Layers::default();
         let config =
             checking_input(|| layers.add_arguments(&self.config, &self.set).and_then(|()| layers.resolve(false)))?;
-        let sandbox = Sandbox::new(config.sandbox);
+        let sandbox = Sandbox::new(config.sandbox.clone());
         let gpu = match cfg!(feature = "cuda") {
             true => check_device(Device::Cuda(0), GPU_GIB),
             false => Ok("none: to use one, build with `cargo build --release --features cuda`".into()),
@@ -63,13 +65,14 @@ impl Doctor {
             ("CPU", check_device(Device::Cpu, CPU_GIB)),
             ("GPU", gpu),
             ("Python and sandbox", sandbox.check().map(|()| "PuLP is installed, and programs are confined".into())),
+            ("Mathematics", Checker::new(config.sandbox).prepare().map(|()| "Math-Verify is installed".into())),
             ("Judge", check_endpoint("judge", &config.judge)),
             ("Seller", check_endpoint("seller", &config.seller)),
         ];
         for (name, outcome) in &checks {
             match outcome {
-                Ok(found) => writeln!(std::io::stdout(), "ok      {name}: {found}")?,
-                Err(error) => writeln!(std::io::stdout(), "FAILED  {name}: {error:#}")?,
+                Ok(found) => writeln!(Stdout, "ok      {name}: {found}")?,
+                Err(error) => writeln!(Stdout, "FAILED  {name}: {error:#}")?,
             }
         }
         ensure!(checks.iter().all(|(_, outcome)| outcome.is_ok()), "a check failed");

@@ -3,6 +3,7 @@
 use crate::{
     duel::{DuelFile, DuelFolder, Players, Record, as_text},
     exit::{checking_input, defer_interrupts},
+    output::Stdout,
     report,
 };
 use anyhow::{Context, Result};
@@ -22,7 +23,7 @@ pub struct Duel {
 }
 
 fn print_calls(file: &DuelFile, tournament: &Tournament) -> Result<()> {
-    let (left, mut out, mut total) = (tournament.calls_left()?, std::io::stdout(), 0);
+    let (left, mut out, mut total) = (tournament.calls_left()?, Stdout, 0);
     for (name, calls) in file.players.iter().filter_map(|player| left.get_key_value(&*player.name)) {
         let Calls { authoring, solving, verifying } = calls;
         writeln!(out, "{name}: {authoring} authoring, {solving} solving, {verifying} verifying")?;
@@ -52,7 +53,7 @@ impl Duel {
         defer_interrupts()?;
         let problems = tournament.play(&players).context("the duel stopped; the same command goes on with it")?;
         if players.failed_calls() > 0 {
-            eprintln!(
+            log::warn!(
                 "warning: {} calls failed, and are missing data; the same command repeats them",
                 players.failed_calls()
             );
@@ -64,6 +65,6 @@ impl Duel {
         let record = Record { format_version: FORMAT_VERSION, players: folder.roster.clone(), scale, usage, problems };
         let (table, page) = (as_text(&record.write(&folder.path)?), folder.path.join(report::FILE));
         let counts = format!("{valid} valid, {overruled} overruled, {excluded} excluded, {missing} missing");
-        Ok(writeln!(std::io::stdout(), "{table}\nProblems: {counts}\nReport: {}", page.display())?)
+        Ok(writeln!(Stdout, "{table}\nProblems: {counts}\nReport: {}", page.display())?)
     }
 }

@@ -4,10 +4,12 @@ use super::model::ModelArgs;
 use crate::{
     config::{Config, DomainName, Layers},
     device::Device,
+    domain_file,
     endpoints::Endpoints,
-    evaluation::{Answering, BATCH, Bargaining, Benchmark, Evaluation, Solving, Subject, compare},
+    evaluation::{Answering, BATCH, Bargaining, Benchmark, Evaluation, Playing, Solving, Subject, compare},
     exit::checking_input,
     local_chat::turns,
+    output::Stdout,
     overlap,
     run_folder::stored_settings,
 };
@@ -29,10 +31,11 @@ const LOCAL: [&str; 3] = ["backbone", "adapter", "run"];
 #[derive(clap::Args)]
 #[command(mut_arg("backbone", |arg| arg.required_unless_present_any(["endpoint", "responses", "compare"])))]
 pub struct Eval {
-    #[arg(long, value_parser = DomainName::NAMES, required_unless_present = "compare")]
+    /// or, negotiation, math, or your own FILE.py
+    #[arg(long, required_unless_present = "compare")]
     domain: Option<String>,
-    /// A name from `stretch data --list`, or a path
-    #[arg(long, value_name = "NAME|PATH", required_unless_present = "compare")]
+    /// A name from `stretch data --list`, or a path [default for FILE.py: its heldout()]
+    #[arg(long, value_name = "NAME|PATH")]
     data: Option<String>,
     /// The column that holds a field, such as answer=result; may be repeated
     #[arg(long, value_name = "FIELD=COLUMN")]
@@ -76,7 +79,7 @@ impl Eval {
             [a, b] => checking_input(|| compare(a, b))?,
             _ => self.evaluate()?,
         };
-        Ok(writeln!(std::io::stdout(), "{report:#}")?)
+        Ok(writeln!(Stdout, "{report:#}")?)
     }
 
     /// The run that `--run` names, or that `--adapter` is a folder of.
@@ -102,7 +105,6 @@ impl Eval {
             (layers.resolve_for_evaluation(run)?, self.endpoint.is_none() && self.responses.is_none());
         config.choose_seller(is_local && self.local.device.resolved() != Device::Cpu);
         if config.domain == DomainName::Negotiation {
-            ensure!(self.responses.is_none(), "a file of responses cannot hold a dialogue; use a model or --endpoint");
             ensure!(
                 is_local || config.negotiation.seller != Seller::Backbone,
                 "negotiation.seller=backbone needs a local model"
@@ -113,30 +115,45 @@ impl Eval {
     }
 
     fn evaluate(&self) -> Result<Value> {
-        let (data, out) = self.data.as_deref().zip(self.out.as_deref()).context("--data and --out are needed")?;
+        let out = self.out.as_deref().context("--out is needed")?;
         let run = checking_input(|| self.run_of_model())?;
         let config = &checking_input(|| self.config(run.as_ref().map(|(_, config)| config)))?;
-        let path = checking_input(|| locate(data, config.domain.name()))?;
+        let data = self.data.as_deref().unwrap_or(domain_file::HELDOUT);
+        let locate = || {
+            ensure!(self.data.is_some(), "--data is needed");
+            locate(data, &config.domain.name())
+        };
         let evaluation = |texts: Vec<String>| {
             let run = run.as_ref().filter(|(_, trained)| trained.domain == config.domain);
-            let trained_on = run.map(|(run, _)| overlap::with_run(config.domain, run, &texts)).transpose()?;
+            let trained_on = run.map(|(run, _)| overlap::with_run(&config.domain, run, &texts)).transpose()?;
             anyhow::Ok(Evaluation { config, data, trained_on, out })
         };
-        match config.domain {
+        match &config.domain {
+            DomainName::File(file) => {
+                let mut domain = checking_input(|| domain_file::open(config, &std::path::absolute(file)?, None))?;
+                let all = checking_input(|| domain_file::values(&domain, data))?;
+                let records = all.len();
+                domain.heldout = first(all, config);
+                self.of_subject(
+                    &Evaluation { config, data, trained_on: None, out },
+                    &Playing::new(config, domain)?,
+                    records,
+                )
+            }
             DomainName::Or => {
-                let all = checking_input(|| read_labelled_problems(&path, &self.field))?;
+                let all = checking_input(|| read_labelled_problems(&locate()?, &self.field))?;
                 let (records, problems) = (all.len(), first(all, config));
                 let evaluation = evaluation(problems.iter().map(|problem| problem.question.clone()).collect())?;
                 self.of_subject(&evaluation, &Solving::new(config, problems), records)
             }
             DomainName::Math => {
-                let all = checking_input(|| read_math_problems(&path, &self.field, true))?;
+                let all = checking_input(|| read_math_problems(&locate()?, &self.field, true))?;
                 let (records, problems) = (all.len(), first(all, config));
                 let evaluation = evaluation(problems.iter().map(|problem| problem.question.clone()).collect())?;
                 self.of_subject(&evaluation, &Answering::new(config, problems), records)
             }
             DomainName::Negotiation => {
-                let listings = first(checking_input(|| read_listings(&path, &self.field))?, config);
+                let listings = first(checking_input(|| read_listings(&locate()?, &self.field))?, config);
                 let evaluation = evaluation(listings.iter().map(|listing| listing.description.clone()).collect())?;
                 self.of_subject(&evaluation, &Bargaining::new(config, listings), 0)
             }
@@ -147,6 +164,10 @@ impl Eval {
     fn of_subject(&self, evaluation: &Evaluation, benchmark: &impl Benchmark, records: usize) -> Result<Value> {
         if let Some(file) = &self.responses {
             let responses = checking_input(|| {
+                ensure!(
+                    !benchmark.is_dialogue(),
+                    "a file of responses cannot hold a dialogue; use a model or --endpoint"
+                );
                 let responses = read_responses(file)?;
                 ensure!(
                     [benchmark.rows(), records].contains(&responses.len()),
@@ -181,11 +202,10 @@ impl Eval {
         limits.max_new_tokens = limits.max_new_tokens.min(positions / 2).max(1);
         limits.max_prompt_tokens = limits.max_prompt_tokens.min(positions.saturating_sub(limits.max_new_tokens));
         let length = |row| Ok(tokenizer.prompt(&turns(&benchmark.prompt(row)))?.len());
-        let lengths = checking_input(|| (0..benchmark.rows()).map(length).collect::<Result<Vec<_>>>())?;
-        let prompt_tokens = match config.domain {
-            DomainName::Or | DomainName::Math => lengths.into_iter().max().unwrap_or(1).min(limits.max_prompt_tokens),
-            DomainName::Negotiation => limits.max_prompt_tokens,
-        };
+        let posed = (0..benchmark.rows()).filter(|row| !benchmark.prompt(*row).is_empty());
+        let lengths = checking_input(|| posed.map(length).collect::<Result<Vec<_>>>())?;
+        let longest = if benchmark.is_dialogue() { usize::MAX } else { lengths.into_iter().max().unwrap_or(1) };
+        let prompt_tokens = longest.min(limits.max_prompt_tokens);
 
         let described = model.describe()?;
         let sampling = json!({

@@ -1,5 +1,11 @@
-use crate::local_model::Model;
-use crate::{exit::checking_input, files::save_adapter};
+use crate::{
+    exit::checking_input,
+    files::{self, save_adapter},
+    local_model::Model,
+    model_card,
+    output::Stdout,
+    run_folder::{DOMAIN_FILE, stored_input, stored_settings},
+};
 use anyhow::{Context, Result, ensure};
 use std::{
     fs,
@@ -31,6 +37,7 @@ impl Export {
         let Model { source, architecture, adapter } =
             checking_input(|| check_empty(&self.out).and_then(|()| Model::of_run(&self.run)))?;
         let adapter = adapter.context("the run has no adapter")?;
+        let card = model_card::write(&stored_settings(&self.run)?.resolve_stored()?, &self.run, self.merge)?;
         if self.merge {
             // Loading the tokenizer fetches its files, which the merged model takes along.
             let weights = checking_input(|| {
@@ -41,6 +48,10 @@ impl Export {
         } else {
             save_adapter(&self.out, &adapter.to_peft(&architecture, &source.name())?)?;
         }
-        Ok(writeln!(std::io::stdout(), "{}", self.out.display())?)
+        if let Some(copy) = stored_input(&self.run, DOMAIN_FILE) {
+            files::replace(&self.out.join(DOMAIN_FILE), fs::read(copy)?)?;
+        }
+        files::replace(&self.out.join("README.md"), card)?;
+        Ok(writeln!(Stdout, "{}", self.out.display())?)
     }
 }

@@ -1,7 +1,8 @@
 use super::model::ModelArgs;
-use crate::{config::check_temperature, exit::checking_input, run::printable};
+use crate::{config::check_temperature, exit::checking_input, output::Stdout};
 use anyhow::Result;
 use std::io::Write;
+use stretch_domains::printable;
 use stretch_model::{Request, Sampling, Workload};
 
 #[derive(clap::Args)]
@@ -43,9 +44,9 @@ impl Generate {
             keep: false,
         };
         for trace in policy.sample(&[Request { prompt, keys: vec![self.seed] }], &sampling)?.iter().flatten() {
-            writeln!(std::io::stdout(), "{}", printable(&tokenizer.decode(&trace.ids)?))?;
+            writeln!(Stdout, "{}", printable(&tokenizer.decode(&trace.ids)?))?;
             if !trace.stopped {
-                eprintln!("The reply was cut off at {max_new_tokens} tokens.");
+                log::info!("The reply was cut off at {max_new_tokens} tokens.");
             }
         }
         Ok(())

@@ -6,9 +6,11 @@ mod data;
 mod doctor;
 mod duel;
 mod eval;
+mod examples;
 mod export;
 mod generate;
 mod model;
+mod new_domain;
 mod probe;
 mod rank;
 mod report;
@@ -18,9 +20,11 @@ mod sft;
 mod sweep;
 mod train;
 
+use crate::output::Stdout;
 use anyhow::Result;
-use clap::Parser;
-use std::ffi::OsString;
+use clap::{CommandFactory, FromArgMatches, Parser};
+use clap_complete::Shell;
+use std::{ffi::OsString, io::Write};
 
 /// Self-play training for language models
 #[derive(Parser)]
@@ -28,6 +32,8 @@ use std::ffi::OsString;
 enum Command {
     /// Train one adapter as both Scaffolder and Learner
     Train(train::Train),
+    /// Write a Python file to start your own task from
+    NewDomain(new_domain::NewDomain),
     /// Learn in minutes whether a run can work, and what it would cost
     Probe(probe::Probe),
     /// Run ablations x seeds x a grid of settings, and compare them
@@ -54,10 +60,25 @@ enum Command {
     Bench(bench::Bench),
     /// Check the device, the memory, Python, the sandbox and endpoints
     Doctor(doctor::Doctor),
+    /// Print a shell's completions for stretch and stretch-train
+    Completions { shell: Shell },
+}
+
+fn print_completions(shell: Shell) -> Result<()> {
+    let train = Command::command().find_subcommand("train").map(|train| train.clone().name("stretch-train"));
+    let mut script = Vec::new();
+    for mut program in [Command::command()].into_iter().chain(train) {
+        let name = program.get_name().to_string();
+        clap_complete::generate(shell, &mut program, name, &mut script);
+    }
+    Ok(Stdout.write_all(&script)?)
 }
 
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> Result<()> {
-    match Command::parse_from(["stretch".into()].into_iter().chain(arguments)) {
+    let parser = examples::add_to(Command::command());
+    match Command::from_arg_matches(&parser.get_matches_from(["stretch".into()].into_iter().chain(arguments)))? {
+        Command::Completions { shell } => print_completions(shell),
+        Command::NewDomain(command) => command.run(),
         Command::Train(command) => command.run(),
         Command::Probe(command) => command.run(),
         Command::Sweep(command) => command.run(),

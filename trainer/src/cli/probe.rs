@@ -6,6 +6,7 @@ use crate::{
     endpoints::Endpoints,
     exit::checking_input,
     job::{Job, Purpose},
+    output::Stdout,
     probe::{self, Effort},
     ranks::Ranks,
     rollout::Rollout,
@@ -13,7 +14,7 @@ use crate::{
     state::State,
     task::with_domain,
 };
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use std::{io::Write, path::PathBuf};
 use stretch_domains::Domain;
 use stretch_model::Adapter;
@@ -22,9 +23,6 @@ use stretch_model::Adapter;
 pub struct Probe {
     #[command(flatten)]
     settings: SettingArgs,
-    /// Start from this PEFT adapter, in place of a warm-up
-    #[arg(long, value_name = "DIR")]
-    adapter: Option<PathBuf>,
     /// Start from this run's settings and latest adapter
     #[arg(long = "run", id = "stored", value_name = "RUN_DIR", conflicts_with_all = ["adapter", "domain", "backbone", "contexts", "ablation"])]
     run: Option<PathBuf>,
@@ -45,31 +43,17 @@ impl Probe {
         with_domain!(&job.task, |domain| self.probe(&job, domain))
     }
 
-    fn given_adapter(&self, job: &Job) -> Result<Option<Adapter>> {
-        let Some(folder) = self.adapter.clone().or(self.run.as_ref().map(|run| run.join(ADAPTER))) else {
-            return Ok(None);
-        };
-        let adapter = Adapter::from_peft(&folder, &job.architecture)?;
-        let shape = adapter.shape;
-        ensure!(
-            shape == job.config.lora_shape(),
-            "that adapter needs lora.rank={} and lora.alpha={}",
-            shape.rank,
-            shape.alpha
-        );
-        Ok(Some(adapter))
-    }
-
     fn probe(&self, job: &Job, domain: &impl Domain) -> Result<()> {
-        let adapter = checking_input(|| self.given_adapter(job))?;
+        let of_run = |run: &PathBuf| Adapter::from_peft(&run.join(ADAPTER), &job.architecture);
+        let adapter = checking_input(|| self.run.as_ref().map(of_run).transpose())?;
         let (ranks, ledgers) = (Ranks::alone(), tempfile::tempdir()?);
         let (base, tokenizer) = job.load(job.check(domain, &ranks)?)?;
         let endpoints = Endpoints::open(&job.config, ledgers.path(), &ranks)?;
         let rollout = Rollout::new(domain, &tokenizer, &job.config, &ranks, endpoints)?;
         let warms_up = adapter.is_none();
-        let state = State::new(base.with_adapter(Some(adapter.map_or_else(|| job.fresh_adapter(), Ok)?))?)?;
+        let state = State::new(base.with_adapter(Some(adapter.map_or_else(|| job.first_adapter(), Ok)?))?)?;
         let findings = probe::probe(&rollout, state, warms_up, self.effort)?;
         let text = if self.json { serde_json::to_string_pretty(&findings)? + "\n" } else { findings.to_string() };
-        Ok(write!(std::io::stdout(), "{text}")?)
+        Ok(write!(Stdout, "{text}")?)
     }
 }

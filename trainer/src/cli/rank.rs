@@ -3,12 +3,15 @@
 use crate::{
     duel::{Record, as_csv, as_text},
     exit::checking_input,
-    run::printable,
+    output::Stdout,
 };
 use anyhow::{Result, ensure};
 use std::{io::Write, path::PathBuf};
 use stretch_arena::{Ratings, Scale, rate};
-use stretch_domains::data::{Renaming, read_outcomes};
+use stretch_domains::{
+    data::{Renaming, read_outcomes},
+    printable,
+};
 
 #[derive(clap::Args)]
 pub struct Rank {
@@ -50,13 +53,13 @@ impl Rank {
     pub fn run(&self) -> Result<()> {
         let ratings = checking_input(|| self.rate())?;
         if self.json || self.csv {
-            ratings.notes.iter().for_each(|note| eprintln!("warning: {}", printable(note)));
+            ratings.notes.iter().for_each(|note| log::warn!("warning: {}", printable(note)));
         }
         let text = match (self.json, self.csv) {
             (true, _) => serde_json::to_string_pretty(&ratings)? + "\n",
             (_, true) => as_csv(&ratings)?,
             _ => as_text(&ratings),
         };
-        Ok(write!(std::io::stdout(), "{text}")?)
+        Ok(write!(Stdout, "{text}")?)
     }
 }

@@ -1,6 +1,6 @@
 //! `stretch report`.
 
-use crate::{duel, exit::checking_input, report, run_folder::CONFIG, sweep};
+use crate::{duel, exit::checking_input, output::Stdout, report, run_folder::CONFIG, sweep};
 use anyhow::{Result, ensure};
 use std::{io::Write, path::PathBuf};
 
@@ -28,6 +28,6 @@ impl Report {
             );
             report::write_for_run(folder)
         })?;
-        Ok(writeln!(std::io::stdout(), "{}", folder.join(report::FILE).display())?)
+        Ok(writeln!(Stdout, "{}", folder.join(report::FILE).display())?)
     }
 }

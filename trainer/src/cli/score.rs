@@ -2,6 +2,7 @@ use super::{
     chats::{read_chats, workload},
     model::ModelArgs,
 };
+use crate::output::Stdout;
 use anyhow::{Result, ensure};
 use std::{io::Write, path::PathBuf};
 
@@ -25,7 +26,7 @@ impl Score {
                 logprobs.iter().all(|logprob| logprob.is_finite()),
                 "the model's output is not finite: its weights are damaged"
             );
-            writeln!(std::io::stdout(), "{}", serde_json::json!({"ids": chat.reply, "logprobs": logprobs}))?;
+            writeln!(Stdout, "{}", serde_json::json!({"ids": chat.reply, "logprobs": logprobs}))?;
         }
         Ok(())
     }

@@ -9,12 +9,15 @@ use std::path::PathBuf;
 
 #[derive(clap::Args)]
 pub struct SettingArgs {
-    /// The task: or (operations research), negotiation or math
+    /// The task: or (operations research), negotiation, math, or your own FILE.py
     #[arg(long, required_unless_present_any = ["stored", "config"])]
     domain: Option<String>,
     /// qwen2.5-7b, llama-3.1-8b, smollm2-135m, smollm2-360m, a hub id or a folder [default: qwen2.5-7b on a GPU, else smollm2-135m]
     #[arg(long, value_name = "NAME|HUB_ID|DIR")]
     backbone: Option<String>,
+    /// A PEFT adapter to start from, in place of a warm-up
+    #[arg(long, value_name = "DIR")]
+    adapter: Option<String>,
     /// Problems or listings to build on: a name from `stretch data --list`, or a path
     #[arg(long, value_name = "NAME|PATH")]
     contexts: Option<String>,
@@ -43,6 +46,7 @@ impl SettingArgs {
         let texts = [
             ("domain", &self.domain),
             ("backbone", &self.backbone),
+            ("adapter", &self.adapter),
             ("contexts", &self.contexts),
             ("ablation", &self.ablation),
             ("device", device),

@@ -7,6 +7,7 @@ use crate::{
     config::defaults,
     exit::{check_interrupt, checking_input, defer_interrupts},
     files::save_adapter,
+    output::Stdout,
     progress::{Bar, figure},
     ranks::Ranks,
     update::descend,
@@ -71,7 +72,7 @@ impl Sft {
         }
         drop(bar);
         save_adapter(&self.out, &policy.adapter()?.to_peft(policy.base().architecture(), &base_name)?)?;
-        writeln!(std::io::stdout(), "Adapter after {} steps: {}", optimiser.steps(), self.out.display())?;
+        writeln!(Stdout, "Adapter after {} steps: {}", optimiser.steps(), self.out.display())?;
         check_interrupt()
     }
 }

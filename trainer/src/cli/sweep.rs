@@ -2,6 +2,7 @@
 
 use crate::{
     exit::{check_interrupt, checking_input, defer_interrupts},
+    output::Stdout,
     report,
     sweep::{self, Choices, SweepFolder},
 };
@@ -27,7 +28,7 @@ pub struct Sweep {
 
 impl Sweep {
     pub fn run(&self) -> Result<()> {
-        let (arms, mut out) = (checking_input(|| sweep::read_arms(&self.file, &self.choices))?, std::io::stdout());
+        let (arms, mut out) = (checking_input(|| sweep::read_arms(&self.file, &self.choices))?, Stdout);
         let (device, mut runs) =
             (arms[0].runs[0].device, arms.iter().flat_map(|arm| arm.runs.iter().map(|run| (&arm.name, run))));
         checking_input(|| {
@@ -44,7 +45,7 @@ impl Sweep {
         let (pending, devices) = (checking_input(|| folder.prepare(&arms))?, sweep::devices(device));
         let slots: Vec<_> =
             devices.iter().copied().cycle().take(self.jobs.map_or(devices.len(), usize::from)).collect();
-        eprintln!("{} of {} runs are still to do, {} at a time", pending.len(), runs.count(), slots.len());
+        log::info!("{} of {} runs are still to do, {} at a time", pending.len(), runs.count(), slots.len());
         defer_interrupts()?;
         let failures = sweep::work(&mut folder, pending, slots)?;
         writeln!(out, "{}\nReport: {}", sweep::write_report(&self.out)?, self.out.join(report::FILE).display())?;

@@ -6,7 +6,6 @@ use crate::{
     config::{Config, Layers},
     endpoints::Endpoints,
     exit::{checking_input, defer_interrupts, obey_leash},
-    files,
     job::{Job, Purpose},
     progress::note,
     ranks::{GpuArgs, Ranks, together},
@@ -41,7 +40,7 @@ pub struct Train {
     #[arg(long)]
     dry_run: bool,
     /// Continue a run from its latest checkpoint
-    #[arg(long = "resume", id = "stored", value_name = "RUN_DIR", conflicts_with_all = ["domain", "backbone", "contexts", "ablation", "config", "set", "steps", "seed", "out"])]
+    #[arg(long = "resume", id = "stored", value_name = "RUN_DIR", conflicts_with_all = ["domain", "backbone", "adapter", "contexts", "ablation", "config", "set", "steps", "seed", "out"])]
     resume: Option<PathBuf>,
     /// Started by a sweep
     #[arg(long, hide = true)]
@@ -88,14 +87,10 @@ impl Train {
     }
 
     fn open_folder(&self, job: &Job, resumed: Option<RunFolder>) -> Result<RunFolder> {
-        let Job { config, contexts, .. } = job;
+        let Job { config, inputs, .. } = job;
         let folder =
             checking_input(|| resumed.map_or_else(|| RunFolder::create(&self.out_folder(config)?, config), Ok))?;
-        let stored_contexts = run_folder::stored_contexts(&folder.path);
-        if !config.contexts.is_empty() && !stored_contexts.exists() {
-            // What was read, not the file again: it may have been a pipe.
-            files::replace_with(&stored_contexts, |file| files::write_json_lines(file, contexts))?;
-        }
+        inputs.iter().try_for_each(|(name, text)| folder.keep_input(name, text))?;
         Ok(folder)
     }
 
@@ -125,7 +120,7 @@ impl Train {
         let (base, tokenizer) = job.load(ready)?;
         let state = match checkpoint {
             Some(checkpoint) => checking_input(|| checkpoint.restore(&base))?,
-            None => State::new(base.with_adapter(Some(job.fresh_adapter()?))?)?,
+            None => State::new(base.with_adapter(Some(job.first_adapter()?))?)?,
         };
         let endpoints = Endpoints::open(config, &run_folder::ledgers(path), ranks)?;
         let rollout = Rollout::new(domain, &tokenizer, config, ranks, endpoints)?;

@@ -100,6 +100,7 @@ impl Config {
             "or.verifier=judge needs judge.base_url and judge.model"
         );
         self.math.check()?;
+        self.custom.check()?;
         ensure!(
             self.math.verifier != math::Verifier::Judge || self.judge.is_set(),
             "math.verifier=judge needs judge.base_url and judge.model"

@@ -118,6 +118,13 @@ impl Layers {
             DomainName::Math => chosen.add_math_presets(&mut presets, small_backbone, !asked.contexts.is_empty())?,
             DomainName::Negotiation if small_backbone => presets.add_toml(preset!("negotiation/small"))?,
             DomainName::Negotiation => presets.add_toml(preset!("negotiation/large"))?,
+            DomainName::File(_) => {
+                presets.add_toml(if small_backbone { preset!("custom/small") } else { preset!("custom/large") })?;
+                presets.0.retain(|(key, _)| key != "steps" || !(self.has("epochs") || self.has("budget_tokens")));
+            }
+        }
+        if !asked.adapter.is_empty() {
+            presets.set("warmup.steps", 0);
         }
         let config = chosen.over(&presets)?;
         config.check()?;
@@ -154,7 +161,9 @@ impl Layers {
     /// The user's layers over what `stretch eval` starts from. A run's adapter is asked as it was trained.
     pub fn resolve_for_evaluation(&self, run: Option<&Config>) -> Result<Config> {
         let mut presets = Self::default();
-        presets.add_toml(match self.over(&presets)?.domain {
+        let domain = self.over(&presets)?.domain;
+        presets.add_toml(match domain {
+            DomainName::File(_) => preset!("custom/eval"),
             DomainName::Or | DomainName::Math => preset!("or/eval"),
             DomainName::Negotiation => preset!("negotiation/eval"),
         })?;
@@ -163,6 +172,11 @@ impl Layers {
             presets.set("or.short_prompts", run.or.short_prompts);
             presets.set("math.short_prompts", run.math.short_prompts);
             presets.set("negotiation.short_prompts", run.negotiation.short_prompts);
+        }
+        // Only its run knows how long a reply in a user's domain should be, and which Python it needs.
+        if let Some(run) = run.filter(|run| run.domain.file().and(domain.file()).is_some()) {
+            presets.set("sampling.max_new_tokens", run.sampling.max_new_tokens as i64);
+            presets.extend(flatten(Table::try_from(&run.custom)?, "custom."));
         }
         let asked = self.over(&presets)?;
         asked.check()?;

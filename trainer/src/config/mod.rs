@@ -1,16 +1,18 @@
 //! A run's settings. configs/defaults.toml explains each key; layers.rs puts them together.
 
 mod check;
+mod domain_name;
 mod layers;
 
 pub use check::{MAX_GROUP, MAX_TOKENS, check_temperature};
+pub use domain_name::DomainName;
 pub use layers::{Layers, ablation_names, defaults, flatten};
 
 use crate::device::{Device, Precision};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use stretch_domains::{
-    endpoint, math,
+    custom, endpoint, math,
     negotiation::{self, Seller},
     or, sandbox,
 };
@@ -27,12 +29,12 @@ macro_rules! tables {
 
 tables! {
     Config {
-        domain: DomainName, backbone: String, contexts: String, ablation: String, seed: u64, device: Device,
-        precision: Precision, epochs: usize, steps: usize, budget_tokens: usize,
+        domain: DomainName, backbone: String, adapter: String, contexts: String, ablation: String, seed: u64,
+        device: Device, precision: Precision, epochs: usize, steps: usize, budget_tokens: usize,
         stretch: Stretch, optim: Optim, lora: Lora, replay: Replay, warmup: Warmup, sampling: Sampling, eval: Eval,
         checkpoint: Checkpoint, memory: Memory, gpu: Gpu, ranks: Ranks, or: or::Settings, sandbox: sandbox::Settings,
-        negotiation: negotiation::Settings, math: math::Settings, judge: endpoint::Settings, seller: endpoint::Settings,
-        endpoint: endpoint::Settings, scaffolder: endpoint::Settings,
+        negotiation: negotiation::Settings, math: math::Settings, custom: custom::Settings, judge: endpoint::Settings,
+        seller: endpoint::Settings, endpoint: endpoint::Settings, scaffolder: endpoint::Settings,
     }
     Stretch {
         n: usize, m: usize, contexts_per_step: usize, alpha: f64, target: f64, reward: Reward, floor: f64, novelty: f64,
@@ -53,22 +55,6 @@ tables! {
     Memory { limit_gib: f64, micro_batch_tokens: usize, reuse_gib: f64 }
     Gpu { graphs: bool, fused_lora: bool }
     Ranks { timeout_seconds: f64 }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum DomainName {
-    Or,
-    Negotiation,
-    Math,
-}
-
-impl DomainName {
-    pub const NAMES: [&str; 3] = ["or", "negotiation", "math"];
-
-    pub fn name(self) -> &'static str {
-        Self::NAMES[self as usize]
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -142,15 +128,13 @@ impl Config {
         LoraShape { rank: self.lora.rank, alpha: self.lora.alpha }
     }
 
-    pub fn workload(&self) -> Workload {
+    pub fn workload(&self, is_dialogue: bool) -> Workload {
         Workload {
             prompt_tokens: self.sampling.max_prompt_tokens,
             new_tokens: self.sampling.max_new_tokens,
             group: self.stretch.n.max(self.stretch.m),
             // After its first turn, each attempt at a dialogue has a prompt of its own.
-            prompts: self.stretch.contexts_per_step
-                * self.stretch.n
-                * if self.domain == DomainName::Negotiation { self.stretch.m } else { 1 },
+            prompts: self.stretch.contexts_per_step * self.stretch.n * if is_dialogue { self.stretch.m } else { 1 },
             lora: Some(self.lora_shape()),
             optimisers: crate::state::OPTIMISERS,
             // A separate Scaffolder has weights, and moments for its replay.

@@ -172,7 +172,7 @@ impl DuelFile {
             table.remove("name");
             players.push(Player::read(VERIFIER, table).context("[verifier]")?);
         } else if written.verifier.is_some() {
-            eprintln!("The problems are arithmetic, so a calculator verifies them, and [verifier] is not used");
+            log::info!("The problems are arithmetic, so a calculator verifies them, and [verifier] is not used");
         }
         let sandbox = laid_over(&defaults()?.sandbox, written.sandbox).context("[sandbox]")?;
         sandbox.check()?;

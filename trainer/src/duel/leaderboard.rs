@@ -1,8 +1,8 @@
 //! Ratings as a table, for a terminal and as CSV.
 
-use crate::run::printable;
 use anyhow::Result;
 use stretch_arena::{Ratings, Standing};
+use stretch_domains::printable;
 
 /// A spreadsheet must not take a name for a formula.
 pub fn cell(text: &str) -> String {

@@ -39,21 +39,6 @@ impl<'a> Bargaining<'a> {
     fn question(&self, row: usize) -> Question<Terms> {
         self.domain.as_listed(&Sale { listing: self.listings[row].clone(), seller_key: key(self.config, row, 1) })
     }
-
-    fn buyers_speak(&self, subject: &Subject, sales: &mut [(usize, Question<Terms>, Episode)]) -> Result<()> {
-        let waiting: Vec<_> = sales.iter_mut().filter(|(.., episode)| episode.awaits_learner()).collect();
-        let chat = |(row, question, Episode { dialogue, .. }): &(usize, Question<Terms>, Episode)| {
-            (*row, ([&question.prompt[..], dialogue].concat(), key(self.config, *row, dialogue.len())))
-        };
-        let (rows, chats): (Vec<_>, Vec<_>) = waiting.iter().map(|sale| chat(sale)).unzip();
-        for ((_, question, episode), reply) in waiting.into_iter().zip(subject.replies(&rows, &chats)?) {
-            match reply {
-                Some(reply) => episode.add(&self.domain, question, Message::new("assistant", reply.text))?,
-                None => episode.give_up(subject.why_no_reply()),
-            }
-        }
-        Ok(())
-    }
 }
 
 fn described(settings: &Settings) -> Result<Value> {
@@ -75,6 +60,10 @@ impl Benchmark for Bargaining<'_> {
         self.question(row).prompt
     }
 
+    fn is_dialogue(&self) -> bool {
+        true
+    }
+
     fn protocol(&self) -> Result<Value> {
         let Config { negotiation, seller, judge, .. } = self.config;
         let settings = match negotiation.seller {
@@ -91,7 +80,7 @@ impl Benchmark for Bargaining<'_> {
     fn attempt(&self, subject: &Subject, endpoints: &Endpoints, rows: &[usize]) -> Result<Vec<Attempt>> {
         let mut sales: Vec<_> = rows.iter().map(|row| (*row, self.question(*row), Episode::default())).collect();
         for _ in 0..self.config.negotiation.max_turns {
-            self.buyers_speak(subject, &mut sales)?;
+            subject.speak(&self.domain, &mut sales, |row, messages| key(self.config, row, messages))?;
             let episodes = sales.iter_mut().map(|(_, question, episode)| (&*question, episode));
             if let Some(seller) = &endpoints.seller {
                 consult(&self.domain, episodes, seller)?;

@@ -40,6 +40,7 @@ pub fn compare(a: &Path, b: &Path) -> Result<Value> {
     let (shares, means): (&[_], &[_]) = match first["domain"].as_str() {
         Some("or") => (&[("er", "executed"), ("sa", "correct")], &[]),
         Some("math") => (&[("accuracy", "correct")], &[]),
+        Some("custom") => (&[("accuracy", "correct")], &[("score", "score")]),
         _ => (&[("sr", "correct"), ("met_target", "met_target")], &[("at", "turns"), ("pg", "pg"), ("sl", "sl")]),
     };
     for (figure, field) in shares {

@@ -4,6 +4,7 @@ mod answering;
 mod bargaining;
 mod compare;
 mod folder;
+mod playing;
 mod solving;
 pub mod statistics;
 mod subject;
@@ -11,6 +12,7 @@ mod subject;
 pub use answering::Answering;
 pub use bargaining::Bargaining;
 pub use compare::compare;
+pub use playing::Playing;
 pub use solving::Solving;
 pub use subject::Subject;
 
@@ -41,6 +43,10 @@ pub trait Benchmark {
     fn rows(&self) -> usize;
 
     fn prompt(&self, row: usize) -> Vec<Message>;
+
+    fn is_dialogue(&self) -> bool {
+        false
+    }
 
     /// A hash of the records, and the settings that an attempt depends on.
     fn protocol(&self) -> Result<Value>;
@@ -80,11 +86,12 @@ impl Evaluation<'_> {
         sampling: Value,
         load: impl FnOnce() -> Result<Subject<'s>>,
     ) -> Result<Value> {
+        let system = benchmark.prompt(0).into_iter().find(|message| message.role == "system");
         let protocol = json!({
             "format_version": FORMAT_VERSION,
             "domain": self.config.domain,
             "model": model,
-            "system_prompt": (!sampling.is_null()).then(|| benchmark.prompt(0).remove(0).content),
+            "system_prompt": system.filter(|_| !sampling.is_null()).map(|message| message.content),
             "sampling": sampling,
             "seed": self.config.seed,
         });
@@ -110,7 +117,7 @@ impl Evaluation<'_> {
         let (lines, figures) = benchmark.report(&attempts);
         let unscored = attempts.iter().filter(|attempt| !B::is_scored(attempt)).count();
         if unscored > 0 {
-            eprintln!(
+            log::warn!(
                 "warning: {unscored} of {} records are unscored; {RESULTS} says why. The same command repeats calls that failed",
                 lines.len()
             );

@@ -2,7 +2,8 @@
 
 use crate::{config::Sampling, local_chat::LocalChat, meter::Meter};
 use anyhow::Result;
-use stretch_domains::{Chat, Message, Reply, endpoint::Endpoint};
+use rayon::prelude::*;
+use stretch_domains::{Chat, Domain, Episode, Message, Question, Reply, endpoint::Endpoint};
 use stretch_model::{ChatTokenizer, Policy};
 
 pub enum Subject<'a> {
@@ -28,6 +29,28 @@ impl Subject<'_> {
                 LocalChat { policy, tokenizer, limits: limits.clone(), meter: &Meter::default() }.replies(chats)
             }
         }
+    }
+
+    /// Adds the next message to each row's episode that awaits one. `key` takes the row and its messages so far.
+    pub(super) fn speak<D: Domain>(
+        &self,
+        domain: &D,
+        games: &mut [(usize, Question<D::Truth>, Episode)],
+        key: impl Fn(usize, usize) -> u64,
+    ) -> Result<()> {
+        let waiting: Vec<_> = games.iter_mut().filter(|(.., episode)| episode.awaits_learner()).collect();
+        let chat = |(row, question, Episode { dialogue, .. }): &(usize, Question<D::Truth>, Episode)| {
+            (*row, (question.chat(dialogue), key(*row, dialogue.len())))
+        };
+        let (rows, chats): (Vec<_>, Vec<_>) = waiting.iter().map(|game| chat(game)).unzip();
+        let no_reply = self.why_no_reply();
+        waiting.into_par_iter().zip(self.replies(&rows, &chats)?).try_for_each(|((_, question, episode), reply)| {
+            match reply {
+                Some(reply) => episode.add(domain, question, Message::new("assistant", reply.text))?,
+                None => episode.give_up(no_reply),
+            }
+            Ok(())
+        })
     }
 
     pub(super) fn why_no_reply(&self) -> &'static str {

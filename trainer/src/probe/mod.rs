@@ -7,7 +7,6 @@ use crate::{
     alarms::Watch,
     progress::{Bar, figure},
     rollout::Rollout,
-    run::printable,
     state::State,
     stretch,
     tally::Tally,
@@ -19,7 +18,7 @@ use indicatif::HumanDuration;
 use projection::{Cost, Projection};
 use serde::Serialize;
 use std::{collections::BTreeMap, fmt, time::Duration};
-use stretch_domains::Domain;
+use stretch_domains::{Domain, printable};
 
 const FEW_MIXED: f64 = 0.15;
 const LOW_AGREEMENT: f64 = 0.9;

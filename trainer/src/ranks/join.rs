@@ -90,7 +90,7 @@ fn choose(device: Device, arguments: GpuArgs, default_gpus: usize) -> Result<Way
 /// Ends the process from the watching thread, and runs no handler that a hung device could block.
 #[cfg(any(feature = "cuda", feature = "mpi"))]
 pub(super) fn abort(why: String) {
-    eprintln!("error: {why}. All ranks end; a run resumes from its last checkpoint");
+    log::error!("error: {why}. All ranks end; a run resumes from its last checkpoint");
     signal_hook::low_level::exit(1);
 }
 
@@ -99,6 +99,7 @@ fn join_mpi(Launch { rank, size, .. }: Launch, gpu: Option<usize>, timeout: Dura
     Ranks { gpu, ..Ranks::new(rank, size, Box::new(Mpi), super::Watch::start(Mpi, (rank, size), timeout, abort)) }
 }
 
+#[cfg_attr(not(any(feature = "cuda", feature = "mpi")), allow(dead_code))]
 impl Ranks {
     /// Finds the ranks on this machine, and shares its cores among those that may use the same ones.
     fn settle_in(&mut self) -> Result<()> {

@@ -213,6 +213,7 @@ impl Ranks {
     }
 
     /// The last exchange. Every rank returns the first failure, which the first rank has printed by then.
+    #[cfg_attr(not(any(feature = "cuda", feature = "mpi")), allow(dead_code))]
     fn leave(&self, outcome: Result<()>) -> Result<()> {
         let own = outcome.err().map(|error| Failure::of(&error));
         let outcome = self.meet(own.as_ref().map_or(Ok(&[]), Err), Patience::Limited, |_| Ok(()));

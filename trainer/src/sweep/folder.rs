@@ -4,7 +4,7 @@ use super::file::Arm;
 use crate::{
     config::{Adapters, Config, Scaffolder, flatten},
     files, report,
-    run_folder::{CONFIG, RunFolder, Summary, has_warmed_up, stored_settings},
+    run_folder::{CONFIG, DOMAIN_FILE, RunFolder, Summary, has_warmed_up, stored_input, stored_settings},
 };
 use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
@@ -13,6 +13,7 @@ use std::{
     fs::File,
     path::{Path, PathBuf},
 };
+use stretch_domains::data::read_text;
 use toml::{Table, Value};
 
 const FORMAT_VERSION: u32 = 1;
@@ -23,8 +24,9 @@ const WARMUPS: &str = "warmups";
 pub(super) const OWN_NAMES: [&str; 5] = [MANIFEST, CSV, MARKDOWN, WARMUPS, report::FILE];
 
 /// Tables and keys that say how a run is carried out, not what it is. They may change when a sweep resumes.
-const OPERATIONAL: [&str; 11] = [
+const OPERATIONAL: [&str; 12] = [
     "device",
+    "python",
     "checkpoint",
     "memory",
     "gpu",
@@ -113,13 +115,29 @@ fn settings_but(config: &Config, left_out: &[&str]) -> Result<Vec<(String, Value
     Ok(flatten(Table::try_from(config)?, "").into_iter().filter(|(key, _)| !is_left_out(key)).collect())
 }
 
-/// The first setting in which the run in `folder` is not `config`, with its stored value.
-fn first_change(folder: &Path, config: &Config) -> Result<Option<(String, Value)>> {
+fn domain_source(config: &Config) -> Result<Option<String>> {
+    config.domain.file().map(read_text).transpose()
+}
+
+/// The first thing with which the run in `folder` was started, and which `config` has otherwise.
+fn first_change(folder: &Path, config: &Config) -> Result<Option<String>> {
     if !folder.join(CONFIG).exists() {
         return Ok(None);
     }
+    if let Some(copy) = stored_input(folder, DOMAIN_FILE)
+        && Some(read_text(&copy)?) != domain_source(config)?
+    {
+        return Ok(Some(format!("the domain file as it is in {}", copy.display())));
+    }
     let stored = settings_but(&stored_settings(folder)?.resolve_stored()?, &OPERATIONAL)?;
-    Ok(stored.into_iter().zip(settings_but(config, &OPERATIONAL)?).find(|(old, new)| old != new).map(|(old, _)| old))
+    let changed = stored.into_iter().zip(settings_but(config, &OPERATIONAL)?).find(|(old, new)| old != new);
+    Ok(changed.map(|((key, old), _)| format!("{key} = {old}")))
+}
+
+/// The domain file goes along, so that an edit while the sweep runs reaches none of its runs.
+fn set_up(folder: &RunFolder, config: &Config) -> Result<()> {
+    folder.write_settings(config)?;
+    domain_source(config)?.iter().try_for_each(|source| folder.keep_input(DOMAIN_FILE, source))
 }
 
 fn has_stepped(folder: &Path) -> Result<bool> {
@@ -134,11 +152,11 @@ impl SweepFolder {
         for arm in arms {
             for config in &arm.runs {
                 let folder = path.join(run_name(&arm.name, config.seed));
-                if let Some((key, old)) = first_change(&folder, config)?
+                if let Some(old) = first_change(&folder, config)?
                     && has_stepped(&folder)?
                 {
                     bail!(
-                        "{} was run with {key} = {old}, which has changed; restore that, or choose another --out",
+                        "{} was run with {old}, which has changed; restore that, or choose another --out",
                         folder.display()
                     );
                 }
@@ -171,7 +189,7 @@ impl SweepFolder {
             if first_change(&path, config)?.is_some() {
                 folder.forget_progress()?;
             }
-            folder.write_settings(config)?;
+            set_up(&folder, config)?;
             let warmup = (!started).then(|| self.prepare_warmup(config)).transpose()?;
             pending.push(Pending { name, warmup, seed: config.seed });
         }
@@ -180,14 +198,15 @@ impl SweepFolder {
     }
 
     fn prepare_warmup(&self, config: &Config) -> Result<String> {
-        let identity = serde_json::to_vec(&settings_but(config, &[&OPERATIONAL[..], &OF_SELF_PLAY].concat())?)?;
+        let settings = settings_but(config, &[&OPERATIONAL[..], &OF_SELF_PLAY].concat())?;
+        let identity = serde_json::to_vec(&(settings, domain_source(config)?))?;
         let name = format!("{WARMUPS}/seed-{}-{:08x}", config.seed, crc32fast::hash(&identity));
         if !has_warmed_up(&self.path.join(&name)) {
             // What one arm alone needs, such as an endpoint's key, must not fail the others' warm-up.
             let mut plain = config.clone();
             let roles = &mut plain.stretch;
             (roles.scaffolder, roles.adapters, roles.scaffolder_sft_steps) = (Scaffolder::Trained, Adapters::Shared, 0);
-            RunFolder::lock(&self.path.join(&name))?.write_settings(&plain)?;
+            set_up(&RunFolder::lock(&self.path.join(&name))?, &plain)?;
         }
         Ok(name)
     }

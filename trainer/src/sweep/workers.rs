@@ -51,8 +51,10 @@ struct Workers<'a> {
 /// Copies the process's log to `log` and to ours, until it ends.
 fn follow(name: &str, mut child: Child, mut log: File) -> Option<String> {
     let mut error = None;
-    for line in child.stderr.take().into_iter().flat_map(|pipe| BufReader::new(pipe).lines().map_while(Result::ok)) {
-        eprintln!("[{name}] {line}");
+    for line in child.stderr.take().into_iter().flat_map(|pipe| BufReader::new(pipe).split(b'\n').map_while(Result::ok))
+    {
+        let line = String::from_utf8_lossy(&line);
+        log::info!("[{name}] {line}");
         // A full disk fails the run itself, with a better message.
         let _ = writeln!(log, "{line}");
         error = line.strip_prefix("error: ").map(String::from).or(error);
@@ -113,7 +115,7 @@ impl Workers<'_> {
         let Busy { device, run, .. } = self.busy.remove(&name).context("a run ended twice")?;
         self.free.push(device);
         let Some(error) = error.filter(|_| check_interrupt().is_ok()) else { return Ok(()) };
-        eprintln!("[{name}] failed, and the sweep goes on: {error}");
+        log::info!("[{name}] failed, and the sweep goes on: {error}");
         let dependants = self.waiting.extract_if(.., |run| run.warmup.as_ref() == Some(&name));
         for run in run.into_iter().chain(dependants) {
             self.folder.record_failure(&run, error.clone())?;

@@ -188,7 +188,7 @@ impl Published {
         if let Some(path) = self.cached_in(cache) {
             return Ok(path);
         }
-        eprintln!("Downloading {} from {} (licence: {})", self.name, self.repository, self.licence);
+        log::info!("Downloading {} from {} (licence: {})", self.name, self.repository, self.licence);
         let (client, names) = (Client::new(), self.files());
         let download = |file: &String| {
             let url = format!("{}/{}/{}/{file}", host.trim_end_matches('/'), self.repository, self.revision);

@@ -6,8 +6,8 @@ use serde_json::Value;
 use std::{fs::File, io::Read, path::Path};
 
 pub(super) const MAX_FILE_BYTES: usize = 256 << 20;
-const MAX_RECORD_BYTES: usize = 4 << 20;
-const MAX_RECORDS: usize = 1_000_000;
+pub(super) const MAX_RECORD_BYTES: usize = 4 << 20;
+pub(super) const MAX_RECORDS: usize = 1_000_000;
 /// Lines that may stand above the header or the first record.
 pub(super) const MAX_TITLE_LINES: usize = 20;
 

@@ -13,6 +13,7 @@ mod problems;
 mod schema;
 #[cfg(test)]
 mod tests;
+mod values;
 
 pub use catalogue::{CATALOGUE, DownloadFailed, Published, locate};
 pub use file::{read_json_records, read_responses, read_text};
@@ -22,6 +23,7 @@ pub use outcomes::{Outcome, read_outcomes};
 pub use overlap::overlap;
 pub use problems::{GivenProblem, Label, read_labelled_problems, read_problems};
 pub use schema::Renaming;
+pub use values::read_values;
 
 use sha2::{Digest, Sha256};
 

@@ -148,7 +148,7 @@ impl Endpoint {
                 (Outcome::Passing(why) | Outcome::Refused(why), _) => break why,
             }
         };
-        eprintln!("warning: a call to the {} failed, so its item is unscored: {why}", self.name);
+        log::warn!("warning: a call to the {} failed, so its item is unscored: {why}", self.name);
         let mut state = self.state();
         state.failures_in_a_row += 1;
         let is_down = state.failures_in_a_row >= MAX_FAILURES_IN_A_ROW;

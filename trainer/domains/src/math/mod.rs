@@ -252,15 +252,15 @@ impl Domain for Mathematics {
         }
     }
 
-    fn random_question(&self, context: &Context, key: u64) -> Option<Question<Truth>> {
-        let Context::Generated(story) = context else { return self.bare(context) };
+    fn random_question(&self, context: &Context, key: u64) -> Result<Option<Question<Truth>>> {
+        let Context::Generated(story) = context else { return Ok(self.bare(context)) };
         let mut random = ChaCha8Rng::seed_from_u64(key);
         let draw = |_| {
             let operation = Operation::ALL[random.random_range(0..Operation::ALL.len())];
             let step = Step::random(operation, story.chain.value, self.settings.largest, &mut random)?;
             Some(self.exact(operation.name(), &self.harder(story, step).ok()?))
         };
-        (0..20).find_map(draw).or_else(|| self.bare(context))
+        Ok((0..20).find_map(draw).or_else(|| self.bare(context)))
     }
 
     fn demonstrations(&self, index: usize, key: u64) -> Result<Vec<Demonstration>> {

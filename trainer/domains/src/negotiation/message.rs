@@ -31,7 +31,7 @@ patterns! {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) struct Move {
+pub(crate) struct Move {
     pub price: Option<f64>,
     /// Whether it agrees: to `price`, or without one to what was last put forward.
     pub accepts: bool,
@@ -39,11 +39,11 @@ pub(super) struct Move {
 }
 
 /// The buyer's message, up to where it starts to write another's lines.
-pub(super) fn own_words(text: &str) -> &str {
+pub(crate) fn own_words(text: &str) -> &str {
     OTHER_VOICE.find(text).map_or(text, |voice| &text[..voice.start()]).trim()
 }
 
-pub(super) fn dollars(price: f64) -> String {
+pub(crate) fn dollars(price: f64) -> String {
     if price.fract() == 0.0 { format!("${price}") } else { format!("${price:.2}") }
 }
 
@@ -75,7 +75,7 @@ fn prices(clause: &str, list_price: f64) -> impl Iterator<Item = ((bool, bool), 
 }
 
 /// A price that is accepted counts first, then the plainest offer, and of equals the last.
-pub(super) fn read(text: &str, list_price: f64) -> Move {
+pub(crate) fn read(text: &str, list_price: f64) -> Move {
     let text = text.to_lowercase().replace('’', "'").replace(['*', '"'], "");
     let accepting: Vec<&str> = SENTENCE
         .find_iter(&text)

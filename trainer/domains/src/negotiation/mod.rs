@@ -2,7 +2,7 @@
 
 mod conduct;
 mod items;
-mod message;
+pub(crate) mod message;
 mod novice;
 mod prompts;
 mod seller;
@@ -249,11 +249,11 @@ impl Domain for Negotiation {
         (sale.listing.buyer_target < sale.listing.list_price).then(|| self.as_listed(sale))
     }
 
-    fn random_question(&self, sale: &Sale, key: u64) -> Option<Question<Terms>> {
+    fn random_question(&self, sale: &Sale, key: u64) -> Result<Option<Question<Terms>>> {
         let mut random = ChaCha8Rng::seed_from_u64(key);
         let rule = Rule::random(random.random_range(0..Rule::KINDS), &mut random);
         let text = prompts::terms(items::target(sale.listing.list_price, &mut random), &rule.words());
-        self.pose(sale, &text).ok().or_else(|| self.bare(sale))
+        Ok(self.pose(sale, &text).ok().or_else(|| self.bare(sale)))
     }
 
     fn demonstrations(&self, index: usize, key: u64) -> Result<Vec<Demonstration>> {

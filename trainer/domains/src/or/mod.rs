@@ -6,10 +6,10 @@ mod constraint;
 mod families;
 mod generated;
 mod grading;
-mod lp;
+pub(crate) mod lp;
 mod program;
 mod prompts;
-mod reply;
+pub(crate) mod reply;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -18,6 +18,7 @@ mod verdicts;
 
 pub use benchmark::{Execution, Rule};
 pub use grading::Truth;
+pub(crate) use program::solving_for_pulp;
 pub use prompts::learner as learner_prompt;
 pub use settings::{Format, Settings, Verifier};
 
@@ -207,11 +208,11 @@ impl Domain for OperationsResearch {
         Some(self.question("bare".into(), context.0.text().into(), truth))
     }
 
-    fn random_question(&self, context: &Context, key: u64) -> Option<Question<Truth>> {
-        let Origin::Generated(problem) = &context.0 else { return self.bare(context) };
+    fn random_question(&self, context: &Context, key: u64) -> Result<Option<Question<Truth>>> {
+        let Origin::Generated(problem) = &context.0 else { return Ok(self.bare(context)) };
         let (shapes, mut random) = (self.settings.shape_count(), ChaCha8Rng::seed_from_u64(key));
         let drawn = (0..shapes).find_map(|_| self.draw_addition(problem, random.random_range(0..shapes), &mut random));
-        drawn.map(|(_, question)| question).or_else(|| self.bare(context))
+        Ok(drawn.map(|(_, question)| question).or_else(|| self.bare(context)))
     }
 
     fn demonstrations(&self, index: usize, key: u64) -> Result<Vec<Demonstration>> {

@@ -9,7 +9,7 @@ use crate::{
     sandbox::{Ending, Sandbox},
 };
 use anyhow::Result;
-use serde_json::json;
+use serde_json::{Value, json};
 use std::time::{Duration, Instant};
 
 impl From<Unsolved> for Rejection {
@@ -44,11 +44,10 @@ pub(super) fn run(code: &str, format: Format, sandbox: &Sandbox) -> Result<Solve
     Ok(execute(code, format, sandbox)?.and_then(|outcome| Ok(outcome?)))
 }
 
-/// Each `solve()` in the program sends its model here, and the last one counts. Nothing it prints or sets is believed.
-fn run_pulp(code: &str, sandbox: &Sandbox) -> Result<Executed> {
-    let mut last: Executed = Err(Rejection::Invalid("the program solves no model".into()));
+/// Answers the `solve()` calls of one program, and hands each outcome to `note`.
+pub(crate) fn solving_for_pulp(mut note: impl FnMut(Result<(Lp, Optimum), Unsolved>)) -> impl FnMut(&str) -> Value {
     let mut solving = Duration::ZERO;
-    let ending = sandbox.run(code, |request| {
+    move |request| {
         let model = serde_json::from_str::<Lp>(request)
             .map_err(|error| Unsolved::Malformed(format!("cannot be read: {error}")));
         let start = Instant::now();
@@ -63,9 +62,15 @@ fn run_pulp(code: &str, sandbox: &Sandbox) -> Result<Executed> {
             Err(Unsolved::Unbounded) => json!({"status": "Unbounded"}),
             Err(_) => json!({"status": "Not Solved"}),
         };
-        last = Ok(outcome.map(|(optimum, model)| (model, optimum)));
+        note(outcome.map(|(optimum, model)| (model, optimum)));
         reply
-    })?;
+    }
+}
+
+/// Each `solve()` in the program sends its model here, and the last one counts. Nothing it prints or sets is believed.
+fn run_pulp(code: &str, sandbox: &Sandbox) -> Result<Executed> {
+    let mut last: Executed = Err(Rejection::Invalid("the program solves no model".into()));
+    let ending = sandbox.run(code, solving_for_pulp(|outcome| last = Ok(outcome)))?;
     Ok(match ending {
         Ending::Finished => last,
         // Without an answer from the solver, a sound program may well fail.

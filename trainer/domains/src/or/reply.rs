@@ -64,13 +64,13 @@ fn signs_of_a_model(code: &str, format: Format) -> usize {
 }
 
 /// The text before the first fenced block, and the last block that holds a whole model, or else the last.
-pub(super) fn split(reply: &str, format: Format) -> (&str, Option<String>) {
+pub(crate) fn split(reply: &str, format: Format) -> (&str, Option<String>) {
     let code = blocks(reply).into_iter().map(|block| block.code).max_by_key(|code| signs_of_a_model(code, format));
     (reply.split("```").next().unwrap_or_default().trim(), code)
 }
 
 /// The code of an answer, which may also be bare code.
-pub(super) fn code_of(reply: &str, format: Format) -> String {
+pub(crate) fn code_of(reply: &str, format: Format) -> String {
     let answer = reply.rsplit_once("</think>").map(|(_, answer)| answer);
     let answer = answer.filter(|answer| signs_of_a_model(answer, format) > 0).unwrap_or(reply);
     match format {

@@ -71,7 +71,7 @@ pub struct Sandbox {
     idle: Mutex<Vec<Server>>,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -94,17 +94,29 @@ impl Sandbox {
 
     /// `solve` answers each model that the program submits.
     pub(crate) fn run(&self, program: &str, solve: impl FnMut(&str) -> Value) -> Result<Ending> {
+        Ok(self.run_for_output(program, solve)?.0)
+    }
+
+    /// With what the program printed.
+    pub(crate) fn run_for_output(
+        &self,
+        program: &str,
+        mut solve: impl FnMut(&str) -> Value,
+    ) -> Result<(Ending, String)> {
         if program.len() > MAX_PROGRAM_BYTES {
-            return Ok(Ending::Failed(format!("the program is longer than {} KiB", MAX_PROGRAM_BYTES >> 10)));
+            let why = format!("the program is longer than {} KiB", MAX_PROGRAM_BYTES >> 10);
+            return Ok((Ending::Failed(why), String::new()));
         }
         let idle = lock(&self.idle).pop();
-        let mut server = idle.map_or_else(|| self.start_server(), Ok)?;
-        // A server that died is dropped, and the next program starts another.
-        let Ok(ending) = server.run(program, solve) else {
-            return Ok(Ending::Unscored("the sandbox's server died".into()));
-        };
-        lock(&self.idle).push(server);
-        Ok(ending)
+        for server in [idle, None] {
+            let mut server = server.map_or_else(|| self.start_server(), Ok)?;
+            if let Ok(outcome) = server.run(program, &mut solve) {
+                lock(&self.idle).push(server);
+                return Ok(outcome);
+            }
+            log::warn!("warning: a server of the sandbox died, and is replaced");
+        }
+        Ok((Ending::Unscored("the sandbox's server died twice on this program".into()), String::new()))
     }
 
     /// The value, as JSON, of a Python expression.
@@ -127,7 +139,8 @@ impl Sandbox {
             empty => empty.insert(Python::prepare(self.environment)?),
         };
         let start = |confined| Server::start(python, &self.settings, self.environment.prelude, confined);
-        match start(true) {
+        // A signal to the whole job may have ended the first try.
+        match start(true).or_else(|_| start(true)) {
             Err(_) if self.settings.allow_unconfined => start(false),
             started => started,
         }
@@ -174,7 +187,7 @@ impl Server {
         Ok(line)
     }
 
-    fn run(&mut self, program: &str, mut solve: impl FnMut(&str) -> Value) -> Result<Ending> {
+    fn run(&mut self, program: &str, mut solve: impl FnMut(&str) -> Value) -> Result<(Ending, String)> {
         let mut line = self.exchange(&json!(program))?;
         while let Some(model) = line.strip_prefix("solve ") {
             line = self.exchange(&solve(model))?;

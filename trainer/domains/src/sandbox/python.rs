@@ -52,7 +52,7 @@ impl Python {
             output(Command::new(&program).args(["-I", "-c", &script]).env_clear())
         };
         let listed = search_path().or_else(|_| {
-            eprintln!("Setting up Python with {name} {version} in {}", home.display());
+            log::info!("Setting up Python with {name} {version} in {}", home.display());
             output(Command::new("python3").args(["-m", "venv", "--clear"]).arg(&home))
                 .context("this needs Python 3.10 or later with venv (on Debian: apt install python3-venv); or.format=lp needs none")?;
             let pins = packages.iter().map(|(name, version)| format!("{name}=={version}"));

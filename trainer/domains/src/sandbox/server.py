@@ -156,8 +156,8 @@ def execute(program: str, setup: Json, output: int, requests: int, replies: int)
         os._exit(status)
 
 
-def watch(child: int, limits: Json, output: int, requests: int, replies: int) -> Json:
-    """Relays the child's models until it ends or breaks a limit, and returns how it ended."""
+def watch(child: int, limits: Json, output: int, requests: int, replies: int) -> tuple[Json, bytes]:
+    """Relays the child's models until it ends or breaks a limit. Returns how it ended, and what it printed."""
     deadline = time.monotonic() + limits["wall_seconds"]
     printed, request, unsent, solves, pipes = b"", b"", b"", 0, [output, requests]
     os.set_blocking(replies, False)
@@ -189,11 +189,11 @@ def watch(child: int, limits: Json, output: int, requests: int, replies: int) ->
             (len(os.listdir()) > MAX_FILES, "writes too many files"),
         ):
             if broken:
-                return {"failed": f"the program {what}"}
+                return {"failed": f"the program {what}"}, printed
         if not readable and (ending := reap(child, limits, printed)):
-            return ending
+            return ending, printed
         if time.monotonic() > deadline:
-            return {"unscored": "the program was still waiting at sandbox.wall_seconds"}
+            return {"unscored": "the program was still waiting at sandbox.wall_seconds"}, printed
 
 
 def reap(child: int, limits: Json, printed: bytes) -> Json:
@@ -221,7 +221,7 @@ def supervise(setup: Json) -> None:
     if child == 0:
         execute(program, setup, child_output, child_requests, child_replies)
     try:
-        ending = watch(child, setup["limits"], output, requests, replies)
+        ending, printed = watch(child, setup["limits"], output, requests, replies)
     finally:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(child, signal.SIGKILL)
@@ -229,7 +229,7 @@ def supervise(setup: Json) -> None:
             os.waitpid(child, 0)
     for entry in os.scandir():
         (shutil.rmtree if entry.is_dir(follow_symlinks=False) else os.unlink)(entry.path)
-    send(1, json.dumps(ending).encode() + b"\n")
+    send(1, json.dumps([ending, printed.decode(errors="replace")]).encode() + b"\n")
 
 
 def succeeds_in_fork(work: Any, argument: Json) -> bool:

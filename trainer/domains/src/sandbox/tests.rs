@@ -107,11 +107,10 @@ fn a_program_sees_nothing_of_the_last_and_draws_the_same_numbers() {
 }
 
 #[test]
-fn a_dead_server_costs_one_unscored_program() {
+fn a_dead_server_costs_no_program() {
     let sandbox = sandbox(false);
     sandbox.check().unwrap();
     drop(lock(&sandbox.idle)[0].process.stdin.take());
-    assert!(matches!(run(&sandbox, "pass"), Ending::Unscored(_)));
     assert_eq!(run(&sandbox, "pass"), Ending::Finished);
 }
 

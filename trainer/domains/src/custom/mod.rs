@@ -1,0 +1,222 @@
+//! A user's own task, from a Python file. docs/domains.md describes the functions.
+
+mod pool;
+mod worker;
+
+use crate::{Demonstration, Domain, Grade, Message, Next, Question, Rejection, sandbox::Sandbox};
+use anyhow::{Result, bail, ensure};
+use pool::Pool;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use std::path::PathBuf;
+
+/// Contexts that are tried before a run starts.
+const TRIED_CONTEXTS: usize = 8;
+const MAX_KIND_CHARS: usize = 60;
+
+/// The `[custom]` table of a run's settings.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    pub python: String,
+    pub timeout_seconds: f64,
+    pub max_turns: usize,
+}
+
+impl Settings {
+    pub fn check(&self) -> Result<()> {
+        ensure!((0.01..=1e6).contains(&self.timeout_seconds), "custom.timeout_seconds must be from 0.01 to 1000000");
+        ensure!((1..=1000).contains(&self.max_turns), "custom.max_turns must be from 1 to 1000");
+        Ok(())
+    }
+}
+
+pub struct DomainFile {
+    pub source: String,
+    /// Where `source` was read: the original, or a run's copy.
+    pub path: PathBuf,
+    /// What it imports and opens is beside this.
+    pub original: PathBuf,
+}
+
+/// Contexts and questions are JSON text.
+pub struct Custom {
+    pool: Pool,
+    functions: Vec<String>,
+    max_turns: usize,
+    pub contexts: Vec<String>,
+    pub heldout: Vec<String>,
+}
+
+pub struct Context {
+    value: String,
+    prompt: Vec<Message>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Response {
+    Text(String),
+    Score(Option<f64>),
+}
+
+/// A last message of the assistant begins the model's reply.
+fn with_prefill(mut chat: Vec<Message>) -> Vec<Message> {
+    if let Some(last) = chat.last_mut().filter(|last| last.role == "assistant") {
+        last.role = Message::PREFILL.into();
+    }
+    chat
+}
+
+impl Custom {
+    /// It has no contexts and no held-out questions yet.
+    pub fn open(file: DomainFile, settings: Settings, sandbox: Sandbox) -> Result<Self> {
+        let (max_turns, name) = (settings.max_turns, file.path.display().to_string());
+        let (pool, functions) = Pool::open(file, settings, sandbox)?;
+        let domain = Self { pool, functions, max_turns, contexts: Vec::new(), heldout: Vec::new() };
+        for function in ["scaffolder_prompt", "validate", "learner_prompt"] {
+            ensure!(
+                domain.defines(function),
+                "{name} must define {function}(); `stretch new-domain` writes an example"
+            );
+        }
+        ensure!(
+            domain.defines("grade") || domain.defines("respond"),
+            "{name} must define grade(), or respond() for a dialogue"
+        );
+        Ok(domain)
+    }
+
+    pub fn file(&self) -> &DomainFile {
+        &self.pool.file
+    }
+
+    pub fn defines(&self, function: &str) -> bool {
+        self.functions.iter().any(|name| name == function)
+    }
+
+    /// What `contexts()` or `heldout()` returns; nothing if the file lacks it.
+    pub fn list(&self, function: &str) -> Result<Vec<String>> {
+        if self.defines(function) { self.pool.list(function) } else { Ok(Vec::new()) }
+    }
+
+    /// The inner error says why it has no prompt.
+    pub fn question(&self, value: &str) -> Result<Result<Question<String>, String>> {
+        let parsed: Value = serde_json::from_str(value).unwrap_or_default();
+        let kind = format!("{:.MAX_KIND_CHARS$}", parsed["kind"].as_str().unwrap_or("written"));
+        let question = |prompt| Question { kind, prompt: with_prefill(prompt), audit: None, truth: value.into() };
+        Ok(self.pool.call("learner_prompt", &[value])?.map(question))
+    }
+
+    /// The question that `function` returns.
+    fn ask_for_question(
+        &self,
+        function: &'static str,
+        arguments: &[&str],
+    ) -> Result<Result<Question<String>, Rejection>> {
+        Ok(match self.pool.call::<Option<String>>(function, arguments)? {
+            Ok(Some(value)) => self.question(&value)?.map_err(Rejection::Unscored),
+            Ok(None) => Err(Rejection::Invalid(format!("{function}() returned None"))),
+            Err(why) => Err(Rejection::Unscored(why)),
+        })
+    }
+
+    /// Each of the other side's messages with the reply to it, for as long as the dialogue goes on.
+    fn play(&self, question: &Question<String>, replies: &[String]) -> Result<Vec<(String, String)>> {
+        let (mut dialogue, mut later) = (Vec::new(), Vec::new());
+        for pair in replies.windows(2) {
+            dialogue.push(Message::new("assistant", &pair[0]));
+            let Next::Say(told) = self.respond(question, &dialogue)? else { break };
+            dialogue.push(Message::new("user", &told));
+            later.push((told, pair[1].clone()));
+        }
+        Ok(later)
+    }
+}
+
+impl Domain for Custom {
+    type Context = Context;
+    type Truth = String;
+
+    fn epoch_size(&self) -> usize {
+        self.contexts.len()
+    }
+
+    fn max_turns(&self) -> usize {
+        if self.defines("respond") { self.max_turns } else { 1 }
+    }
+
+    fn prepare(&self) -> Result<()> {
+        let mut last_failure = String::new();
+        for context in self.contexts.iter().take(TRIED_CONTEXTS) {
+            match self.pool.call::<Value>("scaffolder_prompt", &[context])? {
+                Ok(_) => return Ok(()),
+                Err(why) => last_failure = why,
+            }
+        }
+        bail!(self.pool.always_fails("scaffolder_prompt", &last_failure))
+    }
+
+    fn context(&self, index: usize, _: Option<usize>, _: u64) -> Result<Context> {
+        let value = self.contexts[index % self.contexts.len()].clone();
+        Ok(Context { prompt: with_prefill(self.pool.call("scaffolder_prompt", &[&value])?.unwrap_or_default()), value })
+    }
+
+    fn scaffolder_prompt(&self, context: &Context) -> Vec<Message> {
+        context.prompt.clone()
+    }
+
+    fn outsider_prompt(&self, context: &Context) -> Vec<Message> {
+        context.prompt.clone()
+    }
+
+    fn validate(&self, context: &Context, text: &str) -> Result<Result<Question<String>, Rejection>> {
+        self.ask_for_question("validate", &[&context.value, &json!(text).to_string()])
+    }
+
+    fn respond(&self, question: &Question<String>, dialogue: &[Message]) -> Result<Next> {
+        if dialogue.last().is_some_and(|last| last.role == "user") {
+            return Ok(Next::Listen);
+        }
+        let (function, argument) = match self.defines("respond") {
+            true => ("respond", json!(question.chat(dialogue))),
+            false => ("grade", json!(dialogue[0].content)),
+        };
+        Ok(Next::Done(match self.pool.call(function, &[&question.truth, &argument.to_string()])? {
+            Ok(Response::Text(text)) if dialogue.len().div_ceil(2) < self.max_turns => return Ok(Next::Say(text)),
+            Ok(Response::Text(_)) => Grade::new(Some(0.0), "the dialogue did not end within custom.max_turns"),
+            Ok(Response::Score(Some(score))) => Grade::new(Some(score), format!("{function}() returned {score}")),
+            Ok(Response::Score(None)) => Grade::new(None, format!("{function}() returned None")),
+            Err(why) => Grade::new(None, why),
+        }))
+    }
+
+    fn bare(&self, _: &Context) -> Option<Question<String>> {
+        None
+    }
+
+    fn random_question(&self, context: &Context, key: u64) -> Result<Option<Question<String>>> {
+        Ok(self.ask_for_question("random_question", &[&context.value, &key.to_string()])?.ok())
+    }
+
+    fn demonstrations(&self, _: usize, key: u64) -> Result<Vec<Demonstration>> {
+        let context = self.context(key as usize, None, key)?;
+        let shown = self.pool.call::<Option<Vec<String>>>("demonstration", &[&context.value, &key.to_string()])?;
+        let Some([written, replies @ ..]) = shown.as_ref().ok().and_then(Option::as_deref) else { return Ok(vec![]) };
+        let question = match self.validate(&context, written)? {
+            Ok(question) if !context.prompt.is_empty() => question,
+            Err(Rejection::Invalid(_)) => bail!("validate() rejects {written:?}, which demonstration() returned"),
+            _ => return Ok(vec![]),
+        };
+        let later = self.play(&question, replies)?;
+        Ok(vec![
+            Demonstration::of_scaffolder(context.prompt, written.clone()),
+            Demonstration::of_learner(question.prompt, replies[0].clone(), later),
+        ])
+    }
+
+    fn heldout(&self, count: usize) -> Result<Vec<Question<String>>> {
+        let unposed = |_| Question { kind: String::new(), prompt: Vec::new(), audit: None, truth: String::new() };
+        self.heldout.iter().take(count).map(|value| Ok(self.question(value)?.unwrap_or_else(unposed))).collect()
+    }
+}

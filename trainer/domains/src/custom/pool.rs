@@ -1,0 +1,126 @@
+//! Calls a user's functions on workers, and tells an item that fails from a function that always does.
+
+use super::{
+    DomainFile, Settings,
+    worker::{Fault, Worker},
+};
+use crate::{printable, sandbox::Sandbox, sandbox::lock};
+use anyhow::{Result, anyhow, bail, ensure};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use std::{collections::BTreeMap, sync::Mutex, time::Duration};
+
+/// Failures in a row that stop a run. A function that has worked gets more: a weak model may feed it much rubbish.
+const MAX_FAILURES: usize = 40;
+const MAX_FAILURES_ONCE_WORKING: usize = 200;
+const FAILURES_PER_TIMEOUT: usize = 10;
+/// After these, a function's failures are logged ever more seldom.
+const SHOWN_FAILURES: usize = 3;
+/// Imports and whole data sets get this many times `custom.timeout_seconds`.
+const LOADING_SCALE: u32 = 10;
+
+#[derive(Default)]
+struct Record {
+    has_worked: bool,
+    in_a_row: usize,
+    in_all: usize,
+    /// Once set, every call fails at once.
+    verdict: Option<String>,
+}
+
+/// Each thread that makes a call has a worker to itself.
+pub(super) struct Pool {
+    pub file: DomainFile,
+    settings: Settings,
+    sandbox: Sandbox,
+    idle: Mutex<Vec<Worker>>,
+    records: Mutex<BTreeMap<&'static str, Record>>,
+}
+
+impl Pool {
+    /// With the names of the functions that the file defines.
+    pub fn open(file: DomainFile, settings: Settings, sandbox: Sandbox) -> Result<(Self, Vec<String>)> {
+        let pool = Self { file, settings, sandbox, idle: Mutex::default(), records: Mutex::default() };
+        let (worker, functions) = pool.start()?;
+        lock(&pool.idle).push(worker);
+        Ok((pool, serde_json::from_value(functions)?))
+    }
+
+    fn patience(&self) -> Duration {
+        Duration::from_secs_f64(self.settings.timeout_seconds)
+    }
+
+    fn explain(&self, fault: &Fault) -> String {
+        match fault {
+            Fault::Raised(why) | Fault::Died(why) => printable(why),
+            Fault::TimedOut => {
+                format!("it ran out of time (custom.timeout_seconds is {})", self.settings.timeout_seconds)
+            }
+        }
+    }
+
+    fn start(&self) -> Result<(Worker, Value)> {
+        let mut worker = Worker::start(&self.settings)?;
+        let loaded = worker.ask(&Worker::setup(&self.file), self.patience() * LOADING_SCALE, &self.sandbox)?;
+        let functions =
+            loaded.map_err(|fault| anyhow!("cannot load {}: {}", self.file.path.display(), self.explain(&fault)))?;
+        Ok((worker, functions))
+    }
+
+    /// A worker that dies may have been killed from outside, so a new one gets a second try.
+    fn ask(&self, function: &str, arguments: &[&str], patience: Duration) -> Result<Result<Value, Fault>> {
+        let request = json!({"function": function, "arguments": arguments});
+        let ask = |mut worker: Worker| {
+            let outcome = worker.ask(&request, patience, &self.sandbox)?;
+            if matches!(outcome, Ok(_) | Err(Fault::Raised(_))) {
+                lock(&self.idle).push(worker);
+            }
+            anyhow::Ok(outcome)
+        };
+        let idle = lock(&self.idle).pop();
+        match idle.map(ask).transpose()? {
+            None | Some(Err(Fault::Died(_))) => ask(self.start()?.0),
+            Some(outcome) => Ok(outcome),
+        }
+    }
+
+    /// For a function that a run cannot do without.
+    pub fn list(&self, function: &str) -> Result<Vec<String>> {
+        match self.ask(function, &[], self.patience() * LOADING_SCALE)? {
+            Ok(items) => Ok(serde_json::from_value(items)?),
+            Err(fault) => bail!("{function}() of {} failed: {}", self.file.path.display(), self.explain(&fault)),
+        }
+    }
+
+    /// The arguments are JSON text. The inner error says in one line why the item is unscored.
+    pub fn call<T: DeserializeOwned>(&self, function: &'static str, arguments: &[&str]) -> Result<Result<T, String>> {
+        if let Some(verdict) = lock(&self.records).get(function).and_then(|record| record.verdict.clone()) {
+            bail!(verdict);
+        }
+        let outcome = self.ask(function, arguments, self.patience())?;
+        let mut records = lock(&self.records);
+        let record = records.entry(function).or_default();
+        let fault = match outcome {
+            Ok(value) => {
+                (record.has_worked, record.in_a_row) = (true, 0);
+                return Ok(Ok(serde_json::from_value(value)?));
+            }
+            Err(fault) => fault,
+        };
+        let why = self.explain(&fault);
+        record.in_all += 1;
+        record.in_a_row += if matches!(fault, Fault::TimedOut) { FAILURES_PER_TIMEOUT } else { 1 };
+        if record.in_a_row >= if record.has_worked { MAX_FAILURES_ONCE_WORKING } else { MAX_FAILURES } {
+            record.verdict = Some(self.always_fails(function, &why));
+        }
+        ensure!(record.verdict.is_none(), self.always_fails(function, &why));
+        if record.in_all <= SHOWN_FAILURES || record.in_all.is_power_of_two() {
+            log::warn!("warning: {function}() failed, so its item is unscored ({} so far): {why}", record.in_all);
+        }
+        Ok(Err(format!("{function}() failed: {:.200}", why.lines().last().unwrap_or_default())))
+    }
+
+    pub fn always_fails(&self, function: &str, why: &str) -> String {
+        format!("{function}() of {} fails on every call: {why}", self.file.path.display())
+    }
+}

@@ -1,0 +1,50 @@
+//! Contexts or questions for a user's own domain: any JSON values, each kept as its text.
+
+use super::{
+    file::{MAX_RECORD_BYTES, MAX_RECORDS, read_rows, read_text},
+    schema::Schema,
+};
+use anyhow::{Context, Result, ensure};
+use serde_json::{Deserializer, json, value::RawValue};
+use std::path::Path;
+
+/// A table's rows are objects, and the lines of a .txt file are strings.
+pub fn read_values(path: &Path) -> Result<Vec<String>> {
+    let values = match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+        Some("csv" | "tsv" | "parquet") => {
+            read_rows(path, &Schema::new(&[], &[], &[])?)?.without_blanks().values().map(ToString::to_string).collect()
+        }
+        Some("txt") => {
+            let text = read_text(path)?;
+            text.split(['\r', '\n'])
+                .map(str::trim)
+                .filter(|line| !line.is_empty())
+                .map(|line| json!(line).to_string())
+                .collect()
+        }
+        extension => json_values(&read_text(path)?, extension == Some("jsonl"))
+            .with_context(|| format!("{} is neither JSON lines nor a JSON array", path.display()))?,
+    };
+    ensure!(!values.is_empty(), "{} has no records", path.display());
+    ensure!(
+        values.len() <= MAX_RECORDS && values.iter().all(|value| value.len() <= MAX_RECORD_BYTES),
+        "{} is past the limit of {MAX_RECORDS} records, or of {} MiB a record",
+        path.display(),
+        MAX_RECORD_BYTES >> 20
+    );
+    Ok(values)
+}
+
+/// A lone array is the list of values, unless the file is known to hold a value on each line.
+fn json_values(text: &str, is_lines: bool) -> Result<Vec<String>> {
+    let mut values =
+        Deserializer::from_str(text).into_iter().take(MAX_RECORDS + 1).collect::<Result<Vec<&RawValue>, _>>()?;
+    if let [only] = values[..]
+        && !is_lines
+        && only.get().starts_with('[')
+    {
+        values = serde_json::from_str(only.get())?;
+    }
+    // JSON has no line end within a string.
+    Ok(values.iter().map(|value| value.get().replace(['\r', '\n'], "")).collect())
+}

@@ -1,0 +1,128 @@
+//! What holds for each of our parsers on any text. The tests draw texts from seeds, and scripts/fuzz searches further.
+
+use crate::{
+    data,
+    judge::{quoted, verdict},
+    math::{Chain, last_box, last_number},
+    negotiation::message,
+    or::{Format, lp::Lp, reply},
+};
+use serde_json::json;
+
+pub struct Parser {
+    /// Panics if a property fails.
+    pub check: fn(&str),
+    /// Pieces of its language, between tildes.
+    pub pieces: &'static str,
+}
+
+pub const PARSERS: [Parser; 6] = [
+    Parser {
+        check: lp_text,
+        pieces: "max: 3x + 2y;~min:~;~;~x~y~z_1~ + ~ - ~<=~>=~=~4~0.5~1e9~1e999~int ~bin ~free ~c1: ~*~,~/*~*/~//~\n~ x <= 4;~ x + y >= 2;",
+    },
+    Parser {
+        check: prices,
+        pieces: "$~1,200~90~.50~k~ dollars~I can do ~How about ~Deal~ at ~not ~. ~? ~, ~ but ~Seller: ~İ~99999999999999999999~bye~ off",
+    },
+    Parser {
+        check: code_blocks,
+        pieces: "```~```python\n~```lp\n~\n```\n~\n~    ~\t~\u{a0}~é~x = 1~LpProblem(~.solve()~<python>~</python>~</think>~max: x;~\r\n",
+    },
+    Parser { check: verdicts, pieces: "Verdict~VERDICT: ~verdict: ~yes~Yes.~no~, but ~**~\n~ ~\"~\\~ver~dict~İ~ is " },
+    Parser {
+        check: data_files,
+        pieces: "question,answer\n~solver;author;problem;correct\n~title\tdescription\tprice\ttarget\n~{\"question\": \"a\", \"answer\": 1}\n~[~]~{~}~,~;~\t~\"~\n~\r~a~1,200~1e999~NaN~é~\u{feff}~null~a,2\n",
+    },
+    Parser {
+        check: arithmetic, pieces: "(~)~12~0~99999999999999999999~ + ~ − ~ × ~ / ~ ~\\boxed{~}~\\~{~,000~.5~é"
+    },
+];
+
+fn lp_text(text: &str) {
+    let Ok(model) = Lp::parse(text) else { return };
+    let written = model.write(Format::Lp);
+    let again = Lp::parse(&written).unwrap_or_else(|error| panic!("{text:?} is written as {written:?}: {error}"));
+    let sizes = |model: &Lp| {
+        (model.maximise, model.rows.len(), model.objective.values().filter(|factor| **factor != 0.0).count())
+    };
+    assert_eq!(sizes(&again), sizes(&model), "{text:?} is written as {written:?}");
+}
+
+fn prices(text: &str) {
+    let said = message::read(message::own_words(text), 100.0);
+    assert!(!(said.accepts && said.leaves), "{text:?}");
+    if let Some(price) = said.price {
+        assert!(price > 0.0 && price.is_finite() && !said.leaves, "{text:?}");
+        let offer = format!("I can do {}.", message::dollars(price));
+        assert_eq!(message::read(&offer, price).price, Some(price), "{text:?}");
+    }
+}
+
+fn code_blocks(text: &str) {
+    const MODEL: &str = "max: 2x; x <= 3;";
+    for format in [Format::Lp, Format::Python] {
+        assert!(text.contains(reply::split(text, format).0), "{text:?}");
+        let is_from_the_text = |line: &str| line.starts_with("```") || text.contains(line.trim());
+        assert!(reply::code_of(text, format).lines().all(is_from_the_text), "{text:?}");
+    }
+    let prose = text.replace(['`', '<'], "");
+    assert_eq!(reply::code_of(&format!("{prose}\n```lp\n{MODEL}\n```\n{prose}"), Format::Lp), MODEL, "{text:?}");
+}
+
+fn verdicts(text: &str) {
+    verdict(text);
+    assert_eq!(verdict(&format!("{text}\nVerdict: no")), Some(false), "{text:?}");
+    assert_eq!(verdict(&format!("{text}\nVerdict: yes\n")), Some(true), "{text:?}");
+    assert_eq!(verdict(&quoted(&json!({"program": text}))), None, "a quotation of {text:?} passes for a verdict");
+}
+
+fn data_files(text: &str) {
+    let folder = tempfile::tempdir().expect("a folder");
+    let read = |name: &str, text: &str| {
+        let path = folder.path().join(name);
+        std::fs::write(&path, text).expect("a file");
+        json!([
+            data::read_problems(&path, &[]).ok(),
+            data::read_math_problems(&path, &[], false).ok(),
+            data::read_listings(&path, &[]).ok(),
+            data::read_responses(&path).ok(),
+            data::read_outcomes(&path, &[]).ok().map(|rows| rows.len()),
+            data::read_values(&path).ok(),
+        ])
+    };
+    let clean = text.trim_start_matches('\u{feff}').replace('\r', "");
+    let from_windows = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
+    for name in ["data.csv", "data.json"] {
+        read(name, text);
+        assert!(clean.starts_with('\u{feff}') || read(name, &clean) == read(name, &from_windows), "{name}: {text:?}");
+    }
+}
+
+fn arithmetic(text: &str) {
+    if let Ok(chain) = Chain::parse(text) {
+        assert_eq!(Chain::parse(&chain.to_string()).ok(), Some(chain), "{text:?}");
+    }
+    assert!(last_box(text).is_none_or(|inside| text.contains(inside)), "{text:?}");
+    assert_eq!(last_number(&format!("{text}\\boxed{{-1,200.5}}")), Some(-1200.5), "{text:?}");
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use rand::{Rng, SeedableRng, seq::IndexedRandom};
+    use rand_chacha::ChaCha8Rng;
+
+    #[test]
+    fn the_properties_hold_for_texts_drawn_from_each_language() {
+        for (parser, seed) in PARSERS.iter().zip(0..) {
+            let (pieces, mut random) = (Vec::from_iter(parser.pieces.split('~')), ChaCha8Rng::seed_from_u64(seed));
+            for _ in 0..500 {
+                // Half begin as a sound text does, so that they get past the first checks.
+                let (start, length) = (if random.random() { pieces[0] } else { "" }, random.random_range(0..10));
+                let rest = (0..length).flat_map(|_| pieces.choose(&mut random).copied());
+                (parser.check)(&[start].into_iter().chain(rest).collect::<String>());
+            }
+        }
+    }
+}
