@@ -200,3 +200,19 @@ fn a_new_domain_trains_and_overwrites_nothing() {
     lab.run("TRAIN --domain mine.py --steps 1");
     assert!(lab.metric("runs/mine-1", "/learner/attempts")[0].as_u64() > Some(0));
 }
+
+#[test]
+fn values_are_read_as_they_are_meant_and_a_prompt_draws_anew_in_each_step() {
+    let lab = lab(r#"
+def contexts(): return [BIG + 1]
+def scaffolder_prompt(context):
+    print("drew", random.random())
+    return [{"role": "user", "content": "Go"}]
+def validate(context, text): return text != "x " and {"number": context}
+def grade(question, text): return 1 + 2e-16 if text == "1 " else 1 - 2e-16
+"#);
+    let log = text(&lab.exits(0, &format!("{TRAIN} --steps 4 --out run")).stderr);
+    assert_eq!(log.lines().filter(|line| line.starts_with("drew")).collect::<std::collections::BTreeSet<_>>().len(), 5);
+    assert_eq!(lab.json("run/summary.json")["heldout"]["base"]["accuracy"], 1.0);
+    assert!(reasons(&lab).iter().any(|(_, reason)| reason.starts_with("invalid")));
+}

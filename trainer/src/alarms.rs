@@ -96,10 +96,7 @@ impl Watch {
             ("collapse", self.collapse(steps).filter(|_| enough)),
             ("validity", self.validity(steps)),
             ("too hard", stuck(0.0, "never solved. Try more warmup.steps, easier contexts, or a lower stretch.floor.")),
-            (
-                "too easy",
-                stuck(1.0, "always solved. Try harder contexts (or.max_size, or.stacks), or a lower stretch.target."),
-            ),
+            ("too easy", stuck(1.0, "always solved. Try harder contexts, or a lower stretch.target.")),
             (
                 "token limit",
                 cut_off.map(|share| {
@@ -145,7 +142,7 @@ impl Watch {
         let (before, after) = (self.solved_at(best.step)?, self.solved_at(now.step)?);
         let message = format!(
             "Since step {}, solved attempts rose from {} to {} while held-out accuracy fell from {} to {}. \
-             Try a higher stretch.random_share, a lower optim.lr, or a stricter or.verifier.",
+             Try a higher stretch.random_share, a lower optim.lr, or a stricter verifier.",
             best.step,
             percent(before),
             percent(after),

@@ -1,6 +1,6 @@
 //! Writes that a crash cannot leave half done.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use serde::{Serialize, de::DeserializeOwned};
 use std::{
     fs::{self, File, TryLockError},
@@ -35,6 +35,18 @@ pub fn replace_json(path: &Path, value: &impl Serialize) -> Result<()> {
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     let read = || anyhow::Ok(serde_json::from_slice(&fs::read(path)?)?);
     path.exists().then(read).transpose().with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// The same, for a file that must have this `format_version`.
+pub fn read_versioned<T: DeserializeOwned>(path: &Path, version: u32) -> Result<Option<T>> {
+    let Some(value) = read_json::<serde_json::Value>(path)? else { return Ok(None) };
+    let found = &value["format_version"];
+    ensure!(
+        *found == version,
+        "{} has format {found}, and this stretch reads {version}; upgrade stretch",
+        path.display()
+    );
+    serde_json::from_value(value).map(Some).with_context(|| format!("cannot read {}", path.display()))
 }
 
 pub fn write_json_lines(out: &mut dyn Write, lines: &[impl Serialize]) -> Result<()> {

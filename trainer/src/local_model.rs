@@ -1,7 +1,8 @@
 //! A backbone with or without an adapter, for use outside a run.
 
 use crate::{
-    device::{Device, Precision, hardware},
+    config::Config,
+    device::hardware,
     exit::checking_input,
     run_folder::{ADAPTER, stored_settings},
 };
@@ -9,7 +10,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use std::{path::Path, sync::Arc};
 use stretch_domains::data::sha256;
-use stretch_model::{Adapter, Architecture, Base, ChatTokenizer, Plan, Policy, Source, WeightFiles, Workload};
+use stretch_model::{Adapter, Architecture, Base, ChatTokenizer, Policy, Source, WeightFiles, Workload};
 
 /// A model whose small files have been read and checked.
 pub struct Model {
@@ -43,19 +44,13 @@ impl Model {
     }
 
     /// The backbone alone, with room to sample for `work` with the adapter.
-    pub fn load_base(
-        &self,
-        tokenizer: &ChatTokenizer,
-        device: Device,
-        precision: Precision,
-        work: Workload,
-    ) -> Result<Policy> {
+    pub fn load_base(&self, tokenizer: &ChatTokenizer, config: &Config, work: Workload) -> Result<Policy> {
         let lora = self.adapter.as_ref().map(|adapter| adapter.shape);
         let work = Workload { group: 1, prompts: work.prompts.max(1), lora, ..work };
         let (engine, limits) = checking_input(|| {
             check_length(&self.architecture, work)?;
-            let engine = device.open(precision)?;
-            let plan = Plan::new(&self.architecture, hardware(&engine, precision, 1)?, work);
+            let engine = config.engine(None)?;
+            let plan = config.plan(&self.architecture, hardware(&engine, config.precision, 1)?, work);
             plan.check().map(|()| (engine, plan.limits))
         })?;
         let weights = checking_input(|| WeightFiles::open(&self.source, &self.architecture))?;

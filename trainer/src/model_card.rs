@@ -83,6 +83,10 @@ pub fn write(config: &Config, run: &Path, merged: bool) -> Result<String> {
     }
     let own = if let DomainName::File(_) = config.domain { "custom" } else { &task };
     let mut settings = Table::try_from(config)?;
+    for key in ["domain", "contexts", "adapter"] {
+        let name = settings[key].as_str().and_then(|path| path.rsplit('/').next()).unwrap_or_default();
+        settings[key] = name.into();
+    }
     settings.retain(|key, value| !value.is_table() || key == own || TABLES.contains(&key));
     writeln!(card, "\n{}", fenced("toml", &toml::to_string(&settings)?))?;
     Ok(card)

@@ -207,6 +207,7 @@ fn diagnose(transcript: &[Line]) -> String {
         _ if attempts.is_empty() => {
             ("The Scaffolder wrote no valid question: try a larger backbone or more warmup.steps", questions)
         }
+        _ if attempts.iter().all(|line| line.reward.is_none()) => ("No attempt was scored", attempts),
         0 => (
             "The Learner solved nothing: try a larger backbone, more warmup.steps or more sampling.max_new_tokens",
             attempts,

@@ -115,6 +115,18 @@ pub enum Next {
     Done(Grade),
 }
 
+/// A generated problem belongs to one split, whatever its wording.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Split {
+    #[serde(skip)]
+    Training,
+    /// For choosing settings.
+    Dev,
+    /// For reporting.
+    Test,
+}
+
 /// A prompt and the reply to imitate.
 pub struct Demonstration {
     pub prompt: Vec<Message>,

@@ -24,7 +24,9 @@ pub mod or;
 pub mod properties;
 pub mod sandbox;
 
-pub use domain::{Chat, Demonstration, Domain, Grade, Message, Next, Question, Referral, Rejection, Reply, Trial};
+pub use domain::{
+    Chat, Demonstration, Domain, Grade, Message, Next, Question, Referral, Rejection, Reply, Split, Trial,
+};
 pub use episode::{Episode, consult};
 pub use journal::Journal;
 pub use judge::{audit, quoted, settle};

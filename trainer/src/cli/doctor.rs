@@ -57,6 +57,7 @@ impl Doctor {
         let config =
             checking_input(|| layers.add_arguments(&self.config, &self.set).and_then(|()| layers.resolve(false)))?;
         let sandbox = Sandbox::new(config.sandbox.clone());
+        let confinement = if config.sandbox.allow_unconfined { "may run unconfined" } else { "are confined" };
         let gpu = match cfg!(feature = "cuda") {
             true => check_device(Device::Cuda(0), GPU_GIB),
             false => Ok("none: to use one, build with `cargo build --release --features cuda`".into()),
@@ -64,7 +65,7 @@ impl Doctor {
         let checks = [
             ("CPU", check_device(Device::Cpu, CPU_GIB)),
             ("GPU", gpu),
-            ("Python and sandbox", sandbox.check().map(|()| "PuLP is installed, and programs are confined".into())),
+            ("Python and sandbox", sandbox.check().map(|()| format!("PuLP is installed, and programs {confinement}"))),
             ("Mathematics", Checker::new(config.sandbox).prepare().map(|()| "Math-Verify is installed".into())),
             ("Judge", check_endpoint("judge", &config.judge)),
             ("Seller", check_endpoint("seller", &config.seller)),

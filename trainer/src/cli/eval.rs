@@ -96,6 +96,9 @@ impl Eval {
     fn config(&self, run: Option<&Config>) -> Result<Config> {
         let mut layers = Layers::default();
         layers.add_arguments(&self.config, &self.set)?;
+        for key in ["device", "precision"] {
+            ensure!(!self.set.iter().any(|set| set.starts_with(key)), "an evaluation takes its {key} from --{key}");
+        }
         for (key, flag) in
             [("domain", &self.domain), ("endpoint.base_url", &self.endpoint), ("endpoint.model", &self.model)]
         {
@@ -216,7 +219,7 @@ impl Eval {
         let work = Workload { prompt_tokens, new_tokens: limits.max_new_tokens, prompts: BATCH, ..Workload::default() };
         evaluation.run(benchmark, described, sampling, || {
             Ok(Subject::Local {
-                policy: Box::new(self.local.load(model, &tokenizer, work)?),
+                policy: Box::new(self.local.load_with(config.clone(), model, &tokenizer, work)?),
                 tokenizer: &tokenizer,
                 limits,
             })

@@ -1,6 +1,7 @@
 //! The arguments that name a model, for the commands that use one outside a run.
 
 use crate::{
+    config::{Config, defaults},
     device::{Device, Precision},
     exit::checking_input,
     local_model::Model,
@@ -45,6 +46,12 @@ impl ModelArgs {
     }
 
     pub fn load(&self, model: Model, tokenizer: &ChatTokenizer, work: Workload) -> Result<Policy> {
-        model.load_base(tokenizer, self.device, self.precision(), work)?.with_adapter(model.adapter)
+        self.load_with(defaults()?, model, tokenizer, work)
+    }
+
+    /// Under the `[gpu]` and `[memory]` of `config`.
+    pub fn load_with(&self, config: Config, model: Model, tokenizer: &ChatTokenizer, work: Workload) -> Result<Policy> {
+        let config = Config { device: self.device, precision: self.precision(), ..config };
+        model.load_base(tokenizer, &config, work)?.with_adapter(model.adapter)
     }
 }

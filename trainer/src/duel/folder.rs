@@ -39,17 +39,6 @@ pub fn is_duel(path: &Path) -> bool {
     path.join(MANIFEST).is_file()
 }
 
-fn read_versioned<T: for<'a> Deserialize<'a>>(path: &Path) -> Result<Option<T>> {
-    let Some(value) = files::read_json::<Value>(path)? else { return Ok(None) };
-    let version = &value["format_version"];
-    ensure!(
-        *version == FORMAT_VERSION,
-        "{} has format {version}, and this stretch reads {FORMAT_VERSION}",
-        path.display()
-    );
-    serde_json::from_value(value).map(Some).with_context(|| format!("cannot read {}", path.display()))
-}
-
 pub struct DuelFolder {
     pub path: PathBuf,
     pub store: Store,
@@ -60,7 +49,7 @@ pub struct DuelFolder {
 
 impl DuelFolder {
     pub fn kind_of_problems(path: &Path) -> Result<Option<Problems>> {
-        Ok(read_versioned::<Manifest>(&path.join(MANIFEST))?.map(|manifest| manifest.problems))
+        Ok(files::read_versioned::<Manifest>(&path.join(MANIFEST), FORMAT_VERSION)?.map(|manifest| manifest.problems))
     }
 
     /// A dry run makes no folder, and enters nobody.
@@ -75,7 +64,7 @@ impl DuelFolder {
         let store = if is_duel(path) { Store::open(&path.join(CALLS))? } else { Store::default() };
         let fresh =
             Manifest { format_version: FORMAT_VERSION, problems: file.problems, seed: file.seed, players: vec![] };
-        let mut manifest = read_versioned(&path.join(MANIFEST))?.unwrap_or(fresh);
+        let mut manifest = files::read_versioned(&path.join(MANIFEST), FORMAT_VERSION)?.unwrap_or(fresh);
         ensure!(
             (manifest.problems, manifest.seed) == (file.problems, file.seed),
             "{} holds a duel with problems = {} and seed = {}; choose another --out",
@@ -119,7 +108,7 @@ pub struct Record {
 
 impl Record {
     pub fn read(folder: &Path) -> Result<Self> {
-        read_versioned(&folder.join(RECORD))?
+        files::read_versioned(&folder.join(RECORD), FORMAT_VERSION)?
             .with_context(|| format!("{} holds no finished duel; `stretch duel` goes on with one", folder.display()))
     }
 

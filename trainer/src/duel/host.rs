@@ -1,7 +1,13 @@
 //! Makes a stage's calls: all endpoints at once, and beside them the local players in turn, in batches.
 
 use super::file::{DuelFile, Kind, Local};
-use crate::{config::Sampling, exit::check_interrupt, local_chat::LocalChat, meter::Meter, progress::Bar};
+use crate::{
+    config::{Config, Sampling, defaults},
+    exit::check_interrupt,
+    local_chat::LocalChat,
+    meter::Meter,
+    progress::Bar,
+};
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use std::{
@@ -73,7 +79,11 @@ impl<'a> Players<'a> {
                     prompts: BATCH,
                     ..Workload::default()
                 };
-                model.load_base(tokenizer, file.device, file.precision, work)?
+                model.load_base(
+                    tokenizer,
+                    &Config { device: file.device, precision: file.precision, ..defaults()? },
+                    work,
+                )?
             }
         };
         let policy = &base.with_adapter(model.adapter.clone())?;

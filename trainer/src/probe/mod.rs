@@ -91,15 +91,14 @@ impl Findings {
     fn advise(&mut self) {
         let few_mixed = self.mixed_groups.is_none_or(|share| share < FEW_MIXED);
         let easier = "more warmup.steps, easier contexts or a larger backbone";
-        let remedy =
-            if self.mean_p.is_some_and(|p| p > 0.5) { "harder contexts (or.min_size, or.stacks)" } else { easier };
+        let remedy = if self.mean_p.is_some_and(|p| p > 0.5) { "harder contexts" } else { easier };
         let agreement = self.verifier.as_ref().and_then(|verifier| verifier.agreement);
         let all = [
             (self.questions == 0, "Every context is too long. Raise sampling.max_prompt_tokens.".into()),
             (few_mixed, format!("Few groups are mixed, and only those teach anything. Try {remedy}, or a higher stretch.m.")),
             (
                 agreement.is_some_and(|share| share < LOW_AGREEMENT),
-                "The verifier often disagrees with the exact solver. Try or.verifier=solver, or or.audit=true with a judge.".into(),
+                "The verifier often disagrees with the exact solver. Try or.verifier=solver or math.verifier=exact, or an audit by a judge.".into(),
             ),
         ];
         self.advice.extend(all.into_iter().filter_map(|(applies, advice)| applies.then_some(advice)));

@@ -75,17 +75,8 @@ pub(super) struct ListedArm {
 
 impl Manifest {
     pub fn read(folder: &Path) -> Result<Self> {
-        let path = folder.join(MANIFEST);
-        let Some(stored) = files::read_json::<serde_json::Value>(&path)? else {
-            return Ok(Self { format_version: FORMAT_VERSION, arms: Vec::new() });
-        };
-        let version = &stored["format_version"];
-        ensure!(
-            *version == FORMAT_VERSION,
-            "{} has format {version}, and this stretch reads {FORMAT_VERSION}; upgrade stretch",
-            path.display()
-        );
-        serde_json::from_value(stored).map_err(|error| anyhow::anyhow!("cannot read {}: {error}", path.display()))
+        let stored = files::read_versioned(&folder.join(MANIFEST), FORMAT_VERSION)?;
+        Ok(stored.unwrap_or(Self { format_version: FORMAT_VERSION, arms: Vec::new() }))
     }
 }
 

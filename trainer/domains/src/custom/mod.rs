@@ -157,9 +157,12 @@ impl Domain for Custom {
         bail!(self.pool.always_fails("scaffolder_prompt", &last_failure))
     }
 
-    fn context(&self, index: usize, _: Option<usize>, _: u64) -> Result<Context> {
+    fn context(&self, index: usize, _: Option<usize>, key: u64) -> Result<Context> {
         let value = self.contexts[index % self.contexts.len()].clone();
-        Ok(Context { prompt: with_prefill(self.pool.call("scaffolder_prompt", &[&value])?.unwrap_or_default()), value })
+        Ok(Context {
+            prompt: with_prefill(self.pool.call_with_key("scaffolder_prompt", &[&value], key)?.unwrap_or_default()),
+            value,
+        })
     }
 
     fn scaffolder_prompt(&self, context: &Context) -> Vec<Message> {

@@ -68,8 +68,8 @@ impl Pool {
     }
 
     /// A worker that dies may have been killed from outside, so a new one gets a second try.
-    fn ask(&self, function: &str, arguments: &[&str], patience: Duration) -> Result<Result<Value, Fault>> {
-        let request = json!({"function": function, "arguments": arguments});
+    fn ask(&self, function: &str, arguments: &[&str], key: u64, patience: Duration) -> Result<Result<Value, Fault>> {
+        let request = json!({"function": function, "arguments": arguments, "key": key});
         let ask = |mut worker: Worker| {
             let outcome = worker.ask(&request, patience, &self.sandbox)?;
             if matches!(outcome, Ok(_) | Err(Fault::Raised(_))) {
@@ -86,7 +86,7 @@ impl Pool {
 
     /// For a function that a run cannot do without.
     pub fn list(&self, function: &str) -> Result<Vec<String>> {
-        match self.ask(function, &[], self.patience() * LOADING_SCALE)? {
+        match self.ask(function, &[], 0, self.patience() * LOADING_SCALE)? {
             Ok(items) => Ok(serde_json::from_value(items)?),
             Err(fault) => bail!("{function}() of {} failed: {}", self.file.path.display(), self.explain(&fault)),
         }
@@ -94,10 +94,20 @@ impl Pool {
 
     /// The arguments are JSON text. The inner error says in one line why the item is unscored.
     pub fn call<T: DeserializeOwned>(&self, function: &'static str, arguments: &[&str]) -> Result<Result<T, String>> {
+        self.call_with_key(function, arguments, 0)
+    }
+
+    /// The key varies what the function draws at random.
+    pub fn call_with_key<T: DeserializeOwned>(
+        &self,
+        function: &'static str,
+        arguments: &[&str],
+        key: u64,
+    ) -> Result<Result<T, String>> {
         if let Some(verdict) = lock(&self.records).get(function).and_then(|record| record.verdict.clone()) {
             bail!(verdict);
         }
-        let outcome = self.ask(function, arguments, self.patience())?;
+        let outcome = self.ask(function, arguments, key, self.patience())?;
         let mut records = lock(&self.records);
         let record = records.entry(function).or_default();
         let fault = match outcome {

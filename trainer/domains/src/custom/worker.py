@@ -6,8 +6,10 @@ Contexts and questions travel as JSON text that the host never reads, so that an
 from __future__ import annotations
 
 import contextlib
+import importlib
 import json
 import linecache
+import multiprocessing
 import numbers
 import os
 import random
@@ -45,6 +47,7 @@ class Host:
         self.socket = os.dup(0)
         self.lines = os.fdopen(self.socket, "rb")
         self.turn = threading.Lock()
+        self.worker = 0
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 
     def send(self, message: Json) -> None:
@@ -56,6 +59,8 @@ class Host:
         return json.loads(self.lines.readline() or os._exit(0))
 
     def run_python(self, program: str, stdin: str = "") -> Ran:
+        if os.getpid() != self.worker:
+            raise RuntimeError("run_python cannot be called from another process; threads may call it")
         wrapped = (
             f"import io, sys; sys.stdin = io.StringIO({stdin!r}); "
             f"exec(compile({program!r}, 'program.py', 'exec'), {{'__name__': '__main__'}})"
@@ -74,11 +79,10 @@ def require(holds: bool, value: Any, wanted: str) -> None:
 
 
 def packed(value: Any) -> str:
-    def plain(other: Any) -> Any:
-        require(hasattr(other, "tolist"), other, "values that JSON can hold")
-        return other.tolist()
-
-    return json.dumps(value, allow_nan=False, default=plain)
+    try:
+        return json.dumps(value, allow_nan=False, default=lambda array: array.tolist())
+    except (AttributeError, TypeError, ValueError):
+        raise WrongReturnError(f"it must return values that JSON can hold, not {value!r:.200}") from None
 
 
 def as_chat(value: Any) -> Json:
@@ -92,15 +96,18 @@ def as_chat(value: Any) -> Json:
 
 def as_score(value: Any) -> float | None:
     value = value.item() if hasattr(value, "item") else value
-    require(value is None or (isinstance(value, numbers.Real) and 0 <= float(value) <= 1), value, "0 to 1, or None")
-    return None if value is None else float(value)
+    # Parts that should add up to 1 seldom do so exactly.
+    score = round(float(value), 9) if isinstance(value, numbers.Real) else None
+    require(value is None or (score is not None and 0 <= score <= 1), value, "0 to 1, or None")
+    return score
 
 
 def as_question(value: Any) -> str | None:
-    return None if value is None else packed(value)
+    return None if value is None or value is False else packed(value)
 
 
 def as_list(value: Any) -> list[str]:
+    require(not hasattr(value, "columns"), type(value), 'a list, such as frame.to_dict("records")')
     require(hasattr(value, "__iter__") and not isinstance(value, (str, dict)), value, "a list")
     return [packed(item) for item in value]
 
@@ -138,8 +145,14 @@ def load(host: Host, setup: Json) -> types.ModuleType:
     module.__file__, shown, source = setup["original"], setup["path"], setup["source"]
     sys.modules.update({helpers.__name__: helpers, module.__name__: module})
     sys.path.insert(0, os.path.dirname(setup["original"]))
+    sys.path.append(os.path.dirname(os.path.abspath(shown)))
     sys.argv = [setup["original"]]
     linecache.cache[shown] = (len(source), None, source.splitlines(keepends=True), shown)
+    # A process that is spawned could not import the file.
+    multiprocessing.set_start_method("fork")
+    # NumPy is seeded before the file's own top level can draw from it.
+    with contextlib.suppress(ImportError):
+        importlib.import_module("numpy")
     seed(0)
     exec(compile(source, shown, "exec", dont_inherit=True), vars(module))
     return module
@@ -154,12 +167,16 @@ def failure(error: BaseException) -> Json:
 
 
 def serve(host: Host) -> None:
+    host.worker = os.getpid()
     try:
         module = load(host, host.receive())
     except BaseException as error:
         host.send(failure(error))
         host.receive()
-    host.send({"value": [name for name in RETURNS if callable(getattr(module, name, None))]})
+    defined = [name for name in RETURNS if callable(getattr(module, name, None))]
+    if hasattr(module, "heldout") and "heldout" not in defined:
+        print("warning: `heldout` is not a function, so it is not used")
+    host.send({"value": defined})
     while True:
         request = host.receive()
         # A call's randomness depends on the call alone, so a resume repeats it on any worker.

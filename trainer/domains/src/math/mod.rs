@@ -11,13 +11,13 @@ mod tests;
 pub use chain::{Chain, Operation, Step};
 pub use checker::{Checker, MATH_VERIFY_VERSION, MAX_ANSWER_CHARS, last_box, last_chars, last_number, states_answer};
 
-use crate::{Demonstration, Domain, Grade, Message, Next, Question, Rejection, Trial, data::MathProblem};
+use crate::{Demonstration, Domain, Grade, Message, Next, Question, Rejection, Split, Trial, data::MathProblem};
 use anyhow::{Result, ensure};
 use grading::Truth;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde::{Deserialize, Serialize};
-use story::{Split, Story};
+use story::Story;
 
 const MIN_PROBLEM_CHARS: usize = 15;
 

@@ -1,21 +1,12 @@
 //! Built-in word problems: a chain of arithmetic, told as what happens to someone's things.
 
 use super::chain::{Chain, Operation, Step};
+use crate::Split;
 use crate::data::sha256;
 use rand::Rng;
-use serde::{Deserialize, Serialize};
 
 const OWNERS: [&str; 6] = ["A shop", "A farm", "A school", "A club", "A museum", "A library"];
 const THINGS: [&str; 8] = ["books", "boxes", "coins", "lamps", "maps", "pens", "plants", "tools"];
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Split {
-    #[serde(skip)]
-    Training,
-    Dev,
-    Test,
-}
 
 #[derive(Clone, Debug)]
 pub struct Story {

@@ -3,10 +3,7 @@
 use super::program::Solved;
 use crate::Rejection;
 use anyhow::Result;
-use std::{
-    collections::HashMap,
-    sync::{Mutex, PoisonError},
-};
+use std::{collections::HashMap, sync::Mutex};
 
 /// When it is full, it starts again.
 const CAPACITY_BYTES: usize = 32 << 20;
@@ -37,7 +34,7 @@ fn lasting_bytes(solved: &Solved) -> Option<usize> {
 
 impl Verdicts {
     pub fn of(&self, code: &str, run: impl FnOnce() -> Result<Solved>) -> Result<Solved> {
-        let known = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = || crate::sandbox::lock(&self.0);
         if let Some(solved) = known().by_code.get(code) {
             return Ok(solved.clone());
         }

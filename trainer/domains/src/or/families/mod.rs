@@ -4,6 +4,7 @@ mod networks;
 mod resources;
 
 use super::lp::{Lp, Optimum, Relation, Row, Values, Variable};
+pub(super) use crate::Split;
 use crate::or::Format;
 use anyhow::{Result, bail};
 use rand::{Rng, seq::IndexedRandom};
@@ -26,18 +27,6 @@ pub enum Family {
     Assignment,
     Scheduling,
     FacilityLocation,
-}
-
-/// A formal model belongs to one split, whatever its wording.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Split {
-    #[serde(skip)]
-    Training,
-    /// For choosing settings.
-    Dev,
-    /// For reporting.
-    Test,
 }
 
 impl Split {
