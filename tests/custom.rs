@@ -129,7 +129,7 @@ fn contexts_come_from_files_of_any_json_values_or_from_tables() {
     for (name, content, expected) in [
         ("a.jsonl", "[1, 2]\r\n\r\n", "[1, 2]\n"),
         ("a.json", "\u{feff}[\"a\",\n{\"B\":\n1}]", "\"a\"\n{\"B\":1}\n"),
-        ("a.CSV", "My topics\n\nTopic;Level\nfish;2\n;\n", "{\"Topic\":\"fish\",\"Level\":\"2\"}\n"),
+        ("a.CSV", "My topics\n\nTopic; Level;\nfish; 2;\n;\n", "{\"Topic\":\"fish\",\"Level\":\"2\"}\n"),
         ("a.txt", "one\r\n\r\n[two]", "\"one\"\n\"[two]\"\n"),
     ] {
         lab.write(name, content);

@@ -222,7 +222,12 @@ fn a_backbone_and_a_run_play_arithmetic() {
     let counted: Vec<_> = problems(&lab, "duel").into_iter().filter(|problem| !problem["answer"].is_null()).collect();
     assert!(!counted.is_empty());
     for problem in counted {
-        let truth = if problem["text"] == "What is 4 + 2 + 3?" { "9" } else { "45" };
+        let truth = match problem["text"].as_str().unwrap() {
+            "What is 4 + 2 + 3?" => 9,
+            "What is 6 * 7 + 3?" => 45,
+            begun => after(begun, "is ").parse::<u64>().unwrap() + 6,
+        };
+        let truth = truth.to_string();
         let status = if problem["authors_answer"] == truth { "valid" } else { "overruled" };
         assert_eq!(json!([problem["answer"], problem["status"]]), json!([truth, status]));
     }

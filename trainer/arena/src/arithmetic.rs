@@ -43,15 +43,18 @@ fn solving(chain: &Chain) -> Vec<Message> {
 impl Arithmetic {
     fn next(&self, field: usize, key: u64, replies: &[Reply]) -> Result<Authoring> {
         let (operation, mut random) = (Operation::ALL[field], ChaCha8Rng::seed_from_u64(key));
-        let [one, other] = [(); 2].map(|()| Chain::random(operation, 2, LARGEST, &mut random));
+        let [one, other, Chain { start, .. }] = [(); 3].map(|()| Chain::random(operation, 2, LARGEST, &mut random));
         let split = |chain: Chain| (format!("{} {}", chain.start, chain.steps[0]), chain.steps[1].to_string());
         let examples = [one, other].map(split);
         let [base, rest @ ..] = replies else {
             let request = format!("Write a new {}.", operation.name());
             let examples = examples.map(|(base, _)| (request.clone(), base));
-            return Ok(Authoring::Ask(with_examples("Reply with the sum alone.", examples, request)));
+            // A trained Scaffolder writes nothing but steps, so the first number is given.
+            let begun = vec![Message::new(Message::PREFILL, start.to_string())];
+            return Ok(Authoring::Ask([with_examples("Reply with the sum alone.", examples, request), begun].concat()));
         };
-        let base = Chain::parse(first_line(base).split('=').next().unwrap_or_default())?;
+        let base = first_line(base).split('=').next().unwrap_or_default();
+        let base = Chain::parse(base).or_else(|_| Chain::parse(&format!("{start} {base}")))?;
         ensure!(examples.iter().all(|(shown, _)| *shown != base.to_string()), "it copies an example");
         let [step, rest @ ..] = rest else {
             return Ok(Authoring::Ask(with_examples(prompts::SHORT_HARDEN, examples, base.to_string())));

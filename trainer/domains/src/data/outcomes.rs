@@ -6,7 +6,7 @@ use super::{
 };
 use anyhow::{Result, bail, ensure};
 use serde_json::Value;
-use std::path::Path;
+use std::{collections::HashMap, path::Path};
 
 const FIELDS: [(&str, &[&str]); 5] = [
     ("solver", &["solver_name", "person"]),
@@ -45,12 +45,22 @@ fn flag(record: &Value, name: &str, schema: &Schema) -> Result<Option<bool>> {
 
 pub fn read_outcomes(path: &Path, renamings: &[Renaming]) -> Result<Vec<Outcome>> {
     let schema = Schema::new(&FIELDS, &[], renamings)?;
-    read_rows(path, &schema)?.without_blanks().parse(path, |record| {
+    let outcomes = read_rows(path, &schema)?.without_blanks().parse(path, |record| {
         let [solver, author, problem] = ["solver", "author", "problem"].map(|name| schema.text(&record, name));
         let (solver, author, problem) = (solver?, author?, problem?);
         ensure!(!solver.is_empty() && !problem.is_empty(), "it names no solver, or no problem");
         schema.required(&record, "correct")?;
         let (correct, overruled) = (flag(&record, "correct", &schema)?, flag(&record, "overruled", &schema)?);
         Ok(Outcome { solver, author, problem, correct, overruled: overruled.unwrap_or(false) })
-    })
+    })?;
+    let mut spellings = HashMap::new();
+    for name in outcomes.iter().flat_map(|outcome| [&outcome.solver, &outcome.author]) {
+        let first = *spellings.entry(name.to_lowercase()).or_insert(name);
+        ensure!(
+            first == name,
+            "{}: {first:?} and {name:?} differ only in case; if they are one player, spell them alike",
+            path.display()
+        );
+    }
+    Ok(outcomes)
 }

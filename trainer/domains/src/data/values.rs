@@ -5,14 +5,14 @@ use super::{
     schema::Schema,
 };
 use anyhow::{Context, Result, ensure};
-use serde_json::{Deserializer, json, value::RawValue};
+use serde_json::{Deserializer, Value, json, value::RawValue};
 use std::path::Path;
 
 /// A table's rows are objects, and the lines of a .txt file are strings.
 pub fn read_values(path: &Path) -> Result<Vec<String>> {
     let values = match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
         Some("csv" | "tsv" | "parquet") => {
-            read_rows(path, &Schema::new(&[], &[], &[])?)?.without_blanks().values().map(ToString::to_string).collect()
+            read_rows(path, &Schema::new(&[], &[], &[])?)?.without_blanks().values().map(trimmed).collect()
         }
         Some("txt") => {
             let text = read_text(path)?;
@@ -35,12 +35,18 @@ pub fn read_values(path: &Path) -> Result<Vec<String>> {
     Ok(values)
 }
 
-/// A lone array is the list of values, unless the file is known to hold a value on each line.
+fn trimmed(row: &Value) -> String {
+    let cells = row.as_object().into_iter().flatten().filter(|(name, _)| !name.trim().is_empty());
+    let trim = |cell: &Value| cell.as_str().map_or(cell.clone(), |text| text.trim().into());
+    cells.map(|(name, cell)| (name.trim(), trim(cell))).collect::<Value>().to_string()
+}
+
+/// A lone array is the list of values, unless it is one line of a file of lines.
 fn json_values(text: &str, is_lines: bool) -> Result<Vec<String>> {
     let mut values =
         Deserializer::from_str(text).into_iter().take(MAX_RECORDS + 1).collect::<Result<Vec<&RawValue>, _>>()?;
     if let [only] = values[..]
-        && !is_lines
+        && (!is_lines || only.get().contains('\n'))
         && only.get().starts_with('[')
     {
         values = serde_json::from_str(only.get())?;
