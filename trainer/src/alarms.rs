@@ -184,7 +184,7 @@ mod tests {
             ("/scaffolder/repetition", json!(1.0), "collapse", "stretch.repetition_penalty"),
             ("/scaffolder/valid", json!(0.4), "validity", "replay.every"),
             ("/scaffolder/success_rates", json!([0, 0, 0]), "too hard", "warmup.steps"),
-            ("/scaffolder/success_rates", json!([1, 1, 1]), "too easy", "or.max_size"),
+            ("/scaffolder/success_rates", json!([1, 1, 1]), "too easy", "stretch.target"),
             ("/learner/cut_off", json!(5), "token limit", "sampling.max_new_tokens"),
         ] {
             let (_, alarms) = watch([healthy(), changed(pointer, value)]);
