@@ -12,15 +12,21 @@ NAMES = ["ada", "<i id=planted>bo</i>", "cy"]
 TRICKS = r"$\text{<img src=pixel.png>}$ $\href{javascript:1}{x}$ $\hspace{900em}$"
 
 
+def answer(problem):
+    """They differ, or problems with so much text in common would count as repeats."""
+    return 1000 + int(problem.split()[1]) % 997
+
+
 def reply(model, asked):
     draw = zlib.crc32((model + asked).encode())
     if model == "referee":
-        right = [str(c["number"]) for c in json.loads(asked)["candidates"] if c["answer"] == "1"]
+        case = json.loads(asked)
+        right = [str(c["number"]) for c in case["candidates"] if c["answer"] == str(answer(case["problem"]))]
         return f"{MARKUP}\nVerdict: {right[0]}"
     if asked.startswith("Puzzle"):
-        return rf"\boxed{{{1 if draw % 4 <= NAMES.index(model) else 2}}}"
+        return rf"\boxed{{{answer(asked) if draw % 4 <= NAMES.index(model) else 2}}}"
     problem = rf"Puzzle {draw} {draw // 7} {draw // 11}: find $\frac{{x^2}}{{\sqrt{{2}}}}$. {MARKUP} {TRICKS}"
-    return f"<problem>{problem} {draw // 13}</problem><solution>{draw}</solution><answer>1</answer>"
+    return f"<problem>{problem} {draw // 13}</problem><solution>{draw}</solution><answer>{answer(problem)}</answer>"
 
 
 class Players(BaseHTTPRequestHandler):
