@@ -114,6 +114,17 @@ mod tests {
     use rand_chacha::ChaCha8Rng;
 
     #[test]
+    fn an_infinite_coefficient_is_refused() {
+        assert!(Lp::parse("max: x; 1e999 y <= x;").is_err());
+    }
+
+    #[test]
+    fn a_row_without_variables_and_a_name_like_an_exponent_are_written_whole() {
+        lp_text("min: 2 e1;");
+        lp_text("max: 3x + 2y; .8888 = 8;");
+    }
+
+    #[test]
     fn the_properties_hold_for_texts_drawn_from_each_language() {
         for (parser, seed) in PARSERS.iter().zip(0..) {
             let (pieces, mut random) = (Vec::from_iter(parser.pieces.split('~')), ChaCha8Rng::seed_from_u64(seed));

@@ -73,6 +73,7 @@ impl Lp {
             }
             rest = &rest[term[0].len()..];
         }
+        ensure!(terms.values().all(|factor| factor.is_finite()), "a coefficient in `{whole}` is too large");
         terms.retain(|_, factor| *factor != 0.0);
         Ok((terms, constant))
     }

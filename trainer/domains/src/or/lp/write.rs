@@ -15,7 +15,10 @@ impl Lp {
                 (false, true) => " - ",
             };
             if factor.abs() != 1.0 {
-                text += &format!("{}{}", factor.abs(), if format == Format::Python { "*" } else { "" });
+                // `2e1` would be read as a number.
+                let is_like_exponent = matches!(name.as_bytes(), [b'e' | b'E', b'0'..=b'9', ..]);
+                text +=
+                    &format!("{}{}", factor.abs(), if format == Format::Python || is_like_exponent { "*" } else { "" });
             }
             text += name;
         }
@@ -35,7 +38,8 @@ impl Lp {
         // `x >= 2y` reads better than `x - 2y >= 0`.
         let text = match (self.write_sum(&left, format), self.write_sum(&right, format)) {
             (left, right) if left.is_empty() || right.is_empty() || row.bound < 0.0 => {
-                format!("{} {symbol} {}", self.write_sum(&row.terms, format), row.bound)
+                let sum = self.write_sum(&row.terms, format);
+                format!("{} {symbol} {}", if sum.is_empty() { "0" } else { &sum }, row.bound)
             }
             (left, right) if row.bound == 0.0 => format!("{left} {symbol} {right}"),
             (left, right) => format!("{left} {symbol} {right} + {}", row.bound),
