@@ -43,10 +43,12 @@ fn lp_text(text: &str) {
     let Ok(model) = Lp::parse(text) else { return };
     let written = model.write(Format::Lp);
     let again = Lp::parse(&written).unwrap_or_else(|error| panic!("{text:?} is written as {written:?}: {error}"));
-    let sizes = |model: &Lp| {
-        (model.maximise, model.rows.len(), model.objective.values().filter(|factor| **factor != 0.0).count())
-    };
-    assert_eq!(sizes(&again), sizes(&model), "{text:?} is written as {written:?}");
+    // Rows may differ, since one with a single variable can be read as a bound.
+    assert_eq!(
+        (again.maximise, again.objective),
+        (model.maximise, model.objective),
+        "{text:?} is written as {written:?}"
+    );
 }
 
 fn prices(text: &str) {
