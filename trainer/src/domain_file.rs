@@ -17,6 +17,7 @@ pub const HELDOUT: &str = "heldout";
 
 /// A `run` uses its own copy, so that an edit elsewhere cannot change it halfway.
 pub fn open(config: &Config, original: &Path, run: Option<&Path>) -> Result<Custom> {
+    let original = &*std::path::absolute(original)?;
     let copy = run.and_then(|run| stored_input(run, DOMAIN_FILE));
     let path = copy.clone().unwrap_or(original.into());
     let source = read_text(&path)?;

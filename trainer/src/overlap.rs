@@ -23,8 +23,11 @@ fn shared(trained: &[String], evaluated: &[String]) -> usize {
 
 /// Looks at the evaluation sets that are cached, and at whether `file` is a copy of any other.
 pub fn warn_about_contexts(domain: &DomainName, file: &Path) -> Result<()> {
+    if domain.file().is_some() {
+        return Ok(());
+    }
     let (contexts, digest) = (texts(domain, file)?, fs::read(file).map(sha256).unwrap_or_default());
-    for set in CATALOGUE.iter().filter(|set| set.for_evaluation && set.domain == String::from(domain.clone())) {
+    for set in CATALOGUE.iter().filter(|set| set.for_evaluation && set.domain == domain.name()) {
         let count = match set.cached() {
             Some(path) => shared(&contexts, &texts(domain, &path)?),
             None if set.sha256 == Some(&digest) => contexts.len(),

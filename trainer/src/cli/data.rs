@@ -47,9 +47,7 @@ impl Data {
             DomainName::Or => as_lines(read_problems(&path()?, &self.field)?),
             DomainName::Math => as_lines(read_math_problems(&path()?, &self.field, false)?),
             DomainName::Negotiation => as_lines(read_listings(&path()?, &self.field)?),
-            DomainName::File(file) => {
-                domain_file::values(&domain_file::open(&defaults()?, &std::path::absolute(file)?, None)?, data)
-            }
+            DomainName::File(file) => domain_file::values(&domain_file::open(&defaults()?, file, None)?, data),
         }
     }
 

@@ -133,7 +133,7 @@ impl Eval {
         };
         match &config.domain {
             DomainName::File(file) => {
-                let mut domain = checking_input(|| domain_file::open(config, &std::path::absolute(file)?, None))?;
+                let mut domain = checking_input(|| domain_file::open(config, file, None))?;
                 let all = checking_input(|| domain_file::values(&domain, data))?;
                 let records = all.len();
                 domain.heldout = first(all, config);

@@ -80,7 +80,7 @@ impl Benchmark for Bargaining<'_> {
     fn attempt(&self, subject: &Subject, endpoints: &Endpoints, rows: &[usize]) -> Result<Vec<Attempt>> {
         let mut sales: Vec<_> = rows.iter().map(|row| (*row, self.question(*row), Episode::default())).collect();
         for _ in 0..self.config.negotiation.max_turns {
-            subject.speak(&self.domain, &mut sales, |row, messages| key(self.config, row, messages))?;
+            subject.speak(&self.domain, &mut sales, self.config)?;
             let episodes = sales.iter_mut().map(|(_, question, episode)| (&*question, episode));
             if let Some(seller) = &endpoints.seller {
                 consult(&self.domain, episodes, seller)?;

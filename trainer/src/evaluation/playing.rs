@@ -1,7 +1,7 @@
 //! A user's own domain: the share of questions at which the score is 1, and the mean score.
 
 use super::{
-    Benchmark, Subject, key,
+    Benchmark, Subject,
     statistics::{average, share},
 };
 use crate::{config::Config, endpoints::Endpoints};
@@ -61,7 +61,7 @@ impl Benchmark for Playing<'_> {
             episode.give_up("learner_prompt() failed");
         }
         for _ in 0..self.domain.max_turns() {
-            subject.speak(&self.domain, &mut games, |row, messages| key(self.config, row, messages))?;
+            subject.speak(&self.domain, &mut games, self.config)?;
         }
         let attempt = |(.., episode): (_, _, Episode)| {
             let (dialogue, grade) = (episode.dialogue.clone(), episode.into_grade());

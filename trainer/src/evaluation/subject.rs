@@ -1,6 +1,11 @@
 //! What is evaluated: where the replies come from.
 
-use crate::{config::Sampling, local_chat::LocalChat, meter::Meter};
+use super::key;
+use crate::{
+    config::{Config, Sampling},
+    local_chat::LocalChat,
+    meter::Meter,
+};
 use anyhow::Result;
 use rayon::prelude::*;
 use stretch_domains::{Chat, Domain, Episode, Message, Question, Reply, endpoint::Endpoint};
@@ -31,16 +36,16 @@ impl Subject<'_> {
         }
     }
 
-    /// Adds the next message to each row's episode that awaits one. `key` takes the row and its messages so far.
+    /// Adds the next message to each row's episode that awaits one.
     pub(super) fn speak<D: Domain>(
         &self,
         domain: &D,
         games: &mut [(usize, Question<D::Truth>, Episode)],
-        key: impl Fn(usize, usize) -> u64,
+        config: &Config,
     ) -> Result<()> {
         let waiting: Vec<_> = games.iter_mut().filter(|(.., episode)| episode.awaits_learner()).collect();
         let chat = |(row, question, Episode { dialogue, .. }): &(usize, Question<D::Truth>, Episode)| {
-            (*row, (question.chat(dialogue), key(*row, dialogue.len())))
+            (*row, (question.chat(dialogue), key(config, *row, dialogue.len())))
         };
         let (rows, chats): (Vec<_>, Vec<_>) = waiting.iter().map(|game| chat(game)).unzip();
         let no_reply = self.why_no_reply();

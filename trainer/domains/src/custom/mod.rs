@@ -43,7 +43,6 @@ pub struct DomainFile {
 pub struct Custom {
     pool: Pool,
     functions: Vec<String>,
-    max_turns: usize,
     pub contexts: Vec<String>,
     pub heldout: Vec<String>,
 }
@@ -71,9 +70,9 @@ fn with_prefill(mut chat: Vec<Message>) -> Vec<Message> {
 impl Custom {
     /// It has no contexts and no held-out questions yet.
     pub fn open(file: DomainFile, settings: Settings, sandbox: Sandbox) -> Result<Self> {
-        let (max_turns, name) = (settings.max_turns, file.path.display().to_string());
+        let name = file.path.display().to_string();
         let (pool, functions) = Pool::open(file, settings, sandbox)?;
-        let domain = Self { pool, functions, max_turns, contexts: Vec::new(), heldout: Vec::new() };
+        let domain = Self { pool, functions, contexts: Vec::new(), heldout: Vec::new() };
         for function in ["scaffolder_prompt", "validate", "learner_prompt"] {
             ensure!(
                 domain.defines(function),
@@ -101,7 +100,7 @@ impl Custom {
     }
 
     /// The inner error says why it has no prompt.
-    pub fn question(&self, value: &str) -> Result<Result<Question<String>, String>> {
+    fn question(&self, value: &str) -> Result<Result<Question<String>, String>> {
         let parsed: Value = serde_json::from_str(value).unwrap_or_default();
         let kind = format!("{:.MAX_KIND_CHARS$}", parsed["kind"].as_str().unwrap_or("written"));
         let question = |prompt| Question { kind, prompt: with_prefill(prompt), audit: None, truth: value.into() };
@@ -143,7 +142,7 @@ impl Domain for Custom {
     }
 
     fn max_turns(&self) -> usize {
-        if self.defines("respond") { self.max_turns } else { 1 }
+        if self.defines("respond") { self.pool.settings.max_turns } else { 1 }
     }
 
     fn prepare(&self) -> Result<()> {
@@ -186,7 +185,7 @@ impl Domain for Custom {
             false => ("grade", json!(dialogue[0].content)),
         };
         Ok(Next::Done(match self.pool.call(function, &[&question.truth, &argument.to_string()])? {
-            Ok(Response::Text(text)) if dialogue.len().div_ceil(2) < self.max_turns => return Ok(Next::Say(text)),
+            Ok(Response::Text(text)) if dialogue.len().div_ceil(2) < self.max_turns() => return Ok(Next::Say(text)),
             Ok(Response::Text(_)) => Grade::new(Some(0.0), "the dialogue did not end within custom.max_turns"),
             Ok(Response::Score(Some(score))) => Grade::new(Some(score), format!("{function}() returned {score}")),
             Ok(Response::Score(None)) => Grade::new(None, format!("{function}() returned None")),

@@ -31,7 +31,7 @@ struct Record {
 /// Each thread that makes a call has a worker to itself.
 pub(super) struct Pool {
     pub file: DomainFile,
-    settings: Settings,
+    pub settings: Settings,
     sandbox: Sandbox,
     idle: Mutex<Vec<Worker>>,
     records: Mutex<BTreeMap<&'static str, Record>>,
