@@ -1,7 +1,7 @@
 //! Built-in listings.
 
-use super::{Split, seller::rounded};
-use crate::data::Listing;
+use super::seller::rounded;
+use crate::{Split, data::Listing};
 use rand::{Rng, seq::IndexedRandom};
 
 /// Each with a usual price. Every eighth is held out for `test`, and the one after it for `dev`.
@@ -71,11 +71,11 @@ fn tidy(price: f64) -> f64 {
     (price / unit).round().max(2.0) * unit
 }
 
-pub(super) fn generate(split: Option<Split>, random: &mut impl Rng) -> Listing {
+pub(super) fn generate(split: Split, random: &mut impl Rng) -> Listing {
     let place = match split {
-        Some(Split::Test) => 0,
-        Some(Split::Dev) => 1,
-        None => random.random_range(2..8),
+        Split::Test => 0,
+        Split::Dev => 1,
+        Split::Training => random.random_range(2..8),
     };
     let (name, usual) = ITEMS[8 * random.random_range(0..ITEMS.len() / 8) + place];
     let list_price = tidy(usual * 2f64.powf(random.random_range(-1.0..1.0)));

@@ -9,7 +9,9 @@ mod seller;
 #[cfg(test)]
 mod tests;
 
-use crate::{Demonstration, Domain, Episode, Grade, Message, Next, Question, Referral, Rejection, data::Listing};
+use crate::{
+    Demonstration, Domain, Episode, Grade, Message, Next, Question, Referral, Rejection, Split, data::Listing,
+};
 use anyhow::{Result, ensure};
 use conduct::Rule;
 use message::{dollars, own_words, read, same_price};
@@ -28,13 +30,6 @@ pub enum Seller {
     Scripted,
     Backbone,
     Endpoint,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Split {
-    Test,
-    Dev,
 }
 
 /// The `[negotiation]` table of a run's settings. configs/defaults.toml explains each key.
@@ -113,7 +108,7 @@ impl Negotiation {
     }
 
     /// The `index`th goes through the kinds of rule, and no rule, in turn.
-    fn drawn(&self, index: usize, split: Option<Split>, random: &mut ChaCha8Rng) -> (Sale, Question<Terms>) {
+    fn drawn(&self, index: usize, split: Split, random: &mut ChaCha8Rng) -> (Sale, Question<Terms>) {
         let sale = Sale { listing: items::generate(split, random), seller_key: random.random() };
         let rule =
             Some(index % (Rule::KINDS + 1)).filter(|kind| *kind < Rule::KINDS).map(|kind| Rule::random(kind, random));
@@ -211,7 +206,7 @@ impl Domain for Negotiation {
 
     fn context(&self, index: usize, _level: Option<usize>, key: u64) -> Result<Sale> {
         let mut random = ChaCha8Rng::seed_from_u64(key);
-        let listing = self.given.get(index).cloned().unwrap_or_else(|| items::generate(None, &mut random));
+        let listing = self.given.get(index).cloned().unwrap_or_else(|| items::generate(Split::Training, &mut random));
         Ok(Sale { listing, seller_key: random.random() })
     }
 
@@ -259,7 +254,7 @@ impl Domain for Negotiation {
     fn demonstrations(&self, index: usize, key: u64) -> Result<Vec<Demonstration>> {
         let scripted = Self::new(Settings { seller: Seller::Scripted, ..self.settings.clone() }, vec![], false);
         let (mut random, mut episode) = (ChaCha8Rng::seed_from_u64(key), Episode::default());
-        let (sale, question) = scripted.drawn(index, None, &mut random);
+        let (sale, question) = scripted.drawn(index, Split::Training, &mut random);
         let (&Listing { list_price, buyer_target, .. }, rule) = (&sale.listing, question.truth.rule);
         while episode.awaits_learner() {
             let text = novice::message(&episode.dialogue, list_price, rule, &mut random);
@@ -275,7 +270,7 @@ impl Domain for Negotiation {
     }
 
     fn heldout(&self, count: usize) -> Result<Vec<Question<Terms>>> {
-        let split = Some(self.settings.heldout_split);
+        let split = self.settings.heldout_split;
         Ok((0..count).map(|index| self.drawn(index, split, &mut ChaCha8Rng::seed_from_u64(index as u64)).1).collect())
     }
 }

@@ -167,7 +167,7 @@ fn the_warm_up_poses_valid_questions_and_sees_no_held_out_item() {
     let held_out: Vec<_> =
         domain.heldout(100).unwrap().into_iter().map(|question| question.truth.listing.title).collect();
     for index in 0..200 {
-        let (sale, question) = domain.drawn(index, None, &mut ChaCha8Rng::seed_from_u64(index as u64));
+        let (sale, question) = domain.drawn(index, Split::Training, &mut ChaCha8Rng::seed_from_u64(index as u64));
         assert!(!held_out.contains(&sale.listing.title));
         for posed in &domain.demonstrations(index, index as u64).unwrap()[1..] {
             assert_eq!(domain.pose(&sale, &posed.reply).unwrap().prompt, question.prompt);
