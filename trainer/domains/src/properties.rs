@@ -64,11 +64,12 @@ fn prices(text: &str) {
 fn code_blocks(text: &str) {
     const MODEL: &str = "max: 2x; x <= 3;";
     for format in [Format::Lp, Format::Python] {
-        assert!(text.contains(reply::split(text, format).0), "{text:?}");
+        let paragraph = reply::split(text, format).0;
+        assert!(text.contains(paragraph) && reply::split(paragraph, format).1.is_none(), "{text:?}");
         let is_from_the_text = |line: &str| line.starts_with("```") || text.contains(line.trim());
         assert!(reply::code_of(text, format).lines().all(is_from_the_text), "{text:?}");
     }
-    let prose = text.replace(['`', '<'], "");
+    let prose = text.replace(['`', '~', '<'], "");
     assert_eq!(reply::code_of(&format!("{prose}\n```lp\n{MODEL}\n```\n{prose}"), Format::Lp), MODEL, "{text:?}");
 }
 
@@ -95,9 +96,11 @@ fn data_files(text: &str) {
     };
     let clean = text.trim_start_matches('\u{feff}').replace('\r', "");
     let from_windows = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
+    // A byte order mark would hide it.
+    let has_signature = ["\u{feff}", "PK\x03\x04", "PAR1"].iter().any(|signature| clean.starts_with(signature));
     for name in ["data.csv", "data.json"] {
         read(name, text);
-        assert!(clean.starts_with('\u{feff}') || read(name, &clean) == read(name, &from_windows), "{name}: {text:?}");
+        assert!(has_signature || read(name, &clean) == read(name, &from_windows), "{name}: {text:?}");
     }
 }
 

@@ -66,7 +66,8 @@ fn signs_of_a_model(code: &str, format: Format) -> usize {
 /// The text before the first fenced block, and the last block that holds a whole model, or else the last.
 pub(crate) fn split(reply: &str, format: Format) -> (&str, Option<String>) {
     let code = blocks(reply).into_iter().map(|block| block.code).max_by_key(|code| signs_of_a_model(code, format));
-    (reply.split("```").next().unwrap_or_default().trim(), code)
+    let end = ["```", "~~~"].iter().filter_map(|fence| reply.find(fence)).min().unwrap_or(reply.len());
+    (reply[..end].trim(), code)
 }
 
 /// The code of an answer, which may also be bare code.
@@ -157,6 +158,14 @@ format!("```python\n{PROGRAM}"),
             format!("1. Run this:\r\n   ```python\r\n   {}\r\n   ```", PROGRAM.replace('\n', "\r\n   ")),
         ] {
             assert_eq!(code_of(&reply, Format::Python), PROGRAM, "{reply}");
+        }
+    }
+
+    #[test]
+    fn the_paragraph_ends_at_a_fence_of_either_kind() {
+        for fence in ["```", "~~~"] {
+            let reply = format!("At most ~3 rugs.\n{fence}lp\nx <= 3;\n{fence}");
+            assert_eq!(split(&reply, Format::Lp), ("At most ~3 rugs.", Some("x <= 3;".into())));
         }
     }
 
