@@ -1,6 +1,28 @@
-//! With the `cuda` feature, compiles the kernels to PTX, once for each activation type.
+//! With the `cuda` feature, compiles the kernels to PTX, once for each activation type, and lists the driver's functions.
 
-use std::{env, error::Error, path::PathBuf, process::Command};
+use std::{
+    collections::BTreeSet,
+    env,
+    error::Error,
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+/// For src/gpu/driver.rs. The preprocessor gives each function the name of its current version.
+fn list_driver_functions(out: &Path) -> Result<(), Box<dyn Error>> {
+    let source = out.join("driver.c");
+    fs::write(&source, "#include <cuda.h>\n")?;
+    let header = Command::new("nvcc").arg("-E").arg(&source).output()?;
+    if !header.status.success() {
+        return Err(format!("nvcc cannot read cuda.h: {}", String::from_utf8_lossy(&header.stderr)).into());
+    }
+    let header = String::from_utf8(header.stdout)?;
+    let declared = header.split("CUresult").filter_map(|rest| Some(rest.split_once('(')?.0.trim()));
+    let is_function = |name: &&str| name.starts_with("cu") && name.chars().all(|c| c.is_alphanumeric() || c == '_');
+    let names: BTreeSet<&str> = declared.filter(is_function).collect();
+    Ok(fs::write(out.join("driver_functions.rs"), format!("forward!({});", Vec::from_iter(names).join(" ")))?)
+}
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=build.rs");
@@ -10,6 +32,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=src");
     println!("cargo::rerun-if-env-changed=CUDA_COMPUTE_CAP");
     let capability = env::var("CUDA_COMPUTE_CAP").unwrap_or("80".into()).replace('.', "");
+    println!("cargo::rustc-env=KERNEL_CAPABILITY={capability}");
     let out = PathBuf::from(env::var("OUT_DIR")?);
     for act in ["float", "bf16"] {
         let status = Command::new("nvcc")
@@ -24,5 +47,5 @@ fn main() -> Result<(), Box<dyn Error>> {
             return Err("nvcc failed".into());
         }
     }
-    Ok(())
+    list_driver_functions(&out)
 }

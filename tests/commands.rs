@@ -1,7 +1,7 @@
 use crate::support::{Lab, text};
 use serde_json::{Value, json};
 
-fn logprobs(lab: &Lab, model: &str) -> Vec<f64> {
+pub fn logprobs(lab: &Lab, model: &str) -> Vec<f64> {
     let line: Value =
         serde_json::from_str(&lab.run(&format!("score {model} --data chats.jsonl --device cpu"))).unwrap();
     // The reply's own "<end>" is text, and so three unknown words; only the template's is the end token.
@@ -33,17 +33,6 @@ fn exports_give_the_runs_logprobs_and_not_the_bases() {
     assert_eq!(logprobs(&lab, "--backbone model --adapter lora"), trained);
     assert!(logprobs(&lab, "--backbone merged").iter().zip(&trained).all(|(a, b)| (a - b).abs() < 1e-5));
     assert!(logprobs(&lab, "--backbone model").iter().zip(&trained).any(|(a, b)| (a - b).abs() > 1e-3));
-}
-
-#[test]
-fn a_tied_model_loads_with_or_without_a_head() {
-    let lab = Lab::new();
-    let untied = logprobs(&lab, "--backbone model");
-    lab.edit_json("model/config.json", "tie_word_embeddings", true);
-    let with_head = logprobs(&lab, "--backbone model");
-    lab.write_weights("model/model.safetensors", 6, |name| name != "lm_head");
-    assert_eq!(logprobs(&lab, "--backbone model"), with_head);
-    assert_ne!(with_head, untied);
 }
 
 #[test]

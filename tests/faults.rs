@@ -1,5 +1,6 @@
 //! After each fault: a clear message, no process left, and a run that resumes to the bytes of an unbroken one.
 
+use crate::fetch::{Fault, hub};
 use crate::support::{Lab, text, wait_until};
 use nix::{
     sys::signal::{Signal, kill},
@@ -7,8 +8,7 @@ use nix::{
 };
 use std::{
     fs,
-    io::{BufRead, BufReader, Write},
-    net::TcpListener,
+    io::{BufRead, BufReader},
     os::unix::fs::{MetadataExt, PermissionsExt, symlink},
     process::{Child, Command, Stdio},
     sync::{
@@ -103,34 +103,12 @@ fn a_truncated_checkpoint() {
     resumes_to_the_unbroken_run(&lab, TRAIN);
 }
 
-/// Serves the lab's model, and cuts the weights off halfway while `cuts` is set.
-fn hub(lab: &Lab, cuts: Arc<AtomicBool>) -> String {
-    let (listener, folder) = (TcpListener::bind("127.0.0.1:0").unwrap(), lab.path("model"));
-    let url = format!("http://{}", listener.local_addr().unwrap());
-    thread::spawn(move || {
-        for mut stream in listener.incoming().flatten() {
-            let head: Vec<_> =
-                BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-            let name = head[0].split(' ').nth(1).unwrap().rsplit('/').next().unwrap();
-            let found =
-                fs::read(folder.join(name)).ok().filter(|_| head.contains(&"authorization: Bearer secret".into()));
-            let (status, body) = found.map_or((404, vec![]), |body| (200, body));
-            let headers =
-                format!("etag: \"{name}\"\r\nx-repo-commit: {}\r\ncontent-length: {}", "1".repeat(40), body.len());
-            write!(stream, "HTTP/1.1 {status} -\r\n{headers}\r\nconnection: close\r\n\r\n").unwrap();
-            let share = if name.ends_with(".safetensors") && cuts.load(Relaxed) { 2 } else { 1 };
-            if head[0].starts_with("GET") {
-                stream.write_all(&body[..body.len() / share]).unwrap();
-            }
-        }
-    });
-    url
-}
-
 #[test]
 fn a_half_downloaded_model_is_fetched_again_and_then_works_offline() {
     let (lab, cuts) = (Lab::new(), Arc::new(AtomicBool::new(true)));
-    let (url, train) = (hub(&lab, cuts.clone()), format!("{TRAIN} --backbone owner/tiny"));
+    let is_cutting = cuts.clone();
+    let fault = move |name: &str| (name.ends_with(".safetensors") && is_cutting.load(Relaxed)).then_some(Fault::CutOff);
+    let (url, train) = (hub(&lab, fault), format!("{TRAIN} --backbone owner/tiny"));
     let online = || {
         let mut command = lab.command(&format!("{train} --stop-after 2 --out run"));
         command.env_remove("HF_HUB_OFFLINE").env("HF_ENDPOINT", &url).env("HF_TOKEN", "secret").output().unwrap()

@@ -7,8 +7,10 @@ mod custom;
 mod duel;
 mod evaluation;
 mod faults;
+mod fetch;
 mod judge;
 mod math;
+mod models;
 #[cfg(feature = "mpi")]
 mod mpi;
 mod negotiation;
@@ -20,3 +22,4 @@ mod stored;
 mod support;
 mod sweep;
 mod training;
+mod written;

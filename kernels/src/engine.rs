@@ -76,9 +76,18 @@ impl Engine {
     /// How many GPUs the driver shows, which follows CUDA_VISIBLE_DEVICES. It opens none.
     pub fn visible_gpus() -> usize {
         #[cfg(feature = "cuda")]
-        return cudarc::driver::CudaContext::device_count().map_or(0, |count| count as usize);
-        #[cfg(not(feature = "cuda"))]
+        if Self::has_driver() {
+            return cudarc::driver::CudaContext::device_count().map_or(0, |count| count as usize);
+        }
         0
+    }
+
+    /// False in a build without CUDA, and on a machine such as a cluster's login node.
+    pub fn has_driver() -> bool {
+        #[cfg(feature = "cuda")]
+        return crate::gpu::driver::load().is_ok();
+        #[cfg(not(feature = "cuda"))]
+        false
     }
 
     /// The engines that run the CUDA kernels, for tests: the emulator, and the GPU if the build and the host have one.

@@ -28,7 +28,7 @@ pub use ops::{
     dropout::{Dropout, mix},
     frozen::Frozen,
     lora::{Input, Lora, LoraWeights},
-    rope::{Heads, KeyValues, Rotation},
+    rope::{Frequencies, Heads, KeyValues, Rotation},
     rows::{Row, Rows},
     sample::Softmax,
     stash::Stash,

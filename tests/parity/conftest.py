@@ -4,7 +4,9 @@ import transformers
 from models import save_random_adapter, save_random_model
 
 
-@pytest.fixture(scope="session", params=["qwen2", "llama", "smollm2"])
+@pytest.fixture(
+    scope="session", params=["qwen2", "llama", "qwen3", "smollm3", "mistral", "yarn", "smollm3-yarn", "smollm2"]
+)
 def model(request, tmp_path_factory):
     """The backbone, an adapter for it, and its tokenizer."""
     adapter = tmp_path_factory.mktemp("adapter")

@@ -34,24 +34,38 @@ def byte_tokenizer():
     )
 
 
-def random_model(family, tokenizer):
-    shared = {**SIZES, "bos_token_id": tokenizer.bos_token_id, "eos_token_id": tokenizer.eos_token_id}
-    if family == "qwen2":
+def random_config(family, tokenizer):
+    shared = {
+        **SIZES,
+        "vocab_size": len(tokenizer),
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "bos_token_id": tokenizer.bos_token_id,
+        "eos_token_id": tokenizer.eos_token_id,
+        "pad_token_id": None,
+    }
+    scaled = {"rope_theta": 500.0, "factor": 8.0, "original_max_position_embeddings": 32}
+    llama3 = {**scaled, "rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+    yarn = {**scaled, "rope_type": "yarn", "original_max_position_embeddings": 128}
+    tuned_yarn = {**yarn, "beta_fast": 8, "beta_slow": 2, "mscale": 1.0, "mscale_all_dim": 0.5, "truncate": False}
+    model_type, own = {
         # Like the real one: biases, an untied head with padding rows, and bf16 shards.
-        config = transformers.Qwen2Config(
-            vocab_size=len(tokenizer) + 13, num_attention_heads=4, num_key_value_heads=2, **shared
-        )
-    else:
-        rope = {"rope_type": "llama3", "rope_theta": 500.0, "factor": 8.0, "original_max_position_embeddings": 32}
-        config = transformers.LlamaConfig(
-            vocab_size=len(tokenizer),
-            num_attention_heads=4,
-            num_key_value_heads=1,
-            head_dim=24,
-            tie_word_embeddings=True,
-            rope_parameters={**rope, "low_freq_factor": 1.0, "high_freq_factor": 4.0},
-            **shared,
-        )
+        "qwen2": ("qwen2", {"vocab_size": len(tokenizer) + 13}),
+        "llama": (
+            "llama",
+            {"num_key_value_heads": 1, "head_dim": 24, "tie_word_embeddings": True, "rope_parameters": llama3},
+        ),
+        "qwen3": ("qwen3", {"head_dim": 40, "tie_word_embeddings": True}),
+        "smollm3": ("smollm3", {"no_rope_layer_interval": 2}),
+        "mistral": ("mistral", {"head_dim": 24, "sliding_window": None}),
+        "yarn": ("qwen2", {"rope_parameters": yarn}),
+        "smollm3-yarn": ("smollm3", {"no_rope_layers": [0, 1], "rope_parameters": tuned_yarn}),
+    }[family]
+    return transformers.AutoConfig.for_model(model_type, **{**shared, **own})
+
+
+def random_model(family, tokenizer):
+    config = random_config(family, tokenizer)
     model = transformers.AutoModelForCausalLM.from_config(config)
     for name, parameter in model.named_parameters():
         torch.nn.init.normal_(parameter, 1.0 if "norm" in name else 0.0, 0.15)

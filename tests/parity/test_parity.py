@@ -3,6 +3,7 @@
 import peft
 import pytest
 import torch
+import transformers
 from compare import (
     MESSAGES,
     logprobs,
@@ -16,7 +17,7 @@ from compare import (
     write_chats,
 )
 from huggingface_hub import ModelCard
-from models import load, run, save_random_adapter
+from models import load, run, save_random_adapter, save_random_model
 from safetensors.torch import load_file
 
 
@@ -124,3 +125,13 @@ def test_a_peft_adapter_starts_a_run(model, chats, tmp_path, options):
     run("stretch-train", "--domain", "or", "--backbone", backbone, *start)
     assert score_gap(load(backbone, adapter), tokenizer, chats, "--run", trained) < 1e-4
     assert score_gap(load(backbone), tokenizer, chats, "--run", trained) > 1e-2
+
+
+def test_a_base_model_exports_with_the_template_that_it_was_trained_in(chats, tmp_path):
+    backbone, trained, merged = tmp_path / "base", tmp_path / "run", tmp_path / "merged"
+    save_random_model("llama", backbone, tmp_path / "adapter")
+    (backbone / "chat_template.jinja").unlink()
+    settings = ["--set", "warmup.steps=2", "--set", "eval.size=0", "--stop-after", 0]
+    run("stretch-train", "--domain", "or", "--backbone", backbone, "--out", trained, *settings)
+    run("stretch", "export", trained, "--out", merged, "--merge")
+    assert score_gap(load(merged), transformers.AutoTokenizer.from_pretrained(merged), chats, "--run", trained) < 1e-4

@@ -99,6 +99,7 @@ impl Job {
         let given_adapter =
             needs_adapter.then(|| Adapter::from_peft(Path::new(&config.adapter), &architecture)).transpose()?;
         if let Some(adapter) = &given_adapter {
+            adapter.shape.check_trainable()?;
             (config.lora.rank, config.lora.alpha) = (adapter.shape.rank, adapter.shape.alpha);
         }
 
@@ -129,18 +130,34 @@ impl Job {
         Ok(named.chain(self.inputs.iter().map(checksum)).collect())
     }
 
-    pub fn check(&self, domain: &impl Domain, ranks: &Ranks) -> Result<Ready> {
+    /// Gets all that the run reads. The weights come last, so that nothing else can fail after their download.
+    pub fn fetch(&self, domain: &impl Domain) -> Result<(ChatTokenizer, WeightFiles)> {
         let Self { config, source, architecture, .. } = self;
-        let engine = checking_input(|| config.engine(ranks.gpu))?;
-        let plan = self.plan(hardware(&engine, config.precision, ranks.local_size)?);
-        let (tokenizer, weights) = checking_input(|| {
-            plan.check()?;
-            ranks.is_first().then(|| Endpoints::check_keys(config)).transpose()?;
+        let tokenizer = checking_input(|| {
             domain.heldout(config.or.shape_count())?;
-            Ok((ChatTokenizer::load(source, architecture)?, WeightFiles::open(source, architecture)?))
+            let tokenizer = ChatTokenizer::load(source, architecture, config.sampling.template())?;
+            tokenizer.prompt(&[("system", "?"), ("user", "?")]).map(|_| tokenizer)
         })?;
+        if config.sampling.thinking.0 == Some(true) && !tokenizer.has_thinking_switch() && !tokenizer.opens_thinking() {
+            log::warn!(
+                "warning: sampling.thinking is on, but the chat template of {} has no such switch",
+                source.name()
+            );
+        }
         // A user's file is input; the machine's Python is not.
         if config.domain.file().is_some() { checking_input(|| domain.prepare()) } else { domain.prepare() }?;
+        Ok((tokenizer, checking_input(|| WeightFiles::open(source, architecture))?))
+    }
+
+    pub fn check(&self, domain: &impl Domain, ranks: &Ranks) -> Result<Ready> {
+        let config = &self.config;
+        let engine = checking_input(|| config.engine(ranks.gpu))?;
+        let plan = self.plan(hardware(&engine, config.precision, ranks.local_size)?);
+        checking_input(|| {
+            plan.check()?;
+            ranks.is_first().then(|| Endpoints::check_keys(config)).transpose()
+        })?;
+        let (tokenizer, weights) = self.fetch(domain)?;
         Ok(Ready { engine, tokenizer, plan, weights })
     }
 

@@ -14,6 +14,8 @@ pub struct LocalChat<'a> {
     pub tokenizer: &'a ChatTokenizer,
     pub limits: config::Sampling,
     pub meter: &'a Meter,
+    /// False for the seller and the auditor: `sampling.thinking` is the policy's.
+    pub may_think: bool,
 }
 
 impl LocalChat<'_> {
@@ -29,7 +31,12 @@ impl Chat for LocalChat<'_> {
     fn replies(&self, chats: &[(Vec<Message>, u64)]) -> Result<Vec<Option<Reply>>> {
         let (mut places, mut requests) = (Vec::new(), Vec::new());
         for (place, (chat, key)) in chats.iter().enumerate() {
-            let prompt = self.tokenizer.prompt(&turns(chat))?;
+            let mut turns = turns(chat);
+            // A reply that is begun, if only with nothing, does not think.
+            if !self.may_think && chat.last().is_none_or(|last| last.role != Message::PREFILL) {
+                turns.push((Message::PREFILL, ""));
+            }
+            let prompt = self.tokenizer.prompt(&turns)?;
             if prompt.len() <= self.limits.max_prompt_tokens {
                 places.push(place);
                 requests.push(Request { prompt, keys: vec![*key] });
@@ -43,9 +50,12 @@ impl Chat for LocalChat<'_> {
         };
         let traces = self.meter.sampling.time(|| self.policy.sample(&requests, &sampling))?;
         let mut replies = vec![None; chats.len()];
-        for (place, trace) in places.into_iter().zip(traces.into_iter().flatten()) {
+        for ((place, request), trace) in places.into_iter().zip(&requests).zip(traces.into_iter().flatten()) {
             self.meter.count(trace.ids.len());
-            replies[place] = Some(Reply { text: self.tokenizer.decode(&trace.ids)?, complete: trace.stopped });
+            replies[place] = Some(Reply {
+                text: self.tokenizer.reply(&request.prompt, &trace.ids)?,
+                complete: trace.stopped || self.tokenizer.yields_to_user(&trace.ids)?,
+            });
         }
         Ok(replies)
     }

@@ -10,13 +10,17 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use std::{path::Path, sync::Arc};
 use stretch_domains::data::sha256;
-use stretch_model::{Adapter, Architecture, Base, ChatTokenizer, Policy, Source, WeightFiles, Workload};
+use stretch_model::{
+    Adapter, Architecture, Base, ChatTokenizer, Policy, Source, TemplateOptions, WeightFiles, Workload,
+};
 
 /// A model whose small files have been read and checked.
 pub struct Model {
     pub source: Source,
     pub architecture: Architecture,
     pub adapter: Option<Adapter>,
+    /// A run's adapter is asked as it was trained.
+    pub template: TemplateOptions,
 }
 
 impl Model {
@@ -27,13 +31,18 @@ impl Model {
             adapter: adapter.map(|folder| Adapter::from_peft(folder, &architecture)).transpose()?,
             source,
             architecture,
+            template: TemplateOptions::default(),
         })
     }
 
     pub fn of_run(run: &Path) -> Result<Self> {
         let config = stored_settings(run)?.resolve_stored()?;
         ensure!(run.join(ADAPTER).exists(), "{} has no adapter yet", run.display());
-        Self::open(&config.backbone, Some(&run.join(ADAPTER)))
+        Ok(Self { template: config.sampling.template(), ..Self::open(&config.backbone, Some(&run.join(ADAPTER)))? })
+    }
+
+    pub fn tokenizer(&self) -> Result<ChatTokenizer> {
+        ChatTokenizer::load(&self.source, &self.architecture, self.template)
     }
 
     /// Tells one model from another in what is stored.

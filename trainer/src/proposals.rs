@@ -7,7 +7,7 @@ use crate::{
 };
 use anyhow::Result;
 use rayon::prelude::*;
-use stretch_domains::{Chat, Domain, Question, Rejection, Reply, audit};
+use stretch_domains::{AuditBy, Chat, Domain, Question, Rejection, Reply, audit, for_grading};
 use stretch_model::{Policy, Request, Trace};
 
 #[derive(Clone, Copy)]
@@ -54,8 +54,10 @@ impl<D: Domain> Rollout<'_, D> {
             Author::Policy(policy) => {
                 let requests: Vec<_> =
                     seats.iter().map(|seat| Request { prompt: seat.prompt.clone(), keys: keys(seat) }).collect();
+                let opening = self.opening();
                 let read = |place: usize, written: Vec<(Trace, String)>| {
-                    written.into_par_iter().map(|(trace, text)| self.read(&seats[place].context, trace, text)).collect()
+                    let read = |(trace, text)| self.read(&seats[place].context, trace, format!("{opening}{text}"));
+                    written.into_par_iter().map(read).collect()
                 };
                 (self.sample(policy, &requests, draws, read)?, policy)
             }
@@ -86,7 +88,8 @@ impl<D: Domain> Rollout<'_, D> {
     }
 
     pub fn read(&self, context: &D::Context, trace: Trace, text: String) -> Result<Proposal<D>> {
-        Ok(Proposal { posed: self.fitted(self.domain.validate(context, &text)?)?, trace, text, audit: None })
+        let question = self.domain.validate(context, for_grading(self.domain, &text))?;
+        Ok(Proposal { posed: self.fitted(question)?, trace, text, audit: None })
     }
 
     fn read_reply(&self, seat: &Seat<D>, reply: &Option<Reply>) -> Result<Proposal<D>> {
@@ -110,8 +113,8 @@ impl<D: Domain> Rollout<'_, D> {
         let questions: Vec<_> =
             audited.iter().flat_map(|proposal| &proposal.posed).map(|posed| &posed.question).collect();
         let rejections = match &self.endpoints.judge {
-            Some(judge) => self.meter.grading.time(|| audit(&questions, judge)),
-            None => audit(&questions, &self.local_chat(backbone)),
+            Some(judge) => self.meter.grading.time(|| audit(self.domain, &questions, judge, AuditBy::Verdict)),
+            None => audit(self.domain, &questions, &self.local_chat(backbone), AuditBy::Restatement),
         }?;
         for (proposal, rejection) in audited.into_iter().zip(rejections) {
             proposal.audit = (!matches!(rejection, Some(Rejection::Unscored(_)))).then_some(rejection.is_none());

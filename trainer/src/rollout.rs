@@ -68,6 +68,20 @@ impl<'a, D: Domain> Rollout<'a, D> {
         Ok(ids.filter(|ids| ids.len() <= self.config.sampling.max_prompt_tokens))
     }
 
+    /// What is written for the Scaffolder at the start of its reply. That would keep it from thinking.
+    pub fn opening(&self) -> String {
+        if self.tokenizer.thinks() { String::new() } else { self.domain.opening() }
+    }
+
+    /// Through its opening.
+    pub fn scaffolder_prompt(&self, context: &D::Context) -> Vec<Message> {
+        let mut chat = self.domain.scaffolder_prompt(context);
+        chat.extend(
+            Some(self.opening()).filter(|text| !text.is_empty()).map(|text| Message::new(Message::PREFILL, text)),
+        );
+        chat
+    }
+
     pub fn fit(&self, question: Question<D::Truth>) -> Result<Option<Posed<D>>> {
         Ok(self.encode(&question.prompt)?.map(|prompt| Posed { question, prompt }))
     }
@@ -86,9 +100,11 @@ impl<'a, D: Domain> Rollout<'a, D> {
             stop_tokens: self.tokenizer.stop_tokens(),
             keep: draws.trained_next,
         };
-        let with_text = |trace: Trace| self.tokenizer.decode(&trace.ids).map(|text| (trace, text));
-        let judge =
-            &|index, traces: Vec<Trace>| judge(index, traces.into_iter().map(with_text).collect::<Result<_>>()?);
+        let judge = &|index: usize, traces: Vec<Trace>| {
+            let prompt = &requests[index].prompt;
+            let with_text = |trace: Trace| self.tokenizer.reply(prompt, &trace.ids).map(|text| (trace, text));
+            judge(index, traces.into_iter().map(with_text).collect::<Result<_>>()?)
+        };
         let mut judged: Vec<(usize, Result<T>)> = self.graders.in_place_scope(|scope| {
             let (sender, receiver) = mpsc::channel();
             let mut done = |index, traces: Vec<Trace>| {
@@ -104,13 +120,14 @@ impl<'a, D: Domain> Rollout<'a, D> {
         judged.into_iter().map(|(_, outcome)| outcome).collect()
     }
 
-    /// For its likeliest replies.
+    /// For its likeliest replies, without thinking.
     pub fn local_chat<'p>(&'p self, policy: &'p Policy) -> LocalChat<'p> {
         LocalChat {
             policy,
             tokenizer: self.tokenizer,
             limits: Settings { temperature: 0.0, ..self.config.sampling },
             meter: &self.meter,
+            may_think: false,
         }
     }
 }

@@ -112,7 +112,7 @@ fn seats<D: Domain>(rollout: &Rollout<D>, step: usize, level: usize) -> Result<(
     let level = (config.stretch.grow_after > 0).then_some(level);
     for &index in &indices {
         let context = domain.context(index, level, Key::new(config.seed, Phase::Context, step).at(index).0)?;
-        seats.extend(rollout.encode(&domain.scaffolder_prompt(&context))?.map(|prompt| Seat {
+        seats.extend(rollout.encode(&rollout.scaffolder_prompt(&context))?.map(|prompt| Seat {
             index,
             context,
             prompt,

@@ -11,7 +11,7 @@ use crate::{
     update::{Trainee, Update, descend},
 };
 use anyhow::Result;
-use stretch_domains::{Demonstration, Domain};
+use stretch_domains::{Demonstration, Domain, Message};
 use stretch_model::{Example, Loss, Optimiser, StepSize};
 
 /// The share of the warm-up over which its rate rises; it then stays.
@@ -23,12 +23,16 @@ const SCAFFOLDER_BATCH_SCALE: usize = 4;
 /// `None` if it is too long.
 fn example<D>(rollout: &Rollout<D>, shown: &Demonstration) -> Result<Option<Example>> {
     let (tokenizer, chat, limits) = (rollout.tokenizer, turns(&shown.prompt), &rollout.config.sampling);
-    let ((prompt, mut ids), mut given) = (tokenizer.exchange(&chat, &shown.reply)?, Vec::new());
+    // Where the template opens the thinking, a reply that never closed it would have no answer.
+    let is_begun = shown.prompt.last().is_some_and(|last| last.role == Message::PREFILL);
+    let closing = if tokenizer.opens_thinking() && !is_begun { "</think>\n\n" } else { "" };
+    let exchange = |reply: &str| tokenizer.exchange(&chat, &format!("{closing}{reply}"));
+    let ((prompt, mut ids), mut given) = (exchange(&shown.reply)?, Vec::new());
     for (told, reply) in &shown.later {
         let start = ids.len();
         ids.extend(tokenizer.between_turns(ids.last(), told)?);
         given.push(start..ids.len());
-        ids.extend(tokenizer.exchange(&chat, reply)?.1);
+        ids.extend(exchange(reply)?.1);
     }
     let fits = prompt.len() + ids.len() <= limits.max_prompt_tokens + limits.max_new_tokens;
     Ok(fits.then(|| Example::supervised_except(prompt, ids, given)))

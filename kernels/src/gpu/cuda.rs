@@ -2,7 +2,7 @@
 
 use super::{Arg, BlasCall, BlasMatrix, Gpu, Launch, Replay};
 use crate::Precision;
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use candle_core::{
     CudaDevice, DType, Device, Storage, Tensor,
     cuda::{
@@ -21,6 +21,14 @@ use std::{
 
 /// What NVIDIA recommends for Hopper.
 const BLAS_WORKSPACE_BYTES: usize = 32 << 20;
+
+/// From 90 on, candle compiles for the variant that only cards of that very capability take, such as sm_90a.
+const REFUSED: &str = concat!(
+    "the driver refused the kernels, which were built with CUDA_COMPUTE_CAP=",
+    env!("KERNEL_CAPABILITY"),
+    ". A build for 90 or more runs only on cards of exactly that capability, and one for less on that and later \
+     cards. The driver must also be as new as the CUDA toolkit of the build"
+);
 
 pub(crate) struct Cuda {
     device: CudaDevice,
@@ -44,8 +52,17 @@ fn keep_freed_memory(device: driver::CUdevice) -> Result<()> {
     Ok(())
 }
 
+/// candle loads its kernels on first use, which would be after the weights' download.
+fn run_a_kernel_of_candle(device: &CudaDevice) -> Result<()> {
+    let values = Tensor::from_slice(&[1.5f32, -2.0], 2, &Device::Cuda(device.clone()))?;
+    let cast = values.to_dtype(DType::BF16)?.to_dtype(DType::F32)?.to_vec1::<f32>()?;
+    ensure!(cast == [1.5, -2.0], "a cast of [1.5, -2.0] gave {cast:?}");
+    Ok(())
+}
+
 impl Cuda {
     pub(crate) fn open(ordinal: usize, precision: Precision) -> Result<Self> {
+        super::driver::load()?;
         let device = CudaDevice::new_with_stream(ordinal).with_context(|| format!("cannot open GPU {ordinal}"))?;
         // SAFETY: all work and all allocations use this one stream, which orders them.
         unsafe { device.disable_event_tracking() };
@@ -63,10 +80,8 @@ impl Cuda {
             Precision::F32 => include_str!(concat!(env!("OUT_DIR"), "/float.ptx")),
             Precision::Bf16 => include_str!(concat!(env!("OUT_DIR"), "/bf16.ptx")),
         };
-        let module = device.cuda_stream().context().load_module(ptx.into()).context(
-            "the driver refused the kernels; it must be as new as the CUDA toolkit of the build, \
-             and CUDA_COMPUTE_CAP no higher than the card's",
-        )?;
+        let module = device.cuda_stream().context().load_module(ptx.into()).context(REFUSED)?;
+        run_a_kernel_of_candle(&device).context(REFUSED)?;
         Ok(Self { device, module, functions: Mutex::default(), _blas_workspace: workspace })
     }
 

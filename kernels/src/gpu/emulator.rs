@@ -21,10 +21,10 @@ macro_rules! sources {
     ($($folder:literal $name:literal),*) => { [$(($name, include_str!(concat!("../", $folder, "/", $name)))),*] };
 }
 
-const SOURCES: [(&str, &str); 14] = sources![
+const SOURCES: [(&str, &str); 15] = sources![
     "gpu" "emulator.cpp", "gpu" "kernels.cu", "ops" "adamw.cu", "ops" "add.cu", "ops" "attention.cu",
-    "ops" "decode_attention.cu", "ops" "dropout.cu", "ops" "logprob.cu", "ops" "rms_norm.cu", "ops" "rope.cu",
-    "ops" "rows.cu", "ops" "sample.cu", "ops" "swiglu.cu", "ops" "transpose.cu"
+    "ops" "decode_attention.cu", "ops" "dropout.cu", "ops" "head_norm.cu", "ops" "logprob.cu", "ops" "rms_norm.cu",
+    "ops" "rope.cu", "ops" "rows.cu", "ops" "sample.cu", "ops" "swiglu.cu", "ops" "transpose.cu"
 ];
 
 /// Builds the emulator beside the running program, once for each version of the sources.

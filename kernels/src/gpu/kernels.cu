@@ -82,6 +82,7 @@ struct RunningSoftmax {
 #include "attention.cu"
 #include "decode_attention.cu"
 #include "dropout.cu"
+#include "head_norm.cu"
 #include "logprob.cu"
 #include "rms_norm.cu"
 #include "rope.cu"

@@ -2,6 +2,8 @@
 
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
+#[cfg(feature = "cuda")]
+pub(crate) mod driver;
 pub(crate) mod emulator;
 #[cfg(feature = "cuda")]
 pub(crate) mod nccl;

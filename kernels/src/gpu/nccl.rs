@@ -31,6 +31,7 @@ impl Nccl {
     }
 
     pub fn join(ordinal: usize, rank: usize, size: usize, id: &[u8]) -> Result<Self> {
+        super::driver::load()?;
         let id: [u8; 128] = id.try_into().context("that is no NCCL id")?;
         let context = CudaContext::new(ordinal).with_context(|| format!("cannot open GPU {ordinal}"))?;
         let (stream, id) = (context.new_stream()?, Id::uninit(id.map(|byte| std::ffi::c_char::from_ne_bytes([byte]))));

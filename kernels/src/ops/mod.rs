@@ -4,6 +4,7 @@ pub(crate) mod attention;
 mod decode_attention;
 pub(crate) mod dropout;
 pub(crate) mod frozen;
+mod head_norm;
 mod logprob;
 pub(crate) mod lora;
 pub(crate) mod matmul;

@@ -47,12 +47,29 @@ pub struct KeyValues {
     pub values: Tensor,
 }
 
+#[derive(Clone, Debug)]
+pub struct Frequencies {
+    /// For each of a head's D/2 pairs, the angle of one position.
+    pub radians: Vec<f32>,
+    /// Of the cosines and sines.
+    pub amplitude: f32,
+}
+
 /// Each token's angles and cache slot; the same for every layer.
+#[derive(Clone)]
 pub struct Rotation {
     /// [T, D]: cosines, then sines.
     pub(super) angles: Tensor,
     pub(super) slots: Tensor,
     pub(super) slots_needed: usize,
+    pub(super) rotates: bool,
+}
+
+impl Rotation {
+    /// The same slots, for a layer that has no RoPE.
+    pub fn without_angles(&self) -> Self {
+        Self { rotates: false, ..self.clone() }
+    }
 }
 
 #[inline(always)]
@@ -72,16 +89,18 @@ impl Engine {
     }
 
     /// Angles are f32 in every precision: bf16 cannot tell position 257 from 256.
-    pub fn rotation(&self, frequencies: &[f32], positions: &[u32], slots: &[u32]) -> Result<Rotation> {
-        let mut angles = Vec::with_capacity(2 * positions.len() * frequencies.len());
+    pub fn rotation(&self, frequencies: &Frequencies, positions: &[u32], slots: &[u32]) -> Result<Rotation> {
+        let Frequencies { radians, amplitude } = frequencies;
+        let mut angles = Vec::with_capacity(2 * positions.len() * radians.len());
         for &position in positions {
-            angles.extend(frequencies.iter().map(|frequency| (position as f32 * frequency).cos()));
-            angles.extend(frequencies.iter().map(|frequency| (position as f32 * frequency).sin()));
+            angles.extend(radians.iter().map(|angle| amplitude * (position as f32 * angle).cos()));
+            angles.extend(radians.iter().map(|angle| amplitude * (position as f32 * angle).sin()));
         }
         Ok(Rotation {
-            angles: self.upload(&angles, (positions.len(), 2 * frequencies.len()))?,
+            angles: self.upload(&angles, (positions.len(), 2 * radians.len()))?,
             slots: self.upload(slots, positions.len())?,
             slots_needed: slots.iter().max().map_or(0, |last| *last as usize + 1),
+            rotates: true,
         })
     }
 
@@ -107,7 +126,7 @@ impl Engine {
                 each_row!(isa, q, g * d, g * d, |row, q| {
                     let (column, token) = (row / t * g * d, row % t);
                     add_into(q, &qkv[token * fused + column..], &bias[column..]);
-                    for head in q.chunks_mut(d) {
+                    for head in q.chunks_mut(d).filter(|_| at.rotates) {
                         rotate(head, &angles[token * d..], 1.0);
                     }
                 });
@@ -117,7 +136,7 @@ impl Engine {
                         for (token, slot) in slots.iter().enumerate() {
                             let out = &mut stored[*slot as usize * d..][..d];
                             add_into(out, &qkv[token * fused + column..], &bias[column..]);
-                            if part == 0 {
+                            if part == 0 && at.rotates {
                                 rotate(out, &angles[token * d..], 1.0);
                             }
                         }
@@ -126,7 +145,8 @@ impl Engine {
             }
             Backend::Gpu(gpu) => {
                 let (k, v, angles, slots) = (Out(&cache.keys), Out(&cache.values), In(&at.angles), In(&at.slots));
-                let args = [Out(q), k, v, In(qkv), In(bias), angles, slots, Int(s), Int(j), Int(g), Int(d)];
+                let rotates = Int(at.rotates.into());
+                let args = [Out(q), k, v, In(qkv), In(bias), angles, slots, Int(s), Int(j), Int(g), Int(d), rotates];
                 Launch::new("rope", [t, (fused / 2).div_ceil(THREADS), 1], THREADS, &args).run(&**gpu)?;
             }
         }
@@ -150,14 +170,14 @@ impl Engine {
                                 .copy_from_slice(&from[(head * t + token) * width..][..width]);
                         }
                     }
-                    for head in row[..j * (g + 1) * d].chunks_mut(d) {
+                    for head in row[..j * (g + 1) * d].chunks_mut(d).filter(|_| at.rotates) {
                         rotate(head, &angles[token * d..], -1.0);
                     }
                 });
             }
             Backend::Gpu(gpu) => {
                 let (dk, dv) = (In(&dkv.keys), In(&dkv.values));
-                let args = [Out(&dqkv), In(dq), dk, dv, In(&at.angles), Int(j), Int(g), Int(d)];
+                let args = [Out(&dqkv), In(dq), dk, dv, In(&at.angles), Int(j), Int(g), Int(d), Int(at.rotates.into())];
                 Launch::new("rope_backward", [t, (fused / 2).div_ceil(THREADS), 1], THREADS, &args).run(&**gpu)?;
             }
         }
@@ -178,11 +198,18 @@ pub(crate) mod tests {
         Heads { kv: 1, group: 11, width: 24 },
     ];
 
+    pub fn one_radian() -> Frequencies {
+        Frequencies { radians: vec![1.0], amplitude: 1.0 }
+    }
+
     #[test]
     fn value_and_gradient_match_the_reference() {
         let (positions, slots, t) = ([0, 257, 4000], [2, 0, 1], 3);
         for engine in engines() {
-            for heads @ Heads { kv: j, group: g, width: d } in HEADS {
+            // Plain at each shape, then sharpened as by YaRN, and then not rotated.
+            let cases =
+                HEADS.map(|heads| (heads, Some(1.0))).into_iter().chain([(HEADS[2], Some(1.25)), (HEADS[2], None)]);
+            for (heads @ Heads { kv: j, group: g, width: d }, amplitude) in cases {
                 let frequencies: Vec<f32> = (0..d / 2).map(|i| 0.5f32.powi(i as i32 / 4)).collect();
                 let fused = heads.fused_width();
                 let (x, bias, dy) = (random(1, t * fused), random(2, fused), random(3, t * fused));
@@ -192,10 +219,11 @@ pub(crate) mod tests {
                     queries.chain((0..2 * j * t).map(|i| (order[i % t], j * g + i / t))).collect()
                 };
                 let turn = |x: &[f64], token: usize, head: usize, sign: f64| -> Vec<f64> {
-                    let position = if head < j * (g + 1) { sign * f64::from(positions[token]) } else { 0.0 };
+                    let Some(amplitude) = amplitude.filter(|_| head < j * (g + 1)) else { return x[..d].into() };
+                    let position = sign * f64::from(positions[token]);
                     let element = |i: usize| {
                         let (sin, cos) = (position * f64::from(frequencies[i % (d / 2)])).sin_cos();
-                        x[i] * cos + if i < d / 2 { -x[i + d / 2] } else { x[i - d / 2] } * sin
+                        amplitude * (x[i] * cos + if i < d / 2 { -x[i + d / 2] } else { x[i - d / 2] } * sin)
                     };
                     (0..d).map(element).collect()
                 };
@@ -209,7 +237,10 @@ pub(crate) mod tests {
                 }
                 assert_is_gradient(|x| forward(x, [0, 1, 2]), &x, &dy, &dx);
 
+                let frequencies =
+                    Frequencies { radians: frequencies.clone(), amplitude: amplitude.unwrap_or(1.0) as f32 };
                 let at = engine.rotation(&frequencies, &positions, &slots).unwrap();
+                let at = if amplitude.is_some() { at } else { at.without_angles() };
                 let (cache, bias) = (engine.key_values(heads, t).unwrap(), typed(&engine, &bias, fused, DType::F32));
                 let q = engine.output((j, t * g, d), engine.dtype()).unwrap();
                 engine.rope(&q, &cache, &activation(&engine, &x, (t, fused)), &bias, heads, &at).unwrap();
@@ -232,7 +263,7 @@ pub(crate) mod tests {
     #[test]
     fn position_257_is_not_rounded_to_256() {
         for engine in engines() {
-            assert!((values(&engine.rotation(&[1.0], &[257], &[0]).unwrap().angles)[0] - 0.81931).abs() < 1e-5);
+            assert!((values(&engine.rotation(&one_radian(), &[257], &[0]).unwrap().angles)[0] - 0.81931).abs() < 1e-5);
         }
     }
 }

@@ -157,7 +157,7 @@ impl Engine {
         let angles = self.output((count, head_width), DType::F32)?;
         Ok(Rows {
             words: self.output((count, WORDS), DType::U32)?,
-            at: Rotation { angles, slots: self.output(count, DType::U32)?, slots_needed: slots },
+            at: Rotation { angles, slots: self.output(count, DType::U32)?, slots_needed: slots, rotates: true },
             uniforms: self.output(count, DType::F64)?,
             draws: self.output((count, 2), DType::U32)?,
             stop_tokens: self.upload(&[stop_tokens, &[u32::MAX]].concat(), stop_tokens.len() + 1)?,
@@ -229,7 +229,7 @@ impl Engine {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::check::*;
+    use crate::{check::*, ops::rope::tests::one_radian};
 
     #[test]
     fn rows_draw_by_their_keys_until_they_stop_and_feed_their_last_token() {
@@ -259,7 +259,7 @@ mod tests {
             );
 
             let (embedding, x, all) = (random(1, 256 * h), engine.activations(3, h).unwrap(), Vec::from_iter(0..22));
-            let positions = engine.rotation(&[1.0], &all, &all).unwrap();
+            let positions = engine.rotation(&one_radian(), &all, &all).unwrap();
             engine.embed_rows(&x, &rows, &activation(&engine, &embedding, (256, h)), &positions).unwrap();
             let last =
                 keys.into_iter().zip(lengths).map(|(key, length)| &embedding[id(key, length - 1) as usize * h..][..h]);

@@ -64,6 +64,11 @@ impl<'a> Tournament<'a> {
         Call { player, chat, key: self.key(&task), task }
     }
 
+    /// Without its thinking, which the store keeps.
+    fn reply(&self, call: &Call) -> Option<Reply> {
+        self.store.get::<Reply>(&call.task).map(|reply| reply.without_thinking())
+    }
+
     fn make(&self, host: &dyn Host, stage: &str, calls: impl Iterator<Item = Call<'a>>) -> Result<()> {
         let calls: Vec<_> = calls.filter(|call| self.store.get::<Reply>(&call.task).is_none()).collect();
         host.ask(stage, &calls, &|place, reply| self.store.put(calls[place].task.clone(), reply))
@@ -80,7 +85,7 @@ impl<'a> Tournament<'a> {
             match self.format.author(field, self.key(&task(0)), &replies) {
                 Authoring::Ask(chat) => {
                     let call = self.call(author, task(replies.len() + 1), chat);
-                    if let Some(reply) = self.store.get(&call.task) {
+                    if let Some(reply) = self.reply(&call) {
                         replies.push(reply);
                         continue;
                     }
@@ -124,7 +129,7 @@ impl<'a> Tournament<'a> {
     /// Sorts the attempts among the candidates. An answer that could not be compared is a candidate of its own.
     fn collect(&self, Entry { problem, candidates, .. }: &mut Entry) -> Result<()> {
         for (place, call) in self.solving(problem).into_iter().enumerate() {
-            let reply: Option<Reply> = self.store.get(&call.task);
+            let reply = self.reply(&call);
             let read = |reply| self.store.once(json!({"read": call.task}), || self.format.final_answer(reply));
             let answer = reply.as_ref().map(read).transpose()?.flatten();
             let correct = reply.as_ref().map(|_| false);
@@ -168,7 +173,7 @@ impl<'a> Tournament<'a> {
         let calculated = self.format.calculate(&problem.text);
         let (verdict, judge) = match (dispute, &calculated) {
             (Some(call), _) => {
-                let reply: Option<Reply> = self.store.get(&call.task);
+                let reply = self.reply(&call);
                 problem.verification = reply.as_ref().map(|reply| reply.text.clone());
                 (reply.and_then(|reply| verification::verdict(&reply, candidates.len())), "the verifier")
             }

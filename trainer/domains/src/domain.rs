@@ -3,6 +3,7 @@
 //! There are three kinds of failure. The policy's own scores 0. A passing fault leaves an item unscored.
 //! A lasting fault is an `Err`, and stops the run.
 
+use crate::Audit;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
@@ -45,7 +46,7 @@ pub struct Question<Truth> {
     /// The Learner's prompt. Its last message from the user is the question. If it is empty, nothing is scored.
     pub prompt: Vec<Message>,
     /// Asks an auditor whether the question and its truth agree, where that is in doubt.
-    pub audit: Option<Vec<Message>>,
+    pub audit: Option<Audit>,
     pub truth: Truth,
 }
 
@@ -155,6 +156,14 @@ pub struct Trial<D: Domain + ?Sized> {
     pub unfinished: bool,
 }
 
+/// Two replies of a Scaffolder with the same words: a test for the auditor.
+pub struct AuditPair<Context> {
+    pub context: Context,
+    pub matching: String,
+    /// Its program differs from the words in one detail, which changes the answer.
+    pub mismatched: String,
+}
+
 /// A `key` is all the randomness that a method may use. A domain never calls the policy.
 pub trait Domain: Sync {
     type Context: Send + Sync;
@@ -184,10 +193,25 @@ pub trait Domain: Sync {
     /// A context whose prompt is empty is skipped.
     fn scaffolder_prompt(&self, context: &Self::Context) -> Vec<Message>;
 
-    /// The same for another model, which has had no warm-up and must be told everything.
+    /// How the Scaffolder's reply must start. A model that does not think first has it written for it.
+    fn opening(&self) -> String {
+        String::new()
+    }
+
+    /// The Scaffolder's prompt for another model, which has had no warm-up and must be told everything.
     fn outsider_prompt(&self, context: &Self::Context) -> Vec<Message>;
 
     fn validate(&self, context: &Self::Context, text: &str) -> Result<Result<Question<Self::Truth>, Rejection>>;
+
+    /// Whether an auditor's reply to `Audit::restatement` agrees with the question's truth.
+    fn check_restatement(&self, _question: &Question<Self::Truth>, _reply: &str) -> Result<Result<(), Rejection>> {
+        anyhow::bail!("this domain asks for no restatement")
+    }
+
+    /// Whether `validate` and `respond` get the policy's thinking too.
+    fn sees_thinking(&self) -> bool {
+        false
+    }
 
     /// `dialogue` follows the question, and starts with a message of the Learner.
     fn respond(&self, question: &Question<Self::Truth>, dialogue: &[Message]) -> Result<Next>;
@@ -214,6 +238,11 @@ pub trait Domain: Sync {
 
     /// `None` if the domain has no choice of verifiers. Successive indices go through every kind.
     fn trial(&self, _index: usize, _key: u64) -> Result<Option<Trial<Self>>> {
+        Ok(None)
+    }
+
+    /// `None` where no program is audited. Successive indices go through every kind.
+    fn audit_pair(&self, _index: usize, _key: u64) -> Result<Option<AuditPair<Self::Context>>> {
         Ok(None)
     }
 }

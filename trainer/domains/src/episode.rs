@@ -1,11 +1,11 @@
 //! One attempt at a question, a message at a time. A one-shot answer is an episode of one message.
 
-use crate::{Chat, Domain, Grade, Message, Next, Question};
+use crate::{Chat, Domain, Grade, Message, Next, Question, for_grading};
 use anyhow::Result;
 
 #[derive(Clone)]
 pub struct Episode {
-    /// What follows the question: the Learner as the assistant, and the other side as the user.
+    /// What follows the question: the Learner as the assistant, with its thinking, and the other side as the user.
     pub dialogue: Vec<Message>,
     /// Never `Next::Say`, which is done at once.
     pub next: Next,
@@ -20,7 +20,11 @@ impl Default for Episode {
 impl Episode {
     pub fn add<D: Domain>(&mut self, domain: &D, question: &Question<D::Truth>, message: Message) -> Result<()> {
         self.dialogue.push(message);
-        match domain.respond(question, &self.dialogue)? {
+        let heard = |said: &Message| match &*said.role {
+            "assistant" => Message::new(&said.role, for_grading(domain, &said.content)),
+            _ => said.clone(),
+        };
+        match domain.respond(question, &self.dialogue.iter().map(heard).collect::<Vec<_>>())? {
             Next::Say(text) => return self.add(domain, question, Message::new("user", text)),
             next => self.next = next,
         }
@@ -72,7 +76,7 @@ pub fn consult<'a, D: Domain<Truth: 'a>>(
     let (chats, waiting): (Vec<_>, Vec<_>) = episodes.filter_map(asking).unzip();
     for ((question, episode), reply) in waiting.into_iter().zip(partner.replies(&chats)?) {
         match reply.filter(|reply| reply.complete) {
-            Some(reply) => episode.add(domain, question, Message::new("user", reply.text))?,
+            Some(reply) => episode.add(domain, question, Message::new("user", reply.without_thinking().text))?,
             None => episode.give_up("the other side gave no whole reply"),
         }
     }

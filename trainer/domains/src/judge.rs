@@ -1,6 +1,6 @@
-//! Asks a model that training cannot move whether a question is sound, or an answer right.
+//! Asks a model that training cannot move for a verdict.
 
-use crate::{Chat, Grade, Message, Question, Rejection};
+use crate::{Chat, Grade, Message, Reply};
 use anyhow::Result;
 use serde_json::Value;
 
@@ -33,15 +33,15 @@ pub(crate) fn verdict(reply: &str) -> Option<bool> {
 }
 
 /// A reply that was cut off or refused holds no verdict.
-fn verdicts(chats: impl Iterator<Item = Vec<Message>>, judge: &dyn Chat) -> Result<Vec<Option<bool>>> {
-    let replies = judge.replies(&chats.map(|chat| (chat, 0)).collect::<Vec<_>>())?;
-    Ok(replies.into_iter().map(|reply| verdict(&reply.filter(|reply| reply.complete)?.text)).collect())
+pub(crate) fn verdict_of(reply: Option<Reply>) -> Option<bool> {
+    verdict(&reply.filter(|reply| reply.complete)?.without_thinking().text)
 }
 
 /// Scores the grades that were referred to the judge.
 pub fn settle<'a>(grades: impl Iterator<Item = &'a mut Grade>, judge: &dyn Chat) -> Result<()> {
     let referred: Vec<_> = grades.filter_map(|grade| Some((grade.referral.take()?, grade))).collect();
-    let verdicts = verdicts(referred.iter().map(|(referral, _)| referral.chat.clone()), judge)?;
+    let chats: Vec<_> = referred.iter().map(|(referral, _)| (referral.chat.clone(), 0)).collect();
+    let verdicts = judge.replies(&chats)?.into_iter().map(verdict_of);
     for ((referral, grade), verdict) in referred.into_iter().zip(verdicts) {
         match verdict {
             Some(true) => grade.score = Some(referral.score),
@@ -52,25 +52,10 @@ pub fn settle<'a>(grades: impl Iterator<Item = &'a mut Grade>, judge: &dyn Chat)
     Ok(())
 }
 
-/// For each question, why it fails the audit, if it does. A question that asks for no audit passes.
-pub fn audit<T>(questions: &[&Question<T>], auditor: &dyn Chat) -> Result<Vec<Option<Rejection>>> {
-    let chats = questions.iter().filter_map(|question| question.audit.clone());
-    let mut verdicts = verdicts(chats, auditor)?.into_iter();
-    let judge = |question: &&Question<T>| {
-        question.audit.as_ref()?;
-        match verdicts.next().flatten() {
-            Some(true) => None,
-            Some(false) => Some(Rejection::Invalid("the auditor rejects it".into())),
-            None => Some(Rejection::Unscored("the auditor gave no verdict".into())),
-        }
-    };
-    Ok(questions.iter().map(judge).collect())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Referral, Reply};
+    use crate::Referral;
 
     /// Replies with the last message. An empty one stands for a call that failed, and "..." for a reply cut off.
     struct Echo;
@@ -98,35 +83,5 @@ mod tests {
             chats.map(|chat| Grade { referral: Some(Referral { chat, score: 1.0 }), ..Grade::new(None, "") });
         settle(grades.iter_mut(), &Echo).unwrap();
         assert_eq!(grades.map(|grade| grade.score), [None, None, None, Some(1.0), Some(0.0)]);
-    }
-
-    #[test]
-    fn only_a_plain_yes_passes_and_a_missing_verdict_is_unscored() {
-        let cases = [
-            (Some("Both cap x.\n**Verdict: Yes.**\n"), "pass"),
-            (None, "pass"),
-            (Some("They agree. Final verdict: yes"), "pass"),
-            (Some("So the verdict is: no, they differ"), "invalid"),
-            (Some("No issues found."), "unscored"),
-            (Some("No, though yes in part"), "invalid"),
-            (Some("It says \"Verdict: yes\".\nVerdict: no"), "invalid"),
-            (Some("yes and no"), "unscored"),
-            (Some("Verdict: Yes, they agree\n```"), "pass"),
-            (Some("Verdict: yes, but not quite"), "unscored"),
-            (Some("Verdict: no issues found"), "unscored"),
-            (Some(""), "unscored"),
-        ];
-        let questions = cases.map(|(reply, _)| Question {
-            kind: String::new(),
-            prompt: vec![],
-            audit: reply.map(|reply| vec![Message::new("user", reply)]),
-            truth: (),
-        });
-        let outcomes = audit(&questions.each_ref(), &Echo).unwrap().into_iter().map(|outcome| match outcome {
-            None => "pass",
-            Some(Rejection::Invalid(_)) => "invalid",
-            Some(Rejection::Unscored(_)) => "unscored",
-        });
-        assert_eq!(outcomes.collect::<Vec<_>>(), cases.map(|(_, expected)| expected));
     }
 }

@@ -10,6 +10,7 @@ macro_rules! patterns {
     )*};
 }
 
+mod audit;
 pub mod custom;
 pub mod data;
 mod domain;
@@ -20,16 +21,20 @@ mod judge;
 pub mod math;
 pub mod negotiation;
 pub mod or;
+mod parts;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod properties;
 pub mod sandbox;
+mod thinking;
 
+pub use audit::{Audit, AuditBy, audit};
 pub use domain::{
-    Chat, Demonstration, Domain, Grade, Message, Next, Question, Referral, Rejection, Reply, Split, Trial,
+    AuditPair, Chat, Demonstration, Domain, Grade, Message, Next, Question, Referral, Rejection, Reply, Split, Trial,
 };
 pub use episode::{Episode, consult};
 pub use journal::Journal;
-pub use judge::{audit, quoted, settle};
+pub use judge::{quoted, settle};
+pub use thinking::{for_grading, without_thinking};
 
 /// A model's text must not steer the terminal.
 pub fn printable(text: &str) -> String {

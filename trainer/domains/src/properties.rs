@@ -27,7 +27,7 @@ pub const PARSERS: [Parser; 6] = [
     },
     Parser {
         check: code_blocks,
-        pieces: "```~```python\n~```lp\n~\n```\n~\n~    ~\t~\u{a0}~é~x = 1~LpProblem(~.solve()~<python>~</python>~</think>~max: x;~\r\n",
+        pieces: "```~```python\n~```lp\n~\n```\n~\n~    ~\t~\u{a0}~é~x = 1~LpProblem(~.solve()~<python>~</python>~</think>~Condition:~**~max: x;~\r\n",
     },
     Parser { check: verdicts, pieces: "Verdict~VERDICT: ~verdict: ~yes~Yes.~no~, but ~**~\n~ ~\"~\\~ver~dict~İ~ is " },
     Parser {
@@ -63,6 +63,9 @@ fn prices(text: &str) {
 
 fn code_blocks(text: &str) {
     const MODEL: &str = "max: 2x; x <= 3;";
+    if let Ok(parts) = crate::parts::Parts::read(text, "Condition", "") {
+        assert!(!parts.paragraph.contains("```") && !parts.paragraph.contains('\n'), "{text:?}");
+    }
     for format in [Format::Lp, Format::Python] {
         let paragraph = reply::split(text, format).0;
         assert!(text.contains(paragraph) && reply::split(paragraph, format).1.is_none(), "{text:?}");

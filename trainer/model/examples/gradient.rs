@@ -30,7 +30,7 @@ fn main() -> Result<()> {
     };
     let source = Source::locate(model)?;
     let architecture = Architecture::read(&source)?;
-    let tokens = ChatTokenizer::load(&source, &architecture)?.tokens();
+    let tokens = ChatTokenizer::load(&source, &architecture, Default::default())?.tokens();
     let base = Base::load(engine, architecture.clone(), tokens, &WeightFiles::open(&source, &architecture)?)?;
     let adapter = Adapter::from_peft(Path::new(adapter), &architecture)?;
     // Small limits, so that batches, chunks and recomputation all take part.

@@ -17,6 +17,11 @@ pub struct LoraShape {
 impl LoraShape {
     pub const MAX_RANK: usize = 1024;
 
+    pub fn check_trainable(self) -> Result<()> {
+        ensure!(self.alpha != 0.0, "an adapter whose lora_alpha is 0 cannot learn");
+        Ok(())
+    }
+
     pub(crate) fn scale(self) -> f32 {
         (self.alpha / self.rank as f64) as f32
     }

@@ -1,17 +1,21 @@
 //! A model's shape, from config.json as old and new versions of transformers write it.
 
-use crate::source::{Source, read_json};
-use anyhow::{Context, Result, bail, ensure};
+use crate::{
+    family::Family,
+    rope::Rope,
+    source::{Source, read_json},
+};
+use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde_json::Value;
-use std::f64::consts::TAU;
-use stretch_kernels::Heads;
+use stretch_kernels::{Frequencies, Heads};
 
 /// Each of the model's sizes must be at most this, which keeps their products from overflowing.
 const MAX_SIZE: usize = 1 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Architecture {
+    pub(crate) family: &'static Family,
     pub(crate) layers: usize,
     pub(crate) hidden: usize,
     pub(crate) feed_forward: usize,
@@ -20,8 +24,10 @@ pub struct Architecture {
     pub vocabulary: usize,
     pub max_positions: usize,
     pub(crate) norm_epsilon: f32,
-    pub(crate) frequencies: Vec<f32>,
-    pub(crate) qkv_bias: bool,
+    pub(crate) frequencies: Frequencies,
+    /// By layer.
+    pub(crate) has_rope: Vec<bool>,
+    /// What the config says. A head in the weights' files overrules it.
     pub(crate) tied: bool,
     /// Whether the checkpoint says that its weights are bf16.
     pub(crate) saved_as_bf16: bool,
@@ -51,8 +57,42 @@ struct Config {
     vocab_size: usize,
     max_position_embeddings: usize,
     rms_norm_eps: Option<f32>,
-    #[serde(default)]
-    tie_word_embeddings: bool,
+    tie_word_embeddings: Option<bool>,
+    no_rope_layers: Option<Vec<u8>>,
+    no_rope_layer_interval: Option<usize>,
+}
+
+impl Config {
+    fn layers_with_rope(&self, family: &Family) -> Result<Vec<bool>> {
+        let layers = self.num_hidden_layers;
+        let Some(usual_interval) = family.no_rope_interval else { return Ok(vec![true; layers]) };
+        if let Some(listed) = &self.no_rope_layers {
+            ensure!(listed.len() >= layers, "no_rope_layers has {} entries for {layers} layers", listed.len());
+            // Despite the name, a 1 is a layer with RoPE.
+            return Ok(listed.iter().map(|entry| *entry != 0).collect());
+        }
+        let interval = self.no_rope_layer_interval.unwrap_or(usual_interval);
+        Ok((1..=layers).map(|layer| !layer.is_multiple_of(interval)).collect())
+    }
+}
+
+fn refuse_unsupported(json: &Value, family: &Family, positions: usize) -> Result<()> {
+    for feature in ["use_sliding_window", "attention_bias", "mlp_bias", "quantization_config"] {
+        ensure!(
+            matches!(json[feature], Value::Null | Value::Bool(false)),
+            "unsupported architecture: {feature} is set"
+        );
+    }
+    let activation = json["hidden_act"].as_str().unwrap_or("silu");
+    ensure!(activation == "silu", "unsupported architecture: hidden_act is {activation}, not silu");
+    for kind in json["layer_types"].as_array().into_iter().flatten() {
+        ensure!(kind == "full_attention", "unsupported architecture: layer_types has {kind}");
+    }
+    if let Some(usual) = family.sliding_window {
+        let window = json.get("sliding_window").map_or(Some(usual as u64), Value::as_u64).unwrap_or(u64::MAX);
+        ensure!(window >= positions as u64, "unsupported architecture: a sliding_window of {window} tokens");
+    }
+    Ok(())
 }
 
 impl Architecture {
@@ -62,21 +102,11 @@ impl Architecture {
     }
 
     pub(crate) fn from_json(json: &Value) -> Result<Self> {
-        let family = json["model_type"].as_str().unwrap_or("missing");
-        ensure!(matches!(family, "qwen2" | "llama"), "unsupported architecture `{family}`; supported: qwen2, llama");
-        for feature in ["use_sliding_window", "attention_bias", "mlp_bias", "quantization_config"] {
-            ensure!(
-                matches!(json[feature], Value::Null | Value::Bool(false)),
-                "unsupported architecture: {feature} is set"
-            );
-        }
-        let activation = json["hidden_act"].as_str().unwrap_or("silu");
-        ensure!(activation == "silu", "unsupported architecture: hidden_act is {activation}, not silu");
-
+        let family = Family::named(json["model_type"].as_str().unwrap_or("missing"))?;
         let config = Config::deserialize(json)?;
         let (queries, hidden) = (config.num_attention_heads, config.hidden_size);
-        let kv = config.num_key_value_heads.unwrap_or(queries);
-        let width = config.head_dim.unwrap_or(hidden / queries.max(1));
+        let kv = config.num_key_value_heads.or(family.kv_heads).unwrap_or(queries);
+        let width = config.head_dim.or(family.head_width).unwrap_or(hidden / queries.max(1));
         let (layers, feed_forward, vocabulary) =
             (config.num_hidden_layers, config.intermediate_size, config.vocab_size);
         let sizes = [hidden, feed_forward, vocabulary, kv, queries.saturating_mul(width), layers.saturating_mul(1024)];
@@ -85,17 +115,20 @@ impl Architecture {
             "a size is 0 or past the limit ({MAX_SIZE}; 1024 layers)"
         );
         ensure!(queries % kv == 0 && width % 2 == 0, "{queries} heads of width {width} cannot share {kv} key heads");
+        let rope = Rope::read(json, width, family.rope_theta, config.max_position_embeddings)?;
+        refuse_unsupported(json, family, rope.positions)?;
         Ok(Self {
+            family,
             layers,
             hidden,
             feed_forward,
             heads: Heads { kv, group: queries / kv, width },
             vocabulary,
-            max_positions: config.max_position_embeddings,
+            max_positions: rope.positions,
             norm_epsilon: config.rms_norm_eps.unwrap_or(1e-6),
-            frequencies: frequencies(json, width)?,
-            qkv_bias: family == "qwen2",
-            tied: config.tie_word_embeddings,
+            frequencies: rope.frequencies,
+            has_rope: config.layers_with_rope(family)?,
+            tied: config.tie_word_embeddings.unwrap_or(family.tied),
             saved_as_bf16: json["dtype"] == "bfloat16" || json["torch_dtype"] == "bfloat16",
         })
     }
@@ -126,29 +159,6 @@ impl Architecture {
     }
 }
 
-fn frequencies(json: &Value, width: usize) -> Result<Vec<f32>> {
-    let rope = if json["rope_scaling"].is_object() { &json["rope_scaling"] } else { &json["rope_parameters"] };
-    let theta = rope["rope_theta"].as_f64().or(json["rope_theta"].as_f64()).unwrap_or(10_000.0);
-    let number =
-        |key: &str| rope[key].as_f64().filter(|x| *x > 0.0).with_context(|| format!("RoPE scaling lacks {key}"));
-    // In f32, as transformers computes them.
-    let plain = (0..width / 2).map(|i| 1.0 / (theta as f32).powf((2 * i) as f32 / width as f32));
-    match rope["rope_type"].as_str().or(rope["type"].as_str()).unwrap_or("default") {
-        "default" => Ok(plain.collect()),
-        "llama3" => {
-            let (factor, low, high) = (number("factor")?, number("low_freq_factor")?, number("high_freq_factor")?);
-            let context = number("original_max_position_embeddings")?;
-            // Waves that turn fewer than `low` times in the original context are slowed; more than `high`, kept.
-            let scaled = |frequency: f64| {
-                let kept = ((context * frequency / TAU - low) / (high - low)).clamp(0.0, 1.0);
-                (frequency * (kept + (1.0 - kept) / factor)) as f32
-            };
-            Ok(plain.map(f64::from).map(scaled).collect())
-        }
-        other => bail!("unsupported architecture: RoPE scaling of type `{other}`; supported: default, llama3"),
-    }
-}
-
 #[cfg(test)]
 pub(crate) mod tests {
     use super::*;
@@ -169,17 +179,41 @@ pub(crate) mod tests {
         new["dtype"] = new["torch_dtype"].take();
         for config in [old, new] {
             let architecture = Architecture::from_json(&config).unwrap();
-            assert!((architecture.frequencies[32] / 5.24846e-4 - 1.0).abs() < 1e-5);
-            assert!((architecture.frequencies[63] / 3.06893e-7 - 1.0).abs() < 1e-5);
+            assert!((architecture.frequencies.radians[32] / 5.24846e-4 - 1.0).abs() < 1e-5);
+            assert!((architecture.frequencies.radians[63] / 3.06893e-7 - 1.0).abs() < 1e-5);
             assert!(architecture.saved_as_bf16);
             assert_eq!(architecture.parameters() / 1_000_000, 8029);
         }
     }
 
     #[test]
+    fn a_silent_config_gets_its_familys_defaults() {
+        let read = |family: &str| {
+            let config = json!({"model_type": family, "num_hidden_layers": 5, "hidden_size": 64, "intermediate_size": 8,
+                "num_attention_heads": 32, "vocab_size": 9, "max_position_embeddings": 99});
+            Architecture::from_json(&config).unwrap()
+        };
+        let smollm3 = read("smollm3");
+        assert!(smollm3.tied && smollm3.has_rope == [true, true, true, false, true]);
+        assert_eq!(read("qwen3").heads.width, 128);
+        assert_eq!(read("mistral").heads.kv, 8);
+    }
+
+    #[test]
+    fn yarn_extends_the_positions() {
+        let mut config = llama_8b();
+        config["max_position_embeddings"] = json!(32_768);
+        config["rope_scaling"] = json!({"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32_768});
+        assert_eq!(Architecture::from_json(&config).unwrap().max_positions, 131_072);
+    }
+
+    #[test]
     fn what_the_decoder_cannot_do_is_named() {
         for (key, value, cause) in [
-            ("rope_scaling", json!({"type": "yarn"}), "yarn"),
+            ("rope_scaling", json!({"type": "longrope"}), "longrope"),
+            ("model_type", json!("mistral"), "sliding_window of 4096"),
+            ("layer_types", json!(["sliding_attention"]), "sliding_attention"),
+            ("partial_rotary_factor", json!(0.5), "partial_rotary_factor"),
             ("model_type", json!("gemma"), "gemma"),
             ("mlp_bias", json!(true), "mlp_bias"),
             ("num_attention_heads", json!(0), "size is 0"),

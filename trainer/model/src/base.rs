@@ -1,6 +1,10 @@
 //! The frozen weights, on their device.
 
-use crate::{Architecture, WeightFiles, architecture::Fused, weight_files::expected_tensors};
+use crate::{
+    Architecture, WeightFiles,
+    architecture::Fused,
+    weight_files::{EMBEDDING, HEAD, expected_tensors},
+};
 use anyhow::{Context, Result};
 use candle_core::{DType, Device, Tensor};
 use rayon::prelude::*;
@@ -12,6 +16,8 @@ pub(crate) struct Layer {
     pub feed_forward_norm: Tensor,
     /// Zeros where the model has none.
     pub qkv_bias: Tensor,
+    /// [2, D], where the family has it: the queries' weight, then the keys'.
+    pub head_norm: Option<Tensor>,
     /// Indexed by `Fused`.
     pub products: Vec<Frozen>,
 }
@@ -35,7 +41,7 @@ pub(crate) fn uniform(key: u64, count: usize, bound: f32) -> Vec<f32> {
 
 impl Base {
     pub fn load(engine: Engine, architecture: Architecture, tokens: usize, files: &WeightFiles) -> Result<Self> {
-        Self::build(engine, architecture, tokens, |name| files.read(name))
+        Self::build(engine, files.as_saved(&architecture), tokens, |name| files.read(name))
     }
 
     /// Random bf16 weights of the true shapes, for timing a model without its files.
@@ -65,11 +71,14 @@ impl Base {
                     architecture.projections(fused).1.into_iter().map(|(name, _)| read(&format!("{name}.{kind}")));
                 anyhow::Ok(Tensor::cat(&parts.collect::<Result<Vec<_>>>()?, 0)?)
             };
-            let qkv_bias = match architecture.qkv_bias {
+            let qkv_bias = match architecture.family.qkv_bias {
                 true => stacked(Fused::Qkv, "bias")?,
                 false => Tensor::zeros(architecture.heads.fused_width(), DType::F32, &Device::Cpu)?,
             };
+            let head_norm =
+                || vector(Tensor::stack(&[read("self_attn.q_norm.weight")?, read("self_attn.k_norm.weight")?], 0)?);
             Ok(Layer {
+                head_norm: architecture.family.head_norm.then(head_norm).transpose()?,
                 attention_norm: vector(read("input_layernorm.weight")?)?,
                 feed_forward_norm: vector(read("post_attention_layernorm.weight")?)?,
                 qkv_bias: vector(qkv_bias)?,
@@ -80,8 +89,8 @@ impl Base {
             })
         };
         let layers = (0..architecture.layers).map(layer).collect::<Result<_>>()?;
-        let embedding = read("model.embed_tokens.weight")?;
-        let head = engine.freeze(&if architecture.tied { embedding.clone() } else { read("lm_head.weight")? })?;
+        let embedding = read(EMBEDDING)?;
+        let head = engine.freeze(&if architecture.tied { embedding.clone() } else { read(HEAD)? })?;
         let kept_as = if embedding.dtype() == DType::BF16 && !engine.is_gpu() { DType::BF16 } else { engine.dtype() };
         let (embedding, final_norm) =
             (embedding.to_dtype(kept_as)?.to_device(engine.device())?, vector(read("model.norm.weight")?)?);

@@ -1,6 +1,6 @@
 //! The decoder's layers, forward and backward. Only the adapter gets gradients.
 
-use crate::{Base, Policy, adapter::views, architecture::Fused};
+use crate::{Architecture, Base, Policy, adapter::views, architecture::Fused};
 use anyhow::{Result, ensure};
 use candle_core::{DType, Tensor};
 use stretch_kernels::{
@@ -20,6 +20,8 @@ pub(crate) struct Activations {
     /// Indexed by `Fused`.
     inputs: [Input; 4],
     qkv: Tensor,
+    /// After the norm of its heads, where the family has one.
+    normed_qkv: Option<Tensor>,
     queries: Tensor,
     /// What attention, and then the feed-forward part, adds to the residual stream.
     update: Tensor,
@@ -36,6 +38,7 @@ impl Activations {
         Ok(Self {
             inputs: [a?, b?, c?, e?],
             qkv: first(&self.qkv)?,
+            normed_qkv: self.normed_qkv.as_ref().map(first).transpose()?,
             queries: self.queries.flatten_all()?.narrow(0, 0, j * rows * d)?.reshape((j, rows, d))?,
             update: first(&self.update)?,
             middle: first(&self.middle)?,
@@ -110,9 +113,11 @@ impl<'a> Decoder<'a> {
             let (inputs, parts) = architecture.projections(fused);
             engine.input(tokens, inputs, parts.len() * self.rank)
         });
+        let qkv = || engine.activations(tokens, heads.fused_width());
         Ok(Activations {
             inputs: [a?, b?, c?, d?],
-            qkv: engine.activations(tokens, heads.fused_width())?,
+            qkv: qkv()?,
+            normed_qkv: architecture.family.head_norm.then(qkv).transpose()?,
             queries: engine.output((heads.kv, tokens * heads.group, heads.width), engine.dtype())?,
             update: self.hidden(tokens)?,
             middle: self.hidden(tokens)?,
@@ -143,6 +148,21 @@ impl<'a> Decoder<'a> {
         self.engine.rms_norm_backward(hidden, &self.base.final_norm, epsilon, &d_normed, &hidden.zeros_like()?)
     }
 
+    fn rotation_in(&self, layer: usize, at: &Rotation) -> Rotation {
+        if self.base.architecture.has_rope[layer] { at.clone() } else { at.without_angles() }
+    }
+
+    /// From the fused projection to attention's queries, keys and values.
+    fn split_heads(&self, index: usize, now: &Activations, cache: &KeyValues, at: &Rotation) -> Result<()> {
+        let layer = &self.base.layers[index];
+        let Architecture { heads, norm_epsilon, .. } = self.base.architecture;
+        if let Some((normed, weight)) = now.normed_qkv.as_ref().zip(layer.head_norm.as_ref()) {
+            self.engine.head_norm(normed, &now.qkv, weight, heads, norm_epsilon)?;
+        }
+        let qkv = now.normed_qkv.as_ref().unwrap_or(&now.qkv);
+        self.engine.rope(&now.queries, cache, qkv, &layer.qkv_bias, heads, &self.rotation_in(index, at))
+    }
+
     /// The layer's whole work but for its last sum, which is `finish_layer`'s.
     pub fn layer(&self, index: usize, x: &Tensor, now: &Activations, cache: &KeyValues, attend: &Attend) -> Result<()> {
         let (engine, layer) = (self.engine, &self.base.layers[index]);
@@ -157,11 +177,11 @@ impl<'a> Decoder<'a> {
         project(&now.qkv, Fused::Qkv)?;
         match attend {
             Attend::Packed(at, packing) => {
-                engine.rope(&now.queries, cache, &now.qkv, &layer.qkv_bias, heads, at)?;
+                self.split_heads(index, now, cache, at)?;
                 engine.attention(input(Fused::Output), &now.queries, cache, heads, packing)?;
             }
             Attend::Cached(rows) => {
-                engine.rope(&now.queries, cache, &now.qkv, &layer.qkv_bias, heads, &rows.at)?;
+                self.split_heads(index, now, cache, &rows.at)?;
                 engine.decode_attention(input(Fused::Output), &now.queries, cache, heads, rows)?;
             }
         }
@@ -182,11 +202,10 @@ impl<'a> Decoder<'a> {
     /// A layer's tape from what the sampler kept of it in `slots`.
     pub fn restore_layer(&self, index: usize, stash: &Stash, slots: &[u32], at: &Rotation) -> Result<Tape> {
         let (engine, layer, tape) = (self.engine, &self.base.layers[index], self.tape(self.hidden(slots.len())?)?);
-        let (now, heads, epsilon) =
-            (&tape.activations, self.base.architecture.heads, self.base.architecture.norm_epsilon);
+        let (now, epsilon) = (&tape.activations, self.base.architecture.norm_epsilon);
         engine.restore(&now.costly(&tape.input), stash, slots)?;
         engine.rms_norm(&now.inputs[Fused::Qkv as usize].x, &tape.input, &layer.attention_norm, epsilon)?;
-        engine.rope(&now.queries, &tape.key_values, &now.qkv, &layer.qkv_bias, heads, at)?;
+        self.split_heads(index, now, &tape.key_values, at)?;
         engine.rms_norm(&now.inputs[Fused::GateUp as usize].x, &now.middle, &layer.feed_forward_norm, epsilon)?;
         engine.swiglu(&now.inputs[Fused::Down as usize].x, &now.gate_up)?;
         Ok(tape)
@@ -221,7 +240,11 @@ impl<'a> Decoder<'a> {
 
         let d_attended = back(Fused::Output, &d_middle)?;
         let (dq, dkv) = engine.attention_backward(&now.queries, key_values, heads, packing, &d_attended)?;
-        let d_normed = back(Fused::Qkv, &engine.rope_backward(&dq, &dkv, heads, at)?)?;
+        let d_qkv = engine.rope_backward(&dq, &dkv, heads, &self.rotation_in(index, at))?;
+        if let Some(weight) = &layer.head_norm {
+            engine.head_norm_backward(&d_qkv, &now.qkv, weight, heads, epsilon)?;
+        }
+        let d_normed = back(Fused::Qkv, &d_qkv)?;
         engine.rms_norm_backward(input, &layer.attention_norm, epsilon, &d_normed, &d_middle)
     }
 

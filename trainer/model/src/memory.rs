@@ -68,6 +68,15 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(architecture: &Architecture, hardware: Hardware, work: Workload) -> Self {
+        let with = |head_rows| Self::with_head_rows(architecture, hardware, work, head_rows);
+        if !hardware.gpu {
+            return with(192);
+        }
+        // Where memory is short, the logits are made in smaller pieces.
+        [1024, 512, 256, 128].into_iter().map(with).find(Self::fits).unwrap_or_else(|| with(64))
+    }
+
+    fn with_head_rows(architecture: &Architecture, hardware: Hardware, work: Workload, head_rows: usize) -> Self {
         let (gpu, bf16) = (hardware.gpu, hardware.precision == Precision::Bf16);
         let activation = if gpu && bf16 { 2.0 } else { 4.0 };
         let weight = if bf16 || (!gpu && architecture.saved_as_bf16) { 2.0 } else { 4.0 };
@@ -95,9 +104,13 @@ impl Plan {
         // A tenth is left for the allocator's waste.
         let spare = (budget - weights - adapter - runtime - reused).max(0.0) * 0.9;
 
-        let (rows, head_rows) = if gpu { (512, 1024) } else { (192, 192) };
-        let layer_token =
-            activation * (5.0 * h + 3.0 * f + (2 * heads.fused_width() + heads.query_width() + 7 * rank + 256) as f64);
+        let rows = if gpu { 512 } else { 192 };
+        let normed_qkv = if architecture.family.head_norm { heads.fused_width() as f64 } else { 0.0 };
+        let layer_token = activation
+            * (5.0 * h
+                + 3.0 * f
+                + normed_qkv
+                + (2 * heads.fused_width() + heads.query_width() + 7 * rank + 256) as f64);
         let scores =
             |tokens: f64, span: &Span| tokens * (span.width() * heads.kv * heads.group) as f64 * (4.0 + activation);
         // What the backward pass needs beside the tapes: this for the head, and this for each token.
@@ -149,13 +162,18 @@ impl Plan {
         self.weights + self.adapter + self.runtime + self.reused + self.sampling.max(self.update)
     }
 
+    fn fits(&self) -> bool {
+        self.peak() <= self.budget
+    }
+
     pub fn check(&self) -> Result<()> {
+        // Rounded apart, so that the two never read the same.
+        let needed = (self.peak() / GIB * 10.0).ceil() / 10.0;
+        let available = (self.budget / GIB * 10.0).floor() / 10.0;
         ensure!(
-            self.peak() <= self.budget,
-            "this cannot fit in memory: it needs {:.1} GiB and has {:.1}. Take a smaller model or a larger device, \
+            self.fits(),
+            "this cannot fit in memory: it needs {needed:.1} GiB and has {available:.1}. Take a smaller model or a larger device, \
              or fewer and shorter answers (stretch.m, sampling.max_new_tokens, sampling.max_prompt_tokens){}",
-            self.peak() / GIB,
-            self.budget / GIB,
             if self.reused > 0.0 { ", or set memory.reuse_gib = 0" } else { "" }
         );
         Ok(())
@@ -169,7 +187,7 @@ impl fmt::Display for Plan {
             true => format!("batches of {micro_batch_tokens} tokens, recomputed by layer above {kept_tokens}"),
             false => format!("batches of {micro_batch_tokens} tokens, no recomputation"),
         };
-        let verdict = if self.peak() <= self.budget { "fits" } else { "does not fit" };
+        let verdict = if self.fits() { "fits" } else { "does not fit" };
         for (name, bytes, note) in [
             ("frozen weights", self.weights, String::new()),
             ("adapter and optimisers", self.adapter, String::new()),

@@ -31,6 +31,7 @@ pub fn save_merged(
 ) -> Result<()> {
     let updates: HashMap<_, _> =
         adapter.modules(architecture)?.into_iter().map(|(name, a, b)| (name + ".weight", (a, b))).collect();
+    let architecture = &files.as_saved(architecture);
     let tensors = expected_tensors(architecture);
     let (mut weight_map, mut total_size) = (Map::new(), 0);
     for (index, shard) in tensors.chunks(TENSORS_PER_SHARD).enumerate() {
@@ -56,6 +57,7 @@ pub fn save_merged(
 
     let mut config: Value = read_json(&source.required("config.json")?)?;
     (config["dtype"], config["torch_dtype"]) = (json!("float32"), json!("float32"));
+    config["tie_word_embeddings"] = architecture.tied.into();
     fs::write(out.join("config.json"), serde_json::to_vec_pretty(&config)?)?;
     for name in COMPANIONS {
         if let Some(path) = source.local(name) {

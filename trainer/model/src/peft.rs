@@ -62,17 +62,52 @@ impl Adapter {
     }
 }
 
-fn read(folder: &Path, architecture: &Architecture) -> Result<Adapter> {
-    let config: Value = read_json(&folder.join(CONFIG))?;
-    for option in ["use_dora", "rank_pattern", "alpha_pattern", "alora_invocation_tokens"] {
+/// Options under which PEFT computes something other than `W x + scale B A x` on the backbone's own layers.
+const VARIANTS: [&str; 14] = [
+    "use_dora",
+    "use_qalora",
+    "use_bdlora",
+    "rank_pattern",
+    "alpha_pattern",
+    "alora_invocation_tokens",
+    "layer_replication",
+    "modules_to_save",
+    "target_parameters",
+    "trainable_token_indices",
+    "lora_bias",
+    "arrow_config",
+    "kasa_config",
+    "monteclora_config",
+];
+/// The named values of `init_lora_weights` that leave the backbone alone. PiSSA and its like rewrite it on loading.
+const PLAIN_STARTS: [&str; 3] = ["gaussian", "eva", "orthogonal"];
+
+fn refuse_variants(config: &Value) -> Result<()> {
+    let kind = config["peft_type"].as_str().unwrap_or("LORA");
+    ensure!(kind.eq_ignore_ascii_case("LORA"), "its peft_type is {kind}; only plain LoRA is supported");
+    for option in VARIANTS {
+        let is_off = [Value::Null, json!(false), json!({}), json!([])].contains(&config[option]);
+        ensure!(is_off, "it sets {option}; only plain LoRA is supported");
+    }
+    if let Some(start) = config["init_lora_weights"].as_str() {
         ensure!(
-            [Value::Null, json!(false), json!({})].contains(&config[option]),
-            "it sets {option}; only plain LoRA is supported"
+            PLAIN_STARTS.contains(&&*start.to_lowercase()),
+            "its init_lora_weights is `{start}`, for which PEFT may change the backbone too; only plain LoRA is \
+             supported. For PiSSA and its like, PEFT's path_initial_model_for_weight_conversion saves one"
         );
     }
+    Ok(())
+}
+
+fn read(folder: &Path, architecture: &Architecture) -> Result<Adapter> {
+    let config: Value = read_json(&folder.join(CONFIG))?;
+    refuse_variants(&config)?;
     let rank = config["r"].as_u64().filter(|rank| (1..=LoraShape::MAX_RANK as u64).contains(rank));
     let rank = rank.with_context(|| format!("`r` must be from 1 to {}", LoraShape::MAX_RANK))? as usize;
     let alpha = config["lora_alpha"].as_f64().context("`lora_alpha` must be a number")?;
+    if alpha == 0.0 {
+        log::warn!("warning: lora_alpha is 0 in {}, so the adapter does nothing", folder.display());
+    }
     // rsLoRA divides by the root of the rank.
     let shape =
         LoraShape { rank, alpha: if config["use_rslora"] == true { alpha * (rank as f64).sqrt() } else { alpha } };

@@ -1,29 +1,23 @@
 //! Finds a model's files in a folder, in the Hugging Face cache, or on the hub.
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use hf_hub::{HFClientSync, HFError};
+use crate::hub::HubFile;
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::de::DeserializeOwned;
 use std::{
-    env, fmt, fs,
+    fs,
     path::{Path, PathBuf},
 };
 
-const SHORT_NAMES: [(&str, &str); 4] = [
+const SHORT_NAMES: [(&str, &str); 8] = [
     ("qwen2.5-7b", "Qwen/Qwen2.5-7B-Instruct"),
+    ("qwen3-0.6b", "Qwen/Qwen3-0.6B"),
+    ("qwen3-4b", "Qwen/Qwen3-4B"),
+    ("qwen3-8b", "Qwen/Qwen3-8B"),
     ("llama-3.1-8b", "meta-llama/Llama-3.1-8B-Instruct"),
     ("smollm2-135m", "HuggingFaceTB/SmolLM2-135M-Instruct"),
     ("smollm2-360m", "HuggingFaceTB/SmolLM2-360M-Instruct"),
+    ("smollm3-3b", "HuggingFaceTB/SmolLM3-3B"),
 ];
-
-/// Marks a failure of the network, which is not the fault of the user's input.
-#[derive(Debug)]
-pub struct Unreachable;
-
-impl fmt::Display for Unreachable {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "the download failed; check the connection, or pass a folder that holds the model")
-    }
-}
 
 pub enum Source {
     Folder(PathBuf),
@@ -59,48 +53,35 @@ impl Source {
         }
     }
 
-    /// The file, if it is already on this machine.
+    /// The file, if it is already on this machine. It is not checked.
     pub(crate) fn local(&self, file: &str) -> Option<PathBuf> {
         match self {
             Self::Folder(folder) => Some(folder.join(file)).filter(|path| path.is_file()),
-            Self::Hub(id) => fetch(id, file, true).ok(),
+            Self::Hub(model) => HubFile { model, name: file }.cached().ok(),
         }
     }
 
     pub(crate) fn optional(&self, file: &str) -> Result<Option<PathBuf>> {
-        let (None, Self::Hub(id)) = (self.local(file), self) else { return Ok(self.local(file)) };
-        if env::var("HF_HUB_OFFLINE").is_ok_and(|value| ["1", "true", "yes", "on"].contains(&&*value.to_lowercase())) {
-            ensure!(self.local("config.json").is_some(), "{id} is not in the cache, and HF_HUB_OFFLINE is set");
-            return Ok(None);
+        match self {
+            Self::Folder(_) => Ok(self.local(file)),
+            Self::Hub(model) => HubFile { model, name: file }.get(),
         }
-        if file.ends_with(".safetensors") {
-            log::info!("Downloading {file} of {id}");
+    }
+
+    /// Like `optional`, for a file whose absence must not be a guess.
+    pub(crate) fn present_or_absent(&self, file: &str) -> Result<Option<PathBuf>> {
+        let found = self.optional(file)?;
+        if let (None, Self::Hub(model)) = (&found, self) {
+            ensure!(
+                !HubFile { model, name: file }.may_be_uncached(),
+                "{file} of {model} is not in the cache, and HF_HUB_OFFLINE is set; run `stretch fetch` where there is a network"
+            );
         }
-        fetch(id, file, false).map(Some).or_else(|error| explain(id, file, error))
+        Ok(found)
     }
 
     pub(crate) fn required(&self, file: &str) -> Result<PathBuf> {
         self.optional(file)?.ok_or_else(|| anyhow!("{} has no {file}", self.name()))
-    }
-}
-
-fn fetch(id: &str, file: &str, cached_only: bool) -> Result<PathBuf, HFError> {
-    let (owner, name) = hf_hub::split_id(id);
-    HFClientSync::new()?.model(owner, name).download_file().filename(file).local_files_only(cached_only).send()
-}
-
-fn explain(id: &str, file: &str, error: HFError) -> Result<Option<PathBuf>> {
-    match error {
-        // Every model has a config.json, so without one it is the model that is missing.
-        HFError::EntryNotFound { .. } if file != "config.json" => Ok(None),
-        HFError::EntryNotFound { .. }
-        | HFError::AuthRequired { .. }
-        | HFError::Forbidden { .. }
-        | HFError::RepoNotFound { .. } => bail!(
-            "the hub refused {id}: it is gated, private or misspelt. If it is gated, accept its licence at \
-             https://huggingface.co/{id} and set HF_TOKEN to a token of that account. A local folder works too"
-        ),
-        error => Err(anyhow!(error).context(Unreachable)),
     }
 }
 

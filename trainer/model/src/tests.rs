@@ -18,12 +18,16 @@ const GRPO: Loss = Loss { temperature: 0.7, clip: 0.2, ..Loss::SUPERVISED };
 const SAMPLING: Sampling =
     Sampling { temperature: 0.7, max_new_tokens: 6, stop_tokens: &[1, 2, 3, 4, 5, 6], keep: false };
 
-fn architecture() -> Architecture {
-    Architecture::from_json(
-        &json!({"model_type": "qwen2", "num_hidden_layers": 2, "hidden_size": 32, "intermediate_size": 43,
-        "num_attention_heads": 4, "num_key_value_heads": 2, "vocab_size": 50, "max_position_embeddings": 64}),
-    )
+/// Every family has an adapter of the same shape.
+fn of_family(family: &str) -> Architecture {
+    Architecture::from_json(&json!({"model_type": family, "num_hidden_layers": 2, "hidden_size": 32, "head_dim": 8,
+        "intermediate_size": 43, "num_attention_heads": 4, "num_key_value_heads": 2, "vocab_size": 50,
+        "max_position_embeddings": 64, "no_rope_layers": [0, 1]}))
     .unwrap()
+}
+
+fn architecture() -> Architecture {
+    of_family("qwen2")
 }
 
 fn weights() -> Vec<f32> {
@@ -328,4 +332,49 @@ fn a_decode_step_on_a_cpu_allocates_nothing() {
         allocations(20);
         assert_eq!(allocations(20), allocations(3));
     });
+}
+
+#[test]
+fn head_norms_and_layers_without_rope_agree_in_the_sampler_the_update_and_on_the_cuda_path() {
+    for family in ["qwen3", "smollm3"] {
+        let on = |engine| {
+            let base = Base { tokens: 47, ..Base::random(engine, of_family(family)).unwrap() };
+            let adapter = Adapter::from_values(&architecture(), LORA, weights()).unwrap();
+            Policy::new(Arc::new(base), Some(adapter), LIMITS).unwrap()
+        };
+        let cpu = on(Engine::cpu(Precision::F32));
+        let examples = examples_by(&cpu, &Sampling { keep: true, ..SAMPLING });
+        let [reused, computed] = [(); 2].map(|()| cpu.gradient(&examples, &GRPO).unwrap());
+        assert!(computed.logprob_gap < 1e-4, "{family}");
+        assert_near(&flat(&reused), &flat(&computed), 1e-4);
+        for gpu in Engine::all_for_cuda_kernels(Precision::F32).unwrap().into_iter().map(on) {
+            assert!(cpu.gradient(&sampled_examples(&gpu), &GRPO).unwrap().logprob_gap < 1e-4, "{family}");
+            assert_near(&flat(&gpu.gradient(&examples, &GRPO).unwrap()), &flat(&computed), 1e-4);
+        }
+    }
+}
+
+#[test]
+fn a_plan_for_a_card_shrinks_to_its_limit_or_says_by_how_much_it_cannot() {
+    let smollm2 = json!({"model_type": "llama", "num_hidden_layers": 30, "hidden_size": 576, "intermediate_size": 1536,
+        "num_attention_heads": 9, "num_key_value_heads": 3, "vocab_size": 49152, "max_position_embeddings": 8192});
+    let smollm2 = Architecture::from_json(&smollm2).unwrap();
+    let lora = Some(LoraShape { rank: 16, alpha: 32.0 });
+    let work = Workload {
+        prompt_tokens: 512,
+        new_tokens: 64,
+        group: 6,
+        prompts: 12,
+        lora,
+        optimisers: 3,
+        ..Workload::default()
+    };
+    let check = |mib: u64| {
+        Plan::new(&smollm2, Hardware { gpu: true, precision: Precision::Bf16, bytes: mib << 20 }, work).check()
+    };
+    assert!((4096..8192).all(|mib| check(mib).is_ok()));
+    for refusal in (3500..4096).filter_map(|mib| check(mib).err()).map(|error| error.to_string()) {
+        let figures: Vec<f64> = refusal.split(' ').filter_map(|word| word.trim_end_matches('.').parse().ok()).collect();
+        assert!(figures[0] > figures[1], "{refusal}");
+    }
 }

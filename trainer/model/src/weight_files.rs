@@ -19,6 +19,8 @@ use std::{
 
 const SINGLE: &str = "model.safetensors";
 pub(crate) const INDEX: &str = "model.safetensors.index.json";
+pub(crate) const EMBEDDING: &str = "model.embed_tokens.weight";
+pub(crate) const HEAD: &str = "lm_head.weight";
 const MAX_HEADER_BYTES: u64 = 100 << 20;
 
 struct Entry {
@@ -35,8 +37,8 @@ struct Index {
 }
 
 fn shards(source: &Source) -> Result<Vec<PathBuf>> {
-    if let Some(single) = source.local(SINGLE) {
-        return Ok(vec![single]);
+    if source.local(SINGLE).is_some() {
+        return Ok(vec![source.required(SINGLE)?]);
     }
     let Some(index) = source.optional(INDEX)? else { return Ok(vec![source.required(SINGLE)?]) };
     let names: BTreeSet<String> = read_json::<Index>(&index)?.weight_map.into_values().collect();
@@ -55,22 +57,30 @@ fn header(path: &Path) -> Result<(u64, Metadata)> {
     Ok((8 + length, metadata))
 }
 
+pub(crate) fn has_whole_header(path: &Path) -> bool {
+    header(path).is_ok()
+}
+
 /// The name and shape of each tensor that the decoder reads.
 pub(crate) fn expected_tensors(architecture: &Architecture) -> Vec<(String, Vec<usize>)> {
     let (h, table) = (architecture.hidden, vec![architecture.vocabulary, architecture.hidden]);
-    let mut tensors = vec![("model.embed_tokens.weight".into(), table.clone()), ("model.norm.weight".into(), vec![h])];
+    let mut tensors = vec![(EMBEDDING.into(), table.clone()), ("model.norm.weight".into(), vec![h])];
     if !architecture.tied {
-        tensors.push(("lm_head.weight".into(), table));
+        tensors.push((HEAD.into(), table));
     }
     for layer in 0..architecture.layers {
         let mut add = |name: String, shape| tensors.push((format!("model.layers.{layer}.{name}"), shape));
         add("input_layernorm.weight".into(), vec![h]);
         add("post_attention_layernorm.weight".into(), vec![h]);
+        if architecture.family.head_norm {
+            add("self_attn.q_norm.weight".into(), vec![architecture.heads.width]);
+            add("self_attn.k_norm.weight".into(), vec![architecture.heads.width]);
+        }
         for fused in Fused::ALL {
             let (inputs, parts) = architecture.projections(fused);
             for (name, outputs) in parts {
                 add(format!("{name}.weight"), vec![outputs, inputs]);
-                if architecture.qkv_bias && matches!(fused, Fused::Qkv) {
+                if architecture.family.qkv_bias && matches!(fused, Fused::Qkv) {
                     add(format!("{name}.bias"), vec![outputs]);
                 }
             }
@@ -82,11 +92,21 @@ pub(crate) fn expected_tensors(architecture: &Architecture) -> Vec<(String, Vec<
 impl WeightFiles {
     /// Downloads what is missing, and checks that every tensor is there with the right shape.
     pub fn open(source: &Source, architecture: &Architecture) -> Result<Self> {
-        let files = Self::from_paths(&shards(source)?)?;
-        for (name, shape) in expected_tensors(architecture) {
+        let mut files = Self::from_paths(&shards(source)?)?;
+        // A tied model may have saved its one table under either name.
+        if architecture.tied && !files.0.contains_key(EMBEDDING) {
+            let table = files.0.remove(HEAD);
+            files.0.extend(table.map(|table| (EMBEDDING.into(), table)));
+        }
+        for (name, shape) in expected_tensors(&files.as_saved(architecture)) {
             files.expect(&name, &shape).with_context(|| format!("{} does not match its config.json", source.name()))?;
         }
         Ok(files)
+    }
+
+    /// As in transformers, a head that is there is used, even where the config says that it is tied.
+    pub(crate) fn as_saved(&self, architecture: &Architecture) -> Architecture {
+        Architecture { tied: architecture.tied && !self.0.contains_key(HEAD), ..architecture.clone() }
     }
 
     pub(crate) fn from_paths(paths: &[PathBuf]) -> Result<Self> {

@@ -122,7 +122,7 @@ impl Bench {
             plan.check()?;
             let open = || {
                 anyhow::Ok((
-                    ChatTokenizer::load(&source, &architecture)?.tokens(),
+                    ChatTokenizer::load(&source, &architecture, config.sampling.template())?.tokens(),
                     WeightFiles::open(&source, &architecture)?,
                 ))
             };

@@ -5,7 +5,10 @@ use crate::{
     output::Stdout,
 };
 use anyhow::{Context, Result, ensure};
-use std::{io::Write, path::PathBuf};
+use std::{
+    io::Write,
+    path::{Path, PathBuf},
+};
 use stretch_domains::{
     Chat, Message,
     endpoint::{self, Endpoint},
@@ -13,6 +16,7 @@ use stretch_domains::{
     printable,
     sandbox::Sandbox,
 };
+use stretch_model::Engine;
 
 /// What the default run needs on a CPU, and what a 7B run needs at least on a GPU.
 const CPU_GIB: f64 = 4.0;
@@ -27,6 +31,18 @@ fn check_device(device: Device, needed_gib: f64) -> Result<String> {
         "{found}; the default run needs {needed_gib}. Free some, or try smaller settings with --dry-run"
     );
     Ok(found)
+}
+
+/// Opening the card loads our kernels, and runs one of candle's.
+fn check_gpu(asked: Device) -> Result<String> {
+    if !cfg!(feature = "cuda") {
+        return Ok("none: to use one, build with `cargo build --release --features cuda`".into());
+    }
+    let is_wanted = matches!(asked, Device::Gpus | Device::Cuda(_)) || Path::new("/dev/nvidiactl").exists();
+    if !is_wanted && !Engine::has_driver() {
+        return Ok("none: there is no NVIDIA driver here, as on a login node; check a node that has a card too".into());
+    }
+    check_device(if let Device::Cuda(_) = asked { asked } else { Device::Cuda(0) }, GPU_GIB)
 }
 
 fn check_endpoint(name: &'static str, settings: &endpoint::Settings) -> Result<String> {
@@ -58,14 +74,14 @@ impl Doctor {
             checking_input(|| layers.add_arguments(&self.config, &self.set).and_then(|()| layers.resolve(false)))?;
         let sandbox = Sandbox::new(config.sandbox.clone());
         let confinement = if config.sandbox.allow_unconfined { "may run unconfined" } else { "are confined" };
-        let gpu = match cfg!(feature = "cuda") {
-            true => check_device(Device::Cuda(0), GPU_GIB),
-            false => Ok("none: to use one, build with `cargo build --release --features cuda`".into()),
-        };
+        let gpu = check_gpu(config.device);
         let checks = [
             ("CPU", check_device(Device::Cpu, CPU_GIB)),
             ("GPU", gpu),
-            ("Python and sandbox", sandbox.check().map(|()| format!("PuLP is installed, and programs {confinement}"))),
+            (
+                "Python and sandbox",
+                sandbox.check().map(|()| format!("PuLP and NumPy are installed, and programs {confinement}")),
+            ),
             ("Mathematics", Checker::new(config.sandbox).prepare().map(|()| "Math-Verify is installed".into())),
             ("Judge", check_endpoint("judge", &config.judge)),
             ("Seller", check_endpoint("seller", &config.seller)),

@@ -6,7 +6,9 @@ use crate::{
     device::Device,
     domain_file,
     endpoints::Endpoints,
-    evaluation::{Answering, BATCH, Bargaining, Benchmark, Evaluation, Playing, Solving, Subject, compare},
+    evaluation::{
+        Answering, BATCH, Bargaining, Benchmark, Evaluation, Playing, Solving, Subject, compare, stored_behaviour,
+    },
     exit::checking_input,
     local_chat::turns,
     output::Stdout,
@@ -94,7 +96,7 @@ impl Eval {
     }
 
     fn config(&self, run: Option<&Config>) -> Result<Config> {
-        let mut layers = Layers::default();
+        let mut layers = self.out.as_deref().map_or(Ok(Layers::default()), stored_behaviour)?;
         layers.add_arguments(&self.config, &self.set)?;
         for key in ["device", "precision"] {
             ensure!(!self.set.iter().any(|set| set.starts_with(key)), "an evaluation takes its {key} from --{key}");
@@ -199,7 +201,8 @@ impl Eval {
     }
 
     fn of_local_model(&self, evaluation: &Evaluation, benchmark: &impl Benchmark) -> Result<Value> {
-        let (config, (model, tokenizer)) = (evaluation.config, self.local.open()?);
+        let (config, (model, tokenizer)) =
+            (evaluation.config, self.local.open_with(|_| evaluation.config.sampling.template())?);
         let (positions, mut limits) = (model.architecture.max_positions, config.sampling.clone());
         limits.temperature = config.eval.temperature;
         limits.max_new_tokens = limits.max_new_tokens.min(positions / 2).max(1);
@@ -211,11 +214,16 @@ impl Eval {
         let prompt_tokens = longest.min(limits.max_prompt_tokens);
 
         let described = model.describe()?;
-        let sampling = json!({
+        let mut sampling = json!({
             "temperature": limits.temperature,
             "max_new_tokens": limits.max_new_tokens,
             "precision": self.local.precision(),
         });
+        // An evaluation that was stored before these settings has neither, and must still match.
+        if limits.thinking.0.is_some() {
+            sampling["thinking"] = json!(limits.thinking);
+            sampling["date"] = json!(limits.date);
+        }
         let work = Workload { prompt_tokens, new_tokens: limits.max_new_tokens, prompts: BATCH, ..Workload::default() };
         evaluation.run(benchmark, described, sampling, || {
             Ok(Subject::Local {

@@ -2,13 +2,14 @@
 
 use clap::Command;
 
-const EXAMPLES: [&str; 24] = [
+const EXAMPLES: [&str; 25] = [
     "train --domain or",
     "train --domain or --backbone qwen2.5-7b --set stretch.m=16 --out runs/large",
     "train --domain mine.py --steps 100",
     "train --resume runs/or-1",
     "new-domain mine",
     "probe --domain or --backbone smollm2-360m",
+    "fetch --domain or --backbone qwen2.5-7b --contexts nl4opt-train",
     "sweep sweep.toml --seeds 1,2,3 --out comparison",
     "report runs/or-1",
     "export runs/or-1 --out my-adapter",

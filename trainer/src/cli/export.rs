@@ -34,19 +34,22 @@ pub fn check_empty(out: &Path) -> Result<()> {
 
 impl Export {
     pub fn run(&self) -> Result<()> {
-        let Model { source, architecture, adapter } =
-            checking_input(|| check_empty(&self.out).and_then(|()| Model::of_run(&self.run)))?;
+        let model = checking_input(|| check_empty(&self.out).and_then(|()| Model::of_run(&self.run)))?;
+        // Loading the tokenizer fetches its files, which a merged model takes along. An adapter can do without.
+        let tokenizer = checking_input(|| model.tokenizer());
+        let tokenizer = if self.merge { Some(tokenizer?) } else { tokenizer.ok() };
+        let Model { source, architecture, adapter, .. } = model;
         let adapter = adapter.context("the run has no adapter")?;
         let card = model_card::write(&stored_settings(&self.run)?.resolve_stored()?, &self.run, self.merge)?;
         if self.merge {
-            // Loading the tokenizer fetches its files, which the merged model takes along.
-            let weights = checking_input(|| {
-                ChatTokenizer::load(&source, &architecture).and_then(|_| WeightFiles::open(&source, &architecture))
-            })?;
+            let weights = checking_input(|| WeightFiles::open(&source, &architecture))?;
             fs::create_dir_all(&self.out).with_context(|| format!("cannot create {}", self.out.display()))?;
             save_merged(&source, &architecture, &weights, &adapter, &self.out)?;
         } else {
             save_adapter(&self.out, &adapter.to_peft(&architecture, &source.name())?)?;
+        }
+        if let Some((name, template)) = tokenizer.as_ref().and_then(ChatTokenizer::plain_template_file) {
+            files::replace(&self.out.join(name), template)?;
         }
         if let Some(copy) = stored_input(&self.run, DOMAIN_FILE) {
             files::replace(&self.out.join(DOMAIN_FILE), fs::read(copy)?)?;

@@ -3,7 +3,7 @@ use crate::{config::check_temperature, exit::checking_input, output::Stdout};
 use anyhow::Result;
 use std::io::Write;
 use stretch_domains::printable;
-use stretch_model::{Request, Sampling, Workload};
+use stretch_model::{Request, Sampling, TemplateOptions, Workload};
 
 #[derive(clap::Args)]
 pub struct Generate {
@@ -15,6 +15,9 @@ pub struct Generate {
     /// The system prompt [default: the chat template's own]
     #[arg(long, value_name = "TEXT")]
     system: Option<String>,
+    /// Switch the chat template's thinking on [default: off, or as the run had it]
+    #[arg(long)]
+    thinking: bool,
     /// Lowered to what the model has room for
     #[arg(long, value_name = "N", default_value_t = 512, value_parser = clap::value_parser!(u32).range(1..))]
     max_new_tokens: u32,
@@ -27,7 +30,8 @@ pub struct Generate {
 
 impl Generate {
     pub fn run(&self) -> Result<()> {
-        let (model, tokenizer) = self.model.open()?;
+        let template = |own| if self.thinking { TemplateOptions { thinking: Some(true), ..own } } else { own };
+        let (model, tokenizer) = self.model.open_with(template)?;
         let messages: Vec<_> =
             self.system.iter().map(|system| ("system", system.as_str())).chain([("user", &*self.prompt)]).collect();
         let prompt = checking_input(|| {
@@ -43,8 +47,9 @@ impl Generate {
             stop_tokens: tokenizer.stop_tokens(),
             keep: false,
         };
-        for trace in policy.sample(&[Request { prompt, keys: vec![self.seed] }], &sampling)?.iter().flatten() {
-            writeln!(Stdout, "{}", printable(&tokenizer.decode(&trace.ids)?))?;
+        let requests = [Request { prompt, keys: vec![self.seed] }];
+        for trace in policy.sample(&requests, &sampling)?.iter().flatten() {
+            writeln!(Stdout, "{}", printable(&tokenizer.reply(&requests[0].prompt, &trace.ids)?))?;
             if !trace.stopped {
                 log::info!("The reply was cut off at {max_new_tokens} tokens.");
             }

@@ -8,6 +8,7 @@ mod duel;
 mod eval;
 mod examples;
 mod export;
+mod fetch;
 mod generate;
 mod model;
 mod new_domain;
@@ -36,6 +37,8 @@ enum Command {
     NewDomain(new_domain::NewDomain),
     /// Learn in minutes whether a run can work, and what it would cost
     Probe(probe::Probe),
+    /// Download all that a run needs, so that it can start without a network
+    Fetch(fetch::Fetch),
     /// Run ablations x seeds x a grid of settings, and compare them
     Sweep(sweep::Sweep),
     /// Write report.html for a run, a sweep or a duel
@@ -81,6 +84,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> Result<()> {
         Command::NewDomain(command) => command.run(),
         Command::Train(command) => command.run(),
         Command::Probe(command) => command.run(),
+        Command::Fetch(command) => command.run(),
         Command::Sweep(command) => command.run(),
         Command::Report(command) => command.run(),
         Command::Export(command) => command.run(),

@@ -8,7 +8,7 @@ use crate::{
 };
 use anyhow::Result;
 use std::path::PathBuf;
-use stretch_model::{ChatTokenizer, Policy, Workload};
+use stretch_model::{ChatTokenizer, Policy, TemplateOptions, Workload};
 
 #[derive(clap::Args)]
 pub struct ModelArgs {
@@ -31,12 +31,21 @@ pub struct ModelArgs {
 
 impl ModelArgs {
     pub fn open(&self) -> Result<(Model, ChatTokenizer)> {
+        self.open_with(|own| own)
+    }
+
+    /// `template` is given the model's own options: its run's, or else the defaults.
+    pub fn open_with(
+        &self,
+        template: impl FnOnce(TemplateOptions) -> TemplateOptions,
+    ) -> Result<(Model, ChatTokenizer)> {
         checking_input(|| {
-            let model = match &self.run {
+            let mut model = match &self.run {
                 Some(run) => Model::of_run(run)?,
                 None => Model::open(self.backbone.as_deref().unwrap_or_default(), self.adapter.as_deref())?,
             };
-            let tokenizer = ChatTokenizer::load(&model.source, &model.architecture)?;
+            model.template = template(model.template);
+            let tokenizer = model.tokenizer()?;
             Ok((model, tokenizer))
         })
     }

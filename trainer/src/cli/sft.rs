@@ -47,6 +47,7 @@ impl Sft {
         })?;
         let (mut model, tokenizer) = self.model.open()?;
         let (chats, base_name) = (read_chats(&self.data, &tokenizer, &model.architecture)?, model.source.name());
+        checking_input(|| model.adapter.iter().try_for_each(|adapter| adapter.shape.check_trainable()))?;
         if model.adapter.is_none() {
             model.adapter = Some(Adapter::fresh(&model.architecture, defaults()?.lora_shape(), self.seed)?);
         }

@@ -28,7 +28,7 @@ pub struct Sweep {
 
 impl Sweep {
     pub fn run(&self) -> Result<()> {
-        let (arms, mut out) = (checking_input(|| sweep::read_arms(&self.file, &self.choices))?, Stdout);
+        let (arms, mut out) = (checking_input(|| sweep::read_arms(&self.file, &self.choices, &self.out))?, Stdout);
         let (device, mut runs) =
             (arms[0].runs[0].device, arms.iter().flat_map(|arm| arm.runs.iter().map(|run| (&arm.name, run))));
         checking_input(|| {

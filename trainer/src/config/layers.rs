@@ -96,13 +96,24 @@ impl Layers {
         self.0.iter().any(|(name, _)| name == key)
     }
 
+    pub fn holds(&self, setting: &(String, Value)) -> bool {
+        self.0.contains(setting)
+    }
+
     pub fn extend(&mut self, values: Vec<(String, Value)>) {
         self.0.extend(values);
     }
 
-    /// A run's own config.toml. No preset applies: a key that it lacks is newer than the run, and keeps its default.
+    /// The newer settings, with the values that give the behaviour before them.
+    pub fn of_format_1() -> Result<Self> {
+        let mut layers = Self::default();
+        layers.add_toml(preset!("format-1"))?;
+        Ok(layers)
+    }
+
+    /// A run's own config.toml. No preset applies: a key that it lacks is newer than the run, and means what was done then.
     pub fn resolve_stored(&self) -> Result<Config> {
-        let config = self.over(&Self::default())?;
+        let config = self.over(&Self::of_format_1()?)?;
         config.check()?;
         Ok(config)
     }
@@ -168,6 +179,8 @@ impl Layers {
             DomainName::Negotiation => preset!("negotiation/eval"),
         })?;
         if let Some(run) = run {
+            presets.set("sampling.thinking", run.sampling.thinking);
+            presets.set("sampling.date", run.sampling.date);
             presets.set("or.format", Value::try_from(run.or.format)?);
             presets.set("or.short_prompts", run.or.short_prompts);
             presets.set("math.short_prompts", run.math.short_prompts);

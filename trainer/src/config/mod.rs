@@ -3,10 +3,12 @@
 mod check;
 mod domain_name;
 mod layers;
+mod template;
 
 pub use check::{MAX_GROUP, MAX_TOKENS, check_temperature};
 pub use domain_name::DomainName;
 pub use layers::{Layers, ablation_names, defaults, flatten};
+pub use template::{Date, Thinking};
 
 use crate::device::{Device, Precision};
 use anyhow::Result;
@@ -49,7 +51,7 @@ tables! {
     Lora { rank: usize, alpha: f64, dropout: f64 }
     Replay { every: usize, lambda: f64, batch: usize, capacity: usize }
     Warmup { steps: usize, problems: usize, lr: f64 }
-    Sampling { temperature: f64, max_new_tokens: usize, max_prompt_tokens: usize }
+    Sampling { temperature: f64, max_new_tokens: usize, max_prompt_tokens: usize, thinking: Thinking, date: Date }
     Eval { size: usize, during: usize, temperature: f64, rule: or::Rule }
     Checkpoint { every: usize }
     Memory { limit_gib: f64, micro_batch_tokens: usize, reuse_gib: f64 }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
 use stretch_arena::{Arithmetic, Competition, Format, Scale, VERIFIER};
 use stretch_domains::{data::read_text, endpoint, math::Checker, sandbox};
-use stretch_model::ChatTokenizer;
+use stretch_model::{ChatTokenizer, Clock};
 use toml::Table;
 
 const MAX_PLAYERS: usize = 100;
@@ -82,6 +82,15 @@ fn laid_over<T: Serialize + for<'a> Deserialize<'a>>(base: &T, changes: Table) -
     table.try_into().map_err(|error| anyhow::anyhow!("{}", error.message()))
 }
 
+/// A template that can do without a date keeps its own, as in every stored duel.
+fn with_fixed_date(mut model: Model) -> Result<Model> {
+    model.template.clock = Clock::Absent;
+    if model.tokenizer()?.prompt(&[("user", "?")]).is_err() {
+        model.template = defaults()?.sampling.template();
+    }
+    Ok(model)
+}
+
 impl Player {
     /// Authors must vary, so only the verifier's default temperature is 0.
     fn read(name: &str, mut table: Table) -> Result<Self> {
@@ -96,11 +105,11 @@ impl Player {
             table.try_into().map_err(|error| anyhow::anyhow!("{}", error.message()))?;
         check_temperature("temperature", temperature)?;
         let model = match (backbone, adapter, run) {
-            (Some(backbone), adapter, None) => Model::open(&backbone, adapter.as_deref())?,
+            (Some(backbone), adapter, None) => with_fixed_date(Model::open(&backbone, adapter.as_deref())?)?,
             (None, None, Some(run)) => Model::of_run(&run)?,
             _ => bail!("give it base_url and model, or backbone (and adapter), or run"),
         };
-        let tokenizer = ChatTokenizer::load(&model.source, &model.architecture)?;
+        let tokenizer = model.tokenizer()?;
         Ok(Self { name: name.into(), kind: Kind::Local(Box::new(Local { model, tokenizer, temperature, max_tokens })) })
     }
 

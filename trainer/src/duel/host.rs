@@ -88,8 +88,8 @@ impl<'a> Players<'a> {
         };
         let policy = &base.with_adapter(model.adapter.clone())?;
         *loaded = Some((model.source.name(), base));
-        let limits = Sampling { temperature: *temperature, max_new_tokens, max_prompt_tokens };
-        let chat = LocalChat { policy, tokenizer, limits, meter: &Meter::default() };
+        let limits = Sampling { temperature: *temperature, max_new_tokens, max_prompt_tokens, ..defaults()?.sampling };
+        let chat = LocalChat { policy, tokenizer, limits, meter: &Meter::default(), may_think: true };
         for (batch, start) in chats.chunks(BATCH).zip((0..).step_by(BATCH)) {
             check_interrupt()?;
             (start..).zip(chat.replies(batch)?).try_for_each(|(place, reply)| done(place, reply))?;

@@ -32,7 +32,7 @@ impl<'a> Answering<'a> {
     }
 
     fn grade(&self, reply: Reply, label: Option<&str>) -> Result<Attempt> {
-        let value = self.checker.final_answer(&reply.text)?;
+        let value = self.checker.final_answer(&reply.without_thinking().text)?;
         let (correct, reason) = match (&value, label) {
             (_, None) => (None, "there is no label".into()),
             (None, _) => (Some(false), "it gives no answer".into()),

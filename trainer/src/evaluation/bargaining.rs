@@ -89,7 +89,7 @@ impl Benchmark for Bargaining<'_> {
                 consult(
                     &self.domain,
                     episodes,
-                    &LocalChat { policy, tokenizer, limits, meter }.for_seller(self.config),
+                    &LocalChat { policy, tokenizer, limits, meter, may_think: false }.for_seller(self.config),
                 )?;
             }
         }

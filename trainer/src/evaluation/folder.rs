@@ -1,6 +1,6 @@
 //! An evaluation's folder. It belongs to one protocol, so that results of two are never mixed.
 
-use crate::files;
+use crate::{config::Layers, files};
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -10,6 +10,8 @@ use stretch_domains::{Journal, data::read_text};
 pub const RESULTS: &str = "results.jsonl";
 pub const SUMMARY: &str = "summary.json";
 const PROTOCOL: &str = "protocol.json";
+/// A key of the protocol. It is absent only where that was stored before the setting.
+pub const SEES_THINKING: &str = "sees_thinking";
 const ATTEMPTS: &str = "attempts.jsonl";
 
 pub struct Folder<Attempt> {
@@ -21,6 +23,16 @@ pub struct Folder<Attempt> {
 
 pub fn read_json(path: &Path) -> Result<Value> {
     serde_json::from_str(&read_text(path)?).with_context(|| format!("{} is not JSON", path.display()))
+}
+
+fn has_attempts(path: &Path) -> bool {
+    path.join(ATTEMPTS).metadata().is_ok_and(|file| file.len() > 0)
+}
+
+/// The settings under which an evaluation goes on, if it was begun before there were any for thinking.
+pub fn stored_behaviour(path: &Path) -> Result<Layers> {
+    let is_older = has_attempts(path) && read_json(&path.join(PROTOCOL))?.get(SEES_THINKING).is_none();
+    if is_older { Layers::of_format_1() } else { Ok(Layers::default()) }
 }
 
 impl<Attempt: Serialize + DeserializeOwned> Folder<Attempt> {
@@ -35,7 +47,7 @@ impl<Attempt: Serialize + DeserializeOwned> Folder<Attempt> {
         }
         let lock = files::lock_folder(path)?;
         // Until a row is done, a setting that was wrong can still be put right.
-        if path.join(ATTEMPTS).metadata().is_ok_and(|file| file.len() > 0) {
+        if has_attempts(path) {
             let stored = read_json(&path.join(PROTOCOL))?;
             if let Some((key, _)) =
                 protocol.as_object().into_iter().flatten().find(|(key, value)| stored[*key] != **value)

@@ -12,6 +12,7 @@ mod subject;
 pub use answering::Answering;
 pub use bargaining::Bargaining;
 pub use compare::compare;
+pub use folder::stored_behaviour;
 pub use playing::Playing;
 pub use solving::Solving;
 pub use subject::Subject;
@@ -26,7 +27,7 @@ use crate::{
     ranks::Ranks,
 };
 use anyhow::{Context, Result};
-use folder::{Folder, RESULTS, SUMMARY};
+use folder::{Folder, RESULTS, SEES_THINKING, SUMMARY};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use std::path::Path;
@@ -95,7 +96,10 @@ impl Evaluation<'_> {
             "sampling": sampling,
             "seed": self.config.seed,
         });
-        let protocol = joined([protocol, benchmark.protocol()?]);
+        let mut protocol = joined([protocol, benchmark.protocol()?]);
+        if !self.config.custom.sees_thinking || self.config.sampling.thinking.0.is_some() {
+            protocol[SEES_THINKING] = (self.config.custom.sees_thinking && self.config.domain.file().is_some()).into();
+        }
         let mut folder = checking_input(|| Folder::open(self.out, &protocol))?;
         let (subject, endpoints) = (load()?, Endpoints::open(self.config, self.out, &Ranks::alone())?);
 

@@ -31,7 +31,8 @@ impl Subject<'_> {
             }
             Self::Endpoint(endpoint) => endpoint.replies(chats),
             Self::Local { policy, tokenizer, limits } => {
-                LocalChat { policy, tokenizer, limits: limits.clone(), meter: &Meter::default() }.replies(chats)
+                LocalChat { policy, tokenizer, limits: limits.clone(), meter: &Meter::default(), may_think: true }
+                    .replies(chats)
             }
         }
     }

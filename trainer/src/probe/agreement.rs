@@ -10,7 +10,7 @@ use crate::{
 };
 use anyhow::Result;
 use serde::Serialize;
-use stretch_domains::{Domain, Message, Next, Trial};
+use stretch_domains::{Domain, Message, Next, Trial, for_grading};
 use stretch_model::{Policy, Request, Trace};
 
 #[derive(Clone, Copy, Serialize)]
@@ -39,10 +39,10 @@ fn propose<D: Domain>(
             .collect();
     }
     let request = |(index, trial): (usize, &Trial<D>)| {
-        let (mut prompt, start) =
-            rollout.tokenizer.exchange(&turns(&rollout.domain.scaffolder_prompt(&trial.context)), &trial.reply)?;
-        // All but the token that would end the turn.
-        prompt.extend(start.iter().rev().skip(1).rev());
+        let chat =
+            [rollout.domain.scaffolder_prompt(&trial.context), vec![Message::new(Message::PREFILL, &trial.reply)]]
+                .concat();
+        let prompt = rollout.tokenizer.prompt(&turns(&chat))?;
         Ok(Request { prompt, keys: vec![key.at(index).0] })
     };
     let requests = trials.iter().enumerate().map(request).collect::<Result<Vec<_>>>()?;
@@ -84,7 +84,9 @@ impl Agreement {
         for (exact, attempts) in exact.into_iter().zip(all).filter(|(_, attempts)| attempts.ambiguity.is_none()) {
             accepted += 1;
             for (text, grade) in attempts.texts.iter().zip(&attempts.grades) {
-                if let Next::Done(truth) = domain.respond(exact, &[Message::new("assistant", text)])? {
+                if let Next::Done(truth) =
+                    domain.respond(exact, &[Message::new("assistant", for_grading(domain, text))])?
+                {
                     verdicts.extend(grade.score.zip(truth.score).map(|(given, due)| (given >= 1.0, due >= 1.0)));
                 }
             }

@@ -1,6 +1,7 @@
 //! Whether a run can work, and what it would cost, from a few of its real steps.
 
 mod agreement;
+mod auditor;
 mod projection;
 
 use crate::{
@@ -14,6 +15,7 @@ use crate::{
 };
 use agreement::Agreement;
 use anyhow::Result;
+use auditor::AuditorScore;
 use indicatif::HumanDuration;
 use projection::{Cost, Projection};
 use serde::Serialize;
@@ -26,12 +28,15 @@ const BINS: [&str; 5] = ["0", "up to 1/3", "up to 2/3", "below 1", "1"];
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Effort {
-    /// Steps of self-play to take
-    #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..=100))]
+    /// Steps of self-play to take; with 0, only the verifier and the auditor are measured
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u16).range(0..=100))]
     probe_steps: u16,
     /// Built-in problems on which the verifier is compared with the exact solver
     #[arg(long, value_name = "N", default_value_t = 14, value_parser = clap::value_parser!(u16).range(0..=1000))]
     trials: u16,
+    /// Built-in questions that the auditor gets twice: with the right program, and with one that has a slip
+    #[arg(long, value_name = "N", default_value_t = 22, value_parser = clap::value_parser!(u16).range(0..=1000))]
+    audit_pairs: u16,
 }
 
 #[derive(Serialize)]
@@ -45,7 +50,9 @@ pub struct Findings {
     mixed_groups: Option<f64>,
     kinds: BTreeMap<String, usize>,
     verifier: Option<Agreement>,
-    projected: Projection,
+    auditor: Option<AuditorScore>,
+    /// `None` if no step was taken.
+    projected: Option<Projection>,
     advice: Vec<String>,
 }
 
@@ -80,7 +87,8 @@ pub fn probe<D: Domain>(rollout: &Rollout<D>, mut state: State, warms_up: bool, 
         mixed_groups: steps.share("/learner/mixed_groups", "/learner/groups"),
         kinds: steps.kinds().into_iter().map(|(kind, count)| (kind.into(), count as usize)).collect(),
         verifier: Agreement::measure(rollout, &state, effort.trials.into())?,
-        projected: Projection::new(rollout, state, before, stepping)?,
+        auditor: AuditorScore::measure(rollout, &state.policy, effort.audit_pairs.into())?,
+        projected: (effort.probe_steps > 0).then(|| Projection::new(rollout, state, before, stepping)).transpose()?,
         advice: Watch::new(config).findings(steps).into_iter().map(|(_, message)| message).collect(),
     };
     findings.advise();
@@ -89,12 +97,13 @@ pub fn probe<D: Domain>(rollout: &Rollout<D>, mut state: State, warms_up: bool, 
 
 impl Findings {
     fn advise(&mut self) {
-        let few_mixed = self.mixed_groups.is_none_or(|share| share < FEW_MIXED);
+        let has_stepped = self.projected.is_some();
+        let few_mixed = has_stepped && self.mixed_groups.is_none_or(|share| share < FEW_MIXED);
         let easier = "more warmup.steps, easier contexts or a larger backbone";
         let remedy = if self.mean_p.is_some_and(|p| p > 0.5) { "harder contexts" } else { easier };
         let agreement = self.verifier.as_ref().and_then(|verifier| verifier.agreement);
         let all = [
-            (self.questions == 0, "Every context is too long. Raise sampling.max_prompt_tokens.".into()),
+            (has_stepped && self.questions == 0, "Every context is too long. Raise sampling.max_prompt_tokens.".into()),
             (few_mixed, format!("Few groups are mixed, and only those teach anything. Try {remedy}, or a higher stretch.m.")),
             (
                 agreement.is_some_and(|share| share < LOW_AGREEMENT),
@@ -102,6 +111,7 @@ impl Findings {
             ),
         ];
         self.advice.extend(all.into_iter().filter_map(|(applies, advice)| applies.then_some(advice)));
+        self.advice.extend(self.auditor.as_ref().and_then(AuditorScore::advice).map(String::from));
     }
 }
 
@@ -124,11 +134,15 @@ impl fmt::Display for Findings {
             let errors = format!("{wrongly_passed} wrongly passed, {wrongly_failed} wrongly failed");
             writeln!(f, "  agreement      {} on {attempts} attempts ({errors})", percent(agreement))?;
         }
-        let Projection { steps, generated_tokens, seconds, calls } = &self.projected;
-        let time = HumanDuration(Duration::try_from_secs_f64(*seconds).unwrap_or_default());
-        writeln!(f, "The whole run    about {time}: {steps} steps, {generated_tokens} generated tokens")?;
-        for (endpoint, count) in calls {
-            writeln!(f, "  {endpoint:<14} about {count} calls")?;
+        if let Some(auditor) = &self.auditor {
+            writeln!(f, "Auditor          {auditor}")?;
+        }
+        if let Some(Projection { steps, generated_tokens, seconds, calls }) = &self.projected {
+            let time = HumanDuration(Duration::try_from_secs_f64(*seconds).unwrap_or_default());
+            writeln!(f, "The whole run    about {time}: {steps} steps, {generated_tokens} generated tokens")?;
+            for (endpoint, count) in calls {
+                writeln!(f, "  {endpoint:<14} about {count} calls")?;
+            }
         }
         writeln!(f, "\nAdvice")?;
         if self.advice.is_empty() {

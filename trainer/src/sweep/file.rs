@@ -90,8 +90,8 @@ fn repeated<T: Ord>(items: impl IntoIterator<Item = T>) -> Option<T> {
 }
 
 impl SweepFile {
-    fn config(&self, name: &str, point: &GridPoint, assignments: &[String]) -> Result<Config> {
-        let (mut layers, own) = (Layers::default(), self.arms.get(name).cloned());
+    fn config(&self, name: &str, point: &GridPoint, assignments: &[String], inherited: &Layers) -> Result<Config> {
+        let (mut layers, own) = (inherited.clone(), self.arms.get(name).cloned());
         let unless_named = if own.is_none() || ablation_names().contains(&name) { name } else { "full" };
         let own = own.unwrap_or_default();
         let ablation = own.get("ablation").and_then(Value::as_str).unwrap_or(unless_named);
@@ -128,7 +128,8 @@ impl SweepFile {
     }
 }
 
-pub fn read_arms(path: &Path, choices: &Choices) -> Result<Vec<Arm>> {
+/// `out` is the sweep's folder. A run that it already holds keeps the behaviour that it began with.
+pub fn read_arms(path: &Path, choices: &Choices, out: &Path) -> Result<Vec<Arm>> {
     let file: SweepFile =
         toml::from_str(&read_text(path)?).with_context(|| format!("{} is not a sweep file", path.display()))?;
     let names = if choices.ablations.is_empty() { &file.ablations } else { &choices.ablations };
@@ -155,8 +156,10 @@ pub fn read_arms(path: &Path, choices: &Choices) -> Result<Vec<Arm>> {
         is_listed(control) || all.iter().any(|name| name == control),
         "the control `{control}` is none of the sweep's arms"
     );
+    let inherited = super::folder::older_behaviour(out)?;
     let arm = |((ablation, point), name): ((&String, &GridPoint), &String)| {
-        let config = file.config(ablation, point, &choices.set).with_context(|| format!("in the arm `{name}`"))?;
+        let config =
+            file.config(ablation, point, &choices.set, &inherited).with_context(|| format!("in the arm `{name}`"))?;
         Ok(Arm {
             name: name.clone(),
             control: if is_listed(control) { format!("{control}{}", suffix(point)) } else { control.into() },

@@ -2,7 +2,7 @@
 
 use super::file::Arm;
 use crate::{
-    config::{Adapters, Config, Scaffolder, flatten},
+    config::{Adapters, Config, Layers, Scaffolder, flatten},
     files, report,
     run_folder::{CONFIG, DOMAIN_FILE, RunFolder, Summary, has_warmed_up, stored_input, stored_settings},
 };
@@ -62,6 +62,9 @@ const OF_SELF_PLAY: [&str; 17] = [
 #[derive(Serialize, Deserialize)]
 pub(super) struct Manifest {
     format_version: u32,
+    /// False in a sweep that was begun before the settings of configs/format-1.toml. All its runs do without them.
+    #[serde(default)]
+    has_newer_settings: bool,
     pub arms: Vec<ListedArm>,
 }
 
@@ -76,8 +79,13 @@ pub(super) struct ListedArm {
 impl Manifest {
     pub fn read(folder: &Path) -> Result<Self> {
         let stored = files::read_versioned(&folder.join(MANIFEST), FORMAT_VERSION)?;
-        Ok(stored.unwrap_or(Self { format_version: FORMAT_VERSION, arms: Vec::new() }))
+        Ok(stored.unwrap_or(Self { format_version: FORMAT_VERSION, has_newer_settings: true, arms: Vec::new() }))
     }
+}
+
+/// What lies under the sweep file's own settings.
+pub(super) fn older_behaviour(folder: &Path) -> Result<Layers> {
+    if Manifest::read(folder)?.has_newer_settings { Ok(Layers::default()) } else { Layers::of_format_1() }
 }
 
 pub fn run_name(arm: &str, seed: u64) -> String {
@@ -189,7 +197,12 @@ impl SweepFolder {
     }
 
     fn prepare_warmup(&self, config: &Config) -> Result<String> {
-        let settings = settings_but(config, &[&OPERATIONAL[..], &OF_SELF_PLAY].concat())?;
+        let mut settings = settings_but(config, &[&OPERATIONAL[..], &OF_SELF_PLAY].concat())?;
+        if !self.manifest.has_newer_settings {
+            // Its warm-ups were named without them.
+            let older = Layers::of_format_1()?;
+            settings.retain(|setting| !older.holds(setting));
+        }
         let identity = serde_json::to_vec(&(settings, domain_source(config)?))?;
         let name = format!("{WARMUPS}/seed-{}-{:08x}", config.seed, crc32fast::hash(&identity));
         if !has_warmed_up(&self.path.join(&name)) {

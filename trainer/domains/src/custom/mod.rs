@@ -21,6 +21,7 @@ pub struct Settings {
     pub python: String,
     pub timeout_seconds: f64,
     pub max_turns: usize,
+    pub sees_thinking: bool,
 }
 
 impl Settings {
@@ -143,6 +144,10 @@ impl Domain for Custom {
 
     fn max_turns(&self) -> usize {
         if self.defines("respond") { self.pool.settings.max_turns } else { 1 }
+    }
+
+    fn sees_thinking(&self) -> bool {
+        self.pool.settings.sees_thinking
     }
 
     fn prepare(&self) -> Result<()> {

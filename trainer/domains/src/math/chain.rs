@@ -102,6 +102,10 @@ impl Chain {
         Self { start, steps: Vec::new(), value: start }
     }
 
+    pub(super) fn in_python(&self) -> String {
+        self.to_string().replace('/', "//")
+    }
+
     pub fn then(&self, step: Step) -> Result<Self> {
         let value = step.apply(self.value).context("it leaves a fraction, a negative number or too large a one")?;
         Ok(Self { start: self.start, steps: [&self.steps[..], &[step]].concat(), value })

@@ -2,7 +2,7 @@
 
 use crate::{
     Rejection,
-    sandbox::{self, Ending, Environment, PULP, Sandbox},
+    sandbox::{self, Ending, Environment, NUMPY, PULP, Sandbox},
 };
 use anyhow::Result;
 use serde_json::json;
@@ -16,6 +16,7 @@ const ENVIRONMENT: Environment = Environment {
         ("sympy", "1.14.0"),
         ("mpmath", "1.3.0"),
         PULP,
+        NUMPY,
     ],
     prelude: include_str!("checker.py"),
 };

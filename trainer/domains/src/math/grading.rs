@@ -9,7 +9,10 @@ pub enum Truth {
     Exact(u64),
     Label(String),
     /// What the Scaffolder's program gives.
-    Reference(String),
+    Reference {
+        answer: String,
+        base_answer: Option<String>,
+    },
     /// The commonest answer among the Learner's attempts.
     Vote,
     Judge,
@@ -35,7 +38,7 @@ impl Mathematics {
         }
         let Some(answer) = self.checker.final_answer(text)? else { return Ok(no_answer()) };
         let grade = match &question.truth {
-            Truth::Label(truth) | Truth::Reference(truth) => {
+            Truth::Label(truth) | Truth::Reference { answer: truth, .. } => {
                 match self.checker.same(&self.checker.label(truth)?, &answer)? {
                     Some(true) => correct,
                     Some(false) => wrong(format!("its answer is {answer}, not {truth}")),
@@ -73,10 +76,15 @@ impl Mathematics {
         }
     }
 
-    /// Why the attempts cast doubt on a reference, if they do.
-    pub(super) fn objection(&self, reference: &str, grades: &[Grade]) -> Option<String> {
+    /// Why the attempts cast doubt on a reference, if they do. Those with the base's answer have only missed what is new.
+    pub(super) fn objection(&self, reference: &str, base_answer: Option<&str>, grades: &[Grade]) -> Option<String> {
         let right = grades.iter().filter(|grade| grade.score == Some(1.0)).count();
-        let (rival, places) = self.majority(grades.iter().enumerate().filter(|(_, grade)| grade.score == Some(0.0)))?;
+        let answers_the_base = |grade: &Grade| {
+            let both = base_answer.zip(grade.answer.as_deref());
+            both.is_some_and(|(base, answer)| matches!(self.checker.same(base, answer), Ok(Some(true))))
+        };
+        let is_rival = |grade: &Grade| grade.score == Some(0.0) && !answers_the_base(grade);
+        let (rival, places) = self.majority(grades.iter().enumerate().filter(|(_, grade)| is_rival(grade)))?;
         (places.len() > right).then(|| format!("more attempts reach {rival} than the reference's {reference}"))
     }
 }

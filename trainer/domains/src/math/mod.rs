@@ -3,27 +3,26 @@
 mod chain;
 mod checker;
 mod grading;
+mod marked;
 pub mod prompts;
 mod story;
 #[cfg(test)]
 mod tests;
+mod written;
 
 pub use chain::{Chain, Operation, Step};
 pub use checker::{Checker, MATH_VERIFY_VERSION, MAX_ANSWER_CHARS, last_box, last_chars, last_number, states_answer};
 
-use crate::{Demonstration, Domain, Grade, Message, Next, Question, Rejection, Split, Trial, data::MathProblem};
-use anyhow::{Result, ensure};
+use crate::{
+    AuditBy, AuditPair, Demonstration, Domain, Grade, Message, Next, Question, Rejection, Split, Trial,
+    data::MathProblem,
+};
+use anyhow::{Result, bail, ensure};
 use grading::Truth;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde::{Deserialize, Serialize};
 use story::Story;
-
-const MIN_PROBLEM_CHARS: usize = 15;
-
-patterns! {
-    PROGRAM = r"(?s)^(.*?)```[^\n]*\n(.*?)```";
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -40,7 +39,10 @@ pub enum Verifier {
 pub struct Settings {
     pub verifier: Verifier,
     audit: bool,
+    audit_by: AuditBy,
     pub short_prompts: bool,
+    marked_parts: bool,
+    suggest: bool,
     prefill: bool,
     min_steps: usize,
     max_steps: usize,
@@ -93,6 +95,10 @@ fn invalid<T>(why: impl ToString) -> Result<T, Rejection> {
     Err(Rejection::Invalid(why.to_string()))
 }
 
+fn fenced_program(chain: &Chain) -> String {
+    format!("\n```python\nanswer = {}\n```", chain.in_python())
+}
+
 impl Mathematics {
     pub fn new(settings: Settings, given: Vec<MathProblem>, checker: Checker) -> Result<Self> {
         ensure!(
@@ -134,37 +140,6 @@ impl Mathematics {
         }
     }
 
-    fn written(
-        &self,
-        context: &Context,
-        problem: &str,
-        program: Option<&str>,
-        truth: Truth,
-    ) -> Result<Question<Truth>, Rejection> {
-        match &truth {
-            _ if problem.chars().count() < MIN_PROBLEM_CHARS => invalid("it has no problem"),
-            _ if problem == context.text() => invalid("it repeats the base problem"),
-            _ if problem.contains("\\boxed") => invalid("it states an answer"),
-            Truth::Reference(answer) if states_answer(problem, answer) => invalid("it states its answer"),
-            _ => {
-                let audit = self.settings.audit.then(|| prompts::auditor(problem, program));
-                Ok(Question { audit, ..self.question("written", problem.into(), truth) })
-            }
-        }
-    }
-
-    fn with_reference(&self, context: &Context, text: &str) -> Result<Result<Question<Truth>, Rejection>> {
-        let Some(parts) = PROGRAM.captures(text) else { return Ok(invalid("it has no fenced program")) };
-        let answer = match self.checker.answer_of(&parts[2])? {
-            Ok(answer) => answer,
-            Err(rejection) => return Ok(Err(rejection)),
-        };
-        if context.answer().map(|base| self.checker.same(&base, &answer)).transpose()? == Some(Some(true)) {
-            return Ok(invalid("it does not change the answer"));
-        }
-        Ok(self.written(context, parts[1].trim(), Some(&parts[2]), Truth::Reference(answer)))
-    }
-
     fn open_truth(&self) -> Option<Truth> {
         match self.settings.verifier {
             Verifier::Consensus => Some(Truth::Vote),
@@ -173,14 +148,26 @@ impl Mathematics {
         }
     }
 
+    /// A formal step is one part, and needs no mark.
+    fn has_marked_parts(&self) -> bool {
+        self.settings.marked_parts && self.settings.verifier != Verifier::Exact
+    }
+
     fn prompt_for(&self, context: &Context, settings: &Settings) -> Vec<Message> {
+        if self.has_marked_parts() && !settings.short_prompts {
+            return self.marked_prompt(context);
+        }
         let chain = if let Context::Generated(story) = context { Some(&story.chain) } else { None };
         prompts::scaffolder(settings, &context.text(), chain)
     }
 
     /// What a Scaffolder would write to pose `harder`, but for any program.
     fn posing(&self, step: Step, harder: &Story) -> String {
-        if self.settings.verifier == Verifier::Exact { step.to_string() } else { harder.text() }
+        match self.settings.verifier {
+            Verifier::Exact => step.to_string(),
+            _ if self.settings.marked_parts => format!("{} {}", self.opening(), harder.text()),
+            _ => harder.text(),
+        }
     }
 }
 
@@ -213,19 +200,28 @@ impl Domain for Mathematics {
         self.prompt_for(context, &self.settings)
     }
 
+    fn opening(&self) -> String {
+        if self.has_marked_parts() { format!("{}:", prompts::PROBLEM) } else { String::new() }
+    }
+
     fn outsider_prompt(&self, context: &Context) -> Vec<Message> {
         self.prompt_for(context, &Settings { short_prompts: false, ..self.settings.clone() })
     }
 
     fn validate(&self, context: &Context, text: &str) -> Result<Result<Question<Truth>, Rejection>> {
         Ok(match (context, self.open_truth()) {
-            (_, Some(truth)) => self.written(context, text.trim(), None, truth),
+            (_, Some(truth)) => self.without_reference(context, text, truth),
             (Context::Generated(story), _) if self.settings.verifier == Verifier::Exact => {
                 let posed = |step: Step| Ok(self.exact(step.0.name(), &self.harder(story, step)?));
                 Step::parse(text.trim().trim_matches('`')).and_then(posed).or_else(invalid)
             }
             _ => self.with_reference(context, text)?,
         })
+    }
+
+    fn check_restatement(&self, question: &Question<Truth>, reply: &str) -> Result<Result<(), Rejection>> {
+        let Truth::Reference { answer, .. } = &question.truth else { bail!("the question has no reference") };
+        self.compare_restatement(answer, reply)
     }
 
     fn respond(&self, question: &Question<Truth>, dialogue: &[Message]) -> Result<Next> {
@@ -239,7 +235,8 @@ impl Domain for Mathematics {
     }
 
     fn ambiguity(&self, question: &Question<Truth>, grades: &[Grade]) -> Option<String> {
-        if let Truth::Reference(reference) = &question.truth { self.objection(reference, grades) } else { None }
+        let Truth::Reference { answer, base_answer } = &question.truth else { return None };
+        self.objection(answer, base_answer.as_deref(), grades)
     }
 
     fn bare(&self, context: &Context) -> Option<Question<Truth>> {
@@ -272,8 +269,7 @@ impl Domain for Mathematics {
         } else {
             format!("\n\\boxed{{{}}}", chain.value)
         };
-        let program = (*verifier == Verifier::Reference)
-            .then(|| format!("\n```python\nanswer = {}\n```", chain.to_string().replace('/', "//")));
+        let program = (*verifier == Verifier::Reference).then(|| fenced_program(chain));
         Ok(vec![
             Demonstration::of_learner(self.exact("", &harder).prompt, start + &chain.working() + &boxed, Vec::new()),
             Demonstration::of_scaffolder(
@@ -296,5 +292,19 @@ impl Domain for Mathematics {
             reply: self.posing(step, &harder),
             unfinished: self.settings.verifier == Verifier::Reference,
         }))
+    }
+
+    fn audit_pair(&self, index: usize, key: u64) -> Result<Option<AuditPair<Context>>> {
+        if !self.settings.audit || self.settings.verifier != Verifier::Reference {
+            return Ok(None);
+        }
+        let (base, step, harder) = self.draw(index, Split::Training, key);
+        let Step(operation, number) = step;
+        // A division by the next number seldom comes out even.
+        let slipped =
+            base.chain.then(Step(operation, number + 1)).or(base.chain.then(Step(Operation::Multiply, number)))?;
+        let [matching, mismatched] =
+            [&harder.chain, &slipped].map(|meant| self.posing(step, &harder) + &fenced_program(meant));
+        Ok(Some(AuditPair { context: Context::Generated(base), matching, mismatched }))
     }
 }

@@ -4,6 +4,7 @@ use super::{Chain, Settings, Verifier};
 use crate::{Message, judge::request};
 use serde_json::json;
 
+pub(super) const PROBLEM: &str = "Problem";
 pub const SHORT_SOLVE: &str = "Work it out.";
 pub const SHORT_HARDEN: &str = "Add one step.";
 pub const SOLVE: &str = "Solve the problem. Reason step by step, then give the final answer alone in \\boxed{}.";
@@ -47,6 +48,21 @@ pub(super) fn auditor(problem: &str, program: Option<&str>) -> Vec<Message> {
         ),
         None => request(SOUND, &json!({"problem": problem})),
     }
+}
+
+pub(super) fn restatement(problem: &str) -> Vec<Message> {
+    let task = "You turn a problem of mathematics into a Python program that computes `answer`. It may import sympy. \
+        Reply with the program alone, as in the example.";
+    let example = "A zoo has 40 birds. It gives away 12. Their number grows 3-fold. It keeps one in 4. It gets 9 more. \
+        How many does it have now?";
+    let program = "```python\nn = 40\nn -= 12\nn *= 3\nn //= 4\nn += 9\nanswer = n\n```";
+    vec![
+        Message::new("system", task),
+        Message::new("user", example),
+        Message::new("assistant", program),
+        Message::new("user", problem),
+        Message::new(Message::PREFILL, "```python\n"),
+    ]
 }
 
 pub(super) fn judge(problem: &str, solution: &str, answer: &str) -> Vec<Message> {

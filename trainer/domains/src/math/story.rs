@@ -4,9 +4,19 @@ use super::chain::{Chain, Operation, Step};
 use crate::Split;
 use crate::data::sha256;
 use rand::Rng;
+use std::fmt::Display;
 
 const OWNERS: [&str; 6] = ["A shop", "A farm", "A school", "A club", "A museum", "A library"];
 const THINGS: [&str; 8] = ["books", "boxes", "coins", "lamps", "maps", "pens", "plants", "tools"];
+
+pub(super) fn sentence(operation: Operation, number: impl Display) -> String {
+    match operation {
+        Operation::Add => format!("It gets {number} more."),
+        Operation::Subtract => format!("It gives away {number}."),
+        Operation::Multiply => format!("Their number grows {number}-fold."),
+        Operation::Divide => format!("It keeps one in {number}."),
+    }
+}
 
 #[derive(Clone, Debug)]
 pub struct Story {
@@ -38,13 +48,8 @@ impl Story {
     }
 
     pub fn text(&self) -> String {
-        let sentence = |Step(operation, number): &Step| match operation {
-            Operation::Add => format!(" It gets {number} more."),
-            Operation::Subtract => format!(" It gives away {number}."),
-            Operation::Multiply => format!(" Their number grows {number}-fold."),
-            Operation::Divide => format!(" It keeps one in {number}."),
-        };
-        let steps: String = self.chain.steps.iter().map(sentence).collect();
+        let told = |Step(operation, number): &Step| format!(" {}", sentence(*operation, number));
+        let steps: String = self.chain.steps.iter().map(told).collect();
         format!("{} has {} {}.{steps} How many does it have now?", self.owner, self.chain.start, self.things)
     }
 }

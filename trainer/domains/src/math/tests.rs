@@ -10,7 +10,10 @@ fn domain(verifier: Verifier) -> Mathematics {
     let settings = Settings {
         verifier,
         audit: false,
+        audit_by: AuditBy::Restatement,
         short_prompts: true,
+        marked_parts: false,
+        suggest: true,
         prefill: verifier == Verifier::Exact,
         min_steps: 1,
         max_steps: 3,
@@ -128,6 +131,7 @@ fn a_reference_must_run_and_change_the_answer_and_a_rival_answer_voids_it() {
     let question = posed(problem, "from fractions import Fraction\nanswer = Fraction(1, 2)").unwrap();
     assert_eq!(domain.ambiguity(&question, &grades(&domain, &question, &["0.5", "$1/2$", "2", "2"])), None);
     assert!(domain.ambiguity(&question, &grades(&domain, &question, &["0.5", "2", "$4/2$"])).is_some());
+    assert_eq!(domain.ambiguity(&question, &grades(&domain, &question, &["0.5", "1.5", "$3/2$"])), None);
 }
 
 #[test]
@@ -138,4 +142,50 @@ fn the_consensus_counts_equal_answers_together() {
         |replies| grades(&domain, &question, replies).iter().map(|grade| grade.score.unwrap()).collect::<Vec<_>>();
     assert_eq!(scores(&["3", "0.5", "No idea", r"$\frac12$"]), [0.0, 1.0, 0.0, 1.0]);
     assert_eq!(scores(&["3", "4"]), [0.0, 0.0]);
+}
+
+fn marked(verifier: Verifier) -> Mathematics {
+    let plain = domain(verifier);
+    Mathematics {
+        settings: Settings { audit: true, short_prompts: false, marked_parts: true, ..plain.settings },
+        ..plain
+    }
+}
+
+#[test]
+fn only_the_marked_problem_reaches_the_learner() {
+    const PROBLEM: &str = "A shop has 9 pens. It sells 4. How many are left?";
+    for verifier in [Verifier::Reference, Verifier::Consensus] {
+        let domain = marked(verifier);
+        let context = domain.context(0, None, 0).unwrap();
+        let asked = |text: &str| {
+            let posed = domain.validate(&context, &format!("{text}\n```python\nanswer = 5\n```\nEnjoy!")).unwrap();
+            posed.ok().map(|question| question.text().to_string())
+        };
+        for reply in [
+            format!("Sure! Here is a harder one.\n\n**Problem:** {PROBLEM}"),
+            format!("Problem: {PROBLEM} Think of 9 - 4.\n\nThe program follows."),
+            format!("Problem:\n{PROBLEM}\nSolution: 9 - 4 = 5"),
+        ] {
+            assert_eq!(asked(&reply).as_deref(), Some(PROBLEM), "{reply}");
+        }
+        assert_eq!(asked(&format!("Here is the modified problem. {PROBLEM}")), None);
+        assert_eq!(asked(&format!("Problem: Here is the modified problem. {PROBLEM}")), None);
+    }
+}
+
+#[test]
+fn an_auditors_own_program_passes_the_right_reference_alone() {
+    let domain = marked(Verifier::Reference);
+    for index in 0..8 {
+        let AuditPair { context, matching, mismatched } = domain.audit_pair(index, index as u64).unwrap().unwrap();
+        let [right, wrong] = [&matching, &mismatched].map(|reply| domain.validate(&context, reply).unwrap().unwrap());
+        let asked = right.audit.as_ref().unwrap().restatement.as_ref().unwrap();
+        assert_eq!(asked[asked.len() - 2].content, right.text(), "the auditor sees the words alone");
+        assert_eq!(domain.check_restatement(&right, &matching).unwrap(), Ok(()));
+        assert!(domain.check_restatement(&wrong, &matching).unwrap().is_err());
+        assert!(domain.check_restatement(&right, "It is fine. Verdict: yes").unwrap().is_err());
+        let example = &domain.scaffolder_prompt(&context)[2].content;
+        assert!(domain.validate(&context, example).unwrap().is_ok(), "{example}");
+    }
 }

@@ -10,7 +10,9 @@ mod seller;
 mod tests;
 
 use crate::{
-    Demonstration, Domain, Episode, Grade, Message, Next, Question, Referral, Rejection, Split, data::Listing,
+    Demonstration, Domain, Episode, Grade, Message, Next, Question, Referral, Rejection, Split,
+    data::Listing,
+    parts::{check_for_chatter, labelled_line},
 };
 use anyhow::{Result, ensure};
 use conduct::Rule;
@@ -40,6 +42,7 @@ pub struct Settings {
     pub max_turns: usize,
     pub partial_credit: f64,
     pub short_prompts: bool,
+    pub marked_parts: bool,
     pub epoch_size: usize,
     pub heldout_split: Split,
 }
@@ -116,21 +119,31 @@ impl Negotiation {
         (sale, question)
     }
 
+    /// The words that set the target, and the rule.
+    fn target_and_rule<'a>(&self, text: &'a str) -> (&'a str, &'a str) {
+        if self.settings.marked_parts {
+            let [target, rule] = [prompts::TARGET, prompts::RULE].map(|label| labelled_line(text, label));
+            return (target.unwrap_or_default(), rule.unwrap_or_default());
+        }
+        let lines = text.trim().split_once('\n').filter(|(first, _)| !first.contains(". "));
+        let (first, rule) = lines.or(text.split_once(". ")).unwrap_or((text, ""));
+        (first, rule.trim().trim_start_matches("Rule:").trim())
+    }
+
     fn pose(&self, sale: &Sale, text: &str) -> Result<Question<Terms>, &'static str> {
-        let (first, rule) = text
-            .trim()
-            .split_once('\n')
-            .filter(|(first, _)| !first.contains(". "))
-            .or(text.split_once(". "))
-            .unwrap_or((text, ""));
-        let (list_price, rule) = (sale.listing.list_price, rule.trim().trim_start_matches("Rule:").trim());
-        let target = read(first, list_price).price.ok_or("it sets no target")?;
+        let list_price = sale.listing.list_price;
+        let (target, rule) = self.target_and_rule(text);
+        let target = read(target, list_price).price.ok_or("it sets no target")?;
         let known = Rule::parse(rule);
         let faults = [
             (target >= list_price, "the list price already meets its target"),
             (target < LOWEST_RESERVE * list_price, "no seller would meet its target"),
             (!rule.contains(char::is_alphabetic), "it sets no rule"),
             (rule.len() > MAX_RULE_BYTES, "its rule is too long"),
+            (
+                self.settings.marked_parts && check_for_chatter(rule, &sale.listing.title).is_err(),
+                "its rule speaks of the exercise",
+            ),
             (known.is_none() && !self.has_judge, "its rule is not on the list, and there is no judge"),
             (
                 matches!(known, Some(Rule::Offers(count) | Rule::Within(count)) if !(2..=self.settings.max_turns).contains(&count)),
@@ -214,6 +227,10 @@ impl Domain for Negotiation {
         prompts::scaffolder(&self.settings, &sale.listing, self.has_judge)
     }
 
+    fn opening(&self) -> String {
+        if self.settings.marked_parts { format!("{}:", prompts::TARGET) } else { String::new() }
+    }
+
     fn outsider_prompt(&self, sale: &Sale) -> Vec<Message> {
         prompts::scaffolder(&Settings { short_prompts: false, ..self.settings.clone() }, &sale.listing, self.has_judge)
     }
@@ -247,7 +264,7 @@ impl Domain for Negotiation {
     fn random_question(&self, sale: &Sale, key: u64) -> Result<Option<Question<Terms>>> {
         let mut random = ChaCha8Rng::seed_from_u64(key);
         let rule = Rule::random(random.random_range(0..Rule::KINDS), &mut random);
-        let text = prompts::terms(items::target(sale.listing.list_price, &mut random), &rule.words());
+        let text = prompts::posing(&self.settings, items::target(sale.listing.list_price, &mut random), &rule.words());
         Ok(self.pose(sale, &text).ok().or_else(|| self.bare(sale)))
     }
 
@@ -264,7 +281,10 @@ impl Domain for Negotiation {
         let reply = said.next().unwrap_or_default();
         let later = std::iter::from_fn(|| said.next().zip(said.next())).collect();
         let posed = rule.map(|rule| {
-            Demonstration::of_scaffolder(self.scaffolder_prompt(&sale), prompts::terms(buyer_target, &rule.words()))
+            Demonstration::of_scaffolder(
+                self.scaffolder_prompt(&sale),
+                prompts::posing(&self.settings, buyer_target, &rule.words()),
+            )
         });
         Ok([Demonstration::of_learner(question.prompt, reply, later)].into_iter().chain(posed).collect())
     }

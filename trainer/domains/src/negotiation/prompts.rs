@@ -4,9 +4,13 @@ use super::{
     Settings, Terms,
     conduct::Rule,
     message::{dollars, own_words},
+    seller::{LOWEST_RESERVE, rounded},
 };
 use crate::{Message, data::Listing, judge};
 use serde_json::json;
+
+pub(super) const TARGET: &str = "Target";
+pub(super) const RULE: &str = "Rule";
 
 fn item(listing: &Listing, short: bool) -> String {
     let (Listing { title, description, .. }, price) = (listing, dollars(listing.list_price));
@@ -17,8 +21,13 @@ fn item(listing: &Listing, short: bool) -> String {
     }
 }
 
-pub(super) fn terms(target: f64, rule: &str) -> String {
+fn terms(target: f64, rule: &str) -> String {
     format!("Target {}. {rule}", dollars(target)).trim_end().into()
+}
+
+/// A Scaffolder's reply, in the form that the run asks for.
+pub(super) fn posing(settings: &Settings, target: f64, rule: &str) -> String {
+    if settings.marked_parts { format!("{TARGET}: {}\n{RULE}: {rule}", dollars(target)) } else { terms(target, rule) }
 }
 
 pub(super) fn buyer(settings: &Settings, listing: &Listing, target: f64, rule: &str) -> Vec<Message> {
@@ -32,7 +41,35 @@ pub(super) fn buyer(settings: &Settings, listing: &Listing, target: f64, rule: &
     Message::pair(if settings.short_prompts { "Bargain." } else { &long }, shown)
 }
 
+fn scaffolder_with_example(settings: &Settings, listing: &Listing, has_judge: bool) -> Vec<Message> {
+    let choice = match has_judge {
+        true => "Make up a rule that a reader of the dialogue can check, or take one from this list",
+        false => "Copy one rule word for word from this list; you may change its number",
+    };
+    let instructions = format!(
+        "You set exercises in bargaining for a buyer, who has {} messages and should succeed about half of the time. \
+         Reply exactly as in the example, in two lines: the buyer's target price, and one rule. {choice}.\n{}",
+        settings.max_turns,
+        Rule::all(4).map(Rule::words).join("\n")
+    );
+    let with_range = |listing: &Listing| {
+        let lowest = dollars(rounded(LOWEST_RESERVE * listing.list_price, listing.list_price));
+        format!("{}The target must be at least {lowest}, and below the list price.", item(listing, false))
+    };
+    let stool =
+        Listing { title: "Oak stool".into(), description: "Hardly used.".into(), list_price: 60.0, buyer_target: 42.0 };
+    vec![
+        Message::new("system", instructions),
+        Message::new("user", with_range(&stool)),
+        Message::new("assistant", posing(settings, stool.buyer_target, &Rule::Offers(2).words())),
+        Message::new("user", with_range(listing)),
+    ]
+}
+
 pub(super) fn scaffolder(settings: &Settings, listing: &Listing, has_judge: bool) -> Vec<Message> {
+    if settings.marked_parts && !settings.short_prompts {
+        return scaffolder_with_example(settings, listing, has_judge);
+    }
     let forms = Rule::all(4).map(Rule::words).join("\n");
     let choice =
         if has_judge { "Make up a rule that a reader of the dialogue can check, or use" } else { "The rule must be" };

@@ -7,6 +7,7 @@ fn domain(seller: Seller, has_judge: bool) -> Negotiation {
         max_turns: 8,
         partial_credit: 0.5,
         short_prompts: false,
+        marked_parts: false,
         epoch_size: 9,
         heldout_split: Split::Test,
     };
@@ -173,4 +174,17 @@ fn the_warm_up_poses_valid_questions_and_sees_no_held_out_item() {
             assert_eq!(domain.pose(&sale, &posed.reply).unwrap().prompt, question.prompt);
         }
     }
+}
+
+#[test]
+fn only_the_marked_lines_set_the_target_and_the_rule() {
+    let plain = domain(Seller::Scripted, true);
+    let domain = Negotiation { settings: Settings { marked_parts: true, ..plain.settings }, ..plain };
+    let asked = |text: &str| domain.pose(&bike(0), text).map(|question| question.text().to_string());
+    let target = dollars(0.7 * bike(0).listing.list_price);
+    let chatty = format!("Sure, $1 is low.\n**Target:** {target}\n**Rule:** Never say sorry.\n\nGood luck!");
+    assert!(asked(&chatty).unwrap().ends_with(&format!("Target {target}. Never say sorry.")));
+    assert_eq!(asked(&format!("Target {target}. Raise every offer.")), Err("it sets no target"));
+    assert_eq!(asked(&format!("Target: {target}\nRule: Here is one.")), Err("its rule speaks of the exercise"));
+    assert_eq!(domain.random_question(&bike(0), 1).unwrap().map(|question| question.kind != "bare"), Some(true));
 }

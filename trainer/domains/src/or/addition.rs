@@ -7,6 +7,12 @@ use rand::Rng;
 #[derive(Debug)]
 pub(super) struct Addition(Vec<Constraint>);
 
+impl From<Constraint> for Addition {
+    fn from(constraint: Constraint) -> Self {
+        Self(vec![constraint])
+    }
+}
+
 impl Addition {
     /// Refuses what the settings do not allow.
     pub fn parse(text: &str, base: &Lp, settings: &Settings) -> Result<Self> {
@@ -44,6 +50,11 @@ impl Addition {
 
     pub fn shifted(&self, base: &Lp) -> Self {
         Self(self.0.iter().map(|part| part.shifted(base)).collect())
+    }
+
+    /// With a slip in its first constraint.
+    pub fn slipped(&self, base: &Lp, random: &mut impl Rng) -> Self {
+        Self([&[self.0[0].slipped(base, random)], &self.0[1..]].concat())
     }
 
     pub fn apply(&self, base: &Lp) -> Lp {

@@ -1,7 +1,7 @@
 //! Scores replies against published labels, by the rules that the field uses.
 
 use super::{Format, lp::Unsolved, program::execute, reply::code_of, validity::matches_label};
-use crate::{Rejection, data::Label, sandbox::Sandbox};
+use crate::{Rejection, data::Label, sandbox::Sandbox, without_thinking};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
@@ -42,7 +42,7 @@ pub enum Execution {
 
 impl Execution {
     pub fn of(reply: &str, format: Format, sandbox: &Sandbox) -> Result<Self> {
-        let rejection = match execute(&code_of(reply, format), format, sandbox)? {
+        let rejection = match execute(&code_of(without_thinking(reply), format), format, sandbox)? {
             Ok(Ok((_, optimum))) => return Ok(Self::Optimum(optimum.value)),
             Ok(Err(none @ (Unsolved::Infeasible | Unsolved::Unbounded))) => {
                 return Ok(Self::NoOptimum(none.to_string()));

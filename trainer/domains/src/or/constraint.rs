@@ -187,6 +187,27 @@ impl Constraint {
         Self { variables, ..self.clone() }
     }
 
+    pub fn number(&self) -> usize {
+        self.number as usize
+    }
+
+    pub fn with_number(&self, number: usize) -> Self {
+        Self { number: number as f64, ..self.clone() }
+    }
+
+    /// With one detail changed, as by a slip of the pen: its number, its variables, its direction or a factor.
+    pub fn slipped(&self, base: &Lp, random: &mut impl Rng) -> Self {
+        let mut slipped = self.clone();
+        match random.random_range(0..5) {
+            0 => slipped.number += 1.0,
+            1 => slipped.number = (self.number - 1.0).max(0.0),
+            2 => slipped = self.shifted(base),
+            3 if self.kind.is_linear() => slipped.relation = self.relation.flipped(),
+            _ => slipped.factors.iter_mut().take(1).for_each(|factor| *factor += 1.0),
+        }
+        slipped
+    }
+
     fn names<'a>(&self, base: &'a Lp) -> Vec<&'a String> {
         self.variables.iter().map(|index| &base.variables[*index].name).collect()
     }
@@ -271,5 +292,35 @@ impl Constraint {
             ],
         };
         format!("Also, {}.", wordings[(problem.text.len() + number as usize) % 2])
+    }
+
+    /// Plainer words than `words`, with the variables' names, and `number` in place of its own.
+    pub fn statement(&self, problem: &Problem, number: &str) -> String {
+        let named = |index: &usize| match (&problem.amounts[*index], &problem.model.variables[*index].name) {
+            (amount, name) if amount == name => format!("the value of {name}"),
+            (amount, name) => format!("{amount} ({name})"),
+        };
+        let amounts: Vec<String> = self.variables.iter().map(named).collect();
+        let (a, b) = (&amounts[0], &amounts[amounts.len() - 1]);
+        let limit = match self.relation {
+            AtMost => "at most",
+            AtLeast => "at least",
+            Equal => "exactly",
+        };
+        match self.kind {
+            Kind::AtMost | Kind::AtLeast | Kind::Exactly => format!("{a} must be {limit} {number}"),
+            Kind::TotalAtMost | Kind::TotalAtLeast => format!("the sum of {} must be {limit} {number}", list(&amounts)),
+            Kind::Ratio => format!("{a} must be {limit} {number} times {b}"),
+            Kind::Gap => format!("{a} must be {limit} {b} plus {number}"),
+            Kind::Budget => {
+                let terms: Vec<_> = self.factors.iter().zip(&amounts).map(|(w, a)| format!("{w} times {a}")).collect();
+                format!("{} must be at most {number}", terms.join(" plus "))
+            }
+            Kind::PiecewiseCost => {
+                format!("a surcharge of ${} is paid for each unit by which {a} exceeds {number}", self.factors[0])
+            }
+            Kind::Conditional => format!("if {a} is above zero, then {b} must be at least {number}"),
+            Kind::MinimumBatch => format!("{a} must be either zero or at least {number}"),
+        }
     }
 }

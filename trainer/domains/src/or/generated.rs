@@ -1,14 +1,15 @@
 //! Built-in questions, whose truth is exact, and the warm-up's examples made from them.
 
 use super::{
-    Format, OperationsResearch, Origin, Truth, Verifier,
+    Context, Format, OperationsResearch, Origin, Truth, Verifier,
     addition::Addition,
     families::{Problem, Split},
     grading::{Basis, Known, Source},
+    lp::same_value,
     program, prompts, validity,
 };
 use crate::{
-    Demonstration, Question, Rejection,
+    AuditPair, Demonstration, Question, Rejection,
     data::{GivenProblem, Label},
 };
 use anyhow::{Result, bail};
@@ -97,15 +98,56 @@ impl OperationsResearch {
         Demonstration::of_learner(prompt, reply, Vec::new())
     }
 
-    pub(super) fn scaffolder_demonstration(&self, problem: &Problem, addition: &Addition) -> Option<Demonstration> {
+    /// What a Scaffolder would give as its program. `None` if the verifier takes none, or LP text cannot add it.
+    pub(super) fn reference_program(&self, problem: &Problem, addition: &Addition) -> Option<String> {
         let (format, model) = (self.settings.format, addition.apply(&problem.model));
-        let written = |code: String| format!("{}\n{}", addition.words(problem), prompts::fenced(&code, format));
+        match self.settings.verifier {
+            Verifier::Reference if self.given.is_empty() => model.write_additions(&problem.model, format),
+            Verifier::Reference => Some(self.runnable(model.write(format))),
+            _ => None,
+        }
+    }
+
+    /// A Scaffolder's reply, in the form that the run asks for.
+    pub(super) fn written_reply(&self, paragraph: &str, program: Option<&str>) -> String {
+        match program {
+            _ if self.settings.marked_parts => prompts::marked::reply(paragraph, program, self.settings.format),
+            Some(code) => format!("{paragraph}\n{}", prompts::fenced(code, self.settings.format)),
+            None => paragraph.into(),
+        }
+    }
+
+    pub(super) fn scaffolder_demonstration(&self, problem: &Problem, addition: &Addition) -> Option<Demonstration> {
+        let words = addition.words(problem);
         let reply = match self.settings.verifier {
-            Verifier::Judge | Verifier::Consensus => addition.words(problem),
             Verifier::Solver => addition.formal(&problem.model),
-            Verifier::Reference if self.given.is_empty() => written(model.write_additions(&problem.model, format)?),
-            Verifier::Reference => written(self.runnable(model.write(format))),
+            Verifier::Judge | Verifier::Consensus => self.written_reply(&words, None),
+            Verifier::Reference => self.written_reply(&words, Some(&self.reference_program(problem, addition)?)),
         };
         Some(Demonstration::of_scaffolder(self.prompt_for(&self.as_origin(problem), &self.settings), reply))
+    }
+
+    /// Both programs give valid questions, with different optima, so that only an audit can tell them apart.
+    pub(super) fn draw_audit_pair(&self, index: usize, key: u64) -> Result<Option<AuditPair<Context>>> {
+        let mut random = ChaCha8Rng::seed_from_u64(key);
+        for _ in 0..ADDITION_DRAWS {
+            let (problem, addition, _) = self.draw_question(index, Split::Training, random.random())?;
+            let optimum = |addition: &Addition| Some(addition.apply(&problem.model).solve().ok()?.value);
+            let slipped = addition.slipped(&problem.model, &mut random);
+            let differs = optimum(&slipped).zip(optimum(&addition)).is_some_and(|(a, b)| !same_value(a, b));
+            if !differs || self.pose(&problem, &slipped).is_err() {
+                continue;
+            }
+            let reply = |meant: &Addition| {
+                Some(self.written_reply(&addition.words(&problem), Some(&self.reference_program(&problem, meant)?)))
+            };
+            let context = Context(self.as_origin(&problem));
+            return Ok(reply(&addition).zip(reply(&slipped)).map(|(matching, mismatched)| AuditPair {
+                context,
+                matching,
+                mismatched,
+            }));
+        }
+        Ok(None)
     }
 }

@@ -4,7 +4,9 @@ use super::{
     Format, OperationsResearch,
     lp::{Lp, same_value},
     program::Solved,
-    prompts, reply, validity,
+    prompts, reply,
+    restatement::Extension,
+    validity,
 };
 use crate::{Grade, Question, Referral, Rejection};
 use anyhow::Result;
@@ -30,11 +32,15 @@ pub(super) struct Known {
     pub model: Option<(Lp, usize)>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub(super) enum Basis {
     Exact,
     /// The Scaffolder's own program.
-    Reference,
+    Reference {
+        base_optimum: Option<f64>,
+        /// Where the base has a formal model.
+        extension: Option<Box<Extension>>,
+    },
     /// A user's label, which may be rounded.
     Label,
 }
@@ -46,6 +52,13 @@ fn consensus(grades: &[Grade]) -> Option<f64> {
 }
 
 impl Truth {
+    pub(super) fn extension(&self) -> Option<&Extension> {
+        match &self.0 {
+            Source::Known(Known { basis: Basis::Reference { extension, .. }, .. }) => extension.as_deref(),
+            _ => None,
+        }
+    }
+
     pub(super) fn vote(&self, grades: &mut [Grade]) {
         let Source::Vote { .. } = self.0 else { return };
         let agreed = consensus(grades);
@@ -63,8 +76,8 @@ impl Truth {
     /// Why the attempts make the question invalid, if they do.
     pub(super) fn objection(&self, grades: &[Grade]) -> Option<String> {
         match self.0 {
-            Source::Known(Known { optimum, basis: Basis::Reference, .. }) => {
-                let rival = validity::rival_optimum(optimum, grades)?;
+            Source::Known(Known { optimum, basis: Basis::Reference { base_optimum, .. }, .. }) => {
+                let rival = validity::rival_optimum(optimum, base_optimum, grades)?;
                 Some(format!("more attempts reach {rival} than the reference's {optimum}"))
             }
             Source::Vote { base_optimum } => validity::matches_label(consensus(grades)?, base_optimum?)
@@ -97,7 +110,7 @@ impl OperationsResearch {
 
     fn compare(&self, truth: &Known, solved: Solved) -> Result<(), Rejection> {
         let (model, optimum) = solved?;
-        let matches = if truth.basis == Basis::Label { validity::matches_label } else { same_value };
+        let matches = if let Basis::Label = truth.basis { validity::matches_label } else { same_value };
         if !matches(optimum.value, truth.optimum) {
             return Err(Rejection::Invalid(format!("its optimum is {}, not {}", optimum.value, truth.optimum)));
         }

@@ -6,15 +6,20 @@ mod constraint;
 mod families;
 mod generated;
 mod grading;
+mod ideas;
 pub(crate) mod lp;
+#[cfg(test)]
+mod marked_tests;
 mod program;
 mod prompts;
 pub(crate) mod reply;
+mod restatement;
 mod settings;
 #[cfg(test)]
 mod tests;
 mod validity;
 mod verdicts;
+mod written;
 
 pub use benchmark::{Execution, Rule};
 pub use grading::Truth;
@@ -23,10 +28,11 @@ pub use prompts::learner as learner_prompt;
 pub use settings::{Format, Settings, Verifier};
 
 use crate::{
-    Demonstration, Domain, Grade, Message, Next, Question, Rejection, Trial, data::GivenProblem, sandbox::Sandbox,
+    AuditBy, AuditPair, Demonstration, Domain, Grade, Message, Next, Question, Rejection, Trial, data::GivenProblem,
+    sandbox::Sandbox,
 };
 use addition::Addition;
-use anyhow::{Result, ensure};
+use anyhow::{Context as _, Result, ensure};
 use families::{Problem, Split};
 use grading::{Basis, Known, Source};
 use program::Solved;
@@ -57,6 +63,10 @@ impl Origin {
         }
     }
 
+    fn generated(&self) -> Option<&Problem> {
+        if let Self::Generated(problem) = self { Some(problem) } else { None }
+    }
+
     fn optimum(&self) -> Option<f64> {
         match self {
             Self::Generated(problem) => Some(problem.optimum.value),
@@ -84,36 +94,6 @@ impl OperationsResearch {
         self.pose(problem, &parsed.map_err(|error| Rejection::Invalid(format!("{error:#}")))?)
     }
 
-    fn validate_reference(&self, origin: &Origin, text: &str) -> Result<Result<Question<Truth>, Rejection>> {
-        let (paragraph, Some(code)) = reply::split(text, self.settings.format) else {
-            return Ok(Err(Rejection::Invalid("it has no fenced program".into())));
-        };
-        let base = if let Origin::Generated(problem) = origin { Some(&problem.model) } else { None };
-        let (base_text, format) = (origin.text(), self.settings.format);
-        let code = base.map_or(code.clone(), |base| self.runnable(format!("{}\n{code}", base.write(format))));
-        Ok(self.run(&code)?.and_then(|solved| {
-            validity::check(paragraph, &solved, base_text, base, origin.optimum())?;
-            let truth = Source::Known(Known {
-                optimum: solved.1.value,
-                basis: Basis::Reference,
-                model: base.map(|base| (solved.0, base.variables.len())),
-            });
-            let audit = self.settings.audit.then(|| prompts::auditor(base_text, paragraph, &code));
-            Ok(Question { audit, ..self.question("written".into(), format!("{base_text} {paragraph}"), truth) })
-        }))
-    }
-
-    fn validate_paragraph(
-        &self,
-        base_text: &str,
-        paragraph: &str,
-        truth: Source,
-    ) -> Result<Question<Truth>, Rejection> {
-        validity::check_paragraph(paragraph)?;
-        let audit = self.settings.audit.then(|| prompts::paragraph_auditor(base_text, paragraph));
-        Ok(Question { audit, ..self.question("written".into(), format!("{base_text} {paragraph}"), truth) })
-    }
-
     fn run(&self, code: &str) -> Result<Solved> {
         self.verdicts.of(code, || program::run(code, self.settings.format, &self.sandbox))
     }
@@ -131,8 +111,14 @@ impl OperationsResearch {
         }
     }
 
+    /// A formal constraint is one part, and needs no mark.
+    fn has_marked_parts(&self) -> bool {
+        self.settings.marked_parts && self.settings.verifier != Verifier::Solver
+    }
+
     fn prompt_for(&self, origin: &Origin, settings: &Settings) -> Vec<Message> {
         match origin {
+            _ if self.has_marked_parts() && !settings.short_prompts => self.marked_prompt(origin),
             _ if self.open_truth(None).is_some() => prompts::scaffolder_for_paragraph(settings, origin.text()),
             Origin::Generated(problem) => prompts::scaffolder_for_generated(settings, problem),
             Origin::Given(given) => prompts::scaffolder_for_given(settings, &given.question),
@@ -153,7 +139,9 @@ impl Domain for OperationsResearch {
     }
 
     fn prepare(&self) -> Result<()> {
-        if self.settings.format == Format::Python { self.sandbox.check() } else { Ok(()) }
+        let Settings { format, verifier, audit, audit_by, .. } = self.settings;
+        let restates = audit && audit_by == AuditBy::Restatement && verifier == Verifier::Reference;
+        if format == Format::Python || (restates && self.given.is_empty()) { self.sandbox.check() } else { Ok(()) }
     }
 
     fn context(&self, index: usize, level: Option<usize>, key: u64) -> Result<Context> {
@@ -169,18 +157,26 @@ impl Domain for OperationsResearch {
         self.prompt_for(&context.0, &self.settings)
     }
 
+    fn opening(&self) -> String {
+        if self.has_marked_parts() { format!("{}:", prompts::marked::CONDITION) } else { String::new() }
+    }
+
     fn outsider_prompt(&self, context: &Context) -> Vec<Message> {
         self.prompt_for(&context.0, &Settings { short_prompts: false, ..self.settings.clone() })
     }
 
     fn validate(&self, context: &Context, text: &str) -> Result<Result<Question<Truth>, Rejection>> {
         match (&context.0, self.open_truth(context.0.optimum())) {
-            (origin, Some(truth)) => Ok(self.validate_paragraph(origin.text(), text.trim(), truth)),
+            (origin, Some(truth)) => Ok(self.validate_paragraph(origin, text, truth)),
             (Origin::Generated(problem), _) if self.settings.verifier == Verifier::Solver => {
                 Ok(self.validate_formal(problem, text))
             }
             (origin, _) => self.validate_reference(origin, text),
         }
+    }
+
+    fn check_restatement(&self, question: &Question<Truth>, reply: &str) -> Result<Result<(), Rejection>> {
+        self.compare_restatement(question.truth.extension().context("the question has no base model")?, reply)
     }
 
     fn respond(&self, question: &Question<Truth>, dialogue: &[Message]) -> Result<Next> {
@@ -231,9 +227,14 @@ impl Domain for OperationsResearch {
         let (problem, addition, exact) = self.draw_question(index, Split::Training, key)?;
         let reply = match self.settings.verifier {
             Verifier::Solver => addition.formal(&problem.model),
-            _ => addition.words(&problem),
+            _ => self.written_reply(&addition.words(&problem), None),
         };
         let context = Context(self.as_origin(&problem));
         Ok(Some(Trial { exact, context, reply, unfinished: self.settings.verifier == Verifier::Reference }))
+    }
+
+    fn audit_pair(&self, index: usize, key: u64) -> Result<Option<AuditPair<Context>>> {
+        let audits_programs = self.settings.audit && self.settings.verifier == Verifier::Reference;
+        if audits_programs { self.draw_audit_pair(index, key) } else { Ok(None) }
     }
 }

@@ -8,6 +8,8 @@ patterns! {
     /// What stands before a fence, its language, and what follows.
     FENCE = r"^(.*?)(?:```+|~~~+)[ ]*(?:([A-Za-z][\w+-]*)\s*$|(?:(python|lp)\s)?(.*))";
     SOLVES = r"(?m)^[^#\n]*[sS]olve\(";
+    NAMES_PROBLEM = r"(?m)^(\w+)\s*=\s*(?:\w+\.)?LpProblem\(";
+    HAS_OBJECTIVE = r"(?i)\b(max|min)(imi[sz]e)?\s*:";
     IMPORTS_PULP = r"(?m)^\s*(import .*\bpulp\b|from pulp\b)";
     STATEMENT = r"^\s*(#|import |from |def |class |for |if |with |[\w.\[\], ]+[+-]?=|[\w.]+\()";
     BINDS = r"(?m)^(?:def |class )(\w+)|^\s*(\w+)\s*=[^=]";
@@ -50,7 +52,7 @@ fn blocks(reply: &str) -> Vec<Block> {
 }
 
 /// A block inside a list item is indented as a whole.
-fn unindented(block: &str) -> String {
+pub(super) fn unindented(block: &str) -> String {
     let indent = |line: &str| line.len() - line.trim_start_matches([' ', '\t']).len();
     let common = block.lines().filter(|line| !line.trim().is_empty()).map(indent).min().unwrap_or(0);
     block.trim_end().lines().map(|line| &line[common.min(indent(line))..]).collect::<Vec<_>>().join("\n")
@@ -63,6 +65,19 @@ fn signs_of_a_model(code: &str, format: Format) -> usize {
     }
 }
 
+/// Whether it is a whole program, and not lines to add to one.
+pub(super) fn states_a_problem(code: &str, format: Format) -> bool {
+    match format {
+        Format::Python => code.contains("LpProblem("),
+        Format::Lp => HAS_OBJECTIVE.is_match(code),
+    }
+}
+
+/// The variable that holds a PuLP program's problem, unless that is made within a function.
+pub(super) fn problem_to_solve(code: &str) -> Option<&str> {
+    Some(NAMES_PROBLEM.captures_iter(code).last()?.get(1)?.as_str())
+}
+
 /// The text before the first fenced block, and the last block that holds a whole model, or else the last.
 pub(crate) fn split(reply: &str, format: Format) -> (&str, Option<String>) {
     let code = blocks(reply).into_iter().map(|block| block.code).max_by_key(|code| signs_of_a_model(code, format));
@@ -71,9 +86,7 @@ pub(crate) fn split(reply: &str, format: Format) -> (&str, Option<String>) {
 }
 
 /// The code of an answer, which may also be bare code.
-pub(crate) fn code_of(reply: &str, format: Format) -> String {
-    let answer = reply.rsplit_once("</think>").map(|(_, answer)| answer);
-    let answer = answer.filter(|answer| signs_of_a_model(answer, format) > 0).unwrap_or(reply);
+pub(crate) fn code_of(answer: &str, format: Format) -> String {
     match format {
         Format::Lp => split(answer, format).1.unwrap_or_else(|| answer.into()),
         Format::Python => program(&answer.replace("<python>", "\n```python\n").replace("</python>", "\n```\n")),
@@ -145,7 +158,6 @@ mod tests {
             format!("```python\n!pip install pulp\n{PROGRAM}\n```\n```python\nOptimal: 3\n```"),
             format!("```python\n{PROGRAM} # draft\n```\nBetter:\n```py\n{PROGRAM}\n```"),
 format!("```python\n{PROGRAM}"),
-            format!("<think>an odd ``` fence</think>\n```python\n{PROGRAM}\n```"),
             format!("Here is the code:\n{PROGRAM}"),
             format!("It goes in a ```python block.\n~~~python\n{PROGRAM}\n~~~"),
             format!("````markdown\n```python {PROGRAM}```\n````"),

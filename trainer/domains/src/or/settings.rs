@@ -4,6 +4,7 @@ use super::{
     constraint::Kind,
     families::{Family, MAX_SIZE, Split},
 };
+use crate::AuditBy;
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
@@ -31,7 +32,10 @@ pub struct Settings {
     pub format: Format,
     pub verifier: Verifier,
     pub audit: bool,
+    pub audit_by: AuditBy,
     pub short_prompts: bool,
+    pub marked_parts: bool,
+    pub suggest: bool,
     pub families: Vec<Family>,
     pub kinds: Vec<Kind>,
     pub stacks: Vec<usize>,

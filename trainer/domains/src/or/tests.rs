@@ -5,8 +5,9 @@ use super::{
 };
 use serde_json::json;
 
-fn settings(format: Format, verifier: Verifier) -> Settings {
-    serde_json::from_value(json!({"format": format, "verifier": verifier, "audit": true, "short_prompts": false,
+pub(super) fn settings(format: Format, verifier: Verifier) -> Settings {
+    serde_json::from_value(json!({"format": format, "verifier": verifier, "audit": true, "audit_by": "restatement",
+        "short_prompts": false, "marked_parts": false, "suggest": true,
         "families": ["production", "diet", "knapsack", "blending", "transport", "assignment", "scheduling", "facility-location"],
         "kinds": ["at-most", "at-least", "exactly", "total-at-most", "total-at-least", "ratio", "gap", "budget",
             "piecewise-cost", "conditional", "minimum-batch"],
@@ -14,7 +15,7 @@ fn settings(format: Format, verifier: Verifier) -> Settings {
     .unwrap()
 }
 
-fn domain_with(settings: Settings, given: Vec<GivenProblem>) -> OperationsResearch {
+pub(super) fn domain_with(settings: Settings, given: Vec<GivenProblem>) -> OperationsResearch {
     let limits = crate::sandbox::Settings { cpu_seconds: 5, wall_seconds: 60, memory_mib: 512, allow_unconfined: true };
     OperationsResearch::new(settings, given, Sandbox::new(limits)).unwrap()
 }
@@ -24,7 +25,7 @@ fn domain(format: Format, verifier: Verifier) -> OperationsResearch {
 }
 
 /// The optimum is 51, at x = 17.
-fn workshop() -> Context {
+pub(super) fn workshop() -> Context {
     let model = Lp::parse("max: 3x + 5y; 2x + 8y <= 35; int x, y;").unwrap();
     let amounts = vec!["the number of chairs".into(), "the number of tables".into()];
     Context(Origin::Generated(Problem { text: "A shop.".into(), optimum: model.solve().unwrap(), model, amounts }))
@@ -35,7 +36,7 @@ fn optimum(question: &Question<Truth>) -> f64 {
     known.optimum
 }
 
-fn verdict(domain: &OperationsResearch, context: &Context, text: &str) -> String {
+pub(super) fn verdict(domain: &OperationsResearch, context: &Context, text: &str) -> String {
     match domain.validate(context, text).unwrap() {
         Ok(question) => format!("valid {} {}", question.kind, optimum(&question)),
         Err(rejection) => format!("{rejection:?}"),
@@ -189,6 +190,8 @@ fn a_given_problem_takes_a_whole_reference_that_the_learner_never_sees() {
         domain.ambiguity(&question, &grades).is_some()
     };
     assert!(ambiguous(&[30.0, 44.0, 44.0]));
+    assert!(!ambiguous(&[30.0, 51.0, 51.0, 51.0]), "they have only left the condition out");
+    assert!(ambiguous(&[51.0, 51.0, 51.0, 44.0, 44.0]));
     assert!(!ambiguous(&[30.0, 30.0, 44.0, 44.0]) && !ambiguous(&[1.0, 2.0, 3.0]));
 }
 
@@ -217,12 +220,12 @@ fn only_the_exported_model_is_believed() {
 #[test]
 fn training_matches_strictly_and_only_a_label_may_be_rounded() {
     let score = |value: f64, optimum, basis| {
-        score_against(optimum, basis, Format::Lp, &format!("max: x; x <= {value};")).unwrap()
+        score_against(optimum, Basis::clone(basis), Format::Lp, &format!("max: x; x <= {value};")).unwrap()
     };
-    for basis in [Basis::Exact, Basis::Label] {
+    for basis in [&Basis::Exact, &Basis::Label] {
         assert_eq!([score(0.1, 0.4, basis), score(104.0, 100.0, basis), score(100.0, 100.0, basis)], [0.0, 0.0, 1.0]);
     }
-    assert_eq!([score(10.3333, 10.33, Basis::Label), score(10.3333, 10.33, Basis::Exact)], [1.0, 0.0]);
+    assert_eq!([score(10.3333, 10.33, &Basis::Label), score(10.3333, 10.33, &Basis::Exact)], [1.0, 0.0]);
 }
 
 #[test]

@@ -73,6 +73,9 @@ pub(super) fn votes(optimum: f64, grades: &[Grade]) -> usize {
 }
 
 /// An optimum other than the reference that at least two attempts reach, and more than reach the reference.
-pub(super) fn rival_optimum(reference: f64, grades: &[Grade]) -> Option<f64> {
-    grades.iter().filter_map(|grade| grade.value).find(|value| votes(*value, grades) > votes(reference, grades).max(1))
+/// The base's is no rival: those attempts have only left the new condition out.
+pub(super) fn rival_optimum(reference: f64, base_optimum: Option<f64>, grades: &[Grade]) -> Option<f64> {
+    let values = grades.iter().filter_map(|grade| grade.value);
+    let mut rivals = values.filter(|value| !base_optimum.is_some_and(|base| matches_label(*value, base)));
+    rivals.find(|value| votes(*value, grades) > votes(reference, grades).max(1))
 }

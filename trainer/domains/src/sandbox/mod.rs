@@ -18,14 +18,14 @@ mod confine {
 }
 
 use anyhow::{Context, Result, bail, ensure};
-use python::Python;
-pub(crate) use python::{Environment, PULP};
+pub(crate) use python::{Environment, NUMPY, PULP};
+use python::{Python, bare_command};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use std::{
     io::{BufRead, BufReader, Write},
     os::unix::process::CommandExt,
-    process::{Child, ChildStdout, Command, Stdio},
+    process::{Child, ChildStdout, Stdio},
     sync::{Mutex, MutexGuard, PoisonError},
 };
 use tempfile::TempDir;
@@ -77,7 +77,7 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Sandbox {
     pub fn new(settings: Settings) -> Self {
-        Self::with(settings, Environment { packages: &[PULP], prelude: "" })
+        Self::with(settings, Environment { packages: &[PULP, NUMPY], prelude: "" })
     }
 
     pub(crate) fn with(settings: Settings, environment: Environment) -> Self {
@@ -121,8 +121,13 @@ impl Sandbox {
 
     /// The value, as JSON, of a Python expression.
     pub(crate) fn evaluate(&self, expression: &str) -> Result<Result<Value, Ending>> {
+        self.evaluate_after("", expression)
+    }
+
+    /// The same, for an expression that uses these definitions.
+    pub(crate) fn evaluate_after(&self, definitions: &str, expression: &str) -> Result<Result<Value, Ending>> {
         let mut value = None;
-        let ending = self.run(&format!("tell_host({expression})"), |told| {
+        let ending = self.run(&format!("{definitions}\ntell_host({expression})"), |told| {
             value = serde_json::from_str(told).ok();
             Value::Null
         })?;
@@ -158,10 +163,11 @@ impl Server {
         const REFUSAL: &str = "this kernel cannot confine model-written programs (it needs Linux 5.13 or later, with Landlock \
             and seccomp). Use or.format=lp, or accept the risk with --set sandbox.allow_unconfined=true";
         let folder = tempfile::Builder::new().prefix("stretch-sandbox-").tempdir()?;
-        let mut command = Command::new(&python.program);
+        let mut command = bare_command(&python.program);
         command
             .args(["-s", "-B", "-X", "utf8", "-c", include_str!("server.py")])
-            .env_clear()
+            // A program may start no thread.
+            .env("OPENBLAS_NUM_THREADS", "1")
             .env("PYTHONHASHSEED", "0");
         // In a group of its own, Ctrl-C does not reach it; it ends when its input closes.
         command.current_dir(&folder).process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped());

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import importlib
 import json
 import math
 import os
@@ -121,6 +122,9 @@ def execute(program: str, setup: Json, output: int, requests: int, replies: int)
         os.setsid()
         for source, target in ((os.open(os.devnull, os.O_RDONLY), 0), (output, 1), (output, 2)):
             os.dup2(source, target)
+        # NumPy reads the environment and asks about the processor as it loads. Most programs do without its memory.
+        if "numpy" in program:
+            importlib.import_module("numpy.random").seed(0)
         limits = setup["limits"]
         for name, limit in (
             (resource.RLIMIT_CPU, limits["cpu_seconds"]),

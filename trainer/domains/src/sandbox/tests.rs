@@ -107,6 +107,14 @@ fn a_program_sees_nothing_of_the_last_and_draws_the_same_numbers() {
 }
 
 #[test]
+fn numpy_computes_and_draws_the_same_numbers() {
+    let program =
+        "import numpy as np\nassert np.linalg.inv(np.eye(300) * 2)[0, 0] == 0.5\nraise ValueError(np.random.rand())";
+    let sandbox = Sandbox::new(Settings { memory_mib: 1024, cpu_seconds: 5, ..sandbox(false).settings });
+    assert_fails(&sandbox, program, "ValueError: 0.5488");
+}
+
+#[test]
 fn a_dead_server_costs_no_program() {
     let sandbox = sandbox(false);
     sandbox.check().unwrap();

@@ -42,7 +42,7 @@ impl Lp {
     }
 
     /// The rows, and the variables' bounds as rows.
-    fn limits(&self) -> Vec<Row> {
+    pub fn limits(&self) -> Vec<Row> {
         let bounds = self.variables.iter().flat_map(|variable| {
             let bounds = [(Relation::AtLeast, variable.lower), (Relation::AtMost, variable.upper)];
             bounds.into_iter().filter_map(|(relation, bound)| Some(Row::new([(&variable.name, 1.0)], relation, bound?)))

@@ -1,5 +1,7 @@
 //! What each role is told. Short prompts name the task and leave the format to a warm-up.
 
+pub(super) mod marked;
+
 use super::{Format, Settings, Verifier, families::Problem};
 use crate::{Message, judge};
 use serde_json::json;

@@ -1,0 +1,88 @@
+//! The Scaffolder's prompt in marked parts: a worked example, and then its problem.
+//!
+//! Left to itself at temperature 1, a 3B model adds what no program can compute. So a built-in problem comes with an
+//! idea, one more step with its number left open. Nothing holds the Scaffolder to it.
+
+use super::{Context, Mathematics, Operation, Step, Story, Verifier, prompts::PROBLEM, story::sentence};
+use crate::{Message, Split};
+use rand::{Rng, SeedableRng, seq::SliceRandom};
+use rand_chacha::ChaCha8Rng;
+use sha2::{Digest, Sha256};
+
+const ROLLS: &str = "A baker has 48 rolls. She bakes 24 more. How many does she have now?";
+const HARDER_ROLLS: &str = "A baker has 48 rolls. She bakes 24 more. Then she sells a quarter of them, and packs the \
+    rest in bags of 6. How many bags does she fill?";
+const ROLLS_PROGRAM: &str = "rolls = 48 + 24\nanswer = (rolls - rolls // 4) // 6";
+
+fn with_answer(problem: &str, answer: Option<&str>) -> String {
+    let answer = answer.map(|answer| format!("\nIts answer is {answer}. The new problem must have another."));
+    format!("{problem}{}", answer.unwrap_or_default())
+}
+
+impl Mathematics {
+    /// The program is left out unless the verifier runs one.
+    pub(super) fn marked_reply(&self, problem: &str, program: &str) -> String {
+        match self.settings.verifier {
+            Verifier::Reference => format!("{PROBLEM}: {problem}\n```python\n{program}\n```"),
+            _ => format!("{PROBLEM}: {problem}"),
+        }
+    }
+
+    fn instructions(&self) -> String {
+        let program = match self.settings.verifier {
+            Verifier::Reference => ", and then a Python program that computes `answer`. It may import sympy",
+            _ => "",
+        };
+        format!(
+            "You make a problem of mathematics harder, for a student who should solve about half of them. Reply \
+             exactly as in the example: the whole new problem in one paragraph, with one short answer that it does \
+             not give away{program}. Write nothing else."
+        )
+    }
+
+    fn with_idea(&self, story: &Story, Step(operation, drawn): Step) -> String {
+        let largest = operation.largest_operand(self.settings.largest);
+        let numbers = match operation {
+            Operation::Divide => drawn.to_string(),
+            Operation::Subtract => format!("from 2 to {}", largest.min(story.chain.value - 1)),
+            Operation::Add | Operation::Multiply => format!("from 2 to {largest}"),
+        };
+        format!(
+            "{}\nIts answer is {} = {}.\nIdea: add the step \"{}\" before the question, where N is {numbers}.",
+            story.text(),
+            story.chain.in_python(),
+            story.chain.value,
+            sentence(operation, "N")
+        )
+    }
+
+    /// An example's problem and reply, and the story itself, each with an idea of one operation.
+    fn suggestion(&self, story: &Story) -> Option<[String; 3]> {
+        let mut random = ChaCha8Rng::from_seed(Sha256::digest(story.text()).into());
+        let mut kinds = [0, 1, 2, 3];
+        kinds.shuffle(&mut random);
+        let (kind, step) = kinds.into_iter().find_map(|kind| {
+            Some((kind, Step::random(Operation::ALL[kind], story.chain.value, self.settings.largest, &mut random)?))
+        })?;
+        let (example, example_step, harder) = self.draw(kind, Split::Training, random.random());
+        let reply = self.marked_reply(&harder.text(), &format!("answer = {}", harder.chain.in_python()));
+        Some([self.with_idea(&example, example_step), reply, self.with_idea(story, step)])
+    }
+
+    pub(super) fn marked_prompt(&self, context: &Context) -> Vec<Message> {
+        let suggestion = match context {
+            Context::Generated(story) if self.settings.suggest => self.suggestion(story),
+            _ => None,
+        };
+        let [example, reply, problem] = suggestion.unwrap_or_else(|| {
+            let problem = with_answer(&context.text(), context.answer().as_deref());
+            [with_answer(ROLLS, Some("72")), self.marked_reply(HARDER_ROLLS, ROLLS_PROGRAM), problem]
+        });
+        vec![
+            Message::new("system", self.instructions()),
+            Message::new("user", example),
+            Message::new("assistant", reply),
+            Message::new("user", problem),
+        ]
+    }
+}

@@ -1,0 +1,90 @@
+//! From a Scaffolder's problem, and its program if it has one, to a question.
+
+use super::{Context, Mathematics, Truth, invalid, prompts, states_answer};
+use crate::{
+    Audit, AuditBy, Question, Rejection,
+    parts::{Parts, first_block},
+};
+use anyhow::Result;
+
+const MIN_PROBLEM_CHARS: usize = 15;
+
+patterns! {
+    PROGRAM = r"(?s)^(.*?)```[^\n]*\n(.*?)```";
+}
+
+type Posed = Result<Question<Truth>, Rejection>;
+
+/// What follows a problem's last question is a hint or its answer.
+fn up_to_the_question(paragraph: &str) -> String {
+    paragraph[..paragraph.rfind('?').map_or(paragraph.len(), |mark| mark + 1)].into()
+}
+
+impl Mathematics {
+    fn written(&self, context: &Context, problem: &str, program: Option<&str>, truth: Truth) -> Posed {
+        match &truth {
+            _ if problem.chars().count() < MIN_PROBLEM_CHARS => invalid("it has no problem"),
+            _ if problem == context.text() => invalid("it repeats the base problem"),
+            _ if problem.contains("\\boxed") => invalid("it states an answer"),
+            Truth::Reference { answer, .. } if states_answer(problem, answer) => invalid("it states its answer"),
+            _ => {
+                let is_restated = program.is_some() && self.settings.audit_by == AuditBy::Restatement;
+                let audit = self.settings.audit.then(|| Audit {
+                    verdict: prompts::auditor(problem, program),
+                    restatement: is_restated.then(|| prompts::restatement(problem)),
+                });
+                Ok(Question { audit, ..self.question("written", problem.into(), truth) })
+            }
+        }
+    }
+
+    pub(super) fn without_reference(&self, context: &Context, text: &str, truth: Truth) -> Posed {
+        let problem = match self.settings.marked_parts {
+            true => up_to_the_question(&Parts::read(text, prompts::PROBLEM, &context.text())?.paragraph),
+            false => text.trim().into(),
+        };
+        self.written(context, &problem, None, truth)
+    }
+
+    fn problem_and_program<'a>(&self, context: &Context, text: &'a str) -> Result<(String, &'a str), Rejection> {
+        if self.settings.marked_parts {
+            let parts = Parts::read(text, prompts::PROBLEM, &context.text())?;
+            return Ok((up_to_the_question(&parts.paragraph), parts.program()?));
+        }
+        let Some(found) = PROGRAM.captures(text) else { return invalid("it has no fenced program") };
+        let (_, [problem, program]) = found.extract();
+        Ok((problem.trim().into(), program))
+    }
+
+    pub(super) fn with_reference(&self, context: &Context, text: &str) -> Result<Posed> {
+        let (problem, program) = match self.problem_and_program(context, text) {
+            Ok(parts) => parts,
+            Err(rejection) => return Ok(Err(rejection)),
+        };
+        let answer = match self.checker.answer_of(program)? {
+            Ok(answer) => answer,
+            Err(rejection) => return Ok(Err(rejection)),
+        };
+        let base_answer = context.answer();
+        if base_answer.as_ref().map(|base| self.checker.same(base, &answer)).transpose()? == Some(Some(true)) {
+            return Ok(invalid("it does not change the answer"));
+        }
+        Ok(self.written(context, &problem, Some(program), Truth::Reference { answer, base_answer }))
+    }
+
+    /// The auditor's own program, written from the problem alone, must give the reference's answer.
+    pub(super) fn compare_restatement(&self, reference: &str, reply: &str) -> Result<Result<(), Rejection>> {
+        let Some(program) = first_block(reply) else {
+            return Ok(invalid("the auditor cannot restate it: it gives no program"));
+        };
+        Ok(match self.checker.answer_of(program)? {
+            Ok(answer) => match self.checker.same(reference, &answer)? {
+                Some(true) => Ok(()),
+                Some(false) => invalid(format!("the auditor's own program gives {answer}, not {reference}")),
+                None => Err(Rejection::Unscored("the auditor's answer could not be compared".into())),
+            },
+            Err(Rejection::Invalid(why)) => invalid(format!("the auditor cannot restate it: {why}")),
+            Err(unscored) => Err(unscored),
+        })
+    }
+}

@@ -1,0 +1,88 @@
+//! The Scaffolder's prompt in marked parts: a worked example, and then its problem with an idea to start from.
+//!
+//! Shown the best plan alone, a 3B model seldom finds a condition that rules it out. Nothing holds it to the idea.
+
+use super::{
+    Format, OperationsResearch, Origin, Verifier,
+    addition::Addition,
+    constraint::{Constraint, Kind},
+    families::{Family, Problem, Split},
+    prompts::marked,
+};
+use crate::Message;
+use rand::{SeedableRng, seq::SliceRandom};
+use rand_chacha::ChaCha8Rng;
+use sha2::{Digest, Sha256};
+use std::ops::RangeInclusive;
+
+/// Constraints drawn for a kind on one problem, and problems drawn for an example.
+const DRAWS: usize = 8;
+/// How far from a drawn number others are tried. Each try is a solve.
+const REACH: usize = 3;
+
+pub(super) struct Idea {
+    pub constraint: Constraint,
+    /// Each of these, as the constraint's number, gives a valid question.
+    pub numbers: RangeInclusive<usize>,
+}
+
+impl OperationsResearch {
+    pub(super) fn draw_idea(&self, problem: &Problem, kind: Kind, random: &mut ChaCha8Rng) -> Option<Idea> {
+        let is_valid = |constraint: &Constraint| self.pose(problem, &Addition::from(constraint.clone())).is_ok();
+        let constraint = (0..DRAWS).map(|_| Constraint::random(kind, problem, random)).find(is_valid)?;
+        let number = constraint.number();
+        let works = |number: &usize| is_valid(&constraint.with_number(*number));
+        // With 0, a ratio or a batch would be another kind of condition.
+        let lower = (number.saturating_sub(REACH).max(1)..number).rev();
+        let least = lower.take_while(works).last().unwrap_or(number);
+        let most = (number + 1..=number + REACH).take_while(works).last().unwrap_or(number);
+        Some(Idea { constraint, numbers: least..=most })
+    }
+
+    /// How the problem is put to the Scaffolder, in the form that the run's contexts have.
+    fn shown(&self, origin: &Origin, idea: Option<&Idea>) -> String {
+        match (origin, idea.filter(|_| self.settings.suggest)) {
+            (Origin::Given(given), _) => marked::given_problem(&given.question, given.optimum()),
+            (Origin::Generated(problem), Some(idea)) => marked::problem_with_idea(problem, idea),
+            (Origin::Generated(problem), None) => marked::problem_with_plan(problem, self.settings.format),
+        }
+    }
+
+    /// On a problem of two variables. It has the same direction, since that decides the sign of an added cost.
+    fn worked_example(&self, kind: Kind, maximise: bool, random: &mut ChaCha8Rng) -> Option<[Message; 2]> {
+        let family = if maximise { Family::Production } else { Family::Diet };
+        let (problem, idea) = (0..DRAWS).find_map(|_| {
+            let problem = Problem::generate(family, 0, Split::Training, random).ok()?;
+            self.draw_idea(&problem, kind, random).map(|idea| (problem, idea))
+        })?;
+        let statement = idea.constraint.statement(&problem, &idea.constraint.number().to_string());
+        let paragraph = format!("{}{}.", statement[..1].to_uppercase(), &statement[1..]);
+        let program = self.reference_program(&problem, &idea.constraint.clone().into());
+        let reply = marked::reply(&paragraph, program.as_deref(), self.settings.format);
+        let shown = self.shown(&self.as_origin(&problem), Some(&idea));
+        Some([Message::new("user", shown), Message::new("assistant", reply)])
+    }
+
+    /// The example and the idea are of one kind, and follow from the problem alone.
+    pub(super) fn marked_prompt(&self, origin: &Origin) -> Vec<Message> {
+        let settings = &self.settings;
+        let mut random = ChaCha8Rng::from_seed(Sha256::digest(origin.text()).into());
+        let mut kinds = settings.kinds.clone();
+        // Added LP text cannot change the objective.
+        let adds_lp_text = settings.format == Format::Lp && settings.verifier == Verifier::Reference;
+        kinds.retain(|kind| !(adds_lp_text && *kind == Kind::PiecewiseCost));
+        kinds.shuffle(&mut random);
+
+        let problem = origin.generated();
+        let idea =
+            problem.and_then(|problem| kinds.iter().find_map(|kind| self.draw_idea(problem, *kind, &mut random)));
+        let maximise = problem.is_none_or(|problem| problem.model.maximise);
+        let mut example_kinds = idea.iter().map(|idea| idea.constraint.kind).chain(kinds);
+        let example = example_kinds.find_map(|kind| self.worked_example(kind, maximise, &mut random));
+
+        let mut chat = vec![Message::new("system", marked::instructions(settings, problem.is_some()))];
+        chat.extend(example.into_iter().flatten());
+        chat.push(Message::new("user", self.shown(origin, idea.as_ref())));
+        chat
+    }
+}

@@ -1,0 +1,101 @@
+//! The Scaffolder's prompts for a reply in marked parts, and the auditor's for a restatement.
+//!
+//! At temperature 1 a 3B model follows an example much better than a description, and rambles if asked to reason.
+
+use super::{fenced, language};
+use crate::{
+    Message,
+    or::{
+        Format, Settings, Verifier,
+        families::Problem,
+        ideas::Idea,
+        restatement::{ALLOWED, EXTRA_COST},
+    },
+};
+
+pub const CONDITION: &str = "Condition";
+
+/// To two places, as a label would be.
+fn rounded(value: f64) -> f64 {
+    (value * 100.0).round() / 100.0 + 0.0
+}
+
+/// Without a program, the reply is its paragraph alone.
+pub fn reply(paragraph: &str, program: Option<&str>, format: Format) -> String {
+    let program = program.map(|code| format!("\n{}", fenced(code, format)));
+    format!("{CONDITION}: {paragraph}{}", program.unwrap_or_default())
+}
+
+pub fn instructions(settings: &Settings, has_model: bool) -> String {
+    let program = match (settings.verifier, has_model, settings.format) {
+        (Verifier::Consensus | Verifier::Judge, ..) => String::new(),
+        (_, true, Format::Python) => ", and then the PuLP code that adds it to the model m".into(),
+        (_, true, format) => format!(", and then the lines that add it to the model, in {}", language(format)),
+        (_, false, format) => format!(", and then the whole model with that condition, in {}", language(format)),
+    };
+    format!(
+        "You add one condition to an optimization problem, for a student who should solve about half of them. \
+         Reply exactly as in the example: the condition in one sentence{program}. Write nothing else."
+    )
+}
+
+pub fn given_problem(text: &str, optimum: Option<f64>) -> String {
+    let value = optimum.map(|optimum| format!("The best value is now {}. ", rounded(optimum)));
+    format!(
+        "{text}\n{}The condition must change the best value, and leave some plan possible.",
+        value.unwrap_or_default()
+    )
+}
+
+/// With the model and its best plan, for a Scaffolder that finds a condition by itself.
+pub fn problem_with_plan(problem: &Problem, format: Format) -> String {
+    let value_of = |name: &String| rounded(problem.optimum.point.get(name).copied().unwrap_or(0.0));
+    let plan: Vec<_> = problem.model.variables.iter().map(|v| format!("{} = {}", v.name, value_of(&v.name))).collect();
+    format!(
+        "{}\n{}\nThe best value is now {}, at {}. The condition must rule that plan out, and leave another possible.",
+        problem.text,
+        fenced(&problem.model.write(format), format),
+        rounded(problem.optimum.value),
+        plan.join(", ")
+    )
+}
+
+/// The best plan is left out: beside an idea, models copy its values for N.
+pub fn problem_with_idea(problem: &Problem, idea: &Idea) -> String {
+    let (least, most) = (idea.numbers.start(), idea.numbers.end());
+    format!(
+        "{}\nThe best value is now {}.\nIdea: {}. It changes the best value if N is {}.",
+        problem.text,
+        rounded(problem.optimum.value),
+        idea.constraint.statement(problem, "N"),
+        if least == most { least.to_string() } else { format!("from {least} to {most}") }
+    )
+}
+
+const RESTATE: &str = "You translate one condition into two Python expressions over a problem's variables. \
+    Allowed: whether a plan meets the condition. Extra cost: any cost that the condition adds. \
+    Translate the condition alone, and never solve the problem.";
+const POTTERY: &str = "Problem: A shop makes x1 cups, x2 plates and x3 bowls, which earn $2, $9 and $4 each. \
+    They take 1, 5 and 3 kg of clay, out of 38. Maximize profit.\n\n";
+/// Conditions on `POTTERY`, each with its test and its extra cost.
+const RESTATEMENTS: [[&str; 3]; 4] = [
+    ["No cups may be made unless there are 7 bowls or more.", "x1 == 0 or x3 >= 7", "0"],
+    ["A fee of $4 is due for each plate by which their number exceeds 20.", "True", "4*max(0, x2 - 20)"],
+    ["If bowls are made, then cups must number at least 12.", "x3 == 0 or x1 >= 12", "0"],
+    ["Plates and bowls need 6 and 8 tokens each, and there are 50.", "6*x2 + 8*x3 <= 50", "0"],
+];
+
+pub fn restatement(problem: &Problem, paragraph: &str) -> Vec<Message> {
+    let ask =
+        |about: &str, condition: &str| Message::new("user", format!("{about}Condition to translate: {condition}"));
+    let mut chat = vec![Message::new("system", RESTATE)];
+    for (index, [condition, allowed, extra_cost]) in RESTATEMENTS.into_iter().enumerate() {
+        chat.push(ask(if index == 0 { POTTERY } else { "" }, condition));
+        chat.push(Message::new("assistant", format!("{ALLOWED}: {allowed}\n{EXTRA_COST}: {extra_cost}")));
+    }
+    let meanings = problem.model.variables.iter().zip(&problem.amounts).filter(|(v, amount)| v.name != **amount);
+    let legend: String = meanings.map(|(v, amount)| format!("\n{} is {amount}.", v.name)).collect();
+    chat.push(ask(&format!("Problem: {}{legend}\n\n", problem.text), paragraph));
+    chat.push(Message::new(Message::PREFILL, format!("{ALLOWED}:")));
+    chat
+}

@@ -1,0 +1,81 @@
+//! From a Scaffolder's paragraph, and its program if it has one, to a question.
+
+use super::{
+    Format, OperationsResearch, Origin, Truth,
+    grading::{Basis, Known, Source},
+    lp::Lp,
+    prompts::{self, marked},
+    reply,
+    restatement::Extension,
+    validity,
+};
+use crate::{Audit, AuditBy, Question, Rejection, parts::Parts};
+use anyhow::Result;
+
+type Posed = Result<Question<Truth>, Rejection>;
+
+impl OperationsResearch {
+    fn written(&self, origin: &Origin, paragraph: &str, truth: Source, audit: Audit) -> Question<Truth> {
+        let question = self.question("written".into(), format!("{} {paragraph}", origin.text()), truth);
+        Question { audit: self.settings.audit.then_some(audit), ..question }
+    }
+
+    pub(super) fn validate_paragraph(&self, origin: &Origin, text: &str, truth: Source) -> Posed {
+        let paragraph = match self.settings.marked_parts {
+            true => Parts::read(text, marked::CONDITION, origin.text())?.paragraph,
+            false => text.trim().into(),
+        };
+        validity::check_paragraph(&paragraph)?;
+        let audit = Audit { verdict: prompts::paragraph_auditor(origin.text(), &paragraph), restatement: None };
+        Ok(self.written(origin, &paragraph, truth, audit))
+    }
+
+    fn paragraph_and_code(&self, origin: &Origin, text: &str) -> Result<(String, String), Rejection> {
+        if self.settings.marked_parts {
+            let parts = Parts::read(text, marked::CONDITION, origin.text())?;
+            return Ok((parts.paragraph.clone(), reply::unindented(parts.program()?)));
+        }
+        let (paragraph, code) = reply::split(text, self.settings.format);
+        Ok((paragraph.into(), code.ok_or_else(|| Rejection::Invalid("it has no fenced program".into()))?))
+    }
+
+    /// Models often rewrite the whole program in place of the added lines. Validity checks that it only adds.
+    fn whole_program(&self, base: &Lp, code: String) -> String {
+        let format = self.settings.format;
+        if !(self.settings.marked_parts && reply::states_a_problem(&code, format)) {
+            return self.runnable(format!("{}\n{code}", base.write(format)));
+        }
+        match reply::problem_to_solve(&code).filter(|_| format == Format::Python) {
+            Some(problem) => format!("from pulp import *\n{code}\n{problem}.solve()"),
+            None => code,
+        }
+    }
+
+    pub(super) fn validate_reference(&self, origin: &Origin, text: &str) -> Result<Posed> {
+        let (paragraph, code) = match self.paragraph_and_code(origin, text) {
+            Ok(parts) => parts,
+            Err(rejection) => return Ok(Err(rejection)),
+        };
+        let base = origin.generated().map(|problem| &problem.model);
+        let code = match base {
+            Some(base) => self.whole_program(base, code),
+            None => code,
+        };
+        Ok(self.run(&code)?.and_then(|solved| {
+            validity::check(&paragraph, &solved, origin.text(), base, origin.optimum())?;
+            let (program, optimum) = solved;
+            let restated = origin.generated().filter(|_| self.settings.audit_by == AuditBy::Restatement);
+            let audit = Audit {
+                verdict: prompts::auditor(origin.text(), &paragraph, &code),
+                restatement: restated.map(|problem| marked::restatement(problem, &paragraph)),
+            };
+            let extension = base.map(|base| Box::new(Extension { base: base.clone(), program: program.clone() }));
+            let truth = Known {
+                optimum: optimum.value,
+                basis: Basis::Reference { base_optimum: origin.optimum(), extension },
+                model: base.map(|base| (program, base.variables.len())),
+            };
+            Ok(self.written(origin, &paragraph, Source::Known(truth), audit))
+        }))
+    }
+}

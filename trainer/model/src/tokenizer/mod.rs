@@ -1,0 +1,256 @@
+//! Chats to token ids, by the model's own template, and ids back to text.
+//!
+//! A control token's name inside a message must stay text. It is broken with a noncharacter before the template
+//! runs; the tokenizer looks for control tokens first, and only then does its normaliser take the break out.
+
+use crate::{
+    Architecture,
+    source::{Source, read_json},
+    template::{PLAIN_NEXT_TURN, TEMPLATE_FILE, Template, TemplateOptions, find_template, plain_template},
+};
+use anyhow::{Context, Result, anyhow, ensure};
+use regex::Regex;
+use serde_json::{Map, Value, json};
+use tokenizers::Tokenizer;
+
+const BREAK: char = '\u{FDD0}';
+/// Stands for a reply, to find what a template writes around one.
+const MARK: &str = "\u{FDD1}";
+const THINK: &str = "<think>";
+const END_THINK: &str = "</think>";
+/// Enough of a prompt's end to hold `THINK` and the space after it, even in a tokenizer of bytes.
+const OPENING_TOKENS: usize = 12;
+
+pub struct ChatTokenizer {
+    tokenizer: Tokenizer,
+    template: Template,
+    /// The text of our own template, for a base model.
+    plain_template: Option<String>,
+    thinking: Option<bool>,
+    control_tokens: Option<Regex>,
+    stop_tokens: Vec<u32>,
+    tokens: usize,
+}
+
+fn split_prefill<'a>(messages: &'a [(&'a str, &'a str)]) -> (&'a [(&'a str, &'a str)], Option<&'a str>) {
+    match messages {
+        [chat @ .., ("prefill", prefill)] => (chat, Some(prefill)),
+        chat => (chat, None),
+    }
+}
+
+fn opens_thinking(prompt: &str) -> bool {
+    prompt.trim_end().ends_with(THINK)
+}
+
+impl ChatTokenizer {
+    pub fn load(source: &Source, architecture: &Architecture, options: TemplateOptions) -> Result<Self> {
+        let config: Value = read_json(&source.required("tokenizer_config.json")?)?;
+        let mut stop_lists = Vec::new();
+        for path in [source.optional("generation_config.json")?, source.local("config.json")].into_iter().flatten() {
+            stop_lists.push(read_json::<Value>(&path)?["eos_token_id"].clone());
+        }
+        let definition = read_json(&source.required("tokenizer.json")?)?;
+        let template = find_template(source, &config)?;
+        if template.is_none() {
+            log::warn!("warning: no chat template was found for {}, so chats are written as plain text", source.name());
+        }
+        let tokenizer = Self::new(definition, &config, template, &stop_lists, options)
+            .with_context(|| format!("cannot use the tokenizer of {}", source.name()))?;
+        let (tokens, rows) = (tokenizer.tokens, architecture.vocabulary);
+        ensure!(tokens <= rows, "the tokenizer of {} has {tokens} tokens, and its model only {rows}", source.name());
+        Ok(tokenizer)
+    }
+
+    fn new(
+        mut definition: Map<String, Value>,
+        config: &Value,
+        template: Option<String>,
+        stop_lists: &[Value],
+        options: TemplateOptions,
+    ) -> Result<Self> {
+        let mut control = Vec::new();
+        for token in definition.get_mut("added_tokens").and_then(Value::as_array_mut).into_iter().flatten() {
+            if token["special"] == true {
+                token["normalized"] = false.into();
+                control.extend(token["content"].as_str().map(regex::escape));
+            }
+        }
+        let mut normalisers = vec![json!({"type": "Replace", "pattern": {"String": BREAK}, "content": ""})];
+        normalisers.extend(definition.remove("normalizer").filter(Value::is_object));
+        definition.insert("normalizer".into(), json!({"type": "Sequence", "normalizers": normalisers}));
+        definition.extend(["truncation", "padding"].map(|key| (key.into(), Value::Null)));
+        let tokenizer = Tokenizer::from_bytes(serde_json::to_vec(&definition)?).map_err(|error| anyhow!(error))?;
+
+        let named =
+            |name: &str| Some((name.to_string(), config[name].as_str().or(config[name]["content"].as_str())?.into()));
+        let mut named_tokens: Map<_, _> =
+            ["bos_token", "eos_token", "pad_token", "unk_token"].into_iter().filter_map(named).collect();
+        let listed =
+            stop_lists.iter().flat_map(|list| list.as_array().map_or(std::slice::from_ref(list), Vec::as_slice));
+        let mut stop_tokens: Vec<u32> = listed.filter_map(|id| id.as_u64()?.try_into().ok()).collect();
+        stop_tokens.extend(named_tokens.get("eos_token").and_then(|token| tokenizer.token_to_id(token.as_str()?)));
+        let first_stop = *stop_tokens.first().context("it names no eos token")?;
+
+        let mut plain = None;
+        let template_text = match &template {
+            Some(text) => text,
+            None => {
+                let added = tokenizer.encode("", true).map_err(|error| anyhow!(error))?;
+                let bos =
+                    added.get_tokens().first().filter(|first| named_tokens.get("bos_token") == Some(&json!(first)));
+                named_tokens.entry("eos_token").or_insert(json!(tokenizer.id_to_token(first_stop)));
+                plain.insert(plain_template(bos.is_some()))
+            }
+        };
+        let template = Template::new(template_text, named_tokens, options.clock)?;
+
+        let control_tokens = if control.is_empty() { None } else { Some(Regex::new(&control.join("|"))?) };
+        let tokens = tokenizer.get_vocab(true).into_values().max().map_or(0, |last| last as usize + 1);
+        Ok(Self {
+            tokenizer,
+            template,
+            plain_template: plain,
+            thinking: options.thinking,
+            control_tokens,
+            stop_tokens,
+            tokens,
+        })
+    }
+
+    pub fn tokens(&self) -> usize {
+        self.tokens
+    }
+
+    /// Every id that config.json, generation_config.json or the tokenizer names as an end.
+    pub fn stop_tokens(&self) -> &[u32] {
+        &self.stop_tokens
+    }
+
+    fn as_text(&self, text: &str) -> String {
+        let broken = |found: &regex::Captures| found[0].chars().flat_map(|c| [c, BREAK]).collect::<String>();
+        self.control_tokens.as_ref().map_or(text.into(), |control| control.replace_all(text, broken).into())
+    }
+
+    /// The file that a base model's exports need, with the template that it was trained in.
+    pub fn plain_template_file(&self) -> Option<(&'static str, &str)> {
+        Some((TEMPLATE_FILE, self.plain_template.as_deref()?))
+    }
+
+    /// Whether the template writes another prompt when thinking is switched on.
+    pub fn has_thinking_switch(&self) -> bool {
+        let [off, on] = [false, true].map(|thinking| self.render(&[("user", "?")], true, Some(thinking)).ok());
+        off != on
+    }
+
+    /// Whether every reply starts inside its thinking, as in the R1 distillations.
+    pub fn opens_thinking(&self) -> bool {
+        self.render(&[("user", "?")], true, self.thinking).is_ok_and(|prompt| opens_thinking(&prompt))
+    }
+
+    /// Whether a reply that is not begun for the model is meant to start with thinking.
+    pub fn thinks(&self) -> bool {
+        self.thinking == Some(true) || self.opens_thinking()
+    }
+
+    fn render(&self, messages: &[(&str, &str)], prompts_reply: bool, thinking: Option<bool>) -> Result<String> {
+        let as_text = |(role, content): &(&str, &str)| (self.as_text(role), self.as_text(content));
+        self.template.render(&messages.iter().map(as_text).collect::<Vec<_>>(), prompts_reply, thinking)
+    }
+
+    /// The switch for a reply that starts with `begun`. One that is begun thinks only if its start does.
+    fn thinking_for(&self, begun: Option<&str>) -> Option<bool> {
+        self.thinking.map(|on| begun.map_or(on, |begun| begun.contains(THINK) || begun.contains(END_THINK)))
+    }
+
+    fn start(&self, messages: &[(&str, &str)], prefill: Option<&str>, thinking: Option<bool>) -> Result<String> {
+        let prompt = self.render(messages, true, thinking)?;
+        let Some(prefill) = prefill else { return Ok(prompt) };
+        let closing = if opens_thinking(&prompt) && thinking == Some(false) { "\n</think>\n\n" } else { "" };
+        Ok([&prompt, closing, &self.as_text(prefill)].concat())
+    }
+
+    /// The template writes any BOS, so the tokenizer must not add another.
+    fn encode(&self, text: &str) -> Result<Vec<u32>> {
+        Ok(self.tokenizer.encode_fast(text, false).map_err(|error| anyhow!(error))?.get_ids().to_vec())
+    }
+
+    /// (role, content) pairs, up to where the assistant's reply starts, or through a last one that prefills it.
+    pub fn prompt(&self, messages: &[(&str, &str)]) -> Result<Vec<u32>> {
+        let (messages, prefill) = split_prefill(messages);
+        let ids = self.encode(&self.start(messages, prefill, self.thinking_for(prefill))?)?;
+        ensure!(!ids.is_empty(), "the model's chat template gave an empty prompt");
+        Ok(ids)
+    }
+
+    /// The reply and the end of its turn, for a template that writes a finished chat otherwise than its prompt.
+    /// Some open or drop the thinking, and some move the system message.
+    fn turn_after_prompt(&self, reply: &str, is_begun: bool, thinking: Option<bool>) -> Result<String> {
+        let prompt = self.render(&[("user", "?")], true, thinking)?;
+        let chat = self.render(&[("user", "?"), ("assistant", MARK)], false, thinking)?;
+        let (before, after) = chat.split_once(MARK).context("the model's chat template does not write a reply")?;
+        let lead = before.strip_prefix(&prompt).filter(|lead| lead.trim().is_empty() && !is_begun);
+        let opened = reply.trim_start().strip_prefix(THINK).filter(|_| opens_thinking(&prompt) && !is_begun);
+        Ok([lead.unwrap_or_default(), &self.as_text(opened.map_or(reply, str::trim_start)), after].concat())
+    }
+
+    /// The prompt's ids, and the reply's through its end-of-turn token. A reply that holds thinking switches it on.
+    pub fn exchange(&self, messages: &[(&str, &str)], reply: &str) -> Result<(Vec<u32>, Vec<u32>)> {
+        let (messages, prefill) = split_prefill(messages);
+        let thinking = self.thinking_for(prefill.or(reply.contains(END_THINK).then_some(reply)));
+        let start = self.start(messages, prefill, thinking)?;
+        let whole_reply = [prefill.unwrap_or_default(), reply].concat();
+        let chat = self.render(&[messages, &[("assistant", &whole_reply)]].concat(), false, thinking)?;
+        let keeps_thinking = !reply.contains(END_THINK) || chat.contains(END_THINK);
+        let rest = &match chat.strip_prefix(&start).filter(|_| keeps_thinking) {
+            Some(rest) => rest.into(),
+            None => self.turn_after_prompt(reply, prefill.is_some(), thinking)?,
+        };
+        let whole = format!("{start}{rest}");
+        let prompt = self.encode(&start)?;
+        // Some tokenizers mark the start of a text, so the reply is read in place unless it merges with the prompt.
+        let mut ids = match self.encode(&whole)?.strip_prefix(&prompt[..]) {
+            Some(ids) => ids.to_vec(),
+            None => self.encode(rest)?,
+        };
+        let end = ids.iter().position(|id| self.stop_tokens.contains(id));
+        ids.truncate(1 + end.context("the model's chat template ends a reply with none of its stop tokens")?);
+        Ok((prompt, ids))
+    }
+
+    /// What goes between a reply that ends in `last` and the next: the end of that turn, and the user's `message`.
+    /// The reply itself is never encoded again.
+    pub fn between_turns(&self, last: Option<&u32>, message: &str) -> Result<Vec<u32>> {
+        let chat = self.render(&[("user", "?"), ("assistant", MARK), ("user", message)], true, self.thinking)?;
+        let mut ids =
+            self.encode(chat.split_once(MARK).context("the model's chat template drops earlier replies")?.1)?;
+        if last.is_some_and(|id| self.stop_tokens.contains(id)) {
+            ids.drain(..ids.iter().position(|id| self.stop_tokens.contains(id)).map_or(0, |end| end + 1));
+        }
+        Ok(ids)
+    }
+
+    /// Without the stop token. Other control tokens appear by name, so that a grader sees all that was sampled.
+    pub fn decode(&self, ids: &[u32]) -> Result<String> {
+        let text = ids.split_last().filter(|(last, _)| self.stop_tokens.contains(last)).map_or(ids, |(_, text)| text);
+        self.tokenizer.decode(text, false).map_err(|error| anyhow!(error))
+    }
+
+    /// A base model may end its reply by starting the user's next turn, with no stop token.
+    pub fn yields_to_user(&self, ids: &[u32]) -> Result<bool> {
+        Ok(self.plain_template.is_some() && self.decode(ids)?.contains(PLAIN_NEXT_TURN))
+    }
+
+    /// The text of the reply to `prompt`. Thinking that the prompt opened is marked, so that it is known for that.
+    pub fn reply(&self, prompt: &[u32], ids: &[u32]) -> Result<String> {
+        let mut text = self.decode(ids)?;
+        if self.plain_template.is_some() {
+            text.truncate(text.find(PLAIN_NEXT_TURN).unwrap_or(text.len()));
+        }
+        let prompt_end = self.decode(&prompt[prompt.len().saturating_sub(OPENING_TOKENS)..])?;
+        Ok(if opens_thinking(&prompt_end) { format!("{THINK}\n{text}") } else { text })
+    }
+}
+
+#[cfg(test)]
+mod tests;
