@@ -9,6 +9,7 @@ mod evaluation;
 mod faults;
 mod fetch;
 mod judge;
+mod layers;
 mod math;
 mod models;
 #[cfg(feature = "mpi")]

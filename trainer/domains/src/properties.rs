@@ -5,7 +5,11 @@ use crate::{
     judge::{quoted, verdict},
     math::{Chain, last_box, last_number},
     negotiation::message,
-    or::{Format, lp::Lp, reply},
+    or::{
+        Format,
+        lp::{Lp, Relation, Row, Values, Variable},
+        reply,
+    },
 };
 use serde_json::json;
 
@@ -40,15 +44,63 @@ pub const PARSERS: [Parser; 6] = [
 ];
 
 fn lp_text(text: &str) {
-    let Ok(model) = Lp::parse(text) else { return };
+    // Most texts are no model, and need only be refused without a panic.
+    if let Ok(model) = Lp::parse(text) {
+        assert_round_trip(&writable_part(model), text);
+    }
+}
+
+/// The writer is for models with no constant cost and no negative variable, and labels no row.
+fn writable_part(mut model: Lp) -> Lp {
+    model.constant = 0.0;
+    for variable in &mut model.variables {
+        variable.lower = Some(0.0);
+    }
+    model.rows.retain(|row| is_finite(row) && !needs_label(row));
+    model
+}
+
+fn is_finite(row: &Row) -> bool {
+    row.bound.is_finite() && row.terms.values().all(|factor| factor.is_finite())
+}
+
+/// Without a label, `x >= -5` and `x <= 1e30` are bounds, not rows.
+fn needs_label(row: &Row) -> bool {
+    let factors: Vec<f64> = row.terms.values().copied().collect();
+    let [factor] = factors[..] else { return false };
+    let relation = if factor > 0.0 { row.relation } else { row.relation.flipped() };
+    let limit = row.bound / factor;
+    match relation {
+        Relation::AtLeast => limit < 0.0,
+        Relation::AtMost => limit >= 1e30,
+        Relation::Equal => false,
+    }
+}
+
+fn assert_round_trip(model: &Lp, text: &str) {
     let written = model.write(Format::Lp);
-    let again = Lp::parse(&written).unwrap_or_else(|error| panic!("{text:?} is written as {written:?}: {error}"));
-    // Rows may differ, since one with a single variable can be read as a bound.
-    assert_eq!(
-        (again.maximise, again.objective),
-        (model.maximise, model.objective),
-        "{text:?} is written as {written:?}"
-    );
+    let case = format!("{text:?} is written as {written:?}");
+    let again = Lp::parse(&written).unwrap_or_else(|error| panic!("{case}: {error}"));
+
+    assert_eq!(again.maximise, model.maximise, "{case}");
+    assert_eq!(again.objective, model.objective, "{case}");
+    assert_eq!(again.constant, model.constant, "{case}");
+
+    assert_eq!(again.rows.len(), model.rows.len(), "{case}");
+    for (read, row) in again.rows.iter().zip(&model.rows) {
+        // `0 <= 5` is read as `0 >= -5`.
+        assert!(read == row || *read == row.negated(), "{case}: {row:?} became {read:?}");
+    }
+
+    // Variables are read in the order of their first use, and a continuous one that nothing uses is not written.
+    for variable in &model.variables {
+        let unwritten = Variable::new(&variable.name, Values::Continuous);
+        let read = again.variable(&variable.name).unwrap_or(&unwritten);
+        assert_eq!(read, variable, "{case}");
+    }
+    for variable in &again.variables {
+        assert!(model.variable(&variable.name).is_some(), "{case}: {} is new", variable.name);
+    }
 }
 
 fn prices(text: &str) {
@@ -121,6 +173,10 @@ mod tests {
     use rand::{Rng, SeedableRng, seq::IndexedRandom};
     use rand_chacha::ChaCha8Rng;
 
+    fn assert_written_whole(text: &str) {
+        assert_round_trip(&Lp::parse(text).unwrap(), text);
+    }
+
     #[test]
     fn an_infinite_coefficient_is_refused() {
         assert!(Lp::parse("max: x; 1e999 y <= x;").is_err());
@@ -128,8 +184,27 @@ mod tests {
 
     #[test]
     fn a_row_without_variables_and_a_name_like_an_exponent_are_written_whole() {
-        lp_text("min: 2 e1;");
-        lp_text("max: 3x + 2y; .8888 = 8;");
+        assert_written_whole("min: 2 e1;");
+        assert_written_whole("max: 3x + 2y; .8888 = 8;");
+    }
+
+    #[test]
+    fn each_form_of_row_and_variable_is_written_whole() {
+        assert_written_whole("max: 3x - 2y; x + y <= 4; x + 0.5y >= 2; x = 3;");
+        assert_written_whole("min: -x; x >= 2y; x <= y + 3; x - y >= -1; -x - y <= -2; 1 <= x + z <= 8;");
+        assert_written_whole("max: a + b + c + d; a + b + c + d <= 9; int c, a; bin b, unused;");
+    }
+
+    #[test]
+    fn what_the_writer_cannot_say_is_left_out_of_the_comparison() {
+        for text in [
+            "min: x + 7; y >= -5; bin x; free x;",
+            "min: x; low: x >= -5; high: x <= 1e30; flipped: -x <= 4;",
+            "min: x; x + y <= 1e999; 1e308 x <= -1e308 x;",
+        ] {
+            let model = Lp::parse(text).unwrap();
+            assert_round_trip(&writable_part(model), text);
+        }
     }
 
     #[test]

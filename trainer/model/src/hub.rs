@@ -8,7 +8,7 @@ use hf_hub::{HFClientSync, HFError, HFRepositorySync, RepoTypeModel};
 use sha1::Sha1;
 use sha2::{Digest, Sha256};
 use std::{
-    env, fmt,
+    env,
     fs::{self, File},
     path::{Path, PathBuf},
     thread,
@@ -19,14 +19,9 @@ use std::{
 const PAUSES: [Duration; 3] = [Duration::ZERO, Duration::from_secs(1), Duration::from_secs(4)];
 
 /// Marks a failure of the network, which is not the fault of the user's input.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("the download failed; check the connection, or pass a folder that holds the model")]
 pub struct Unreachable;
-
-impl fmt::Display for Unreachable {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "the download failed; check the connection, or pass a folder that holds the model")
-    }
-}
 
 fn is_offline() -> bool {
     env::var("HF_HUB_OFFLINE").is_ok_and(|value| ["1", "true", "yes", "on"].contains(&&*value.to_lowercase()))

@@ -2,11 +2,11 @@
 //! waiting prompts take their place. Steps run on fixed buffers, and on a GPU follow each other without the host.
 
 use crate::{
-    Policy,
+    Limits, Policy,
     decoder::{Activations, Attend, Decoder},
     kept::Kept,
     policy::batches,
-    scheduler::Scheduler,
+    scheduler::{Capacity, Scheduler},
 };
 use anyhow::{Result, ensure};
 use candle_core::Tensor;
@@ -48,10 +48,16 @@ impl Trace {
     /// Adds what was said to the policy, and then its next turn.
     pub fn extend(&mut self, told: &[u32], turn: Self) {
         let start = self.ids.len();
-        self.given.extend((!told.is_empty()).then_some(start..start + told.len()));
-        self.ids.extend(told.iter().chain(&turn.ids));
-        self.logprobs.extend(told.iter().map(|_| 0.0).chain(turn.logprobs));
-        self.stopped = turn.stopped && (self.stopped || start == 0);
+        if !told.is_empty() {
+            self.given.push(start..start + told.len());
+        }
+        self.ids.extend(told);
+        self.logprobs.extend(std::iter::repeat_n(0.0, told.len()));
+
+        self.ids.extend(turn.ids);
+        self.logprobs.extend(turn.logprobs);
+        let earlier_turns_stopped = self.stopped || start == 0;
+        self.stopped = turn.stopped && earlier_turns_stopped;
     }
 }
 
@@ -78,30 +84,67 @@ impl Policy {
         if requests.is_empty() {
             return Ok(());
         }
-        self.base.engine.run(|| {
-            let (mut sampler, mut scheduler) = Sampler::new(self, requests, sampling)?;
-            loop {
-                let running = scheduler.rows.len();
-                let admitted: Vec<&Request> = std::iter::from_fn(|| scheduler.admit()).collect();
-                if !admitted.is_empty() {
-                    sampler.start(&admitted, &mut scheduler.rows[running..], self.limits.micro_batch_tokens)?;
-                } else if running > 0 {
-                    sampler.advance(&mut scheduler.rows)?;
-                } else {
-                    break;
-                }
-                let finite = scheduler.collect(
-                    |request, row, trace| sampler.kept.iter_mut().for_each(|kept| kept.record(request, row, trace)),
-                    done,
-                );
-                ensure!(finite, "the model's output is not finite: its weights are damaged or have diverged");
-            }
-            if sampling.keep {
-                self.replace_kept(sampler.kept.take());
-            }
-            Ok(())
-        })
+        self.base.engine.run(|| self.sample_on_engine(requests, sampling, done))
     }
+
+    fn sample_on_engine(
+        &self,
+        requests: &[Request],
+        sampling: &Sampling,
+        done: &mut (dyn FnMut(usize, Vec<Trace>) + Send),
+    ) -> Result<()> {
+        let keeps = kept_rank(self, sampling).is_some();
+        let capacity = capacity_for(requests, sampling.max_new_tokens, self.limits, keeps);
+        let mut sampler = Sampler::new(self, requests, sampling, capacity)?;
+        let mut scheduler = Scheduler::new(requests, sampling.max_new_tokens, capacity);
+        loop {
+            let already_running = scheduler.running.len();
+            let admitted = scheduler.admit();
+            if !admitted.is_empty() {
+                let new_rows = &mut scheduler.running[already_running..];
+                sampler.start(admitted, new_rows, self.limits.micro_batch_tokens)?;
+            } else if already_running > 0 {
+                sampler.advance(&mut scheduler.running)?;
+            } else {
+                break;
+            }
+            let finite = scheduler.collect(|request, row, trace| sampler.record(request, row, trace), done);
+            ensure!(finite, "the model's output is not finite: its weights are damaged or have diverged");
+        }
+        if sampling.keep {
+            self.replace_kept(sampler.kept.take());
+        }
+        Ok(())
+    }
+}
+
+/// The adapter's rank, if activations are to be kept.
+fn kept_rank(policy: &Policy, sampling: &Sampling) -> Option<usize> {
+    if !sampling.keep || policy.base.engine.is_gpu() {
+        return None;
+    }
+    policy.adapter.as_ref().map(|adapter| adapter.shape.rank)
+}
+
+/// No more than the requests can use, and within the limits unless one request alone needs more.
+fn capacity_for(requests: &[Request], new_tokens: usize, limits: Limits, keeps: bool) -> Capacity {
+    let mut total_rows = 0;
+    let mut total_slots = 0;
+    let mut max_rows = limits.rows;
+    let mut max_unpinned = limits.cache_tokens;
+    let mut pinned = 0;
+    for request in requests {
+        let rows = request.keys.len();
+        let slots = request.prompt.len() + rows * new_tokens;
+        total_rows += rows;
+        total_slots += slots;
+        max_rows = max_rows.max(rows);
+        max_unpinned = max_unpinned.max(slots);
+        if keeps && total_slots <= limits.reused_tokens {
+            pinned = total_slots;
+        }
+    }
+    Capacity { rows: usize::min(total_rows, max_rows), slots: usize::min(total_slots, pinned + max_unpinned), pinned }
 }
 
 /// The buffers of a step.
@@ -114,15 +157,40 @@ struct Buffers {
 
 impl Buffers {
     fn first(&self, count: usize) -> Result<Self> {
-        let first = |tensor: &Tensor| tensor.narrow(0, 0, count);
-        let head = [first(&self.head[0])?, first(&self.head[1])?];
+        let [normed, logits] = &self.head;
         Ok(Self {
             rows: self.rows.first(count)?,
-            x: first(&self.x)?,
+            x: self.x.narrow(0, 0, count)?,
             activations: self.activations.first(count)?,
-            head,
+            head: [normed.narrow(0, 0, count)?, logits.narrow(0, 0, count)?],
         })
     }
+}
+
+/// Where a pass saves the activations of its first rows.
+#[derive(Clone, Copy)]
+struct Saving<'a> {
+    kept: &'a Kept,
+    /// One for each of those rows.
+    slots: &'a [u32],
+}
+
+impl<'a> Saving<'a> {
+    /// For the leading `slots` that are pinned; `None` if there are none.
+    fn new(kept: Option<&'a Kept>, slots: &'a [u32]) -> Option<Self> {
+        let kept = kept?;
+        let pinned = slots.partition_point(|slot| (*slot as usize) < kept.slots);
+        if pinned == 0 {
+            return None;
+        }
+        Some(Self { kept, slots: &slots[..pinned] })
+    }
+}
+
+/// A request whose prompt is to be read into `slots`.
+struct Prefill<'a> {
+    request: &'a Request,
+    slots: Range<usize>,
 }
 
 /// What all passes of one call share.
@@ -135,33 +203,71 @@ struct Passes<'a> {
 }
 
 impl Passes<'_> {
-    /// Turns `x` into the last layer's output. `kept` has the slots of the first rows, whose activations it gets.
-    fn forward(&self, x: &Tensor, now: &Activations, attend: &Attend, kept: Option<(&Kept, &[u32])>) -> Result<()> {
-        let (decoder, kept) = (&self.decoder, kept.filter(|(_, slots)| !slots.is_empty()));
+    /// Turns `x` into the last layer's output.
+    fn forward(&self, x: &Tensor, now: &Activations, attend: &Attend, saving: Option<Saving>) -> Result<()> {
+        let decoder = &self.decoder;
         for (index, cache) in self.cache.iter().enumerate() {
             decoder.layer(index, x, now, cache, attend)?;
-            if let Some((kept, slots)) = kept {
+            if let Some(Saving { kept, slots }) = saving {
                 decoder.engine.save(&kept.layers[index], &now.costly(x), slots)?;
             }
             decoder.finish_layer(x, now)?;
         }
-        kept.map_or(Ok(()), |(kept, slots)| decoder.engine.save(&kept.hidden, &[x], slots))
+        if let Some(Saving { kept, slots }) = saving {
+            decoder.engine.save(&kept.hidden, &[x], slots)?;
+        }
+        Ok(())
+    }
+
+    /// Reads prompts into the cache. Returns the output at each one's last token, once for each answer: [answers, H].
+    fn prefill(&self, batch: &[Prefill], kept: Option<&Kept>) -> Result<Tensor> {
+        let mut ids: Vec<u32> = Vec::new();
+        let mut positions: Vec<u32> = Vec::new();
+        let mut slots: Vec<u32> = Vec::new();
+        let mut last_rows: Vec<u32> = Vec::new();
+        let mut spans = Vec::new();
+        for prefill in batch {
+            let Request { prompt, keys } = prefill.request;
+            ids.extend(prompt);
+            positions.extend(0..prompt.len() as u32);
+            slots.extend(prefill.slots.start as u32..prefill.slots.end as u32);
+            let last_row = ids.len() as u32 - 1;
+            last_rows.extend(std::iter::repeat_n(last_row, keys.len()));
+            let span = Span { prefix: prefill.slots.len(), branches: vec![] };
+            spans.push((span, prefill.slots.start));
+        }
+
+        let decoder = &self.decoder;
+        let x = decoder.embed(&ids)?;
+        let rotation = decoder.rotation(&positions, &slots)?;
+        let packing = decoder.engine.packing(spans)?;
+        let attend = Attend::Packed(&rotation, &packing);
+        self.forward(&x, &decoder.activations(ids.len())?, &attend, Saving::new(kept, &slots))?;
+        decoder.select(&x, &last_rows)
     }
 
     fn draw(&self, buffers: &Buffers, hidden: &Tensor) -> Result<()> {
-        self.decoder.engine.draw(&buffers.rows, self.decoder.logits(&buffers.head, hidden)?, self.softmax)
+        let logits = self.decoder.logits(&buffers.head, hidden)?;
+        self.decoder.engine.draw(&buffers.rows, logits, self.softmax)
     }
 
-    fn step(&self, buffers: &Buffers, kept: Option<(&Kept, &[u32])>) -> Result<()> {
+    fn step(&self, buffers: &Buffers, saving: Option<Saving>) -> Result<()> {
         self.decoder.engine.embed_rows(&buffers.x, &buffers.rows, &self.decoder.base.embedding, &self.positions)?;
-        self.forward(&buffers.x, &buffers.activations, &Attend::Cached(&buffers.rows), kept)?;
+        self.forward(&buffers.x, &buffers.activations, &Attend::Cached(&buffers.rows), saving)?;
         self.draw(buffers, &buffers.x)
     }
 }
 
+/// A step at one batch size.
+struct Step {
+    graph: Graph,
+    /// The first rows of the sampler's buffers.
+    buffers: Buffers,
+}
+
 struct Sampler<'a> {
-    /// For each batch size so far, its graph and its part of `buffers`. First, so that graphs are dropped first.
-    by_size: HashMap<usize, (Graph, Buffers)>,
+    /// For each batch size so far. First, so that graphs are dropped first.
+    by_size: HashMap<usize, Step>,
     passes: Passes<'a>,
     buffers: Buffers,
     kept: Option<Kept>,
@@ -172,75 +278,68 @@ struct Sampler<'a> {
 
 /// A GPU has a graph for each batch size, so it takes few sizes.
 fn batch_size(decoder: &Decoder, rows: usize) -> usize {
-    if decoder.engine.is_gpu() { rows.next_multiple_of(if rows <= 64 { 8 } else { 32 }) } else { rows }
+    if !decoder.engine.is_gpu() {
+        return rows;
+    }
+    let multiple = if rows <= 64 { 8 } else { 32 };
+    rows.next_multiple_of(multiple)
 }
 
 impl<'a> Sampler<'a> {
-    fn new(policy: &'a Policy, requests: &'a [Request], sampling: &Sampling) -> Result<(Self, Scheduler<'a>)> {
-        let (decoder, limits, new_tokens) = (Decoder::new(policy, false)?, policy.limits, sampling.max_new_tokens);
-        let (engine, heads) = (decoder.engine, policy.base.architecture.heads);
-        let largest = |size: &dyn Fn(&Request) -> usize| requests.iter().map(size).max().unwrap_or(0);
-        let needs = |request: &Request| request.prompt.len() + request.keys.len() * new_tokens;
-        let totals = requests.iter().scan(0, |total, request| {
-            *total += needs(request);
-            Some(*total)
-        });
-        let rank =
-            policy.adapter.as_ref().filter(|_| sampling.keep && !engine.is_gpu()).map(|adapter| adapter.shape.rank);
-        let pinned =
-            totals.clone().take_while(|total| rank.is_some() && *total <= limits.reused_tokens).last().unwrap_or(0);
-        let slots = totals.last().unwrap_or(0).min(pinned + limits.cache_tokens.max(largest(&needs)));
-        let max_rows =
-            requests.iter().map(|r| r.keys.len()).sum::<usize>().min(limits.rows.max(largest(&|r| r.keys.len())));
+    fn new(policy: &'a Policy, requests: &[Request], sampling: &Sampling, capacity: Capacity) -> Result<Self> {
+        let decoder = Decoder::new(policy, false)?;
+        let engine = decoder.engine;
+        let heads = policy.base.architecture.heads;
+        let idle_slot = capacity.slots;
+        let cache_slots = idle_slot + 1;
 
-        let capacity = batch_size(&decoder, max_rows);
+        let rows = batch_size(&decoder, capacity.rows);
         let buffers = Buffers {
-            rows: engine.rows(capacity, slots + 1, heads.width, sampling.stop_tokens)?,
-            x: decoder.hidden(capacity)?,
-            activations: decoder.activations(capacity)?,
-            head: decoder.head(capacity)?,
+            rows: engine.rows(rows, cache_slots, heads.width, sampling.stop_tokens)?,
+            x: decoder.hidden(rows)?,
+            activations: decoder.activations(rows)?,
+            head: decoder.head(rows)?,
         };
-        let kept = rank.filter(|_| pinned > 0).map(|rank| Kept::new(&decoder, rank, pinned)).transpose()?;
-        let positions: Vec<u32> = (0..(largest(&|r| r.prompt.len()) + new_tokens) as u32).collect();
+        let kept = match kept_rank(policy, sampling) {
+            Some(rank) if capacity.pinned > 0 => Some(Kept::new(&decoder, rank, capacity.pinned)?),
+            _ => None,
+        };
+
+        let mut cache = Vec::new();
+        for _ in 0..policy.base.layers.len() {
+            cache.push(engine.key_values(heads, cache_slots)?);
+        }
+        let longest_prompt = requests.iter().map(|request| request.prompt.len()).max().unwrap_or(0);
+        let longest_sequence = longest_prompt + sampling.max_new_tokens;
+        let positions: Vec<u32> = (0..longest_sequence as u32).collect();
         let passes = Passes {
-            cache: policy.base.layers.iter().map(|_| engine.key_values(heads, slots + 1)).collect::<Result<_>>()?,
+            cache,
             positions: decoder.rotation(&positions, &positions)?,
             softmax: decoder.softmax(sampling.temperature),
             decoder,
         };
-        let sampler = Self {
+
+        Ok(Self {
             by_size: HashMap::new(),
             passes,
             buffers,
             kept,
-            idle: Row::idle(slots),
-            kept_slots: Vec::with_capacity(max_rows),
-        };
-        Ok((sampler, Scheduler::new(requests, new_tokens, max_rows, slots, pinned)))
+            idle: Row::idle(idle_slot),
+            kept_slots: Vec::with_capacity(capacity.rows),
+        })
     }
 
     /// Reads the requests' prompts into the cache, and draws the first token of each of their `rows`.
-    fn start(&mut self, requests: &[&Request], rows: &mut [Row], batch_tokens: usize) -> Result<()> {
-        let (decoder, mut hidden) = (&self.passes.decoder, Vec::new());
-        let prompts = rows.chunk_by(|a, b| a.prompt() == b.prompt()).map(|rows| rows[0].prompt());
-        let placed: Vec<_> = requests.iter().zip(prompts).collect();
-        for batch in batches(&placed, batch_tokens, |(_, slots)| slots.len()) {
-            let (mut ids, mut positions, mut slots, mut last_rows) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-            for (Request { prompt, keys }, place) in batch {
-                ids.extend(prompt);
-                positions.extend(0..prompt.len() as u32);
-                slots.extend(place.start as u32..place.end as u32);
-                last_rows.extend(keys.iter().map(|_| ids.len() as u32 - 1));
-            }
-            let spans = batch.iter().map(|(_, place)| (Span { prefix: place.len(), branches: vec![] }, place.start));
-            let (x, at, packing) =
-                (decoder.embed(&ids)?, decoder.rotation(&positions, &slots)?, decoder.engine.packing(spans)?);
-            let kept = self
-                .kept
-                .as_ref()
-                .map(|kept| (kept, &slots[..slots.partition_point(|slot| (*slot as usize) < kept.slots)]));
-            self.passes.forward(&x, &decoder.activations(ids.len())?, &Attend::Packed(&at, &packing), kept)?;
-            hidden.push(decoder.select(&x, &last_rows)?);
+    fn start(&mut self, requests: &[Request], rows: &mut [Row], batch_tokens: usize) -> Result<()> {
+        let mut prefills = Vec::with_capacity(requests.len());
+        let mut first_row = 0;
+        for request in requests {
+            prefills.push(Prefill { request, slots: rows[first_row].prompt() });
+            first_row += request.keys.len();
+        }
+        let mut hidden = Vec::new();
+        for batch in batches(&prefills, batch_tokens, |prefill| prefill.slots.len()) {
+            hidden.push(self.passes.prefill(batch, self.kept.as_ref())?);
         }
         let buffers = self.buffers.first(rows.len())?;
         buffers.rows.write(rows)?;
@@ -250,23 +349,45 @@ impl<'a> Sampler<'a> {
 
     /// One step on a CPU, where a finished row should leave at once. A GPU takes several before the host looks.
     fn advance(&mut self, rows: &mut Vec<Row>) -> Result<()> {
-        let (passes, live) = (&self.passes, rows.len());
-        let (engine, size) = (passes.decoder.engine, batch_size(&passes.decoder, live));
-        let (graph, buffers) = match self.by_size.entry(size) {
+        self.find_kept_slots(rows);
+        let saving = Saving::new(self.kept.as_ref(), &self.kept_slots);
+
+        let passes = &self.passes;
+        let engine = passes.decoder.engine;
+        let running = rows.len();
+        let size = batch_size(&passes.decoder, running);
+        let Step { graph, buffers } = match self.by_size.entry(size) {
             Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert((Graph::default(), self.buffers.first(size)?)),
+            Entry::Vacant(entry) => entry.insert(Step { graph: Graph::default(), buffers: self.buffers.first(size)? }),
         };
-        let steps =
-            rows.iter().map(Row::draws_left).max().unwrap_or(0).min(if engine.is_gpu() { Row::DRAWS } else { 1 });
-        let pinned = self.kept.as_ref().map_or(0, |kept| kept.slots);
-        self.kept_slots.clear();
-        self.kept_slots.extend(rows.iter().map(Row::slot).take_while(|slot| *slot < pinned).map(|slot| slot as u32));
-        let kept = self.kept.as_ref().map(|kept| (kept, &self.kept_slots[..]));
+        let draws_left = rows.iter().map(Row::draws_left).max().unwrap_or(0);
+        let max_steps = if engine.is_gpu() { Row::DRAWS } else { 1 };
 
         rows.resize(size, self.idle);
         buffers.rows.write(rows)?;
-        rows.truncate(live);
-        (0..steps).try_for_each(|_| engine.replay(graph, &|| passes.step(buffers, kept)))?;
+        rows.truncate(running);
+        for _ in 0..draws_left.min(max_steps) {
+            engine.replay(graph, &|| passes.step(buffers, saving))?;
+        }
         buffers.rows.read(rows)
+    }
+
+    /// Rows with pinned slots were admitted first, so they lead the batch.
+    fn find_kept_slots(&mut self, rows: &[Row]) {
+        self.kept_slots.clear();
+        let Some(kept) = &self.kept else { return };
+        for row in rows {
+            if row.slot() >= kept.slots {
+                break;
+            }
+            self.kept_slots.push(row.slot() as u32);
+        }
+    }
+
+    /// Notes where a finished row's activations are.
+    fn record(&mut self, request: &Request, row: &Row, trace: &Trace) {
+        if let Some(kept) = &mut self.kept {
+            kept.record(request, row, trace);
+        }
     }
 }

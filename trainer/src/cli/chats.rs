@@ -1,8 +1,9 @@
 //! Chat files, for `score` and `sft`.
 
-use crate::{exit::checking_input, local_chat::turns};
+use crate::{rollout::local_chat::turns, support::exit::checking_input};
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
+use serde_json::Value;
 use std::path::Path;
 use stretch_domains::{Message, data::read_json_records};
 use stretch_model::{Architecture, ChatTokenizer, Workload};
@@ -18,24 +19,34 @@ pub struct Exchange {
     pub reply: Vec<u32>,
 }
 
+impl Exchange {
+    fn tokens(&self) -> usize {
+        self.prompt.len() + self.reply.len()
+    }
+}
+
 pub fn read_chats(path: &Path, tokenizer: &ChatTokenizer, architecture: &Architecture) -> Result<Vec<Exchange>> {
-    let parse = |record| {
-        let Chat { mut messages } = serde_json::from_value(record)?;
-        messages.iter_mut().for_each(|message| message.role = message.role.trim().to_lowercase());
-        let last =
-            messages.iter().rposition(|message| message.role == "assistant").context("it has no assistant message")?;
-        ensure!(last > 0, "its assistant message has nothing before it");
-        let (prompt, reply) = tokenizer.exchange(&turns(&messages[..last]), &messages[last].content)?;
-        let (tokens, positions) = (prompt.len() + reply.len(), architecture.max_positions);
-        ensure!(tokens <= positions, "it has {tokens} tokens, and the model only {positions} positions");
-        Ok(Exchange { prompt, reply })
-    };
-    checking_input(|| read_json_records(path, parse))
+    checking_input(|| read_json_records(path, |record| parse_chat(record, tokenizer, architecture)))
+}
+
+fn parse_chat(record: Value, tokenizer: &ChatTokenizer, architecture: &Architecture) -> Result<Exchange> {
+    let Chat { mut messages } = serde_json::from_value(record)?;
+    for message in &mut messages {
+        message.role = message.role.trim().to_lowercase();
+    }
+    let last = messages.iter().rposition(|message| message.role == "assistant");
+    let last = last.context("it has no assistant message")?;
+    ensure!(last > 0, "its assistant message has nothing before it");
+
+    let (prompt, reply) = tokenizer.exchange(&turns(&messages[..last]), &messages[last].content)?;
+    let exchange = Exchange { prompt, reply };
+    let tokens = exchange.tokens();
+    let positions = architecture.max_positions;
+    ensure!(tokens <= positions, "it has {tokens} tokens, and the model only {positions} positions");
+    Ok(exchange)
 }
 
 pub fn workload(chats: &[Exchange]) -> Workload {
-    Workload {
-        prompt_tokens: chats.iter().map(|chat| chat.prompt.len() + chat.reply.len()).max().unwrap_or(0),
-        ..Workload::default()
-    }
+    let longest = chats.iter().map(Exchange::tokens).max().unwrap_or(0);
+    Workload { prompt_tokens: longest, ..Workload::default() }
 }

@@ -1,13 +1,13 @@
+//! `stretch data`.
+
 use crate::{
-    config::{DomainName, defaults},
-    domain_file,
-    exit::checking_input,
-    output::Stdout,
+    config::DomainName,
+    support::{exit::checking_input, output::Stdout},
+    task::records,
 };
 use anyhow::Result;
-use serde::Serialize;
 use std::io::{BufWriter, Write};
-use stretch_domains::data::{CATALOGUE, Renaming, locate, read_listings, read_math_problems, read_problems};
+use stretch_domains::data::{CATALOGUE, Renaming};
 
 #[derive(clap::Args)]
 pub struct Data {
@@ -25,30 +25,18 @@ pub struct Data {
     list: bool,
 }
 
-fn as_lines(records: Vec<impl Serialize>) -> Result<Vec<String>> {
-    Ok(records.iter().map(serde_json::to_string).collect::<Result<_, _>>()?)
-}
-
 impl Data {
     pub fn run(&self) -> Result<()> {
         let mut out = BufWriter::new(Stdout);
         match self.data.as_deref().zip(self.domain.as_ref()) {
             Some((data, domain)) => {
-                checking_input(|| self.read(domain, data))?.iter().try_for_each(|line| writeln!(out, "{line}"))?;
+                for line in checking_input(|| records::as_json(domain, data, &self.field))? {
+                    writeln!(out, "{line}")?;
+                }
             }
             None => self.list(&mut out)?,
         }
         Ok(out.flush()?)
-    }
-
-    fn read(&self, domain: &DomainName, data: &str) -> Result<Vec<String>> {
-        let path = || locate(data, &domain.name());
-        match domain {
-            DomainName::Or => as_lines(read_problems(&path()?, &self.field)?),
-            DomainName::Math => as_lines(read_math_problems(&path()?, &self.field, false)?),
-            DomainName::Negotiation => as_lines(read_listings(&path()?, &self.field)?),
-            DomainName::File(file) => domain_file::values(&domain_file::open(&defaults()?, file, None)?, data),
-        }
     }
 
     fn list(&self, out: &mut dyn Write) -> Result<()> {

@@ -1,8 +1,12 @@
+//! `stretch doctor`.
+
 use crate::{
-    config::Layers,
-    device::{Device, Precision, hardware},
-    exit::checking_input,
-    output::Stdout,
+    config::{Device, Layers, Precision, hardware},
+    support::{exit::checking_input, output::Stdout},
+    task::{
+        presets::{self, BackboneSize},
+        tools,
+    },
 };
 use anyhow::{Context, Result, ensure};
 use std::{
@@ -12,9 +16,7 @@ use std::{
 use stretch_domains::{
     Chat, Message,
     endpoint::{self, Endpoint},
-    math::Checker,
     printable,
-    sandbox::Sandbox,
 };
 use stretch_model::Engine;
 
@@ -69,23 +71,15 @@ pub struct Doctor {
 
 impl Doctor {
     pub fn run(&self) -> Result<()> {
-        let mut layers = Layers::default();
-        let config =
-            checking_input(|| layers.add_arguments(&self.config, &self.set).and_then(|()| layers.resolve(false)))?;
-        let sandbox = Sandbox::new(config.sandbox.clone());
-        let confinement = if config.sandbox.allow_unconfined { "may run unconfined" } else { "are confined" };
-        let gpu = check_gpu(config.device);
-        let checks = [
-            ("CPU", check_device(Device::Cpu, CPU_GIB)),
-            ("GPU", gpu),
-            (
-                "Python and sandbox",
-                sandbox.check().map(|()| format!("PuLP and NumPy are installed, and programs {confinement}")),
-            ),
-            ("Mathematics", Checker::new(config.sandbox).prepare().map(|()| "Math-Verify is installed".into())),
-            ("Judge", check_endpoint("judge", &config.judge)),
-            ("Seller", check_endpoint("seller", &config.seller)),
-        ];
+        let config = checking_input(|| {
+            let mut layers = Layers::default();
+            layers.add_arguments(&self.config, &self.set)?;
+            presets::resolve(&layers, BackboneSize::Large)
+        })?;
+        let mut checks = vec![("CPU", check_device(Device::Cpu, CPU_GIB)), ("GPU", check_gpu(config.device))];
+        checks.extend(tools::check_all(&config));
+        checks.push(("Judge", check_endpoint("judge", &config.judge)));
+        checks.push(("Seller", check_endpoint("seller", &config.seller)));
         for (name, outcome) in &checks {
             match outcome {
                 Ok(found) => writeln!(Stdout, "ok      {name}: {found}")?,

@@ -2,18 +2,26 @@
 
 use super::model::ModelArgs;
 use crate::{
-    config::{Config, DomainName, Layers},
-    device::Device,
-    domain_file,
-    endpoints::Endpoints,
+    config::{Config, Layers, Sampling},
     evaluation::{
-        Answering, BATCH, Bargaining, Benchmark, Evaluation, Playing, Solving, Subject, compare, stored_behaviour,
+        benchmark::Benchmark,
+        compare::compare,
+        evaluate::{BATCH, Evaluation},
+        folder::stored_behaviour,
+        subject::Subject,
     },
-    exit::checking_input,
-    local_chat::turns,
-    output::Stdout,
-    overlap,
-    run_folder::stored_settings,
+    rollout::local_chat::turns,
+    store::layout::CHECKPOINTS,
+    support::{
+        exit::checking_input,
+        output::Stdout,
+        signals::{PROCESS_STOP, defer_interrupts},
+    },
+    task::{
+        benchmark::{Opened, Records, with_benchmark},
+        endpoints::{check_for_evaluation, choose_seller, endpoints_in_use},
+        presets::{config_of_run, resolve_for_evaluation},
+    },
 };
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
@@ -22,11 +30,10 @@ use std::{
     path::{Path, PathBuf},
 };
 use stretch_domains::{
-    data::{Renaming, locate, read_labelled_problems, read_listings, read_math_problems, read_responses, sha256},
+    data::{Renaming, read_responses, sha256},
     endpoint::Endpoint,
-    negotiation::Seller,
 };
-use stretch_model::Workload;
+use stretch_model::{ChatTokenizer, Workload};
 
 const LOCAL: [&str; 3] = ["backbone", "adapter", "run"];
 
@@ -68,13 +75,6 @@ pub struct Eval {
     compare: Vec<PathBuf>,
 }
 
-fn first<T>(mut records: Vec<T>, config: &Config) -> Vec<T> {
-    if config.eval.size > 0 {
-        records.truncate(config.eval.size);
-    }
-    records
-}
-
 impl Eval {
     pub fn run(&self) -> Result<()> {
         let report = match &self.compare[..] {
@@ -85,152 +85,137 @@ impl Eval {
     }
 
     /// The run that `--run` names, or that `--adapter` is a folder of.
-    fn run_of_model(&self) -> Result<Option<(&Path, Config)>> {
-        let of_adapter = || self.local.adapter.as_deref()?.parent().filter(|run| run.join("checkpoints").is_dir());
-        self.local
-            .run
-            .as_deref()
-            .or_else(of_adapter)
-            .map(|run| Ok((run, stored_settings(run)?.resolve_stored()?)))
-            .transpose()
+    fn run_of_model(&self) -> Option<&Path> {
+        let above_adapter = self.local.adapter.as_deref().and_then(Path::parent);
+        let of_adapter = above_adapter.filter(|run| run.join(CHECKPOINTS).is_dir());
+        self.local.run.as_deref().or(of_adapter)
     }
 
-    fn config(&self, run: Option<&Config>) -> Result<Config> {
+    fn layers(&self) -> Result<Layers> {
         let mut layers = self.out.as_deref().map_or(Ok(Layers::default()), stored_behaviour)?;
         layers.add_arguments(&self.config, &self.set)?;
         for key in ["device", "precision"] {
             ensure!(!self.set.iter().any(|set| set.starts_with(key)), "an evaluation takes its {key} from --{key}");
         }
-        for (key, flag) in
-            [("domain", &self.domain), ("endpoint.base_url", &self.endpoint), ("endpoint.model", &self.model)]
-        {
-            flag.iter().for_each(|text| layers.set(key, text.as_str()));
+        let flags = [("domain", &self.domain), ("endpoint.base_url", &self.endpoint), ("endpoint.model", &self.model)];
+        for (key, flag) in flags {
+            if let Some(text) = flag {
+                layers.set(key, text.as_str());
+            }
         }
-        let (mut config, is_local) =
-            (layers.resolve_for_evaluation(run)?, self.endpoint.is_none() && self.responses.is_none());
-        config.choose_seller(is_local && self.local.device.resolved() != Device::Cpu);
-        if config.domain == DomainName::Negotiation {
-            ensure!(
-                is_local || config.negotiation.seller != Seller::Backbone,
-                "negotiation.seller=backbone needs a local model"
-            );
-            Endpoints::check_keys(&config)?;
-        }
+        Ok(layers)
+    }
+
+    /// `trained` has the settings of the model's run.
+    fn config(&self, trained: Option<&Config>) -> Result<Config> {
+        let mut config = resolve_for_evaluation(&self.layers()?, trained)?;
+        let is_local = self.endpoint.is_none() && self.responses.is_none();
+        let backbone = is_local.then(|| self.local.device.resolved());
+        choose_seller(&mut config, backbone);
+        check_for_evaluation(&config, backbone)?;
         Ok(config)
     }
 
     fn evaluate(&self) -> Result<Value> {
         let out = self.out.as_deref().context("--out is needed")?;
-        let run = checking_input(|| self.run_of_model())?;
-        let config = &checking_input(|| self.config(run.as_ref().map(|(_, config)| config)))?;
-        let data = self.data.as_deref().unwrap_or(domain_file::HELDOUT);
-        let locate = || {
-            ensure!(self.data.is_some(), "--data is needed");
-            locate(data, &config.domain.name())
+        let run = self.run_of_model();
+        let trained = checking_input(|| run.map(config_of_run).transpose())?;
+        let config = &checking_input(|| self.config(trained.as_ref()))?;
+        let has_trained_domain = trained.is_some_and(|trained| trained.domain == config.domain);
+        let records = Records {
+            config,
+            data: self.data.as_deref(),
+            renamings: &self.field,
+            trained_by: run.filter(|_| has_trained_domain),
         };
-        let evaluation = |texts: Vec<String>| {
-            let run = run.as_ref().filter(|(_, trained)| trained.domain == config.domain);
-            let trained_on = run.map(|(run, _)| overlap::with_run(&config.domain, run, &texts)).transpose()?;
-            anyhow::Ok(Evaluation { config, data, trained_on, out })
-        };
-        match &config.domain {
-            DomainName::File(file) => {
-                let mut domain = checking_input(|| domain_file::open(config, file, None))?;
-                let all = checking_input(|| domain_file::values(&domain, data))?;
-                let records = all.len();
-                domain.heldout = first(all, config);
-                self.of_subject(
-                    &Evaluation { config, data, trained_on: None, out },
-                    &Playing::new(config, domain)?,
-                    records,
-                )
-            }
-            DomainName::Or => {
-                let all = checking_input(|| read_labelled_problems(&locate()?, &self.field))?;
-                let (records, problems) = (all.len(), first(all, config));
-                let evaluation = evaluation(problems.iter().map(|problem| problem.question.clone()).collect())?;
-                self.of_subject(&evaluation, &Solving::new(config, problems), records)
-            }
-            DomainName::Math => {
-                let all = checking_input(|| read_math_problems(&locate()?, &self.field, true))?;
-                let (records, problems) = (all.len(), first(all, config));
-                let evaluation = evaluation(problems.iter().map(|problem| problem.question.clone()).collect())?;
-                self.of_subject(&evaluation, &Answering::new(config, problems), records)
-            }
-            DomainName::Negotiation => {
-                let listings = first(checking_input(|| read_listings(&locate()?, &self.field))?, config);
-                let evaluation = evaluation(listings.iter().map(|listing| listing.description.clone()).collect())?;
-                self.of_subject(&evaluation, &Bargaining::new(config, listings), 0)
-            }
-        }
-    }
-
-    /// `records` counts those past `eval.size` too.
-    fn of_subject(&self, evaluation: &Evaluation, benchmark: &impl Benchmark, records: usize) -> Result<Value> {
-        if let Some(file) = &self.responses {
-            let responses = checking_input(|| {
-                ensure!(
-                    !benchmark.is_dialogue(),
-                    "a file of responses cannot hold a dialogue; use a model or --endpoint"
-                );
-                let responses = read_responses(file)?;
-                ensure!(
-                    [benchmark.rows(), records].contains(&responses.len()),
-                    "{} has {} responses, and the data has {records} records; give one for each, in order",
-                    file.display(),
-                    responses.len()
-                );
-                Ok(responses)
-            })?;
-            let described = json!({"responses_sha256": sha256(json!(responses).to_string())});
-            return evaluation.run(benchmark, described, Value::Null, || Ok(Subject::Responses(responses)));
-        }
-        if self.endpoint.is_none() {
-            return self.of_local_model(evaluation, benchmark);
-        }
-        let settings = &evaluation.config.endpoint;
-        checking_input(|| settings.key("endpoint"))?;
-        let described = json!({"endpoint": settings.base_url, "model": settings.model});
-        evaluation.run(benchmark, described, settings.request()?.into(), || {
-            Ok(Subject::Endpoint(Box::new(Endpoint::open(
-                "endpoint",
-                settings,
-                &evaluation.out.join("endpoint.jsonl"),
-            )?)))
+        let Opened { benchmark, all_records, trained_on } = records.open()?;
+        let endpoints = endpoints_in_use(config);
+        let evaluation = &Evaluation { config, data: records.name(), trained_on, endpoints, out, stop: &PROCESS_STOP };
+        with_benchmark!(&benchmark, |benchmark| match (&self.responses, &self.endpoint) {
+            (Some(file), _) => of_responses(evaluation, benchmark, file, all_records),
+            (None, Some(_)) => of_endpoint(evaluation, benchmark),
+            (None, None) => of_local_model(evaluation, benchmark, &self.local),
         })
     }
+}
 
-    fn of_local_model(&self, evaluation: &Evaluation, benchmark: &impl Benchmark) -> Result<Value> {
-        let (config, (model, tokenizer)) =
-            (evaluation.config, self.local.open_with(|_| evaluation.config.sampling.template())?);
-        let (positions, mut limits) = (model.architecture.max_positions, config.sampling.clone());
-        limits.temperature = config.eval.temperature;
-        limits.max_new_tokens = limits.max_new_tokens.min(positions / 2).max(1);
-        limits.max_prompt_tokens = limits.max_prompt_tokens.min(positions.saturating_sub(limits.max_new_tokens));
-        let length = |row| Ok(tokenizer.prompt(&turns(&benchmark.prompt(row)))?.len());
-        let posed = (0..benchmark.rows()).filter(|row| !benchmark.prompt(*row).is_empty());
-        let lengths = checking_input(|| posed.map(length).collect::<Result<Vec<_>>>())?;
-        let longest = if benchmark.is_dialogue() { usize::MAX } else { lengths.into_iter().max().unwrap_or(1) };
-        let prompt_tokens = longest.min(limits.max_prompt_tokens);
+/// Until the subject is loaded there is nothing to save, so Ctrl-C ends the program at once.
+fn deferring_interrupts(subject: Subject) -> Result<Subject> {
+    defer_interrupts()?;
+    Ok(subject)
+}
 
-        let described = model.describe()?;
-        let mut sampling = json!({
-            "temperature": limits.temperature,
-            "max_new_tokens": limits.max_new_tokens,
-            "precision": self.local.precision(),
-        });
-        // An evaluation that was stored before these settings has neither, and must still match.
-        if limits.thinking.0.is_some() {
-            sampling["thinking"] = json!(limits.thinking);
-            sampling["date"] = json!(limits.date);
-        }
-        let work = Workload { prompt_tokens, new_tokens: limits.max_new_tokens, prompts: BATCH, ..Workload::default() };
-        evaluation.run(benchmark, described, sampling, || {
-            Ok(Subject::Local {
-                policy: Box::new(self.local.load_with(config.clone(), model, &tokenizer, work)?),
-                tokenizer: &tokenizer,
-                limits,
-            })
-        })
+fn of_responses(evaluation: &Evaluation, benchmark: &impl Benchmark, file: &Path, all_records: usize) -> Result<Value> {
+    let responses = checking_input(|| {
+        ensure!(!benchmark.is_dialogue(), "a file of responses cannot hold a dialogue; use a model or --endpoint");
+        let responses = read_responses(file)?;
+        ensure!(
+            [benchmark.rows(), all_records].contains(&responses.len()),
+            "{} has {} responses, and the data has {all_records} records; give one for each, in order",
+            file.display(),
+            responses.len()
+        );
+        Ok(responses)
+    })?;
+    let described = json!({"responses_sha256": sha256(json!(responses).to_string())});
+    evaluation.run(benchmark, described, Value::Null, || deferring_interrupts(Subject::Responses(responses)))
+}
+
+fn of_endpoint(evaluation: &Evaluation, benchmark: &impl Benchmark) -> Result<Value> {
+    let settings = &evaluation.config.endpoint;
+    checking_input(|| settings.key("endpoint"))?;
+    let described = json!({"endpoint": settings.base_url, "model": settings.model});
+    evaluation.run(benchmark, described, settings.request()?.into(), || {
+        let endpoint = Endpoint::open("endpoint", settings, &evaluation.out.join("endpoint.jsonl"))?;
+        deferring_interrupts(Subject::Endpoint(Box::new(endpoint)))
+    })
+}
+
+fn of_local_model(evaluation: &Evaluation, benchmark: &impl Benchmark, local: &ModelArgs) -> Result<Value> {
+    let config = evaluation.config;
+    let (model, tokenizer) = local.open_with(|_| config.sampling.template())?;
+    let limits = limits_within(config, model.architecture.max_positions);
+    let longest = checking_input(|| longest_prompt(benchmark, &tokenizer))?;
+    let work = Workload {
+        prompt_tokens: longest.min(limits.max_prompt_tokens),
+        new_tokens: limits.max_new_tokens,
+        prompts: BATCH,
+        ..Workload::default()
+    };
+
+    let mut sampling = json!({
+        "temperature": limits.temperature,
+        "max_new_tokens": limits.max_new_tokens,
+        "precision": local.precision(),
+    });
+    // An evaluation that was stored before these settings has neither, and must still match.
+    if limits.thinking.0.is_some() {
+        sampling["thinking"] = json!(limits.thinking);
+        sampling["date"] = json!(limits.date);
     }
+    evaluation.run(benchmark, model.describe()?, sampling, || {
+        let policy = Box::new(local.load_with(config.clone(), model, &tokenizer, work)?);
+        deferring_interrupts(Subject::Local { policy, tokenizer: &tokenizer, limits })
+    })
+}
+
+/// A reply gets at most half of the model's positions, and the prompt the rest.
+fn limits_within(config: &Config, positions: usize) -> Sampling {
+    let mut limits = config.sampling.clone();
+    limits.temperature = config.eval.temperature;
+    limits.max_new_tokens = limits.max_new_tokens.min(positions / 2).max(1);
+    limits.max_prompt_tokens = limits.max_prompt_tokens.min(positions.saturating_sub(limits.max_new_tokens));
+    limits
+}
+
+/// In tokens. A dialogue's prompts grow without a bound of their own.
+fn longest_prompt(benchmark: &impl Benchmark, tokenizer: &ChatTokenizer) -> Result<usize> {
+    let mut longest = 1;
+    for row in 0..benchmark.rows() {
+        let chat = benchmark.prompt(row);
+        if !chat.is_empty() {
+            longest = longest.max(tokenizer.prompt(&turns(&chat))?.len());
+        }
+    }
+    Ok(if benchmark.is_dialogue() { usize::MAX } else { longest })
 }

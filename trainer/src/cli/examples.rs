@@ -30,16 +30,30 @@ const EXAMPLES: [&str; 25] = [
     "completions bash",
 ];
 
-fn listed<'a>(examples: impl IntoIterator<Item = &'a str>) -> String {
-    examples.into_iter().fold("Examples:".into(), |text, example| text + "\n  stretch " + example)
-}
+const PROGRAM_EXAMPLES: [&str; 3] = ["doctor", "train --domain or", "new-domain mine"];
 
 pub fn add_to(program: Command) -> Command {
-    let with_own = |command: Command| {
-        let own = listed(EXAMPLES.into_iter().filter(|example| example.split(' ').next() == Some(command.get_name())));
-        command.after_help(own)
-    };
-    program.mut_subcommands(with_own).after_help(listed(["doctor", "train --domain or", "new-domain mine"]))
+    program.mut_subcommands(with_own_examples).after_help(listed(&PROGRAM_EXAMPLES))
+}
+
+fn with_own_examples(command: Command) -> Command {
+    let mut own = Vec::new();
+    for example in EXAMPLES {
+        let first_word = example.split(' ').next();
+        if first_word == Some(command.get_name()) {
+            own.push(example);
+        }
+    }
+    command.after_help(listed(&own))
+}
+
+fn listed(examples: &[&str]) -> String {
+    let mut text = String::from("Examples:");
+    for example in examples {
+        text.push_str("\n  stretch ");
+        text.push_str(example);
+    }
+    text
 }
 
 #[cfg(test)]
@@ -49,7 +63,7 @@ mod tests {
 
     #[test]
     fn every_command_has_an_example_and_every_example_parses() {
-        let program = super::super::Command::command();
+        let program = super::super::command::Command::command();
         let parsed = EXAMPLES.map(|example| {
             let matches = program.clone().try_get_matches_from(["stretch"].into_iter().chain(example.split(' ')));
             matches.unwrap().subcommand_name().unwrap().to_string()

@@ -1,10 +1,17 @@
+//! `stretch export`.
+
 use crate::{
-    exit::checking_input,
-    files::{self, save_adapter},
-    local_model::Model,
-    model_card,
-    output::Stdout,
-    run_folder::{DOMAIN_FILE, stored_input, stored_settings},
+    export::{
+        local_model::Model,
+        model_card::{self, Exported},
+    },
+    store::layout::{DOMAIN_FILE, stored_input},
+    support::{
+        exit::checking_input,
+        files::{self, save_adapter},
+        output::Stdout,
+    },
+    task::presets::config_of_run,
 };
 use anyhow::{Context, Result, ensure};
 use std::{
@@ -12,7 +19,7 @@ use std::{
     io::Write,
     path::{Path, PathBuf},
 };
-use stretch_model::{ChatTokenizer, WeightFiles, save_merged};
+use stretch_model::{Adapter, ChatTokenizer, WeightFiles, save_merged};
 
 #[derive(clap::Args)]
 pub struct Export {
@@ -27,27 +34,26 @@ pub struct Export {
 }
 
 pub fn check_empty(out: &Path) -> Result<()> {
-    let free = !out.exists() || fs::read_dir(out).is_ok_and(|mut entries| entries.next().is_none());
-    ensure!(free, "--out {} is not an empty folder, and nothing is overwritten", out.display());
+    if out.exists() {
+        let is_empty = fs::read_dir(out).is_ok_and(|mut entries| entries.next().is_none());
+        ensure!(is_empty, "--out {} is not an empty folder, and nothing is overwritten", out.display());
+    }
     Ok(())
 }
 
 impl Export {
     pub fn run(&self) -> Result<()> {
-        let model = checking_input(|| check_empty(&self.out).and_then(|()| Model::of_run(&self.run)))?;
+        checking_input(|| check_empty(&self.out))?;
+        let model = checking_input(|| Model::of_run(&self.run))?;
         // Loading the tokenizer fetches its files, which a merged model takes along. An adapter can do without.
         let tokenizer = checking_input(|| model.tokenizer());
         let tokenizer = if self.merge { Some(tokenizer?) } else { tokenizer.ok() };
-        let Model { source, architecture, adapter, .. } = model;
-        let adapter = adapter.context("the run has no adapter")?;
-        let card = model_card::write(&stored_settings(&self.run)?.resolve_stored()?, &self.run, self.merge)?;
-        if self.merge {
-            let weights = checking_input(|| WeightFiles::open(&source, &architecture))?;
-            fs::create_dir_all(&self.out).with_context(|| format!("cannot create {}", self.out.display()))?;
-            save_merged(&source, &architecture, &weights, &adapter, &self.out)?;
-        } else {
-            save_adapter(&self.out, &adapter.to_peft(&architecture, &source.name())?)?;
-        }
+        let adapter = model.adapter.as_ref().context("the run has no adapter")?;
+        let config = config_of_run(&self.run)?;
+        let exported = if self.merge { Exported::MergedModel } else { Exported::Adapter };
+        let card = model_card::write(&config, &self.run, exported)?;
+
+        self.save_weights(&model, adapter)?;
         if let Some((name, template)) = tokenizer.as_ref().and_then(ChatTokenizer::plain_template_file) {
             files::replace(&self.out.join(name), template)?;
         }
@@ -56,5 +62,17 @@ impl Export {
         }
         files::replace(&self.out.join("README.md"), card)?;
         Ok(writeln!(Stdout, "{}", self.out.display())?)
+    }
+
+    fn save_weights(&self, model: &Model, adapter: &Adapter) -> Result<()> {
+        if self.merge {
+            let weights = checking_input(|| WeightFiles::open(&model.source, &model.architecture))?;
+            fs::create_dir_all(&self.out).with_context(|| format!("cannot create {}", self.out.display()))?;
+            save_merged(&model.source, &model.architecture, &weights, adapter, &self.out)?;
+        } else {
+            let peft = adapter.to_peft(&model.architecture, &model.source.name())?;
+            save_adapter(&self.out, &peft)?;
+        }
+        Ok(())
     }
 }

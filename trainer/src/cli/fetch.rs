@@ -1,18 +1,13 @@
 //! `stretch fetch`: takes a run's flags, and gets what the run would download. It opens no device, and starts no run.
 
-use super::settings::SettingArgs;
+use super::{gpus::GpuArgs, settings::SettingArgs};
 use crate::{
-    config::Layers,
-    exit::checking_input,
-    job::{Job, Purpose},
-    output::Stdout,
-    ranks::GpuArgs,
-    run_folder::stored_settings,
-    task::with_domain,
+    run::job::{Job, Purpose},
+    support::{exit::checking_input, output::Stdout},
+    task::tools::check_sandbox,
 };
 use anyhow::Result;
 use std::{io::Write, path::PathBuf};
-use stretch_domains::sandbox::Sandbox;
 
 #[derive(clap::Args)]
 pub struct Fetch {
@@ -34,9 +29,8 @@ pub struct Fetch {
 impl Fetch {
     pub fn run(&self) -> Result<()> {
         let job = checking_input(|| {
-            let mut layers = self.resume.as_deref().map_or(Ok(Layers::default()), stored_settings)?;
-            self.settings.add_to(&mut layers)?;
-            if let Some(device) = self.gpus.device(self.settings.device)? {
+            let mut layers = self.settings.layers(self.resume.as_deref())?;
+            if let Some(device) = self.gpus.asked().device(self.settings.device)? {
                 layers.set("device", device.to_string());
             }
             if !layers.has("backbone") && !layers.has("device") {
@@ -46,11 +40,11 @@ impl Fetch {
         })?;
         // Only a run shows whether the file calls `run_python`.
         if job.config.domain.file().is_some()
-            && let Err(error) = Sandbox::new(job.config.sandbox.clone()).check()
+            && let Err(error) = check_sandbox(&job.config)
         {
             log::warn!("warning: stretch.run_python will not work: {error:#}");
         }
-        with_domain!(&job.task, |domain| job.fetch(domain))?;
+        job.fetch()?;
         Ok(writeln!(Stdout, "Fetched {}, and all else that this run needs to start offline.", job.config.backbone)?)
     }
 }

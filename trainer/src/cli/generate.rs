@@ -1,5 +1,10 @@
+//! `stretch generate`.
+
 use super::model::ModelArgs;
-use crate::{config::check_temperature, exit::checking_input, output::Stdout};
+use crate::{
+    config::check_temperature,
+    support::{exit::checking_input, output::Stdout},
+};
 use anyhow::Result;
 use std::io::Write;
 use stretch_domains::printable;
@@ -30,30 +35,43 @@ pub struct Generate {
 
 impl Generate {
     pub fn run(&self) -> Result<()> {
-        let template = |own| if self.thinking { TemplateOptions { thinking: Some(true), ..own } } else { own };
-        let (model, tokenizer) = self.model.open_with(template)?;
-        let messages: Vec<_> =
-            self.system.iter().map(|system| ("system", system.as_str())).chain([("user", &*self.prompt)]).collect();
-        let prompt = checking_input(|| {
-            check_temperature("--temperature", self.temperature).and_then(|()| tokenizer.prompt(&messages))
-        })?;
-        let max_new_tokens =
-            model.architecture.max_positions.saturating_sub(prompt.len()).clamp(1, self.max_new_tokens as usize);
+        let (model, tokenizer) = self.model.open_with(|own| self.template(own))?;
+        checking_input(|| check_temperature("--temperature", self.temperature))?;
+        let prompt = checking_input(|| tokenizer.prompt(&self.messages()))?;
+        let room = model.architecture.max_positions.saturating_sub(prompt.len());
+        let max_new_tokens = room.clamp(1, self.max_new_tokens as usize);
         let work = Workload { prompt_tokens: prompt.len(), new_tokens: max_new_tokens, ..Workload::default() };
         let policy = self.model.load(model, &tokenizer, work)?;
+
         let sampling = Sampling {
             temperature: self.temperature as f32,
             max_new_tokens,
             stop_tokens: tokenizer.stop_tokens(),
             keep: false,
         };
-        let requests = [Request { prompt, keys: vec![self.seed] }];
-        for trace in policy.sample(&requests, &sampling)?.iter().flatten() {
-            writeln!(Stdout, "{}", printable(&tokenizer.reply(&requests[0].prompt, &trace.ids)?))?;
+        let request = Request { prompt: prompt.clone(), keys: vec![self.seed] };
+        let traces = policy.sample(&[request], &sampling)?;
+        for trace in traces.iter().flatten() {
+            let reply = tokenizer.reply(&prompt, &trace.ids)?;
+            writeln!(Stdout, "{}", printable(&reply))?;
             if !trace.stopped {
                 log::info!("The reply was cut off at {max_new_tokens} tokens.");
             }
         }
         Ok(())
+    }
+
+    fn template(&self, own: TemplateOptions) -> TemplateOptions {
+        if self.thinking { TemplateOptions { thinking: Some(true), ..own } } else { own }
+    }
+
+    /// Each is a role and its text.
+    fn messages(&self) -> Vec<(&str, &str)> {
+        let mut messages = Vec::new();
+        if let Some(system) = &self.system {
+            messages.push(("system", system.as_str()));
+        }
+        messages.push(("user", self.prompt.as_str()));
+        messages
     }
 }

@@ -1,7 +1,8 @@
-//! The commands, one to a file.
+//! The commands, one to a file. Only this folder knows clap.
 
 mod bench;
 mod chats;
+mod command;
 mod data;
 mod doctor;
 mod duel;
@@ -10,6 +11,7 @@ mod examples;
 mod export;
 mod fetch;
 mod generate;
+mod gpus;
 mod model;
 mod new_domain;
 mod probe;
@@ -21,81 +23,4 @@ mod sft;
 mod sweep;
 mod train;
 
-use crate::output::Stdout;
-use anyhow::Result;
-use clap::{CommandFactory, FromArgMatches, Parser};
-use clap_complete::Shell;
-use std::{ffi::OsString, io::Write};
-
-/// Self-play training for language models
-#[derive(Parser)]
-#[command(name = "stretch", version, propagate_version = true)]
-enum Command {
-    /// Train one adapter as both Scaffolder and Learner
-    Train(train::Train),
-    /// Write a Python file to start your own task from
-    NewDomain(new_domain::NewDomain),
-    /// Learn in minutes whether a run can work, and what it would cost
-    Probe(probe::Probe),
-    /// Download all that a run needs, so that it can start without a network
-    Fetch(fetch::Fetch),
-    /// Run ablations x seeds x a grid of settings, and compare them
-    Sweep(sweep::Sweep),
-    /// Write report.html for a run, a sweep or a duel
-    Report(report::Report),
-    /// Write a run's adapter for PEFT, or a merged model for transformers
-    Export(export::Export),
-    /// Print a model's reply to a prompt
-    Generate(generate::Generate),
-    /// Print the log-probabilities of each chat's last assistant message
-    Score(score::Score),
-    /// Fine-tune an adapter on each chat's last assistant message
-    Sft(sft::Sft),
-    /// Print a data set's records as they are read, or list the sets that have names
-    Data(data::Data),
-    /// Score a model, an endpoint or a file of responses on a data set
-    Eval(eval::Eval),
-    /// Play a MathDuels tournament: models write problems for each other
-    Duel(duel::Duel),
-    /// Rate players as solvers and authors, from a duel or a CSV file
-    Rank(rank::Rank),
-    /// Time one step of sampling and updating
-    Bench(bench::Bench),
-    /// Check the device, the memory, Python, the sandbox and endpoints
-    Doctor(doctor::Doctor),
-    /// Print a shell's completions for stretch and stretch-train
-    Completions { shell: Shell },
-}
-
-fn print_completions(shell: Shell) -> Result<()> {
-    let train = Command::command().find_subcommand("train").map(|train| train.clone().name("stretch-train"));
-    let mut script = Vec::new();
-    for mut program in [Command::command()].into_iter().chain(train) {
-        let name = program.get_name().to_string();
-        clap_complete::generate(shell, &mut program, name, &mut script);
-    }
-    Ok(Stdout.write_all(&script)?)
-}
-
-pub fn run(arguments: impl IntoIterator<Item = OsString>) -> Result<()> {
-    let parser = examples::add_to(Command::command());
-    match Command::from_arg_matches(&parser.get_matches_from(["stretch".into()].into_iter().chain(arguments)))? {
-        Command::Completions { shell } => print_completions(shell),
-        Command::NewDomain(command) => command.run(),
-        Command::Train(command) => command.run(),
-        Command::Probe(command) => command.run(),
-        Command::Fetch(command) => command.run(),
-        Command::Sweep(command) => command.run(),
-        Command::Report(command) => command.run(),
-        Command::Export(command) => command.run(),
-        Command::Generate(command) => command.run(),
-        Command::Score(command) => command.run(),
-        Command::Sft(command) => command.run(),
-        Command::Bench(command) => command.run(),
-        Command::Data(command) => command.run(),
-        Command::Eval(command) => command.run(),
-        Command::Duel(command) => command.run(),
-        Command::Rank(command) => command.run(),
-        Command::Doctor(command) => command.run(),
-    }
-}
+pub use command::run;

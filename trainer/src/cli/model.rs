@@ -1,12 +1,12 @@
 //! The arguments that name a model, for the commands that use one outside a run.
 
 use crate::{
-    config::{Config, defaults},
-    device::{Device, Precision},
-    exit::checking_input,
-    local_model::Model,
+    config::{Config, Device, Precision, defaults},
+    export::local_model::Model,
+    support::exit::checking_input,
 };
 use anyhow::Result;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use std::path::PathBuf;
 use stretch_model::{ChatTokenizer, Policy, TemplateOptions, Workload};
 
@@ -25,8 +25,12 @@ pub struct ModelArgs {
     #[arg(long, default_value = "auto")]
     pub device: Device,
     /// [default: f32 on a CPU, bf16 on a GPU]
-    #[arg(long)]
+    #[arg(long, value_parser = precision_parser())]
     precision: Option<Precision>,
+}
+
+fn precision_parser() -> impl TypedValueParser<Value = Precision> {
+    PossibleValuesParser::new(["f32", "bf16"]).map(|name| if name == "f32" { Precision::F32 } else { Precision::Bf16 })
 }
 
 impl ModelArgs {

@@ -1,4 +1,6 @@
-use crate::{exit::checking_input, output::Stdout};
+//! `stretch new-domain`.
+
+use crate::support::{exit::checking_input, output::Stdout};
 use anyhow::{Context, Result};
 use std::{fs::File, io::Write, path::PathBuf};
 
@@ -15,7 +17,8 @@ impl NewDomain {
         let has_extension = self.name.extension().is_some_and(|extension| extension == "py");
         let path = if has_extension { self.name.clone() } else { self.name.with_added_extension("py") };
         let create = || File::create_new(&path).with_context(|| format!("cannot create {}", path.display()));
-        checking_input(create)?.write_all(TEMPLATE.as_bytes())?;
+        let mut file = checking_input(create)?;
+        file.write_all(TEMPLATE.as_bytes())?;
         log::info!("Train on it with: stretch-train --domain {}", path.display());
         Ok(writeln!(Stdout, "{}", path.display())?)
     }

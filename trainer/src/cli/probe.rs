@@ -2,21 +2,17 @@
 
 use super::settings::SettingArgs;
 use crate::{
-    config::Layers,
-    endpoints::Endpoints,
-    exit::checking_input,
-    job::{Job, Purpose},
-    output::Stdout,
-    probe::{self, Effort},
+    probe::{Effort, probe},
     ranks::Ranks,
     rollout::Rollout,
-    run_folder::{ADAPTER, stored_settings},
-    state::State,
-    task::with_domain,
+    run::job::{Job, Purpose},
+    selfplay::state::State,
+    store::layout::ADAPTER,
+    support::{exit::checking_input, output::Stdout, signals::PROCESS_STOP},
+    task::{domain::with_domain, endpoints::endpoints_in_use},
 };
 use anyhow::Result;
 use std::{io::Write, path::PathBuf};
-use stretch_domains::Domain;
 use stretch_model::Adapter;
 
 #[derive(clap::Args)]
@@ -26,8 +22,15 @@ pub struct Probe {
     /// Start from this run's settings and latest adapter
     #[arg(long = "run", id = "stored", value_name = "RUN_DIR", conflicts_with_all = ["adapter", "domain", "backbone", "contexts", "ablation"])]
     run: Option<PathBuf>,
-    #[command(flatten)]
-    effort: Effort,
+    /// Steps of self-play to take; with 0, only the verifier and the auditor are measured
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u16).range(0..=100))]
+    probe_steps: u16,
+    /// Built-in problems on which the verifier is compared with the exact solver
+    #[arg(long, value_name = "N", default_value_t = 14, value_parser = clap::value_parser!(u16).range(0..=1000))]
+    trials: u16,
+    /// Built-in questions that the auditor gets twice: with the right program, and with one that has a slip
+    #[arg(long, value_name = "N", default_value_t = 22, value_parser = clap::value_parser!(u16).range(0..=1000))]
+    audit_pairs: u16,
     /// Print the findings as JSON
     #[arg(long)]
     json: bool,
@@ -35,24 +38,31 @@ pub struct Probe {
 
 impl Probe {
     pub fn run(&self) -> Result<()> {
-        let job = checking_input(|| {
-            let mut layers = self.run.as_deref().map_or(Ok(Layers::default()), stored_settings)?;
-            self.settings.add_to(&mut layers)?;
-            Job::new(&layers, self.run.as_deref().map_or(Purpose::Start, Purpose::Resume), 1)
-        })?;
-        with_domain!(&job.task, |domain| self.probe(&job, domain))
-    }
+        let run = self.run.as_deref();
+        let purpose = run.map_or(Purpose::Start, Purpose::Resume);
+        let job = checking_input(|| Job::new(&self.settings.layers(run)?, purpose, 1))?;
+        let config = &job.config;
+        let adapter = match run {
+            Some(run) => checking_input(|| Adapter::from_peft(&run.join(ADAPTER), &job.architecture))?,
+            None => job.first_adapter()?,
+        };
+        let effort = Effort {
+            warmup_steps: if run.is_some() { 0 } else { config.warmup.steps },
+            steps: self.probe_steps.into(),
+            trials: self.trials.into(),
+            audit_pairs: self.audit_pairs.into(),
+        };
 
-    fn probe(&self, job: &Job, domain: &impl Domain) -> Result<()> {
-        let of_run = |run: &PathBuf| Adapter::from_peft(&run.join(ADAPTER), &job.architecture);
-        let adapter = checking_input(|| self.run.as_ref().map(of_run).transpose())?;
-        let (ranks, ledgers) = (Ranks::alone(), tempfile::tempdir()?);
-        let (base, tokenizer) = job.load(job.check(domain, &ranks)?)?;
-        let endpoints = Endpoints::open(&job.config, ledgers.path(), &ranks)?;
-        let rollout = Rollout::new(domain, &tokenizer, &job.config, &ranks, endpoints)?;
-        let warms_up = adapter.is_none();
-        let state = State::new(base.with_adapter(Some(adapter.map_or_else(|| job.first_adapter(), Ok)?))?)?;
-        let findings = probe::probe(&rollout, state, warms_up, self.effort)?;
+        let ranks = Ranks::alone();
+        let ledgers = tempfile::tempdir()?;
+        let (backbone, tokenizer) = job.load(job.check(&ranks)?)?;
+        let endpoints = endpoints_in_use(config).open(ledgers.path(), &ranks)?;
+        let state = State::new(backbone.with_adapter(Some(adapter))?)?;
+        let findings = with_domain!(&job.task, |domain| {
+            let rollout = Rollout::new(domain, &tokenizer, config, &ranks, endpoints, &PROCESS_STOP)?;
+            probe(&rollout, state, effort)?
+        });
+
         let text = if self.json { serde_json::to_string_pretty(&findings)? + "\n" } else { findings.to_string() };
         Ok(write!(Stdout, "{text}")?)
     }

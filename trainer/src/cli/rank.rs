@@ -2,8 +2,7 @@
 
 use crate::{
     duel::{Record, as_csv, as_text},
-    exit::checking_input,
-    output::Stdout,
+    support::{exit::checking_input, output::Stdout},
 };
 use anyhow::{Result, ensure};
 use std::{io::Write, path::PathBuf};
@@ -36,30 +35,40 @@ pub struct Rank {
 }
 
 impl Rank {
-    fn rate(&self) -> Result<Ratings> {
-        let over = |scale: &Scale| Scale {
-            prior_sd: self.prior_sd.unwrap_or(scale.prior_sd),
-            anchor: self.anchor.clone().or(scale.anchor.clone()),
+    pub fn run(&self) -> Result<()> {
+        let ratings = checking_input(|| self.rate())?;
+        // The text has the notes in it.
+        if self.json || self.csv {
+            for note in &ratings.notes {
+                log::warn!("warning: {}", printable(note));
+            }
+        }
+        let text = if self.json {
+            serde_json::to_string_pretty(&ratings)? + "\n"
+        } else if self.csv {
+            as_csv(&ratings)?
+        } else {
+            as_text(&ratings)
         };
+        Ok(write!(Stdout, "{text}")?)
+    }
+
+    fn rate(&self) -> Result<Ratings> {
         if self.source.is_dir() {
             let record = Record::read(&self.source)?;
-            return record.rate(&over(&record.scale));
+            return record.rate(&self.scale_over(&record.scale));
         }
-        let ratings = rate(&read_outcomes(&self.source, &self.field)?, &[], &over(&Scale::default()))?;
+        let outcomes = read_outcomes(&self.source, &self.field)?;
+        let ratings = rate(&outcomes, &[], &self.scale_over(&Scale::default()))?;
         ensure!(!ratings.problems.is_empty(), "{} has no scored attempt at another's problem", self.source.display());
         Ok(ratings)
     }
 
-    pub fn run(&self) -> Result<()> {
-        let ratings = checking_input(|| self.rate())?;
-        if self.json || self.csv {
-            ratings.notes.iter().for_each(|note| log::warn!("warning: {}", printable(note)));
+    /// The flags, and `default` for those that are not given.
+    fn scale_over(&self, default: &Scale) -> Scale {
+        Scale {
+            prior_sd: self.prior_sd.unwrap_or(default.prior_sd),
+            anchor: self.anchor.clone().or(default.anchor.clone()),
         }
-        let text = match (self.json, self.csv) {
-            (true, _) => serde_json::to_string_pretty(&ratings)? + "\n",
-            (_, true) => as_csv(&ratings)?,
-            _ => as_text(&ratings),
-        };
-        Ok(write!(Stdout, "{text}")?)
     }
 }

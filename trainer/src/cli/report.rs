@@ -1,8 +1,16 @@
 //! `stretch report`.
 
-use crate::{duel, exit::checking_input, output::Stdout, report, run_folder::CONFIG, sweep};
+use crate::{
+    duel, report,
+    store::layout::CONFIG,
+    support::{exit::checking_input, output::Stdout},
+    sweep,
+};
 use anyhow::{Result, ensure};
-use std::{io::Write, path::PathBuf};
+use std::{
+    io::Write,
+    path::{Path, PathBuf},
+};
 
 #[derive(clap::Args)]
 pub struct Report {
@@ -13,21 +21,24 @@ pub struct Report {
 
 impl Report {
     pub fn run(&self) -> Result<()> {
-        let folder = &self.folder;
-        checking_input(|| {
-            if sweep::is_sweep(folder) {
-                return sweep::write_report(folder).map(drop);
-            }
-            if duel::is_duel(folder) {
-                return duel::Record::read(folder)?.write_page(folder);
-            }
-            ensure!(
-                folder.join(CONFIG).is_file(),
-                "{} is neither a run nor a sweep nor a duel: it has no {CONFIG}, sweep.json or duel.json",
-                folder.display()
-            );
-            report::write_for_run(folder)
-        })?;
-        Ok(writeln!(Stdout, "{}", folder.join(report::FILE).display())?)
+        checking_input(|| write_page(&self.folder))?;
+        let page = self.folder.join(report::FILE);
+        Ok(writeln!(Stdout, "{}", page.display())?)
     }
+}
+
+fn write_page(folder: &Path) -> Result<()> {
+    if sweep::is_sweep(folder) {
+        sweep::write_report(folder)?;
+        return Ok(());
+    }
+    if duel::is_duel(folder) {
+        return duel::Record::read(folder)?.write_page(folder);
+    }
+    ensure!(
+        folder.join(CONFIG).is_file(),
+        "{} is neither a run nor a sweep nor a duel: it has no {CONFIG}, sweep.json or duel.json",
+        folder.display()
+    );
+    report::write_for_run(folder)
 }

@@ -1,8 +1,10 @@
+//! `stretch score`.
+
 use super::{
     chats::{read_chats, workload},
     model::ModelArgs,
 };
-use crate::output::Stdout;
+use crate::support::output::Stdout;
 use anyhow::{Result, ensure};
 use std::{io::Write, path::PathBuf};
 
@@ -22,10 +24,8 @@ impl Score {
         let policy = self.model.load(model, &tokenizer, workload(&chats))?;
         for chat in chats {
             let logprobs = policy.logprobs(&chat.prompt, &chat.reply)?;
-            ensure!(
-                logprobs.iter().all(|logprob| logprob.is_finite()),
-                "the model's output is not finite: its weights are damaged"
-            );
+            let is_finite = logprobs.iter().all(|logprob| logprob.is_finite());
+            ensure!(is_finite, "the model's output is not finite: its weights are damaged");
             writeln!(Stdout, "{}", serde_json::json!({"ids": chat.reply, "logprobs": logprobs}))?;
         }
         Ok(())

@@ -1,11 +1,11 @@
 //! The flags that choose a run's settings, for `train`, `probe` and `fetch`.
 
 use crate::{
-    config::{Layers, ablation_names},
-    device::Device,
+    config::{Device, Layers, ablation_names},
+    store::layout::stored_settings,
 };
 use anyhow::Result;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
 pub struct SettingArgs {
@@ -40,20 +40,30 @@ pub struct SettingArgs {
 }
 
 impl SettingArgs {
-    pub fn add_to(&self, layers: &mut Layers) -> Result<()> {
+    /// The flags, over the settings of the `stored` run if there is one.
+    pub fn layers(&self, stored: Option<&Path>) -> Result<Layers> {
+        let mut layers = stored.map_or(Ok(Layers::default()), stored_settings)?;
         layers.add_arguments(&self.config, &self.set)?;
-        let device = &self.device.map(String::from);
+        let device = self.device.map(String::from);
         let texts = [
             ("domain", &self.domain),
             ("backbone", &self.backbone),
             ("adapter", &self.adapter),
             ("contexts", &self.contexts),
             ("ablation", &self.ablation),
-            ("device", device),
+            ("device", &device),
         ];
-        texts.into_iter().for_each(|(key, text)| text.iter().for_each(|text| layers.set(key, text.as_str())));
-        self.steps.iter().for_each(|steps| layers.set("steps", *steps));
-        self.seed.iter().for_each(|seed| layers.set("seed", *seed));
-        Ok(())
+        for (key, text) in texts {
+            if let Some(text) = text {
+                layers.set(key, text.as_str());
+            }
+        }
+        if let Some(steps) = self.steps {
+            layers.set("steps", steps);
+        }
+        if let Some(seed) = self.seed {
+            layers.set("seed", seed);
+        }
+        Ok(layers)
     }
 }

@@ -1,20 +1,25 @@
+//! `stretch sft`.
+
 use super::{
-    chats::{read_chats, workload},
+    chats::{Exchange, read_chats, workload},
     export::check_empty,
     model::ModelArgs,
 };
 use crate::{
     config::defaults,
-    exit::{check_interrupt, checking_input, defer_interrupts},
-    files::save_adapter,
-    output::Stdout,
-    progress::{Bar, figure},
     ranks::Ranks,
-    update::descend,
+    selfplay::update::{Trainee, imitate},
+    support::{
+        exit::checking_input,
+        files::save_adapter,
+        output::Stdout,
+        progress::{Bar, figure},
+        signals::{check_interrupt, defer_interrupts},
+    },
 };
 use anyhow::{Context, Result, ensure};
-use std::{io::Write, path::PathBuf};
-use stretch_model::{Adapter, Example, Loss, Optimiser, StepSize, Workload};
+use std::{fs, io::Write, path::PathBuf};
+use stretch_model::{Adapter, Example, Optimiser, Policy, StepSize, Workload};
 
 #[derive(clap::Args)]
 pub struct Sft {
@@ -41,39 +46,54 @@ pub struct Sft {
 
 impl Sft {
     pub fn run(&self) -> Result<()> {
-        checking_input(|| {
-            ensure!((0.0..=1.0).contains(&self.lr), "--lr must be from 0 to 1, not {}", self.lr);
-            check_empty(&self.out)
-        })?;
+        checking_input(|| self.check_flags())?;
         let (mut model, tokenizer) = self.model.open()?;
-        let (chats, base_name) = (read_chats(&self.data, &tokenizer, &model.architecture)?, model.source.name());
-        checking_input(|| model.adapter.iter().try_for_each(|adapter| adapter.shape.check_trainable()))?;
-        if model.adapter.is_none() {
-            model.adapter = Some(Adapter::fresh(&model.architecture, defaults()?.lora_shape(), self.seed)?);
+        let chats = read_chats(&self.data, &tokenizer, &model.architecture)?;
+        let base_name = model.source.name();
+        if let Some(adapter) = &model.adapter {
+            checking_input(|| adapter.shape.check_trainable())?;
+        } else {
+            let shape = defaults()?.lora_shape();
+            model.adapter = Some(Adapter::fresh(&model.architecture, shape, self.seed)?);
         }
-        let mut policy = self.model.load(model, &tokenizer, Workload { optimisers: 1, ..workload(&chats) })?;
+        let work = Workload { optimisers: 1, ..workload(&chats) };
+        let mut policy = self.model.load(model, &tokenizer, work)?;
         checking_input(|| {
-            std::fs::create_dir_all(&self.out).with_context(|| format!("cannot create {}", self.out.display()))
+            fs::create_dir_all(&self.out).with_context(|| format!("cannot create {}", self.out.display()))
         })?;
 
         defer_interrupts()?;
-        let ranks = Ranks::alone();
-        let (mut optimiser, bar) = (Optimiser::new(&policy)?, Bar::new("step", 0, self.steps));
-        let size = StepSize { rate: self.lr, weight_decay: 0.0, max_gradient_norm: 1.0 };
-        let mut examples =
-            chats.iter().cycle().map(|chat| Example::supervised(chat.prompt.clone(), chat.reply.clone()));
-        for _ in (0..self.steps).take_while(|_| check_interrupt().is_ok()) {
-            let batch: Vec<Example> = examples.by_ref().take(self.batch.into()).collect();
-            bar.step(&format!(
-                "loss {}",
-                figure(
-                    descend(&ranks, (&mut policy, &mut optimiser), ranks.deal(batch), &Loss::SUPERVISED, size)?.loss
-                )
-            ));
-        }
-        drop(bar);
-        save_adapter(&self.out, &policy.adapter()?.to_peft(policy.base().architecture(), &base_name)?)?;
+        let mut optimiser = Optimiser::new(&policy)?;
+        self.train(&mut policy, &mut optimiser, &chats)?;
+
+        let peft = policy.adapter()?.to_peft(policy.base().architecture(), &base_name)?;
+        save_adapter(&self.out, &peft)?;
         writeln!(Stdout, "Adapter after {} steps: {}", optimiser.steps(), self.out.display())?;
         check_interrupt()
+    }
+
+    fn check_flags(&self) -> Result<()> {
+        ensure!((0.0..=1.0).contains(&self.lr), "--lr must be from 0 to 1, not {}", self.lr);
+        check_empty(&self.out)
+    }
+
+    /// An interrupt is no error here, so that the steps so far are saved.
+    fn train(&self, policy: &mut Policy, optimiser: &mut Optimiser, chats: &[Exchange]) -> Result<()> {
+        let ranks = Ranks::alone();
+        let bar = Bar::new("step", 0, self.steps);
+        let size = StepSize { rate: self.lr, weight_decay: 0.0, max_gradient_norm: 1.0 };
+        let mut upcoming = chats.iter().cycle();
+        for _ in 0..self.steps {
+            if check_interrupt().is_err() {
+                break;
+            }
+            let mut batch = Vec::new();
+            for chat in upcoming.by_ref().take(usize::from(self.batch)) {
+                batch.push(Example::supervised(chat.prompt.clone(), chat.reply.clone()));
+            }
+            let update = imitate(&ranks, Trainee { policy, optimiser }, batch, size)?;
+            bar.step(&format!("loss {}", figure(update.loss)));
+        }
+        Ok(())
     }
 }

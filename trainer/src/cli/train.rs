@@ -1,28 +1,25 @@
 //! `stretch train`: starts or resumes a run, and writes no file until its settings have passed their checks.
 
-use super::settings::SettingArgs;
+use super::{gpus::GpuArgs, settings::SettingArgs};
 use crate::{
-    checkpoint::Checkpoint,
-    config::{Config, Layers},
-    endpoints::Endpoints,
-    exit::{checking_input, defer_interrupts, obey_leash},
-    job::{Job, Purpose},
-    progress::note,
-    ranks::{GpuArgs, Ranks, together},
-    rollout::Rollout,
-    run::Run,
-    run_folder::{self, RunFolder},
-    state::State,
-    task::with_domain,
+    config::{Layers, hardware},
+    ranks::{Ranks, together},
+    run::{
+        job::{Job, Purpose},
+        start::{Folder, Request},
+    },
+    support::{
+        exit::checking_input,
+        output::Stdout,
+        signals::{PROCESS_STOP, defer_interrupts, obey_leash},
+    },
 };
-use anyhow::{Context, Result, ensure};
-use std::{
-    fs,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
-use stretch_domains::Domain;
-use stretch_model::Engine;
+use anyhow::Result;
+use std::{io::Write, path::PathBuf, sync::Arc};
+use stretch_model::{Engine, Hardware};
+
+/// What a dry run plans for where there is no GPU to ask.
+const CARD_BYTES: u64 = 80_000_000_000;
 
 #[derive(clap::Args)]
 pub struct Train {
@@ -49,93 +46,63 @@ pub struct Train {
 
 impl Train {
     pub fn run(&self) -> Result<()> {
-        let layers = checking_input(|| self.layers())?;
-        let purpose = if self.dry_run { Purpose::DryRun } else { Purpose::Start };
-        let purpose = self.resume.as_deref().map_or(purpose, Purpose::Resume);
-        let asked = checking_input(|| purpose.asked(&layers))?;
-        if self.dry_run {
-            let ranks = self.gpus.count(asked.device, Engine::visible_gpus());
-            return checking_input(|| self.job(&layers, purpose, ranks))?.dry_run();
-        }
-        let work = |ranks: &Arc<Ranks>| {
-            let job = ranks.machine_first(|| checking_input(|| self.job(&layers, purpose, ranks.size)))?;
-            let flags =
-                [("--stop-after", format!("{:?}", self.stop_after)), ("--resume", self.resume.is_some().to_string())];
-            checking_input(|| {
-                ranks.check_same([job.identity()?, flags.map(|(name, value)| (name.into(), value)).into()].concat())
-            })?;
-            with_domain!(&job.task, |domain| self.train(&job, domain, ranks))
+        let layers = &checking_input(|| self.layers())?;
+        let request = Request { layers, folder: self.folder(), stop_after: self.stop_after };
+        let purpose = match request.folder.purpose() {
+            Purpose::Start if self.dry_run => Purpose::DryRun,
+            purpose => purpose,
         };
+        let asked = checking_input(|| purpose.asked(layers))?;
+        let gpus = self.gpus.asked();
+        if self.dry_run {
+            let ranks = gpus.count(asked.device, Engine::visible_gpus());
+            return dry_run(&request.job(purpose, ranks)?);
+        }
         if self.leashed {
             obey_leash();
-            return work(&Ranks::alone());
+            return train(&request, &Ranks::alone());
         }
-        together(&asked, self.gpus, Engine::visible_gpus(), work)
+        together(&asked, gpus, Engine::visible_gpus(), |ranks| train(&request, ranks))
     }
 
     fn layers(&self) -> Result<Layers> {
-        let mut layers = self.resume.as_deref().map_or(Ok(Layers::default()), run_folder::stored_settings)?;
-        self.settings.add_to(&mut layers)?;
-        self.gpus.device(self.settings.device)?.iter().for_each(|device| layers.set("device", device.to_string()));
+        let mut layers = self.settings.layers(self.resume.as_deref())?;
+        if let Some(device) = self.gpus.asked().device(self.settings.device)? {
+            layers.set("device", device.to_string());
+        }
         Ok(layers)
     }
 
-    fn job(&self, layers: &Layers, purpose: Purpose, ranks: usize) -> Result<Job> {
-        let job = Job::new(layers, purpose, ranks)?;
-        self.out.as_deref().map(run_folder::check_unused).transpose()?;
-        Ok(job)
-    }
-
-    fn open_folder(&self, job: &Job, resumed: Option<RunFolder>) -> Result<RunFolder> {
-        let Job { config, inputs, .. } = job;
-        let folder =
-            checking_input(|| resumed.map_or_else(|| RunFolder::create(&self.out_folder(config)?, config), Ok))?;
-        inputs.iter().try_for_each(|(name, text)| folder.keep_input(name, text))?;
-        Ok(folder)
-    }
-
-    /// The first rank chooses it, since that may set a damaged one aside.
-    fn checkpoint(&self, folder: Option<&RunFolder>, config: &Config, ranks: &Ranks) -> Result<Option<Checkpoint>> {
-        let mut checkpoint = folder.map(RunFolder::latest_checkpoint).transpose()?.flatten();
-        let name = ranks.broadcast(|| Ok(checkpoint.as_ref().map(|checkpoint| checkpoint.name.clone())))?;
-        if let (None, Some(run), Some(name)) = (folder, &self.resume, name) {
-            checkpoint = Some(run_folder::checkpoint_named(run, &name)?);
+    fn folder(&self) -> Folder<'_> {
+        match (&self.resume, &self.out) {
+            (Some(run), _) => Folder::Resumed(run),
+            (None, Some(out)) => Folder::New(out),
+            (None, None) => Folder::Numbered,
         }
-        let same_shape = checkpoint.as_ref().is_none_or(|checkpoint| checkpoint.lora_shape() == config.lora_shape());
-        ensure!(same_shape, "the checkpoint's adapter has another shape than lora.rank and lora.alpha in config.toml");
-        Ok(checkpoint)
     }
+}
 
-    fn train(&self, job: &Job, domain: &impl Domain, ranks: &Arc<Ranks>) -> Result<()> {
-        let (config, resume) = (&job.config, self.resume.as_deref().filter(|_| ranks.is_first()));
-        let resumed = checking_input(|| resume.map(RunFolder::lock).transpose())?;
-        let ready = ranks.machine_first(|| job.check(domain, ranks))?;
-        defer_interrupts()?;
-        let folder = ranks.is_first().then(|| self.open_folder(job, resumed)).transpose()?;
-        let checkpoint = checking_input(|| self.checkpoint(folder.as_ref(), config, ranks))?;
-
-        let path = folder.as_ref().map_or(Path::new(""), |folder| &folder.path);
-        let each = if ranks.size > 1 { format!("{} ranks, the first with ", ranks.size) } else { String::new() };
-        note(&format!("Training {} on {each}{} in {}", config.backbone, ready.engine.describe(), path.display()));
-        let (base, tokenizer) = job.load(ready)?;
-        let state = match checkpoint {
-            Some(checkpoint) => checking_input(|| checkpoint.restore(&base))?,
-            None => State::new(base.with_adapter(Some(job.first_adapter()?))?)?,
-        };
-        let endpoints = Endpoints::open(config, &run_folder::ledgers(path), ranks)?;
-        let rollout = Rollout::new(domain, &tokenizer, config, ranks, endpoints)?;
-        Run { rollout, folder, state }.execute(self.stop_after)
+fn train(request: &Request, ranks: &Arc<Ranks>) -> Result<()> {
+    let prepared = request.prepare(ranks)?;
+    // Until here there is nothing to save, so Ctrl-C ends the program at once.
+    defer_interrupts()?;
+    if let Some(outcome) = prepared.train(&PROCESS_STOP)? {
+        write!(Stdout, "{outcome}")?;
     }
+    Ok(())
+}
 
-    fn out_folder(&self, config: &Config) -> Result<PathBuf> {
-        if let Some(out) = &self.out {
-            return Ok(out.clone());
+fn dry_run(job: &Job) -> Result<()> {
+    let config = &job.config;
+    write!(Stdout, "{}", toml::to_string(config)?)?;
+    let (name, hardware) = match config.engine(None) {
+        Ok(engine) => (engine.describe(), hardware(&engine, config.precision, 1)?),
+        Err(_) => {
+            let name = "one 80 GB card (no GPU is usable here; --device cpu plans for this machine)";
+            (name.into(), Hardware { gpu: true, precision: config.precision.into(), bytes: CARD_BYTES })
         }
-        fs::create_dir_all("runs").context("cannot create runs/; choose a folder with --out")?;
-        // Creating the folder claims it, also against a run that starts at the same moment.
-        let mut folders = (1..100_000).map(|number| PathBuf::from(format!("runs/{}-{number}", config.domain.name())));
-        folders
-            .find(|folder| fs::create_dir(folder).is_ok())
-            .context("cannot create a folder in runs/; choose one with --out")
-    }
+    };
+    let plan = job.plan(hardware);
+    log::info!("Memory plan for {name}:\n{}", plan.to_string().trim_end());
+    checking_input(|| plan.check())
 }

@@ -26,13 +26,21 @@ impl DomainName {
         }
     }
 
+    /// That of its own table of settings.
+    pub fn table(&self) -> String {
+        if self.file().is_some() { "custom".into() } else { self.name() }
+    }
+
     pub fn file(&self) -> Option<&Path> {
         if let Self::File(path) = self { Some(path) } else { None }
     }
 
     /// The same from any working folder.
     pub fn absolute(self) -> std::io::Result<Self> {
-        Ok(self.file().map(std::path::absolute).transpose()?.map_or(self, Self::File))
+        match self {
+            Self::File(path) => Ok(Self::File(std::path::absolute(path)?)),
+            built_in => Ok(built_in),
+        }
     }
 }
 
@@ -40,10 +48,13 @@ impl FromStr for DomainName {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let built_in = [Self::Or, Self::Negotiation, Self::Math].into_iter().find(|domain| domain.name() == text);
-        built_in
-            .or_else(|| text.to_lowercase().ends_with(".py").then(|| Self::File(text.into())))
-            .ok_or_else(|| "expected `or`, `negotiation`, `math`, or a file whose name ends in .py".into())
+        match text {
+            "or" => Ok(Self::Or),
+            "negotiation" => Ok(Self::Negotiation),
+            "math" => Ok(Self::Math),
+            _ if text.to_lowercase().ends_with(".py") => Ok(Self::File(text.into())),
+            _ => Err("expected `or`, `negotiation`, `math`, or a file whose name ends in .py".into()),
+        }
     }
 }
 

@@ -1,8 +1,7 @@
 //! The settings that a chat template is given.
 
-use super::Sampling;
 use serde::{Deserialize, Serialize};
-use stretch_model::{Clock, TemplateOptions};
+use stretch_model::Clock;
 use toml::Value;
 
 /// `sampling.thinking`. `None` leaves it to the template.
@@ -31,7 +30,7 @@ impl From<Thinking> for Value {
 /// `sampling.date`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "Value", into = "Value")]
-pub struct Date(Clock);
+pub struct Date(pub(super) Clock);
 
 impl TryFrom<Value> for Date {
     type Error = &'static str;
@@ -52,11 +51,5 @@ impl From<Date> for Value {
             Clock::Absent => "none".into(),
             Clock::Fixed(day) => day.to_string().into(),
         }
-    }
-}
-
-impl Sampling {
-    pub fn template(&self) -> TemplateOptions {
-        TemplateOptions { thinking: self.thinking.0, clock: self.date.0 }
     }
 }

@@ -1,46 +1,96 @@
-//! Makes a stage's calls: all endpoints at once, and beside them the local players in turn, in batches.
+//! Makes a stage's calls: all endpoints at once, and beside them the local players in turn.
 
-use super::file::{DuelFile, Kind, Local};
-use crate::{
-    config::{Config, Sampling, defaults},
-    exit::check_interrupt,
-    local_chat::LocalChat,
-    meter::Meter,
-    progress::Bar,
+use super::{
+    file::DuelFile,
+    local::LocalHost,
+    player::{Kind, Local},
 };
+use crate::support::{progress::Bar, signals::check_interrupt};
 use anyhow::{Context, Result};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use std::{
-    cell::RefCell,
     collections::BTreeMap,
+    panic,
     path::Path,
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
     thread,
 };
 use stretch_arena::{Call, Host};
-use stretch_domains::{Chat, Message, Reply, data::sha256, endpoint::Endpoint};
-use stretch_model::{Policy, Workload};
+use stretch_domains::{Message, Reply, data::sha256, endpoint::Endpoint};
 
-/// Local replies between two saves.
-const BATCH: usize = 64;
-const MAX_PROMPT_TOKENS: usize = 16_384;
+/// Takes a call's place in its stage, and its reply.
+type Done<'a> = &'a (dyn Fn(usize, &Reply) -> Result<()> + Sync);
 
-type Done<'a> = &'a (dyn Fn(usize, Option<Reply>) -> Result<()> + Sync);
+/// One player's calls in a stage.
+#[derive(Default)]
+struct Share {
+    /// Of each chat, among the stage's calls.
+    places: Vec<usize>,
+    /// Each with its call's key.
+    chats: Vec<(Vec<Message>, u64)>,
+}
+
+struct LocalShare<'a> {
+    name: &'a str,
+    player: &'a Local,
+    share: Share,
+}
+
+/// What the threads of one stage have in common.
+struct Stage<'a> {
+    calls: &'a [Call<'a>],
+    done: Done<'a>,
+    bar: Bar,
+    failed: &'a AtomicUsize,
+}
+
+impl Stage<'_> {
+    fn share_of(&self, player: &str) -> Share {
+        let mut share = Share::default();
+        for (place, call) in self.calls.iter().enumerate() {
+            if call.player == player {
+                share.places.push(place);
+                share.chats.push((call.chat.clone(), call.key));
+            }
+        }
+        share
+    }
+
+    fn finish(&self, place: usize, reply: Option<Reply>) -> Result<()> {
+        self.bar.step(self.calls[place].player);
+        match reply {
+            Some(reply) => (self.done)(place, &reply),
+            None => {
+                self.failed.fetch_add(1, Relaxed);
+                Ok(())
+            }
+        }
+    }
+
+    fn ask_endpoint(&self, name: &str, endpoint: &Endpoint) -> Result<()> {
+        let share = self.share_of(name);
+        endpoint.reply_to_each(&share.chats, &|place_in_share, reply| {
+            self.finish(share.places[place_in_share], reply)?;
+            check_interrupt()
+        })
+    }
+}
 
 pub struct Players<'a> {
     file: &'a DuelFile,
     endpoints: BTreeMap<&'a str, Endpoint>,
-    /// One backbone at a time, by name, which the players on it share.
-    loaded: RefCell<Option<(String, Policy)>>,
+    local_host: LocalHost<'a>,
     failed: AtomicUsize,
 }
 
 impl<'a> Players<'a> {
     pub fn check_keys(file: &DuelFile) -> Result<()> {
-        file.players.iter().try_for_each(|player| match &player.kind {
-            Kind::Endpoint(settings) => settings.key(&player.name).map(drop),
-            Kind::Local(_) => Ok(()),
-        })
+        for player in &file.players {
+            if let Kind::Endpoint(settings) = &player.kind {
+                settings.key(&player.name)?;
+            }
+        }
+        Ok(())
     }
 
     pub fn open(file: &'a DuelFile, ledgers: &Path) -> Result<Self> {
@@ -48,96 +98,68 @@ impl<'a> Players<'a> {
         for player in &file.players {
             if let Kind::Endpoint(settings) = &player.kind {
                 // A name may hold any character.
-                let ledger = ledgers.join(format!("{}.jsonl", &sha256(&player.name)[..16]));
-                endpoints.insert(player.name.as_str(), Endpoint::open(&player.name, settings, &ledger)?);
+                let hash = sha256(&player.name);
+                let ledger = ledgers.join(format!("{}.jsonl", &hash[..16]));
+                let endpoint = Endpoint::open(&player.name, settings, &ledger)?;
+                endpoints.insert(player.name.as_str(), endpoint);
             }
         }
-        Ok(Self { file, endpoints, loaded: RefCell::default(), failed: AtomicUsize::new(0) })
+        Ok(Self { file, endpoints, local_host: LocalHost::new(file), failed: AtomicUsize::new(0) })
     }
 
+    /// By endpoint.
     pub fn usage(&self) -> Value {
-        Value::Object(
-            self.endpoints.iter().map(|(name, endpoint)| (name.to_string(), json!(endpoint.usage()))).collect(),
-        )
+        let mut usage = Map::new();
+        for (name, endpoint) in &self.endpoints {
+            usage.insert(name.to_string(), json!(endpoint.usage()));
+        }
+        Value::Object(usage)
     }
 
     pub fn failed_calls(&self) -> usize {
         self.failed.load(Relaxed)
     }
 
-    fn ask_local(&self, local: &Local, chats: &[(Vec<Message>, u64)], done: Done) -> Result<()> {
-        let (Local { model, tokenizer, temperature, .. }, file) = (local, self.file);
-        let max_new_tokens = local.max_tokens(file.problems);
-        let max_prompt_tokens = model.architecture.max_positions.saturating_sub(max_new_tokens).min(MAX_PROMPT_TOKENS);
-        let mut loaded = self.loaded.borrow_mut();
-        let base = match loaded.take().filter(|(name, _)| *name == model.source.name()) {
-            Some((_, base)) => base,
-            None => {
-                let work = Workload {
-                    prompt_tokens: max_prompt_tokens,
-                    new_tokens: max_new_tokens,
-                    prompts: BATCH,
-                    ..Workload::default()
-                };
-                model.load_base(
-                    tokenizer,
-                    &Config { device: file.device, precision: file.precision, ..defaults()? },
-                    work,
-                )?
+    /// Of those that have calls, grouped by backbone so that each is loaded once.
+    fn local_shares(&self, stage: &Stage) -> Vec<LocalShare<'a>> {
+        let mut shares = Vec::new();
+        for player in &self.file.players {
+            let Kind::Local(local) = &player.kind else { continue };
+            let share = stage.share_of(&player.name);
+            if !share.places.is_empty() {
+                shares.push(LocalShare { name: &player.name, player: local, share });
             }
-        };
-        let policy = &base.with_adapter(model.adapter.clone())?;
-        *loaded = Some((model.source.name(), base));
-        let limits = Sampling { temperature: *temperature, max_new_tokens, max_prompt_tokens, ..defaults()?.sampling };
-        let chat = LocalChat { policy, tokenizer, limits, meter: &Meter::default(), may_think: true };
-        for (batch, start) in chats.chunks(BATCH).zip((0..).step_by(BATCH)) {
-            check_interrupt()?;
-            (start..).zip(chat.replies(batch)?).try_for_each(|(place, reply)| done(place, reply))?;
+        }
+        shares.sort_by_key(|local| local.player.model.source.name());
+        shares
+    }
+
+    fn ask_locals(&self, stage: &Stage) -> Result<()> {
+        for LocalShare { name, player, share } in self.local_shares(stage) {
+            let done = |place_in_share: usize, reply: Option<Reply>| stage.finish(share.places[place_in_share], reply);
+            self.local_host.reply_to_each(player, &share.chats, &done).with_context(|| format!("player `{name}`"))?;
         }
         Ok(())
     }
 }
 
 impl Host for Players<'_> {
-    fn ask(&self, stage: &str, calls: &[Call], done: &(dyn Fn(usize, &Reply) -> Result<()> + Sync)) -> Result<()> {
-        let (bar, failed) = (&Bar::new(stage, 0, calls.len()), &self.failed);
-        let share_of = |name: &str| -> (Vec<_>, Vec<_>) {
-            let own = calls.iter().enumerate().filter(|(_, call)| call.player == name);
-            own.map(|(place, call)| (place, (call.chat.clone(), call.key))).unzip()
-        };
-        let finish = |place: usize, reply: Option<Reply>| {
-            failed.fetch_add(usize::from(reply.is_none()), Relaxed);
-            bar.step(calls[place].player);
-            reply.iter().try_for_each(|reply| done(place, reply))
-        };
-        let mut locals: Vec<_> = self
-            .file
-            .players
-            .iter()
-            .filter_map(|player| match &player.kind {
-                Kind::Local(local) => Some((local, share_of(&player.name), &player.name)),
-                Kind::Endpoint(_) => None,
-            })
-            .filter(|(_, (places, _), _)| !places.is_empty())
-            .collect();
-        locals.sort_by_key(|(local, ..)| local.model.source.name());
-        thread::scope(|scope| {
-            let start = |(name, endpoint): (&&str, _)| {
-                let (places, chats) = share_of(name);
-                scope.spawn(move || {
-                    Endpoint::reply_to_each(endpoint, &chats, &|own, reply| {
-                        finish(places[own], reply).and(check_interrupt())
-                    })
-                })
-            };
-            let callers: Vec<_> = self.endpoints.iter().map(start).collect();
-            locals.into_iter().try_for_each(|(local, (places, chats), name)| {
-                self.ask_local(local, &chats, &|own, reply| finish(places[own], reply))
-                    .with_context(|| format!("player `{name}`"))
-            })?;
-            callers
-                .into_iter()
-                .try_for_each(|caller| caller.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    fn ask(&self, stage_name: &str, calls: &[Call], done: Done) -> Result<()> {
+        let bar = Bar::new(stage_name, 0, calls.len());
+        let stage = &Stage { calls, done, bar, failed: &self.failed };
+        thread::scope(|scope| -> Result<()> {
+            let mut callers = Vec::new();
+            for (name, endpoint) in &self.endpoints {
+                callers.push(scope.spawn(move || stage.ask_endpoint(name, endpoint)));
+            }
+            self.ask_locals(stage)?;
+            for caller in callers {
+                match caller.join() {
+                    Ok(result) => result?,
+                    Err(payload) => panic::resume_unwind(payload),
+                }
+            }
+            Ok(())
         })
     }
 }

@@ -1,57 +1,96 @@
 //! The paired difference of two finished evaluations.
 
-use super::{
-    folder::{RESULTS, SUMMARY, read_json},
-    statistics::{average, difference},
-};
+use super::folder::{RESULTS, SUMMARY, read_json};
+use crate::support::statistics::{average, difference};
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use std::path::Path;
 use stretch_domains::data::read_text;
 
-fn finished(folder: &Path) -> Result<(Value, Vec<Value>)> {
-    let read = || {
-        let (summary, results) = (read_json(&folder.join(SUMMARY))?, read_text(&folder.join(RESULTS))?);
-        let lines: Vec<Value> = serde_json::Deserializer::from_str(&results).into_iter().collect::<Result<_, _>>()?;
-        ensure!(summary["n"] == lines.len(), "its {RESULTS} and its {SUMMARY} count different rows");
-        Ok((summary, lines))
-    };
-    read().with_context(|| format!("{} is not a finished evaluation", folder.display()))
+struct Finished<'a> {
+    folder: &'a Path,
+    summary: Value,
+    lines: Vec<Value>,
+}
+
+impl<'a> Finished<'a> {
+    fn read(folder: &'a Path) -> Result<Self> {
+        let read = || {
+            let summary = read_json(&folder.join(SUMMARY))?;
+            let results = read_text(&folder.join(RESULTS))?;
+            let lines: Vec<Value> =
+                serde_json::Deserializer::from_str(&results).into_iter().collect::<Result<_, _>>()?;
+            ensure!(summary["n"] == lines.len(), "its {RESULTS} and its {SUMMARY} count different rows");
+            Ok(Self { folder, summary, lines })
+        };
+        read().with_context(|| format!("{} is not a finished evaluation", folder.display()))
+    }
+
+    fn records(&self) -> String {
+        format!("{} of {}", self.summary["n"], self.summary["data"])
+    }
+
+    fn described(&self) -> Value {
+        let mut described = json!({"folder": self.folder.display().to_string()});
+        for key in ["model", "sampling", "seed", "unscored"] {
+            described[key] = self.summary[key].clone();
+        }
+        described
+    }
+}
+
+/// Each has its name in the summary, then the field of results.jsonl that it is taken over.
+enum Figure {
+    Share(&'static str, &'static str),
+    Mean(&'static str, &'static str),
+}
+
+fn figures(domain: Option<&str>) -> &'static [Figure] {
+    use Figure::{Mean, Share};
+    match domain {
+        Some("or") => &[Share("er", "executed"), Share("sa", "correct")],
+        Some("math") => &[Share("accuracy", "correct")],
+        Some("custom") => &[Share("accuracy", "correct"), Mean("score", "score")],
+        _ => &[
+            Share("sr", "correct"),
+            Share("met_target", "met_target"),
+            Mean("at", "turns"),
+            Mean("pg", "pg"),
+            Mean("sl", "sl"),
+        ],
+    }
+}
+
+/// Over the rows that have a value in both.
+fn difference_of_means<'v>(pairs: impl Iterator<Item = (&'v Value, &'v Value)>) -> Value {
+    let pairs: Vec<(f64, f64)> = pairs.filter_map(|(a, b)| a.as_f64().zip(b.as_f64())).collect();
+    let a = average(pairs.iter().map(|(a, _)| Some(*a)));
+    let b = average(pairs.iter().map(|(_, b)| Some(*b)));
+    let gain = average(pairs.iter().map(|(a, b)| Some(b - a)));
+    json!({"n": gain.n, "a": a.value, "b": b.value, "difference": gain.value, "interval": gain.interval})
 }
 
 pub fn compare(a: &Path, b: &Path) -> Result<Value> {
-    let ((first, first_lines), (second, second_lines)) = (finished(a)?, finished(b)?);
-    let records = |summary: &Value| format!("{} of {}", summary["n"], summary["data"]);
+    let a = Finished::read(a)?;
+    let b = Finished::read(b)?;
     ensure!(
-        first["data_sha256"] == second["data_sha256"],
+        a.summary["data_sha256"] == b.summary["data_sha256"],
         "the two are of different records: {}, and {}",
-        records(&first),
-        records(&second)
+        a.records(),
+        b.records()
     );
-    ensure!(first["rule"] == second["rule"], "the two use different rules: {} and {}", first["rule"], second["rule"]);
-    let side = |folder: &Path, summary: &Value| {
-        let mut side = json!({"folder": folder.display().to_string()});
-        ["model", "sampling", "seed", "unscored"].into_iter().for_each(|key| side[key] = summary[key].clone());
-        side
-    };
-    let mut report = json!({"data": first["data"], "rule": first["rule"], "a": side(a, &first), "b": side(b, &second)});
+    let rule = &a.summary["rule"];
+    ensure!(*rule == b.summary["rule"], "the two use different rules: {rule} and {}", b.summary["rule"]);
 
-    let pairs = |field: &'static str| first_lines.iter().zip(&second_lines).map(move |(a, b)| (&a[field], &b[field]));
-    let (shares, means): (&[_], &[_]) = match first["domain"].as_str() {
-        Some("or") => (&[("er", "executed"), ("sa", "correct")], &[]),
-        Some("math") => (&[("accuracy", "correct")], &[]),
-        Some("custom") => (&[("accuracy", "correct")], &[("score", "score")]),
-        _ => (&[("sr", "correct"), ("met_target", "met_target")], &[("at", "turns"), ("pg", "pg"), ("sl", "sl")]),
-    };
-    for (figure, field) in shares {
-        report[*figure] = json!(difference(pairs(field).map(|(a, b)| (a.as_bool(), b.as_bool()))));
-    }
-    for (figure, field) in means {
-        let over_both =
-            |of: fn(f64, f64) -> f64| average(pairs(field).map(|(a, b)| Some(of(a.as_f64()?, b.as_f64()?))));
-        let [a, b, gain] = [over_both(|a, _| a), over_both(|_, b| b), over_both(|a, b| b - a)];
-        report[*figure] =
-            json!({"n": gain.n, "a": a.value, "b": b.value, "difference": gain.value, "interval": gain.interval});
+    let mut report = json!({"data": a.summary["data"], "rule": rule, "a": a.described(), "b": b.described()});
+    let pairs = |field: &'static str| a.lines.iter().zip(&b.lines).map(move |(a, b)| (&a[field], &b[field]));
+    for figure in figures(a.summary["domain"].as_str()) {
+        match *figure {
+            Figure::Share(name, field) => {
+                report[name] = json!(difference(pairs(field).map(|(a, b)| (a.as_bool(), b.as_bool()))));
+            }
+            Figure::Mean(name, field) => report[name] = difference_of_means(pairs(field)),
+        }
     }
     Ok(report)
 }

@@ -1,7 +1,7 @@
 //! An evaluation's folder. It belongs to one protocol, so that results of two are never mixed.
 
-use crate::{config::Layers, files};
-use anyhow::{Context, Result, bail, ensure};
+use crate::{config::Layers, support::files};
+use anyhow::{Context, Result, ensure};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use std::{collections::BTreeMap, fs::File, path::Path};
@@ -35,6 +35,19 @@ pub fn stored_behaviour(path: &Path) -> Result<Layers> {
     if is_older { Layers::of_format_1() } else { Ok(Layers::default()) }
 }
 
+fn check_same_protocol(path: &Path, protocol: &Value) -> Result<()> {
+    let stored = read_json(&path.join(PROTOCOL))?;
+    for (key, value) in protocol.as_object().into_iter().flatten() {
+        ensure!(
+            stored[key] == *value,
+            "{} holds another evaluation, whose `{key}` is {}; choose another --out",
+            path.display(),
+            stored[key]
+        );
+    }
+    Ok(())
+}
+
 impl<Attempt: Serialize + DeserializeOwned> Folder<Attempt> {
     pub fn open(path: &Path, protocol: &Value) -> Result<Self> {
         let is_ours = path.join(PROTOCOL).exists();
@@ -48,21 +61,14 @@ impl<Attempt: Serialize + DeserializeOwned> Folder<Attempt> {
         let lock = files::lock_folder(path)?;
         // Until a row is done, a setting that was wrong can still be put right.
         if has_attempts(path) {
-            let stored = read_json(&path.join(PROTOCOL))?;
-            if let Some((key, _)) =
-                protocol.as_object().into_iter().flatten().find(|(key, value)| stored[*key] != **value)
-            {
-                bail!(
-                    "{} holds another evaluation, whose `{key}` is {}; choose another --out",
-                    path.display(),
-                    stored[key]
-                );
-            }
+            check_same_protocol(path, protocol)?;
         } else {
             files::replace_json(&path.join(PROTOCOL), protocol)?;
         }
         let mut attempts = BTreeMap::new();
-        let journal = Journal::open(&path.join(ATTEMPTS), |(row, attempt), _| drop(attempts.insert(row, attempt)))?;
+        let journal = Journal::open(&path.join(ATTEMPTS), |(row, attempt), _| {
+            attempts.insert(row, attempt);
+        })?;
         Ok(Self { attempts, journal, _lock: lock })
     }
 

@@ -1,14 +1,16 @@
 //! What is evaluated: where the replies come from.
 
-use super::key;
 use crate::{
     config::{Config, Sampling},
-    local_chat::LocalChat,
-    meter::Meter,
+    rollout::{local_chat::LocalChat, meter::Meter},
+    support::keys::{Key, Phase},
 };
 use anyhow::Result;
 use rayon::prelude::*;
-use stretch_domains::{Chat, Domain, Episode, Message, Question, Reply, endpoint::Endpoint};
+use stretch_domains::{
+    Chat, Domain, Episode, Message, Question, Reply,
+    endpoint::{Endpoint, Usage},
+};
 use stretch_model::{ChatTokenizer, Policy};
 
 pub enum Subject<'a> {
@@ -22,35 +24,52 @@ pub enum Subject<'a> {
     },
 }
 
+/// The attempt at one row, where that may take several messages.
+pub(super) struct Dialogue<Truth> {
+    row: usize,
+    pub question: Question<Truth>,
+    pub episode: Episode,
+}
+
+impl<Truth> Dialogue<Truth> {
+    pub fn new(row: usize, question: Question<Truth>) -> Self {
+        Self { row, question, episode: Episode::default() }
+    }
+}
+
+/// `draw` counts a row's uses of randomness.
+pub(super) fn key(config: &Config, row: usize, draw: usize) -> u64 {
+    Key::new(config.seed, Phase::Evaluation, row).at(draw).0
+}
+
 impl Subject<'_> {
     /// Each chat is for one of the `rows`.
     pub(super) fn replies(&self, rows: &[usize], chats: &[(Vec<Message>, u64)]) -> Result<Vec<Option<Reply>>> {
         match self {
             Self::Responses(all) => {
-                Ok(rows.iter().map(|row| Some(Reply { text: all[*row].clone()?, complete: true })).collect())
+                let reply = |row: &usize| all[*row].clone().map(|text| Reply { text, complete: true });
+                Ok(rows.iter().map(reply).collect())
             }
             Self::Endpoint(endpoint) => endpoint.replies(chats),
             Self::Local { policy, tokenizer, limits } => {
-                LocalChat { policy, tokenizer, limits: limits.clone(), meter: &Meter::default(), may_think: true }
-                    .replies(chats)
+                let meter = &Meter::default();
+                LocalChat { policy, tokenizer, limits: limits.clone(), meter, may_think: true }.replies(chats)
             }
         }
     }
 
-    /// Adds the next message to each row's episode that awaits one.
-    pub(super) fn speak<D: Domain>(
-        &self,
-        domain: &D,
-        games: &mut [(usize, Question<D::Truth>, Episode)],
-        config: &Config,
-    ) -> Result<()> {
-        let waiting: Vec<_> = games.iter_mut().filter(|(.., episode)| episode.awaits_learner()).collect();
-        let chat = |(row, question, Episode { dialogue, .. }): &(usize, Question<D::Truth>, Episode)| {
-            (*row, (question.chat(dialogue), key(config, *row, dialogue.len())))
-        };
-        let (rows, chats): (Vec<_>, Vec<_>) = waiting.iter().map(|game| chat(game)).unzip();
+    /// Adds the next message to each dialogue that awaits one.
+    pub(super) fn speak<D: Domain>(&self, domain: &D, all: &mut [Dialogue<D::Truth>], config: &Config) -> Result<()> {
+        let waiting: Vec<_> = all.iter_mut().filter(|dialogue| dialogue.episode.awaits_learner()).collect();
+        let mut rows = Vec::new();
+        let mut chats = Vec::new();
+        for Dialogue { row, question, episode } in &waiting {
+            rows.push(*row);
+            chats.push((question.chat(&episode.dialogue), key(config, *row, episode.dialogue.len())));
+        }
+        let replies = self.replies(&rows, &chats)?;
         let no_reply = self.why_no_reply();
-        waiting.into_par_iter().zip(self.replies(&rows, &chats)?).try_for_each(|((_, question, episode), reply)| {
+        waiting.into_par_iter().zip(replies).try_for_each(|(Dialogue { question, episode, .. }, reply)| {
             match reply {
                 Some(reply) => episode.add(domain, question, Message::new("assistant", reply.text))?,
                 None => episode.give_up(no_reply),
@@ -64,6 +83,13 @@ impl Subject<'_> {
             Self::Responses(_) => "its response is null",
             Self::Endpoint(_) => "the endpoint gave no reply",
             Self::Local { .. } => "the prompt is too long for the model, or for sampling.max_prompt_tokens",
+        }
+    }
+
+    pub(super) fn usage(&self) -> Option<Usage> {
+        match self {
+            Self::Endpoint(endpoint) => Some(endpoint.usage()),
+            _ => None,
         }
     }
 }

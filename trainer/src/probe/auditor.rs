@@ -1,10 +1,10 @@
 //! Whether the auditor can tell a program that states its paragraph from one that has a slip.
 
+use super::agreement::AUDITING;
 use crate::{
     config::Scaffolder,
-    keys::{Key, Phase},
-    proposals::Proposal,
-    rollout::Rollout,
+    rollout::{Rollout, proposals::Proposal},
+    support::keys::{Key, Phase},
 };
 use anyhow::Result;
 use serde::Serialize;
@@ -33,23 +33,27 @@ impl AuditorScore {
         if rollout.config.stretch.scaffolder == Scaffolder::None {
             return Ok(None);
         }
-        let key = Key::new(rollout.config.seed, Phase::Trial, 3);
-        let mut pairs: Vec<[Proposal<D>; 2]> = Vec::new();
+        let key = Key::new(rollout.config.seed, Phase::Trial, AUDITING);
+        let mut matching = Vec::new();
+        let mut mismatched = Vec::new();
         for index in 0..count {
             let Some(pair) = rollout.domain.audit_pair(index, key.at(index).0)? else { continue };
-            let matching = rollout.read(&pair.context, Trace::default(), pair.matching)?;
-            let mismatched = rollout.read(&pair.context, Trace::default(), pair.mismatched)?;
-            if matching.posed.is_ok() && mismatched.posed.is_ok() {
-                pairs.push([matching, mismatched]);
+            let right = rollout.validate(&pair.context, Trace::default(), pair.matching)?;
+            let wrong = rollout.validate(&pair.context, Trace::default(), pair.mismatched)?;
+            if right.is_valid() && wrong.is_valid() {
+                matching.push(right);
+                mismatched.push(wrong);
             }
         }
-        rollout.audit(&policy.with_adapter(None)?, pairs.iter_mut().flatten())?;
-        let passed = |side: usize| pairs.iter().filter(|pair| pair[side].audit == Some(true)).count();
-        Ok((!pairs.is_empty()).then(|| Self {
-            pairs: pairs.len(),
-            matching_passed: passed(0),
-            mismatched_passed: passed(1),
-            no_verdict: pairs.iter().flatten().filter(|proposal| proposal.audit.is_none()).count(),
+        let pair_by_pair = matching.iter_mut().zip(&mut mismatched).flat_map(|(right, wrong)| [right, wrong]);
+        rollout.audit(&policy.with_adapter(None)?, pair_by_pair)?;
+        let passed =
+            |proposals: &[Proposal<D>]| proposals.iter().filter(|proposal| proposal.audit == Some(true)).count();
+        Ok((!matching.is_empty()).then(|| Self {
+            pairs: matching.len(),
+            matching_passed: passed(&matching),
+            mismatched_passed: passed(&mismatched),
+            no_verdict: matching.iter().chain(&mismatched).filter(|proposal| proposal.audit.is_none()).count(),
         }))
     }
 

@@ -1,10 +1,10 @@
 //! The time and the calls of a whole run, scaled up from a little of each of its parts.
 
 use crate::{
-    heldout,
-    keys::{Key, Phase},
-    rollout::Rollout,
-    state::State,
+    config::Config,
+    rollout::{Rollout, heldout},
+    selfplay::{metrics::ReplayMetrics, replay::Trainees, state::State, update::Trainee},
+    support::keys::{Key, Phase},
 };
 use anyhow::Result;
 use serde::Serialize;
@@ -21,8 +21,13 @@ pub struct Cost {
 
 impl Cost {
     pub fn of<D, T>(rollout: &Rollout<D>, work: impl FnOnce() -> Result<T>) -> Result<(Self, T)> {
-        let (started, before, outcome) = (Instant::now(), rollout.endpoints.calls(), work()?);
-        let calls = rollout.endpoints.calls().into_iter().map(|(name, count)| (name, count - before[name])).collect();
+        let started = Instant::now();
+        let calls_before = rollout.endpoints.calls();
+        let outcome = work()?;
+        let mut calls = rollout.endpoints.calls();
+        for (name, count) in &mut calls {
+            *count -= calls_before[name];
+        }
         Ok((Self { seconds: started.elapsed().as_secs_f64(), calls }, outcome))
     }
 }
@@ -38,41 +43,56 @@ pub struct Projection {
 
 impl Projection {
     /// `state` is as the probe's steps, which cost `stepping`, left it.
-    pub fn new<D: Domain>(rollout: &Rollout<D>, mut state: State, before: Cost, stepping: Cost) -> Result<Self> {
-        let (config, taken) = (rollout.config, state.progress.step);
-        let step_tokens = (state.progress.generated_tokens as f64 / taken as f64).max(1.0);
-        let limits = [config.steps, (config.budget_tokens as f64 / step_tokens).ceil() as usize];
-        let steps = limits.into_iter().filter(|limit| *limit > 0).min().unwrap_or_default();
+    pub fn new<D: Domain>(rollout: &Rollout<D>, mut state: State, warming_up: Cost, stepping: Cost) -> Result<Self> {
+        let config = rollout.config;
+        let steps_taken = state.progress.step;
+        let tokens_per_step = (state.progress.generated_tokens as f64 / steps_taken as f64).max(1.0);
+        let steps = length_of_run(config, tokens_per_step);
+        let generated_tokens = (steps as f64 * tokens_per_step) as usize;
+        let mut whole = Self { steps, generated_tokens, seconds: 0.0, calls: BTreeMap::new() };
+        whole.add(warming_up, 1, 1);
+        whole.add(stepping, steps_taken, steps);
 
-        let timed = config.eval.size.min(TIMED_PROBLEMS);
-        let (evaluating, _) = Cost::of(rollout, || heldout::evaluate(rollout, &state.policy, timed))?;
-        let evaluations = 2 + usize::from(config.warmup.steps > 0) + config.eval.during;
+        let timed_problems = config.eval.size.min(TIMED_PROBLEMS);
+        let (evaluating, _) = Cost::of(rollout, || heldout::evaluate(rollout, &state.policy, timed_problems))?;
+        whole.add(evaluating, timed_problems, evaluations(config) * config.eval.size);
 
-        let (buffer, learner) = (&state.progress.buffer, (&mut state.policy, &mut state.optimisers.supervised));
-        let (replaying, held) = Cost::of(rollout, || {
-            buffer.replay(rollout.ranks, learner, None, config, 0.0, Key::new(config.seed, Phase::Replay, 0))
-        })?;
-        // The buffer fills at the rate seen so far. Passes that fell within the probe's steps are in their cost.
-        let held_after = |step: usize| {
-            [held.questions, held.answers].map(|count| (count * step / taken).min(config.replay.capacity))
-        };
-        let passes = if taken < config.replay.every { steps / config.replay.every } else { 0 };
-        let replayed: usize = (1..=passes).flat_map(|pass| held_after(pass * config.replay.every)).sum();
-
-        let parts = [
-            (before, 1, 1),
-            (stepping, steps, taken),
-            (evaluating, evaluations * config.eval.size, timed),
-            (replaying, replayed, held.questions + held.answers),
-        ];
-        let (mut seconds, mut calls) = (0.0, BTreeMap::new());
-        for (cost, whole, measured) in parts {
-            let scale = whole as f64 / measured.max(1) as f64;
-            seconds += scale * cost.seconds;
-            cost.calls
-                .into_iter()
-                .for_each(|(name, count)| *calls.entry(name).or_default() += (scale * count as f64).round() as u64);
-        }
-        Ok(Self { steps, generated_tokens: (steps as f64 * step_tokens) as usize, seconds, calls })
+        let trainee = Trainee { policy: &mut state.policy, optimiser: &mut state.optimisers.supervised };
+        let key = Key::new(config.seed, Phase::Replay, 0);
+        let replay = || state.progress.buffer.replay(config, rollout.ranks, Trainees::Shared(trainee), 0.0, key);
+        let (replaying, held) = Cost::of(rollout, replay)?;
+        whole.add(replaying, held.questions + held.answers, replayed_examples(config, &held, steps_taken, steps));
+        Ok(whole)
     }
+
+    /// `cost` is that of `measured` units of work, and the run has `planned` of them.
+    fn add(&mut self, cost: Cost, measured: usize, planned: usize) {
+        let scale = planned as f64 / measured.max(1) as f64;
+        self.seconds += scale * cost.seconds;
+        for (name, count) in cost.calls {
+            *self.calls.entry(name).or_default() += (scale * count as f64).round() as u64;
+        }
+    }
+}
+
+/// In steps.
+fn length_of_run(config: &Config, tokens_per_step: f64) -> usize {
+    let by_budget = (config.budget_tokens as f64 / tokens_per_step).ceil() as usize;
+    [config.steps, by_budget].into_iter().filter(|limit| *limit > 0).min().unwrap_or_default()
+}
+
+fn evaluations(config: &Config) -> usize {
+    let before_self_play = if config.warmup.steps > 0 { 2 } else { 1 };
+    before_self_play + config.eval.during + 1
+}
+
+/// The buffer fills at the rate seen so far. Where a pass fell within the probe's steps, their cost covers replay.
+fn replayed_examples(config: &Config, held: &ReplayMetrics, steps_taken: usize, steps: usize) -> usize {
+    let every = config.replay.every;
+    if steps_taken >= every {
+        return 0;
+    }
+    let held_at = |step: usize, held_now: usize| (held_now * step / steps_taken).min(config.replay.capacity);
+    let steps_with_a_pass = (1..=steps / every).map(|pass| pass * every);
+    steps_with_a_pass.map(|step| held_at(step, held.questions) + held_at(step, held.answers)).sum()
 }

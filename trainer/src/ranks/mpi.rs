@@ -1,8 +1,8 @@
 //! MPI: the back end on CPUs, and the lines between any ranks that mpirun has started.
 
 use super::{
-    Collective,
-    watch::{Lines, Signal},
+    collective::Collective,
+    lines::{Lines, Signal},
 };
 use anyhow::{Context, Result, ensure};
 use mpi::{Threading, collective::SystemOperation, environment::Universe, topology::SimpleCommunicator, traits::*};
@@ -16,17 +16,28 @@ fn world() -> SimpleCommunicator {
     SimpleCommunicator::world()
 }
 
+/// A blocking call spins while it waits, on a core that another rank's graders could use.
+fn sleep_until_all_come() {
+    let mut barrier = world().immediate_barrier();
+    while let Err(pending) = barrier.test() {
+        barrier = pending;
+        sleep(Duration::from_micros(100));
+    }
+}
+
 /// Finalising waits for all ranks, so it is left out unless `finish` asks for it.
-pub struct Session(ManuallyDrop<Universe>);
+pub struct Session {
+    universe: ManuallyDrop<Universe>,
+}
 
 impl Session {
     /// MPI must see the ranks that the launcher announced. If not, each would take itself for the first.
     pub fn start(rank: usize, size: usize) -> Result<Self> {
         let (universe, threading) = mpi::initialize_with_threading(Threading::Multiple).context("MPI did not start")?;
-        let session = Self(ManuallyDrop::new(universe));
+        let session = Self { universe: ManuallyDrop::new(universe) };
         ensure!(threading == Threading::Multiple, "this MPI library lacks MPI_THREAD_MULTIPLE");
         ensure!(
-            (world().rank() as usize, world().size() as usize) == (rank, size),
+            world().rank() as usize == rank && world().size() as usize == size,
             "the launcher started {size} ranks, but MPI sees {}; use the mpirun of the library that stretch was \
              built with, or srun --mpi=pmix",
             world().size()
@@ -35,7 +46,7 @@ impl Session {
     }
 
     pub fn finish(self) {
-        drop(ManuallyDrop::into_inner(self.0));
+        drop(ManuallyDrop::into_inner(self.universe));
     }
 }
 
@@ -57,19 +68,16 @@ impl Collective for Mpi {
             length <= MAX_COUNT,
             "the ranks' records are past MPI's limit of 2 GiB; lower stretch.contexts_per_step"
         );
-        // A blocking call spins while it waits, on a core that another rank's graders could use.
-        let mut barrier = world().immediate_barrier();
-        while let Err(pending) = barrier.test() {
-            barrier = pending;
-            sleep(Duration::from_micros(100));
-        }
+        sleep_until_all_come();
         let mut all = vec![0; length];
         world().all_gather_into(own, &mut all[..]);
         Ok(all)
     }
 
     fn broadcast(&self, bytes: &mut [u8]) -> Result<()> {
-        bytes.chunks_mut(MAX_COUNT).for_each(|bytes| world().process_at_rank(0).broadcast_into(bytes));
+        for chunk in bytes.chunks_mut(MAX_COUNT) {
+            world().process_at_rank(0).broadcast_into(chunk);
+        }
         Ok(())
     }
 }
@@ -83,6 +91,7 @@ impl Lines for Mpi {
 
     fn receive(&mut self, rank: usize) -> Option<Signal> {
         let message = world().process_at_rank(rank as i32).immediate_matched_probe()?;
-        postcard::from_bytes(&message.matched_receive_vec().0).ok()
+        let (bytes, _status) = message.matched_receive_vec();
+        postcard::from_bytes(&bytes).ok()
     }
 }

@@ -10,10 +10,17 @@ use std::{panic::catch_unwind, sync::LazyLock, thread};
 const MAX_FORMULA_BYTES: usize = 2000;
 const STACK_BYTES: usize = 256 << 20;
 
-/// Displayed, then inline. A dollar sign that is escaped, or next to a space, is money.
+/// A dollar sign that is escaped, or next to a space, is money.
 static FORMULA: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern = r"(?s)\\\$|\$\$(.+?)\$\$|\\\[(.+?)\\\]|\\\((.+?)\\\)|\$([^\s$](?:[^$]*[^\s$\\])?)\$";
-    Regex::new(pattern).expect("a fixed pattern")
+    let alternatives = [
+        r"\\\$",
+        r"\$\$(?<double_dollars>.+?)\$\$",
+        r"\\\[(?<brackets>.+?)\\\]",
+        r"\\\((?<parentheses>.+?)\\\)",
+        r"\$(?<dollars>[^\s$](?:[^$]*[^\s$\\])?)\$",
+    ];
+    let pattern = format!("(?s){}", alternatives.join("|"));
+    Regex::new(&pattern).expect("a fixed pattern")
 });
 
 #[derive(Debug, Serialize)]
@@ -30,20 +37,37 @@ pub fn with_deep_stack<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T> {
     })
 }
 
-pub fn formula(latex: &str, displayed: bool) -> Piece {
+fn to_mathml(latex: &str, displayed: bool) -> Option<String> {
+    if latex.len() > MAX_FORMULA_BYTES {
+        return None;
+    }
     let display = if displayed { MathDisplay::Block } else { MathDisplay::Inline };
-    let convert = || Some(LatexToMathML::default().convert_with_local_state(latex, display).ok()?.mathml);
-    let mathml = (latex.len() <= MAX_FORMULA_BYTES).then(|| catch_unwind(convert).ok().flatten()).flatten();
-    Piece { text: latex.into(), mathml }
+    let convert = || {
+        let converted = LatexToMathML::default().convert_with_local_state(latex, display).ok()?;
+        Some(converted.mathml)
+    };
+    catch_unwind(convert).ok().flatten()
+}
+
+fn plain(text: &str) -> Piece {
+    Piece { text: text.into(), mathml: None }
+}
+
+pub fn formula(latex: &str, displayed: bool) -> Piece {
+    Piece { text: latex.into(), mathml: to_mathml(latex, displayed) }
 }
 
 pub fn pieces(text: &str) -> Vec<Piece> {
-    let (mut pieces, mut done, plain) = (Vec::new(), 0, |text: &str| Piece { text: text.into(), mathml: None });
+    let mut pieces = Vec::new();
+    let mut done = 0;
     for found in FORMULA.captures_iter(text) {
-        let Some((group, latex)) = (1..=4).find_map(|group| Some((group, found.get(group)?))) else { continue };
+        let displayed = found.name("double_dollars").or(found.name("brackets"));
+        let inline = found.name("parentheses").or(found.name("dollars"));
+        let Some(latex) = displayed.or(inline) else { continue };
+        let mathml = to_mathml(latex.as_str(), displayed.is_some());
         let whole = found.get_match();
-        let piece = Piece { text: whole.as_str().into(), ..formula(latex.as_str(), group <= 2) };
-        pieces.extend([plain(&text[done..whole.start()]), piece]);
+        pieces.push(plain(&text[done..whole.start()]));
+        pieces.push(Piece { text: whole.as_str().into(), mathml });
         done = whole.end();
     }
     pieces.push(plain(&text[done..]));

@@ -1,9 +1,15 @@
 //! What a report shows of one run. It takes no lock, so the run may be going.
 
 use crate::{
-    alarms::{Alarm, Watch},
-    heldout::Point,
-    run_folder::{METRICS, Summary, TRANSCRIPTS, read_log, stored_settings},
+    monitor::alarms::{Alarm, Alarms},
+    rollout::heldout::Point,
+    selfplay::metrics::Metrics,
+    store::{
+        layout::TRANSCRIPTS,
+        logs::{read_log, read_metrics},
+        summary::Summary,
+    },
+    task::{domain::has_one_kind, presets::config_of_run},
 };
 use anyhow::Result;
 use serde::Serialize;
@@ -36,49 +42,86 @@ pub struct RunData {
     summary: Option<Summary>,
     curve: Vec<Point>,
     steps: usize,
-    metrics: Vec<Value>,
+    metrics: Vec<Metrics>,
     alarms: Vec<Alarm>,
     transcripts: Vec<Value>,
     transcripts_left_out: usize,
 }
 
-/// Evenly spaced steps, in about `room` bytes and never much over twice that, and the number of lines left out.
-fn transcripts(path: &Path, steps: usize, room: u64) -> Result<(Vec<Value>, usize)> {
-    let every = path.metadata().map_or(0, |file| file.len()).div_ceil(room.max(1)).clamp(1, steps.max(1) as u64);
-    let (mut kept, mut left_out, mut used) = (Vec::new(), 0, 0);
-    for line in read_log(path)? {
-        let line = line?;
-        // Counted back from the last step, which is the one that a reader looks for first.
-        let chosen = line["step"].as_u64().is_some_and(|step| step % every == steps as u64 % every);
-        if chosen && used < 2 * room {
-            used += line.to_string().len() as u64;
-            kept.push(line);
-        } else {
-            left_out += 1;
-        }
+/// At most `room` evenly spaced steps, of however many are added.
+struct Thinned {
+    room: usize,
+    every: usize,
+    added: usize,
+    kept: Vec<Metrics>,
+}
+
+impl Thinned {
+    fn new(room: usize) -> Self {
+        Self { room, every: 1, added: 0, kept: Vec::new() }
     }
-    Ok((kept, left_out))
+
+    fn add(&mut self, step: Metrics) {
+        if self.added.is_multiple_of(self.every) {
+            self.kept.push(step);
+        }
+        if self.kept.len() > self.room {
+            self.kept = self.kept.drain(..).step_by(2).collect();
+            self.every *= 2;
+        }
+        self.added += 1;
+    }
+}
+
+/// The lines of evenly spaced steps.
+#[derive(Default)]
+struct Transcripts {
+    kept: Vec<Value>,
+    left_out: usize,
+}
+
+impl Transcripts {
+    /// They take about `room` bytes, and never much over twice that.
+    fn read(run: &Path, steps: u64, room: u64) -> Result<Self> {
+        let path = run.join(TRANSCRIPTS);
+        let bytes = path.metadata().map_or(0, |file| file.len());
+        let every = bytes.div_ceil(room.max(1)).clamp(1, steps.max(1));
+        let mut transcripts = Self::default();
+        let mut used = 0;
+        for line in read_log::<Value>(path)? {
+            let line = line?;
+            // Counted back from the last step, which is the one that a reader looks for first.
+            let is_chosen = line["step"].as_u64().is_some_and(|step| step % every == steps % every);
+            if is_chosen && used < 2 * room {
+                used += line.to_string().len() as u64;
+                transcripts.kept.push(line);
+            } else {
+                transcripts.left_out += 1;
+            }
+        }
+        Ok(transcripts)
+    }
 }
 
 impl RunData {
     /// For a page that shows this many `runs`.
     pub fn read(folder: &Path, runs: usize) -> Result<Self> {
-        let (config, summary) = (stored_settings(folder)?.resolve_stored()?, Summary::read(folder)?);
+        let config = config_of_run(folder)?;
+        let summary = Summary::read(folder)?;
         let curve = summary.as_ref().map_or(vec![], |run| run.heldout.curve(run.steps, run.generated_tokens));
-        let (mut watch, mut alarms, mut metrics, mut steps, mut every) =
-            (Watch::new(&config), vec![], vec![], 0usize, 1);
-        for line in read_log(&folder.join(METRICS))? {
-            let line = line?;
-            alarms.extend(watch.step(&line));
-            metrics.extend(steps.is_multiple_of(every).then_some(line));
-            if metrics.len() > (PAGE_STEPS / runs).clamp(2, MAX_STEPS) {
-                (metrics, every) = (metrics.into_iter().step_by(2).collect(), 2 * every);
-            }
-            steps += 1;
+
+        let mut alarms = Alarms::new(has_one_kind(&config));
+        let mut raised = Vec::new();
+        let mut metrics = Thinned::new((PAGE_STEPS / runs).clamp(2, MAX_STEPS));
+        for step in read_metrics(folder)? {
+            let step = step?;
+            raised.extend(alarms.after_step(&step));
+            metrics.add(step);
         }
-        alarms.extend(curve.iter().filter_map(|point| watch.evaluation(point)));
-        let (transcripts, transcripts_left_out) =
-            transcripts(&folder.join(TRANSCRIPTS), steps, TRANSCRIPT_BYTES / runs as u64)?;
+        raised.extend(curve.iter().filter_map(|point| alarms.after_evaluation(point)));
+
+        let steps = metrics.added;
+        let transcripts = Transcripts::read(folder, steps as u64, TRANSCRIPT_BYTES / runs as u64)?;
         Ok(Self {
             state: match &summary {
                 Some(summary) if summary.heldout.r#final.is_some() => Stage::Finished,
@@ -93,10 +136,10 @@ impl RunData {
             summary,
             curve,
             steps,
-            metrics,
-            alarms,
-            transcripts,
-            transcripts_left_out,
+            metrics: metrics.kept,
+            alarms: raised,
+            transcripts: transcripts.kept,
+            transcripts_left_out: transcripts.left_out,
         })
     }
 

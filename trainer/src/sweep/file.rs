@@ -1,8 +1,13 @@
 //! From a sweep file to each arm's settings: the file's, the ablation's, `[arms.NAME]`, `--set`, and last the grid.
 
+use super::{
+    grid::{GridPoint, MAX_RUNS, grid_points},
+    layout::{OWN_NAMES, is_safe_in_a_name},
+    manifest::Manifest,
+};
 use crate::{
     config::{Config, Layers, ablation_names, flatten},
-    job::{Job, Purpose},
+    run::job::{Job, Purpose},
 };
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
@@ -13,7 +18,6 @@ use std::{
 use stretch_domains::data::read_text;
 use toml::{Table, Value};
 
-const MAX_RUNS: usize = 1000;
 const MAX_NAME_BYTES: usize = 200;
 const USUAL_CONTROL: &str = "static";
 
@@ -33,17 +37,13 @@ struct SweepFile {
 }
 
 /// What the command line adds to the file, or takes in its place.
-#[derive(clap::Args)]
 pub struct Choices {
-    /// In place of the file's
-    #[arg(long, value_name = "A,B", value_delimiter = ',')]
-    ablations: Vec<String>,
-    /// In place of the file's
-    #[arg(long, value_name = "1,2", value_delimiter = ',')]
-    seeds: Vec<u32>,
-    /// One setting for every run, such as backbone=smollm2-360m; may be repeated
-    #[arg(long, value_name = "KEY=VALUE")]
-    set: Vec<String>,
+    /// In place of the file's, unless empty.
+    pub ablations: Vec<String>,
+    /// In place of the file's, unless empty.
+    pub seeds: Vec<u32>,
+    /// `KEY=VALUE`, for every run.
+    pub set: Vec<String>,
 }
 
 pub struct Arm {
@@ -55,116 +55,143 @@ pub struct Arm {
     pub runs: Vec<Config>,
 }
 
-/// A value for each of the grid's keys.
-type GridPoint = Vec<(String, Value)>;
-
-fn is_safe_in_a_name(c: char) -> bool {
-    c.is_ascii_alphanumeric() || "._-".contains(c)
+/// An arm before it has its settings: an entry of `ablations` at a point of the grid.
+struct Cell<'a> {
+    entry: &'a str,
+    point: &'a GridPoint,
+    arm_name: String,
 }
 
-fn grid_points(grid: Table) -> Result<Vec<GridPoint>> {
-    let mut points = vec![GridPoint::new()];
-    for (key, values) in flatten(grid, "") {
-        ensure!(!["seed", "ablation"].contains(&key.as_str()), "list those under `{key}s`, not in the grid");
-        let values = values.as_array().filter(|values| !values.is_empty());
-        let values = values.with_context(|| format!("grid.{key} must be a list of values to try"))?;
-        ensure!(points.len() * values.len() <= MAX_RUNS, "the grid has more points than the limit of {MAX_RUNS} runs");
-        let extend = |point: &GridPoint, value: &Value| [&point[..], &[(key.clone(), value.clone())]].concat();
-        points = points.iter().flat_map(|point| values.iter().map(move |value| extend(point, value))).collect();
+fn cells_of<'a>(entries: &'a [String], points: &'a [GridPoint]) -> Vec<Cell<'a>> {
+    let mut cells = Vec::new();
+    for point in points {
+        for entry in entries {
+            let arm_name = format!("{entry}{}", point.suffix());
+            cells.push(Cell { entry, point, arm_name });
+        }
     }
-    Ok(points)
+    cells
 }
 
-fn suffix(point: &GridPoint) -> String {
-    let part = |(key, value): &(String, Value)| {
-        let text = value.as_str().map_or(value.to_string(), String::from);
-        let words: Vec<&str> = text.split(|c| !is_safe_in_a_name(c)).filter(|word| !word.is_empty()).collect();
-        format!(",{key}={}", words.join("_"))
-    };
-    point.iter().map(part).collect()
-}
-
-fn repeated<T: Ord>(items: impl IntoIterator<Item = T>) -> Option<T> {
+fn first_repeated<T: Ord>(items: impl IntoIterator<Item = T>) -> Option<T> {
     let mut seen = BTreeSet::new();
-    items.into_iter().find_map(|item| seen.replace(item))
+    for item in items {
+        if seen.contains(&item) {
+            return Some(item);
+        }
+        seen.insert(item);
+    }
+    None
+}
+
+fn check_lists(path: &Path, entries: &[String], seeds: &[u32]) -> Result<()> {
+    ensure!(
+        !entries.is_empty(),
+        "{} needs `ablations = [\"full\", \"static\"]` above its first table, or --ablations",
+        path.display()
+    );
+    ensure!(!seeds.is_empty(), "{} needs `seeds = [1, 2, 3]` above its first table, or --seeds", path.display());
+    if let Some(seed) = first_repeated(seeds) {
+        bail!("seed {seed} comes twice");
+    }
+    Ok(())
+}
+
+fn check_arm_names(cells: &[Cell]) -> Result<()> {
+    if let Some(name) = first_repeated(cells.iter().map(|cell| &cell.arm_name)) {
+        bail!("the arm `{name}` comes twice");
+    }
+    ensure!(
+        cells.iter().all(|cell| cell.arm_name.len() <= MAX_NAME_BYTES),
+        "the grid makes a folder name of over {MAX_NAME_BYTES} bytes; use [arms.NAME] tables"
+    );
+    Ok(())
 }
 
 impl SweepFile {
-    fn config(&self, name: &str, point: &GridPoint, assignments: &[String], inherited: &Layers) -> Result<Config> {
-        let (mut layers, own) = (inherited.clone(), self.arms.get(name).cloned());
-        let unless_named = if own.is_none() || ablation_names().contains(&name) { name } else { "full" };
-        let own = own.unwrap_or_default();
-        let ablation = own.get("ablation").and_then(Value::as_str).unwrap_or(unless_named);
+    fn read(path: &Path) -> Result<Self> {
+        let text = read_text(path)?;
+        toml::from_str(&text).with_context(|| format!("{} is not a sweep file", path.display()))
+    }
+
+    /// Whether `name` is in the file's `ablations`, or among the `entries` that are to run.
+    fn is_listed(&self, name: &str, entries: &[String]) -> bool {
+        self.ablations.iter().chain(entries).any(|listed| listed == name)
+    }
+
+    fn check_arm_tables(&self, entries: &[String]) -> Result<()> {
+        for name in self.arms.keys() {
+            let starts_well = name.starts_with(|c: char| c.is_ascii_alphanumeric());
+            ensure!(
+                starts_well && name.chars().all(is_safe_in_a_name),
+                "an arm's name is a letter or digit, then any of those and . _ -; not {name:?}"
+            );
+            ensure!(!OWN_NAMES.contains(&name.as_str()), "a sweep uses the name `{name}` itself; rename that arm");
+            ensure!(self.is_listed(name, entries), "[arms.{name}] is not listed in `ablations`");
+        }
+        Ok(())
+    }
+
+    /// An entry of `ablations`, or one arm's whole name.
+    fn choose_control(&self, entries: &[String], cells: &[Cell]) -> Result<String> {
+        let control = match &self.control {
+            Some(control) => control.clone(),
+            None if self.is_listed(USUAL_CONTROL, entries) => USUAL_CONTROL.to_string(),
+            None => cells[0].arm_name.clone(),
+        };
+        let is_an_arm = cells.iter().any(|cell| cell.arm_name == control);
+        ensure!(self.is_listed(&control, entries) || is_an_arm, "the control `{control}` is none of the sweep's arms");
+        Ok(control)
+    }
+
+    /// The ablation that an entry of `ablations` builds on.
+    fn ablation_of<'a>(&'a self, entry: &'a str) -> &'a str {
+        let Some(table) = self.arms.get(entry) else { return entry };
+        if let Some(named) = table.get("ablation").and_then(Value::as_str) {
+            return named;
+        }
+        if ablation_names().contains(&entry) { entry } else { "full" }
+    }
+
+    fn config(&self, cell: &Cell, assignments: &[String], inherited: &Layers) -> Result<Config> {
+        let ablation = self.ablation_of(cell.entry);
+        let mut layers = inherited.clone();
         layers.extend(flatten(self.settings.clone(), ""));
         layers.add_ablation(ablation)?;
         layers.set("ablation", ablation);
-        layers.extend(flatten(own, ""));
+        if let Some(table) = self.arms.get(cell.entry) {
+            layers.extend(flatten(table.clone(), ""));
+        }
         layers.add_arguments(&[], assignments)?;
-        layers.extend(point.clone());
+        layers.extend(cell.point.settings.clone());
         Ok(Job::new(&layers, Purpose::Start, 1)?.config)
-    }
-
-    fn check_names(&self, names: &[String], all: &[String]) -> Result<()> {
-        for name in self.arms.keys() {
-            let plain = name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.chars().all(is_safe_in_a_name);
-            ensure!(plain, "an arm's name is a letter or digit, then any of those and . _ -; not {name:?}");
-            ensure!(
-                !super::folder::OWN_NAMES.contains(&name.as_str()),
-                "a sweep uses the name `{name}` itself; rename that arm"
-            );
-            ensure!(
-                self.ablations.contains(name) || names.contains(name),
-                "[arms.{name}] is not listed in `ablations`"
-            );
-        }
-        if let Some(name) = repeated(all) {
-            bail!("the arm `{name}` comes twice");
-        }
-        ensure!(
-            all.iter().all(|name| name.len() <= MAX_NAME_BYTES),
-            "the grid makes a folder name of over {MAX_NAME_BYTES} bytes; use [arms.NAME] tables"
-        );
-        Ok(())
     }
 }
 
 /// `out` is the sweep's folder. A run that it already holds keeps the behaviour that it began with.
 pub fn read_arms(path: &Path, choices: &Choices, out: &Path) -> Result<Vec<Arm>> {
-    let file: SweepFile =
-        toml::from_str(&read_text(path)?).with_context(|| format!("{} is not a sweep file", path.display()))?;
-    let names = if choices.ablations.is_empty() { &file.ablations } else { &choices.ablations };
+    let file = SweepFile::read(path)?;
+    let entries = if choices.ablations.is_empty() { &file.ablations } else { &choices.ablations };
     let seeds = if choices.seeds.is_empty() { &file.seeds } else { &choices.seeds };
-    ensure!(
-        !names.is_empty(),
-        "{} needs `ablations = [\"full\", \"static\"]` above its first table, or --ablations",
-        path.display()
-    );
-    ensure!(!seeds.is_empty(), "{} needs `seeds = [1, 2, 3]` above its first table, or --seeds", path.display());
-    if let Some(seed) = repeated(seeds) {
-        bail!("seed {seed} comes twice");
-    }
-    let points = grid_points(file.grid.clone())?;
-    let runs = names.len() * points.len() * seeds.len();
-    ensure!(runs <= MAX_RUNS, "{runs} runs are more than a sweep's limit of {MAX_RUNS}");
-    let cells: Vec<_> = points.iter().flat_map(|point| names.iter().map(move |name| (name, point))).collect();
-    let all: Vec<String> = cells.iter().map(|(name, point)| format!("{name}{}", suffix(point))).collect();
-    file.check_names(names, &all)?;
+    check_lists(path, entries, seeds)?;
 
-    let is_listed = |name: &str| file.ablations.iter().chain(names).any(|listed| listed == name);
-    let control = file.control.as_deref().unwrap_or(if is_listed(USUAL_CONTROL) { USUAL_CONTROL } else { &all[0] });
-    ensure!(
-        is_listed(control) || all.iter().any(|name| name == control),
-        "the control `{control}` is none of the sweep's arms"
-    );
-    let inherited = super::folder::older_behaviour(out)?;
-    let arm = |((ablation, point), name): ((&String, &GridPoint), &String)| {
+    let points = grid_points(file.grid.clone())?;
+    let run_count = entries.len() * points.len() * seeds.len();
+    ensure!(run_count <= MAX_RUNS, "{run_count} runs are more than a sweep's limit of {MAX_RUNS}");
+    let cells = cells_of(entries, &points);
+    file.check_arm_tables(entries)?;
+    check_arm_names(&cells)?;
+
+    let control = file.choose_control(entries, &cells)?;
+    let inherited = Manifest::read(out)?.older_behaviour()?;
+    let mut arms = Vec::new();
+    for cell in cells {
         let config =
-            file.config(ablation, point, &choices.set, &inherited).with_context(|| format!("in the arm `{name}`"))?;
-        Ok(Arm {
-            name: name.clone(),
-            control: if is_listed(control) { format!("{control}{}", suffix(point)) } else { control.into() },
-            runs: seeds.iter().map(|seed| Config { seed: (*seed).into(), ..config.clone() }).collect(),
-        })
-    };
-    cells.into_iter().zip(&all).map(arm).collect()
+            file.config(&cell, &choices.set, &inherited).with_context(|| format!("in the arm `{}`", cell.arm_name))?;
+        let runs = seeds.iter().map(|&seed| Config { seed: seed.into(), ..config.clone() }).collect();
+        // An entry has an arm at each point of the grid, which is the control there.
+        let suffix = if file.is_listed(&control, entries) { cell.point.suffix() } else { String::new() };
+        arms.push(Arm { name: cell.arm_name, control: format!("{control}{suffix}"), runs });
+    }
+    Ok(arms)
 }

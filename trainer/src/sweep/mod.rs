@@ -2,10 +2,18 @@
 
 mod file;
 mod folder;
+mod grid;
+mod identity;
+mod layout;
+mod manifest;
+mod page;
+mod process;
 mod results;
+mod tables;
 mod workers;
 
-pub use file::{Choices, read_arms};
-pub use folder::{SweepFolder, run_name};
-pub use results::{is_sweep, write_report};
+pub use file::{Arm, Choices, read_arms};
+pub use folder::SweepFolder;
+pub use layout::{is_sweep, run_name};
+pub use page::write_report;
 pub use workers::{devices, work};

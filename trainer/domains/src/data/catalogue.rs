@@ -4,7 +4,7 @@ use super::{file::read_limited, sha256};
 use anyhow::{Context, Result, bail, ensure};
 use reqwest::blocking::Client;
 use std::{
-    env, fmt, fs,
+    env, fs,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -13,14 +13,9 @@ const HOST: &str = "https://raw.githubusercontent.com";
 const TIME_LIMIT: Duration = Duration::from_secs(300);
 
 /// Marks a failure that is not the fault of the user's input.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("the download failed; fetch the file yourself and pass its path, or set STRETCH_DATA_MIRROR")]
 pub struct DownloadFailed;
-
-impl fmt::Display for DownloadFailed {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "the download failed; fetch the file yourself and pass its path, or set STRETCH_DATA_MIRROR")
-    }
-}
 
 #[derive(Clone, Copy)]
 pub struct Published {

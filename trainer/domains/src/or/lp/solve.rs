@@ -2,7 +2,7 @@
 
 use super::{Lp, Relation, Row, Terms};
 use microlp::{ComparisonOp, Error, OptimizationDirection, Problem, SolutionStatus, SolveOptions, SolveOutcome};
-use std::{collections::HashMap, fmt, panic, time::Duration};
+use std::{collections::HashMap, panic, time::Duration};
 
 const MAX_VARIABLES: usize = 5_000;
 const MAX_ROWS: usize = 10_000;
@@ -16,24 +16,17 @@ pub(crate) struct Optimum {
     pub point: Terms,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub(crate) enum Unsolved {
+    #[error("the model is infeasible")]
     Infeasible,
+    #[error("the model is unbounded")]
     Unbounded,
+    #[error("the model {0}")]
     Malformed(String),
     /// The solver gave up, which says nothing about the program.
+    #[error("the solver gave up: {0}")]
     Undecided(String),
-}
-
-impl fmt::Display for Unsolved {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Infeasible => write!(f, "the model is infeasible"),
-            Self::Unbounded => write!(f, "the model is unbounded"),
-            Self::Malformed(why) => write!(f, "the model {why}"),
-            Self::Undecided(why) => write!(f, "the solver gave up: {why}"),
-        }
-    }
 }
 
 impl Row {

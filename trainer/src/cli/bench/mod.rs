@@ -1,0 +1,7 @@
+//! `stretch bench`.
+
+mod command;
+mod gpu_memory;
+mod report;
+
+pub use command::Bench;

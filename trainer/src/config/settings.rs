@@ -1,0 +1,135 @@
+//! All of a run's settings. Each table's ranges follow its struct, and configs/defaults.toml has the defaults.
+
+use super::{
+    device::{Device, Precision},
+    domain_name::DomainName,
+    method::{Replay, Scaffolder, Stretch, Warmup},
+    ranges::{MAX_COUNT, check_count},
+    resources::{Checkpoint, Gpu, Memory, OPTIMISERS, Ranks},
+    training::{Eval, Lora, Optim, Sampling},
+};
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+use stretch_domains::{custom, endpoint, math, negotiation, or, sandbox};
+use stretch_model::{Architecture, Engine, Hardware, LoraShape, Plan, Workload};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    pub domain: DomainName,
+    /// A short name, a hub id or a folder. Empty is the device's default.
+    pub backbone: String,
+    /// A PEFT adapter to start from, or empty.
+    pub adapter: String,
+    /// A data set, by name or path. Empty generates problems.
+    pub contexts: String,
+    /// The name of a layer of settings in configs/ablations/.
+    pub ablation: String,
+    pub seed: u64,
+    pub device: Device,
+    /// Of products with the frozen weights.
+    pub precision: Precision,
+    /// Passes over the contexts, where neither `steps` nor `budget_tokens` is set.
+    pub epochs: usize,
+    /// If above 0, the length of the run.
+    pub steps: usize,
+    /// If above 0, the run ends with the step that brings its generated tokens to this.
+    pub budget_tokens: usize,
+
+    pub stretch: Stretch,
+    pub optim: Optim,
+    pub lora: Lora,
+    pub replay: Replay,
+    pub warmup: Warmup,
+    pub sampling: Sampling,
+    pub eval: Eval,
+    pub checkpoint: Checkpoint,
+    pub memory: Memory,
+    pub gpu: Gpu,
+    pub ranks: Ranks,
+
+    // The domains' own tables. Only task/ and evaluation/ look inside them.
+    pub or: or::Settings,
+    pub sandbox: sandbox::Settings,
+    pub negotiation: negotiation::Settings,
+    pub math: math::Settings,
+    pub custom: custom::Settings,
+
+    /// Judges answers and audits questions.
+    pub judge: endpoint::Settings,
+    /// The other side of a dialogue.
+    pub seller: endpoint::Settings,
+    /// The model under `stretch eval --endpoint`.
+    pub endpoint: endpoint::Settings,
+    /// Writes the questions under `stretch.scaffolder = "external"`.
+    pub scaffolder: endpoint::Settings,
+}
+
+impl Config {
+    /// All but the domains' own tables.
+    pub fn check_shared(&self) -> Result<()> {
+        check_count("epochs", self.epochs, 1..=MAX_COUNT)?;
+        check_count("steps", self.steps, 0..=1000 * MAX_COUNT)?;
+        check_count("budget_tokens", self.budget_tokens, 0..=MAX_COUNT * MAX_COUNT)?;
+        self.stretch.check()?;
+        self.optim.check()?;
+        self.lora.check()?;
+        self.replay.check()?;
+        self.warmup.check()?;
+        self.sampling.check()?;
+        self.eval.check()?;
+        self.checkpoint.check()?;
+        self.memory.check()?;
+        self.ranks.check()?;
+        self.sandbox.check()?;
+        self.judge.check("judge")?;
+        self.seller.check("seller")?;
+        self.endpoint.check("endpoint")?;
+        self.scaffolder.check("scaffolder")?;
+        ensure!(
+            self.stretch.scaffolder != Scaffolder::External || self.external_scaffolder().is_set(),
+            "an external Scaffolder needs scaffolder.base_url and scaffolder.model, or a judge"
+        );
+        Ok(())
+    }
+
+    /// Without a table of its own, an external Scaffolder is the judge's model, made to vary its questions.
+    pub fn external_scaffolder(&self) -> endpoint::Settings {
+        let settings = if self.scaffolder.is_set() { &self.scaffolder } else { &self.judge };
+        endpoint::Settings { temperature: self.scaffolder.temperature, ..settings.clone() }
+    }
+
+    pub fn lora_shape(&self) -> LoraShape {
+        LoraShape { rank: self.lora.rank, alpha: self.lora.alpha }
+    }
+
+    /// What a step needs room for, where an attempt is one message.
+    pub fn workload(&self) -> Workload {
+        let stretch = &self.stretch;
+        // A separate Scaffolder has weights, and two moments for its replay.
+        let scaffolder_arrays = if stretch.trains_own_adapter() { 3 } else { 0 };
+        Workload {
+            prompt_tokens: self.sampling.max_prompt_tokens,
+            new_tokens: self.sampling.max_new_tokens,
+            group: stretch.n.max(stretch.m),
+            prompts: stretch.contexts_per_step * stretch.n,
+            lora: Some(self.lora_shape()),
+            optimisers: OPTIMISERS,
+            more_arrays: stretch.snapshot_lag + scaffolder_arrays,
+            micro_batch_tokens: Some(self.memory.micro_batch_tokens).filter(|tokens| *tokens > 0),
+            reuse_gib: self.memory.reuse_gib,
+        }
+    }
+
+    /// On the rank's own GPU, if it has one.
+    pub fn engine(&self, gpu: Option<usize>) -> Result<Engine> {
+        let device = gpu.map_or(self.device, Device::Cuda);
+        Ok(device.open(self.precision)?.with_fast_paths(self.gpu.fast_paths()))
+    }
+
+    /// The plan for `work` within `memory.limit_gib`.
+    pub fn plan(&self, architecture: &Architecture, hardware: Hardware, work: Workload) -> Plan {
+        let bytes = hardware.bytes.min(self.memory.limit_bytes());
+        Plan::new(architecture, Hardware { bytes, ..hardware }, work)
+    }
+}

@@ -1,0 +1,113 @@
+//! Makes the attempts that an evaluation's folder still lacks, and writes its results.
+
+use super::{
+    benchmark::{Benchmark, Report},
+    folder::{Folder, RESULTS, SEES_THINKING, SUMMARY},
+    subject::Subject,
+};
+use crate::{
+    config::Config,
+    ranks::Ranks,
+    rollout::endpoints::Endpoints,
+    support::{exit::checking_input, files, progress::Bar, stop::Stop},
+};
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+use std::path::Path;
+use stretch_domains::endpoint;
+
+/// Records between two saves.
+pub const BATCH: usize = 64;
+const FORMAT_VERSION: u32 = 1;
+
+pub struct Evaluation<'a> {
+    pub config: &'a Config,
+    /// The name or the path that was given.
+    pub data: &'a str,
+    /// How many of its records the model's run had as contexts, if that is known.
+    pub trained_on: Option<usize>,
+    pub endpoints: Endpoints<endpoint::Settings>,
+    pub out: &'a Path,
+    pub stop: &'a Stop,
+}
+
+fn joined<const N: usize>(objects: [Value; N]) -> Value {
+    let fields = objects.iter().filter_map(Value::as_object).flatten();
+    fields.map(|(key, value)| (key.clone(), value.clone())).collect()
+}
+
+impl Evaluation<'_> {
+    /// Returns the summary. `model` and `sampling` describe the subject, which is loaded once the folder is known to be usable.
+    pub fn run<'s, B: Benchmark>(
+        &self,
+        benchmark: &B,
+        model: Value,
+        sampling: Value,
+        load: impl FnOnce() -> Result<Subject<'s>>,
+    ) -> Result<Value> {
+        let protocol = self.protocol(benchmark, model, sampling)?;
+        let mut folder = checking_input(|| Folder::open(self.out, &protocol))?;
+        let subject = load()?;
+        let endpoints = self.endpoints.open(self.out, &Ranks::alone())?;
+        self.attempt_pending(benchmark, &subject, &endpoints, &mut folder)
+            .context("the evaluation stopped; the same command goes on with it")?;
+
+        let attempts: Vec<_> = std::mem::take(&mut folder.attempts).into_values().take(benchmark.rows()).collect();
+        let Report { lines, figures } = benchmark.report(&attempts);
+        let unscored = attempts.iter().filter(|attempt| !B::is_scored(attempt)).count();
+        if unscored > 0 {
+            log::warn!(
+                "warning: {unscored} of {} records are unscored; {RESULTS} says why. The same command repeats calls that failed",
+                lines.len()
+            );
+        }
+        let mut usage = endpoints.usage();
+        usage["endpoint"] = json!(subject.usage());
+        let counts = json!({"data": self.data, "n": lines.len(), "unscored": unscored, "trained_on": self.trained_on});
+        let summary = joined([counts, figures, protocol, json!({"usage": usage})]);
+        files::replace_with(&self.out.join(RESULTS), |file| files::write_json_lines(file, &lines))?;
+        files::replace_json(&self.out.join(SUMMARY), &summary)?;
+        Ok(summary)
+    }
+
+    /// All that the results depend on.
+    fn protocol(&self, benchmark: &impl Benchmark, model: Value, sampling: Value) -> Result<Value> {
+        let config = self.config;
+        let system = benchmark.prompt(0).into_iter().find(|message| message.role == "system");
+        let is_prompted = !sampling.is_null();
+        let shared = json!({
+            "format_version": FORMAT_VERSION,
+            "domain": config.domain,
+            "model": model,
+            "system_prompt": system.filter(|_| is_prompted).map(|message| message.content),
+            "sampling": sampling,
+            "seed": config.seed,
+        });
+        let mut protocol = joined([shared, benchmark.protocol()?]);
+        let has_format_1_thinking = config.custom.sees_thinking && config.sampling.thinking.0.is_none();
+        if !has_format_1_thinking {
+            protocol[SEES_THINKING] = (config.custom.sees_thinking && config.domain.file().is_some()).into();
+        }
+        Ok(protocol)
+    }
+
+    fn attempt_pending<B: Benchmark>(
+        &self,
+        benchmark: &B,
+        subject: &Subject,
+        endpoints: &Endpoints,
+        folder: &mut Folder<B::Attempt>,
+    ) -> Result<()> {
+        let is_pending = |row: &usize| !folder.attempts.get(row).is_some_and(B::is_scored);
+        let pending: Vec<usize> = (0..benchmark.rows()).filter(is_pending).collect();
+        let bar = Bar::new("batch", 0, pending.len().div_ceil(BATCH));
+        for rows in pending.chunks(BATCH) {
+            self.stop.check()?;
+            for (row, attempt) in rows.iter().zip(benchmark.attempt(subject, endpoints, rows)?) {
+                folder.record(*row, attempt)?;
+            }
+            bar.step(&format!("{} of {} records", folder.attempts.len(), benchmark.rows()));
+        }
+        Ok(())
+    }
+}

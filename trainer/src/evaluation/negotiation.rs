@@ -1,0 +1,181 @@
+//! Negotiation: the turns (AT), the share of deals (SR), their price (PG), and how near the target they came (SL).
+
+use super::{
+    benchmark::{Benchmark, Report},
+    subject::{Dialogue, Subject, key},
+};
+use crate::{
+    config::Config,
+    rollout::{endpoints::Endpoints, local_chat::LocalChat, meter::Meter},
+    support::statistics::{average, share},
+};
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use stretch_domains::{
+    Message, Question, consult,
+    data::{Listing, sha256},
+    endpoint::Settings,
+    negotiation::{Negotiation, Sale, Seller, Terms, sale_to_list},
+    settle,
+};
+
+pub struct NegotiationBenchmark<'a> {
+    config: &'a Config,
+    domain: Negotiation,
+    listings: Vec<Listing>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Attempt {
+    score: Option<f64>,
+    price: Option<f64>,
+    reason: String,
+    dialogue: Vec<Message>,
+}
+
+impl<'a> NegotiationBenchmark<'a> {
+    pub fn new(config: &'a Config, listings: Vec<Listing>) -> Self {
+        let domain = Negotiation::new(config.negotiation.clone(), Vec::new(), config.judge.is_set());
+        Self { config, domain, listings }
+    }
+
+    /// A row meets the same seller under every model, so that comparisons are paired.
+    fn question(&self, row: usize) -> Question<Terms> {
+        let sale = Sale { listing: self.listings[row].clone(), seller_key: key(self.config, row, 1) };
+        self.domain.as_listed(&sale)
+    }
+
+    /// Where the seller is a model, its next message in each dialogue.
+    fn hear_seller(&self, subject: &Subject, endpoints: &Endpoints, dialogues: &mut [Dialogue<Terms>]) -> Result<()> {
+        let episodes = dialogues.iter_mut().map(|dialogue| (&dialogue.question, &mut dialogue.episode));
+        if let Some(seller) = &endpoints.seller {
+            return consult(&self.domain, episodes, seller);
+        }
+        let Subject::Local { policy, tokenizer, limits } = subject else { return Ok(()) };
+        let backbone = LocalChat {
+            policy: &policy.with_adapter(None)?,
+            tokenizer,
+            limits: limits.clone(),
+            meter: &Meter::default(),
+            may_think: false,
+        };
+        consult(&self.domain, episodes, &backbone.for_seller(self.config))
+    }
+
+    fn line(&self, attempt: &Attempt, listing: &Listing) -> Value {
+        let Attempt { score, price, reason, dialogue } = attempt;
+        let turns = if price.is_some() { dialogue.len() / 2 } else { self.config.negotiation.max_turns };
+        let paid = price.unwrap_or(listing.list_price);
+        json!({
+            "executed": score.map(|_| true),
+            "correct": score.map(|_| price.is_some()),
+            "reason": reason,
+            "price": price,
+            "met_target": score.map(|score| score >= 1.0),
+            "turns": score.map(|_| turns),
+            "pg": price.map(|price| price / listing.list_price),
+            "sl": score.and(sale_to_list(listing, paid)),
+            "list_price": listing.list_price,
+            "buyer_target": listing.buyer_target,
+            "dialogue": dialogue.iter().map(with_speaker).collect::<Value>(),
+        })
+    }
+}
+
+fn with_speaker(message: &Message) -> Value {
+    let speaker = if message.role == "user" { "seller" } else { "buyer" };
+    json!({"role": speaker, "content": message.content})
+}
+
+fn described(settings: &Settings) -> Result<Value> {
+    if !settings.is_set() {
+        return Ok(Value::Null);
+    }
+    Ok(json!({"endpoint": settings.base_url, "request": settings.request()?}))
+}
+
+impl Benchmark for NegotiationBenchmark<'_> {
+    type Attempt = Attempt;
+
+    fn rows(&self) -> usize {
+        self.listings.len()
+    }
+
+    fn prompt(&self, row: usize) -> Vec<Message> {
+        self.question(row).prompt
+    }
+
+    fn is_dialogue(&self) -> bool {
+        true
+    }
+
+    fn protocol(&self) -> Result<Value> {
+        let Config { negotiation, seller, judge, .. } = self.config;
+        let settings = match negotiation.seller {
+            Seller::Endpoint => described(seller)?,
+            Seller::Backbone => json!({"temperature": seller.temperature}),
+            _ => Value::Null,
+        };
+        Ok(json!({
+            "data_sha256": sha256(serde_json::to_vec(&self.listings)?),
+            "rule": {
+                "seller": negotiation.seller,
+                "seller_settings": settings,
+                "judge": described(judge)?,
+                "max_turns": negotiation.max_turns,
+            },
+        }))
+    }
+
+    fn attempt(&self, subject: &Subject, endpoints: &Endpoints, rows: &[usize]) -> Result<Vec<Attempt>> {
+        let mut dialogues: Vec<_> = rows.iter().map(|row| Dialogue::new(*row, self.question(*row))).collect();
+        for _ in 0..self.config.negotiation.max_turns {
+            subject.speak(&self.domain, &mut dialogues, self.config)?;
+            self.hear_seller(subject, endpoints, &mut dialogues)?;
+        }
+        if let Some(judge) = &endpoints.judge {
+            settle(dialogues.iter_mut().filter_map(|dialogue| dialogue.episode.grade_mut()), judge)?;
+        }
+        let mut attempts = Vec::new();
+        for Dialogue { episode, .. } in dialogues {
+            let dialogue = episode.dialogue.clone();
+            let grade = episode.into_grade();
+            attempts.push(Attempt { score: grade.score, price: grade.value, reason: grade.reason, dialogue });
+        }
+        Ok(attempts)
+    }
+
+    fn is_scored(attempt: &Attempt) -> bool {
+        attempt.score.is_some()
+    }
+
+    fn report(&self, attempts: &[Attempt]) -> Report {
+        let rows = attempts.iter().zip(&self.listings);
+        let lines: Vec<Value> = rows.map(|(attempt, listing)| self.line(attempt, listing)).collect();
+        let share_of = |field: &str| share(lines.iter().map(|line| line[field].as_bool()));
+        let average_of = |field: &str| average(lines.iter().map(|line| line[field].as_f64()));
+        let turns = average_of("turns");
+        let deals = share_of("correct");
+        let price = average_of("pg");
+        let nearness = average_of("sl");
+        let met_target = share_of("met_target");
+        let figures = json!({
+            "at": turns.value,
+            "sr": deals.value,
+            "pg": price.value,
+            "sl": nearness.value,
+            "met_target": met_target.value,
+            "intervals": {
+                "at": turns.interval,
+                "sr": deals.interval,
+                "pg": price.interval,
+                "sl": nearness.interval,
+                "met_target": met_target.interval,
+            },
+            "scored": deals.n,
+            "deals": price.n,
+        });
+        Report { lines, figures }
+    }
+}

@@ -1,0 +1,79 @@
+//! A backbone with or without an adapter, for use outside a run.
+
+use crate::{
+    config::{Config, hardware},
+    store::layout::ADAPTER,
+    support::exit::checking_input,
+    task::presets::config_of_run,
+};
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+use std::{path::Path, sync::Arc};
+use stretch_domains::data::sha256;
+use stretch_model::{
+    Adapter, Architecture, Base, ChatTokenizer, Policy, Source, TemplateOptions, WeightFiles, Workload,
+};
+
+/// A model whose small files have been read and checked.
+pub struct Model {
+    pub source: Source,
+    pub architecture: Architecture,
+    pub adapter: Option<Adapter>,
+    /// A run's adapter is asked as it was trained.
+    pub template: TemplateOptions,
+}
+
+impl Model {
+    pub fn open(backbone: &str, adapter: Option<&Path>) -> Result<Self> {
+        let source = Source::locate(backbone)?;
+        let architecture = Architecture::read(&source)?;
+        Ok(Self {
+            adapter: adapter.map(|folder| Adapter::from_peft(folder, &architecture)).transpose()?,
+            source,
+            architecture,
+            template: TemplateOptions::default(),
+        })
+    }
+
+    pub fn of_run(run: &Path) -> Result<Self> {
+        let config = config_of_run(run)?;
+        ensure!(run.join(ADAPTER).exists(), "{} has no adapter yet", run.display());
+        let model = Self::open(&config.backbone, Some(&run.join(ADAPTER)))?;
+        Ok(Self { template: config.sampling.template(), ..model })
+    }
+
+    pub fn tokenizer(&self) -> Result<ChatTokenizer> {
+        ChatTokenizer::load(&self.source, &self.architecture, self.template)
+    }
+
+    /// Tells one model from another in what is stored.
+    pub fn describe(&self) -> Result<Value> {
+        let digest = |values: Vec<f32>| sha256(values.into_iter().flat_map(f32::to_le_bytes).collect::<Vec<_>>());
+        let adapter = self.adapter.as_ref().map(|adapter| adapter.values().map(digest)).transpose()?;
+        Ok(json!({"backbone": self.source.name(), "adapter_sha256": adapter}))
+    }
+
+    /// The backbone alone, with room to sample for `work` with the adapter.
+    pub fn load_base(&self, tokenizer: &ChatTokenizer, config: &Config, work: Workload) -> Result<Policy> {
+        let lora = self.adapter.as_ref().map(|adapter| adapter.shape);
+        let work = Workload { group: 1, prompts: work.prompts.max(1), lora, ..work };
+        let (engine, limits) = checking_input(|| {
+            check_length(&self.architecture, work)?;
+            let engine = config.engine(None)?;
+            let available = hardware(&engine, config.precision, 1)?;
+            let plan = config.plan(&self.architecture, available, work);
+            plan.check()?;
+            Ok((engine, plan.limits))
+        })?;
+        let weights = checking_input(|| WeightFiles::open(&self.source, &self.architecture))?;
+        let base = Base::load(engine, self.architecture.clone(), tokenizer.tokens(), &weights)?;
+        Policy::new(Arc::new(base), None, limits)
+    }
+}
+
+pub fn check_length(architecture: &Architecture, work: Workload) -> Result<()> {
+    let needed = work.prompt_tokens + work.new_tokens;
+    let positions = architecture.max_positions;
+    ensure!(needed <= positions, "{needed} tokens of prompt and reply are more than the model's {positions} positions");
+    Ok(())
+}

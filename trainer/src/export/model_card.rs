@@ -1,0 +1,128 @@
+//! The README.md of an export: what it was trained from, how, and the prompts that it expects.
+
+use crate::{
+    config::Config,
+    store::summary::Summary,
+    task::domain::{Task, with_domain},
+};
+use anyhow::Result;
+use serde_json::json;
+use std::{fmt::Write, path::Path};
+use stretch_domains::{Domain, Message};
+use toml::Table;
+
+/// Besides the domain's own. The others say how the run was carried out, and may name private servers.
+const TABLES: [&str; 7] = ["stretch", "optim", "lora", "replay", "warmup", "sampling", "eval"];
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Exported {
+    Adapter,
+    MergedModel,
+}
+
+pub fn write(config: &Config, run: &Path, exported: Exported) -> Result<String> {
+    let introduction = introduction(config, exported)?;
+    let prompts = describe_prompts(config, run)?;
+    let results = results(run)?;
+    let settings = fenced("toml", &public_settings(config)?);
+    Ok(format!("{introduction}\n## Prompts\n\n{prompts}\n## Training\n\n{results}\n{settings}\n"))
+}
+
+/// The fence is longer than any within the text.
+fn fenced(language: &str, text: &str) -> String {
+    let longest_within = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat((longest_within + 1).max(3));
+    format!("{fence}{language}\n{}\n{fence}", text.trim_end())
+}
+
+fn introduction(config: &Config, exported: Exported) -> Result<String> {
+    let base = json!(config.backbone);
+    let task = config.domain.name();
+    let (library, title, loader) = match exported {
+        Exported::MergedModel => ("transformers", "A model with a LoRA adapter merged in", "AutoModelForCausalLM"),
+        Exported::Adapter => ("peft", "A LoRA adapter", "AutoPeftModelForCausalLM"),
+    };
+    let example = format!(
+        "from {library} import {loader}\nfrom transformers import AutoTokenizer\n\n\
+         model = {loader}.from_pretrained(\"THIS_FOLDER\")\ntokenizer = AutoTokenizer.from_pretrained({base})"
+    );
+    let mut text = String::new();
+    writeln!(text, "---\nbase_model: {base}\nlibrary_name: {library}")?;
+    writeln!(text, "pipeline_tag: text-generation\ntags: [stretch]\n---\n")?;
+    writeln!(text, "# {title}\n\nstretch {} trained it for the task `{task}`.", env!("CARGO_PKG_VERSION"))?;
+    writeln!(text, "Its base model is {base}, whose licence applies.\n")?;
+    writeln!(text, "{}", fenced("python", &example))?;
+    Ok(text)
+}
+
+/// An example for each role; empty where there is none.
+#[derive(Default)]
+struct Prompts {
+    learner: Vec<Message>,
+    scaffolder: Vec<Message>,
+}
+
+impl Prompts {
+    fn of_run(config: &Config, run: &Path) -> Result<Self> {
+        let (task, _) = Task::new(config, Some(run))?;
+        with_domain!(&task, |domain| Self::of(domain))
+    }
+
+    fn of(domain: &impl Domain) -> Result<Self> {
+        let question = domain.heldout(1)?.pop();
+        let context = domain.context(0, Some(0), 0)?;
+        Ok(Self {
+            learner: question.map(|question| question.prompt).unwrap_or_default(),
+            scaffolder: domain.scaffolder_prompt(&context),
+        })
+    }
+}
+
+fn describe_prompts(config: &Config, run: &Path) -> Result<String> {
+    let Prompts { learner, mut scaffolder } = Prompts::of_run(config, run).unwrap_or_else(|error| {
+        log::warn!("warning: the model card has no example prompts: {error:#}");
+        Prompts::default()
+    });
+    // The export is then the Learner alone.
+    if config.stretch.has_own_adapter() {
+        scaffolder.clear();
+    }
+    let mut text = String::new();
+    writeln!(text, "It was trained on these prompts, in the base model's chat template, and needs them as they are.")?;
+    if learner.iter().chain(&scaffolder).any(|message| message.role == Message::PREFILL) {
+        writeln!(text, "A `prefill` is the start of the reply, which the model continues.")?;
+    }
+    if config.domain.file().is_some() {
+        writeln!(text, "`learner_prompt` and `scaffolder_prompt` in domain.py write them.")?;
+    }
+    for (heading, chat) in [("To solve a problem", learner), ("To write a problem", scaffolder)] {
+        if !chat.is_empty() {
+            writeln!(text, "\n### {heading}\n\n{}", fenced("json", &serde_json::to_string_pretty(&chat)?))?;
+        }
+    }
+    Ok(text)
+}
+
+fn results(run: &Path) -> Result<String> {
+    let mut text = String::new();
+    if let Some(Summary { steps, generated_tokens, heldout, .. }) = Summary::read(run)? {
+        writeln!(text, "{steps} steps, and {generated_tokens} generated tokens.\n")?;
+        writeln!(text, "| The run's own held-out problems | Accuracy |\n|---|---|")?;
+        for (when, accuracy) in heldout.described() {
+            writeln!(text, "| {when} | {accuracy} |")?;
+        }
+    }
+    Ok(text)
+}
+
+/// Without the folders of any path.
+fn public_settings(config: &Config) -> Result<String> {
+    let mut settings = Table::try_from(config)?;
+    for key in ["domain", "contexts", "adapter"] {
+        let name = settings[key].as_str().and_then(|path| path.rsplit('/').next()).unwrap_or_default();
+        settings[key] = name.into();
+    }
+    let own_table = config.domain.table();
+    settings.retain(|key, value| !value.is_table() || key == own_table || TABLES.contains(&key));
+    Ok(toml::to_string(&settings)?)
+}

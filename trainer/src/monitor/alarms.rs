@@ -1,0 +1,242 @@
+//! Signs that a run is going wrong, each with a setting to try. docs/reports.md lists the thresholds.
+
+use super::{sink::Sink, tally::Tally};
+use crate::{
+    rollout::heldout::Point,
+    selfplay::metrics::Metrics,
+    support::{progress::percent, statistics::mean},
+};
+use anyhow::Result;
+use serde::Serialize;
+
+/// Steps that are pooled, so that one odd step raises nothing.
+const WINDOW: usize = 5;
+/// Fewer valid questions than this say nothing about their spread.
+const MIN_QUESTIONS: usize = 10;
+const COLLAPSED: f64 = 0.8;
+const STUCK: f64 = 0.9;
+const VALIDITY_FALL: f64 = 0.25;
+const LOW_VALIDITY: f64 = 0.1;
+const CUT_OFF: f64 = 0.2;
+/// The least rise in training, and the least fall on held-out problems, that count.
+const MOVED: f64 = 0.05;
+/// Free text has no kinds to tell apart, and shows a collapse by its wording.
+const KINDS_OF_FREE_TEXT: [&str; 2] = ["written", "bare"];
+
+#[derive(Debug, Serialize)]
+pub struct Alarm {
+    pub step: usize,
+    pub name: &'static str,
+    pub message: String,
+}
+
+impl Alarm {
+    fn for_log(self) -> String {
+        format!("alarm at step {}, {}: {}", self.step, self.name, self.message)
+    }
+}
+
+/// Raises each alarm once.
+#[derive(Default)]
+pub struct Alarms {
+    /// Then all questions are meant to be of it.
+    has_one_kind: bool,
+    window: Vec<Metrics>,
+    best_validity: f64,
+    /// By step, the share of attempts that succeeded.
+    solved: Vec<Option<f64>>,
+    evaluations: Vec<Point>,
+    raised: Vec<&'static str>,
+}
+
+impl Alarms {
+    pub fn new(has_one_kind: bool) -> Self {
+        Self { has_one_kind, ..Self::default() }
+    }
+
+    pub fn after_step(&mut self, metrics: &Metrics) -> Vec<Alarm> {
+        self.solved.push(metrics.learner.solved);
+        self.window.push(metrics.clone());
+        if self.window.len() < WINDOW {
+            return Vec::new();
+        }
+        let steps = Tally(&self.window);
+        let findings = self.findings(steps);
+        self.best_validity = self.best_validity.max(steps.validity().unwrap_or_default());
+        self.window.remove(0);
+        findings.into_iter().filter_map(|(name, message)| self.raise(self.solved.len(), name, message)).collect()
+    }
+
+    /// Once its step has been taken.
+    pub fn after_evaluation(&mut self, now: &Point) -> Option<Alarm> {
+        let overfitting = self.overfitting(now);
+        self.evaluations.push(*now);
+        self.raise(now.step, "overfitting", overfitting?)
+    }
+
+    fn raise(&mut self, step: usize, name: &'static str, message: String) -> Option<Alarm> {
+        if self.raised.contains(&name) {
+            return None;
+        }
+        self.raised.push(name);
+        Some(Alarm { step, name, message })
+    }
+
+    /// What is wrong with these steps, by name.
+    pub fn findings(&self, steps: Tally) -> Vec<(&'static str, String)> {
+        let never_solved = "never solved. Try more warmup.steps, easier contexts, or a lower stretch.floor.";
+        let always_solved = "always solved. Try harder contexts, or a lower stretch.target.";
+        let all = [
+            ("collapse", self.collapse(steps)),
+            ("validity", self.validity(steps)),
+            ("too hard", stuck_at(steps, 0.0, never_solved)),
+            ("too easy", stuck_at(steps, 1.0, always_solved)),
+            ("token limit", cut_off(steps)),
+        ];
+        all.into_iter().filter_map(|(name, message)| Some((name, message?))).collect()
+    }
+
+    fn collapse(&self, steps: Tally) -> Option<String> {
+        if !has_enough_questions(steps) {
+            return None;
+        }
+        let kinds = steps.kinds();
+        let (kind, count) = kinds.iter().max_by_key(|(_, count)| **count)?;
+        let share = *count as f64 / kinds.values().sum::<usize>() as f64;
+        if share >= COLLAPSED && !self.has_one_kind && !KINDS_OF_FREE_TEXT.contains(kind) {
+            return Some(format!(
+                "{} of questions are of the kind `{kind}`. Try stretch.novelty=1, or a lower optim.scaffolder_lr_scale.",
+                percent(share)
+            ));
+        }
+        let alike = steps.mean(|step| step.scaffolder.repetition)?;
+        let advice = "Try stretch.repetition_penalty=0.1, or a lower optim.scaffolder_lr_scale.";
+        (alike >= COLLAPSED).then(|| format!("A question is worded like {} of the others. {advice}", percent(alike)))
+    }
+
+    fn validity(&self, steps: Tally) -> Option<String> {
+        let valid = steps.validity()?;
+        let finding = format!("{} of questions are valid", percent(valid));
+        if self.best_validity - valid >= VALIDITY_FALL {
+            let advice = "Try a lower optim.scaffolder_lr_scale, or a lower replay.every.";
+            return Some(format!("{finding}, down from {}. {advice}", percent(self.best_validity)));
+        }
+        let advice = "Try more warmup.steps, more sampling.max_new_tokens or a larger backbone.";
+        (valid < LOW_VALIDITY).then(|| format!("{finding}. {advice}"))
+    }
+
+    /// Over the window that ends at `step`, or the first window.
+    fn solved_at(&self, step: usize) -> Option<f64> {
+        let window = self.solved.iter().skip(step.saturating_sub(WINDOW)).take(WINDOW);
+        mean(window.flatten().copied())
+    }
+
+    fn overfitting(&self, now: &Point) -> Option<String> {
+        let best = self.evaluations.iter().max_by(|a, b| a.accuracy.total_cmp(&b.accuracy))?;
+        let variance = |point: &Point| point.accuracy * (1.0 - point.accuracy) / point.n as f64;
+        let chance = 2.0 * (variance(best) + variance(now)).sqrt();
+        let heldout_fell = best.accuracy - now.accuracy >= MOVED.max(chance);
+        let solved_before = self.solved_at(best.step)?;
+        let solved_now = self.solved_at(now.step)?;
+        let training_rose = solved_now - solved_before >= MOVED;
+        (heldout_fell && training_rose).then(|| {
+            format!(
+                "Since step {}, solved attempts rose from {} to {} while held-out accuracy fell from {} to {}. \
+                 Try a higher stretch.random_share, a lower optim.lr, or a stricter verifier.",
+                best.step,
+                percent(solved_before),
+                percent(solved_now),
+                percent(best.accuracy),
+                percent(now.accuracy)
+            )
+        })
+    }
+}
+
+fn has_enough_questions(steps: Tally) -> bool {
+    steps.success_rates().count() >= MIN_QUESTIONS
+}
+
+fn stuck_at(steps: Tally, p: f64, description: &str) -> Option<String> {
+    let share = steps.share_with_p(p)?;
+    let is_stuck = has_enough_questions(steps) && share >= STUCK;
+    is_stuck.then(|| format!("{} of questions are {description}", percent(share)))
+}
+
+fn cut_off(steps: Tally) -> Option<String> {
+    let share = steps.share(|step| step.learner.cut_off, |step| step.learner.attempts)?;
+    (share >= CUT_OFF).then(|| format!("{} of answers are cut off. Try more sampling.max_new_tokens.", percent(share)))
+}
+
+impl Sink for Alarms {
+    fn step(&mut self, metrics: &Metrics) -> Result<Vec<String>> {
+        Ok(self.after_step(metrics).into_iter().map(Alarm::for_log).collect())
+    }
+
+    fn evaluation(&mut self, point: &Point) -> Result<Vec<String>> {
+        Ok(self.after_evaluation(point).into_iter().map(Alarm::for_log).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    type Change = fn(&mut Metrics);
+
+    fn healthy() -> Metrics {
+        let mut step = Metrics::default();
+        step.scaffolder.valid = Some(0.8);
+        step.scaffolder.success_rates = vec![0.0, 0.5, 1.0];
+        step.scaffolder.kinds = [("gap".into(), 2), ("ratio".into(), 1)].into();
+        step.scaffolder.repetition = Some(0.1);
+        step.learner.solved = Some(0.5);
+        step.learner.attempts = 10;
+        step.learner.cut_off = 1;
+        step
+    }
+
+    /// Ten healthy steps, then ten changed ones.
+    fn watch(change: impl Fn(&mut Metrics)) -> (Alarms, Vec<Alarm>) {
+        let mut steps = [healthy(), healthy()];
+        change(&mut steps[1]);
+        let mut alarms = Alarms::default();
+        let raised = steps.iter().flat_map(|step| [step; 10]).flat_map(|step| alarms.after_step(step)).collect();
+        (alarms, raised)
+    }
+
+    #[test]
+    fn each_alarm_is_raised_once_for_its_own_cause_and_names_a_setting() {
+        assert!(watch(|_| {}).1.is_empty());
+        assert!(watch(|step| step.scaffolder.kinds = [("written".into(), 3)].into()).1.is_empty());
+        let causes: [(Change, _, _); 6] = [
+            (|step| step.scaffolder.kinds = [("gap".into(), 3)].into(), "collapse", "stretch.novelty"),
+            (|step| step.scaffolder.repetition = Some(1.0), "collapse", "stretch.repetition_penalty"),
+            (|step| step.scaffolder.valid = Some(0.4), "validity", "replay.every"),
+            (|step| step.scaffolder.success_rates = vec![0.0; 3], "too hard", "warmup.steps"),
+            (|step| step.scaffolder.success_rates = vec![1.0; 3], "too easy", "stretch.target"),
+            (|step| step.learner.cut_off = 5, "token limit", "sampling.max_new_tokens"),
+        ];
+        for (change, name, setting) in causes {
+            let (_, raised) = watch(change);
+            let [alarm] = &raised[..] else { panic!("{name}: {raised:?}") };
+            assert!(
+                alarm.name == name && alarm.message.contains(setting) && (11..=15).contains(&alarm.step),
+                "{alarm:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn overfitting_needs_both_a_rise_in_training_and_a_fall_beyond_chance() {
+        let raised = |solved: f64, accuracy| {
+            let (mut alarms, _) = watch(|step| step.learner.solved = Some(solved));
+            assert!(alarms.after_evaluation(&Point { step: 0, generated_tokens: 0, accuracy: 0.6, n: 200 }).is_none());
+            alarms.after_evaluation(&Point { step: 20, generated_tokens: 9, accuracy, n: 200 }).is_some()
+        };
+        assert_eq!(
+            [raised(0.9, 0.4), raised(0.5, 0.4), raised(0.9, 0.54), raised(0.9, 0.8)],
+            [true, false, false, false]
+        );
+    }
+}

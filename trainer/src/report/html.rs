@@ -1,0 +1,62 @@
+//! Puts a page together from its data, its style and its scripts.
+
+use super::run::RunData;
+use crate::support::files;
+use anyhow::Result;
+use serde::Serialize;
+use std::path::Path;
+
+pub const FILE: &str = "report.html";
+
+const SCRIPT: &str = concat!(
+    include_str!("page/dom.js"),
+    include_str!("page/charts.js"),
+    include_str!("page/overview.js"),
+    include_str!("page/run.js"),
+    include_str!("page/transcripts.js"),
+    include_str!("page/main.js"),
+);
+
+#[derive(Serialize)]
+pub struct Page {
+    pub title: String,
+    pub table: Option<Table>,
+    pub arms: Vec<Arm>,
+}
+
+#[derive(Serialize)]
+pub struct Table {
+    pub header: Vec<String>,
+    pub rows: Vec<Vec<String>>,
+    pub note: String,
+}
+
+#[derive(Serialize)]
+pub struct Arm {
+    pub name: String,
+    pub runs: Vec<RunData>,
+}
+
+/// A folder's own name, also where it is given as `.`.
+pub fn title(folder: &Path) -> Result<String> {
+    Ok(folder.canonicalize()?.file_name().unwrap_or_default().to_string_lossy().into())
+}
+
+pub fn write_page(folder: &Path, script: &str, data: &impl Serialize) -> Result<()> {
+    // Without a `<`, no text can end the element that holds the data. It goes in last, so none is taken for a marker.
+    let data = serde_json::to_string(data)?.replace('<', "\\u003c");
+    let page = include_str!("page/page.html").replace("/*STYLE*/", include_str!("page/page.css"));
+    files::replace(&folder.join(FILE), page.replace("/*SCRIPT*/", script).replacen("/*DATA*/", &data, 1))
+}
+
+impl Page {
+    pub fn write(&self, folder: &Path) -> Result<()> {
+        write_page(folder, SCRIPT, self)
+    }
+}
+
+pub fn write_for_run(folder: &Path) -> Result<()> {
+    let run = RunData::read(folder, 1)?;
+    let arm = Arm { name: run.ablation.clone(), runs: vec![run] };
+    Page { title: title(folder)?, table: None, arms: vec![arm] }.write(folder)
+}

@@ -1,0 +1,223 @@
+//! The Learner's attempts. All advance together, a message at a time, and are joined as ids: never encoded again.
+
+use super::{
+    group::{Group, Successes},
+    sampling::{Draws, EncodedQuestion, Rollout},
+};
+use crate::{config::Stretch, support::keys::Key};
+use anyhow::Result;
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+};
+use stretch_domains::{Domain, Episode, Grade, Message, Rejection, consult, settle};
+use stretch_model::{Policy, Request, Trace};
+
+/// At one question.
+#[derive(Serialize, Deserialize)]
+pub struct Attempts {
+    pub group: Group,
+    pub texts: Vec<String>,
+    pub grades: Vec<Grade>,
+    /// Why they show the question to be ambiguous, if they do. Then nothing trains on them.
+    pub ambiguity: Option<String>,
+}
+
+impl Attempts {
+    /// What they show of their question.
+    pub fn outcome(&self) -> Result<Successes, Rejection> {
+        match &self.ambiguity {
+            Some(why) => Err(Rejection::Invalid(why.clone())),
+            None => Ok(self.group.successes()),
+        }
+    }
+}
+
+/// One that is under way.
+struct Attempt<'q, D: Domain> {
+    asked: &'q EncodedQuestion<D>,
+    key: Key,
+    trace: Trace,
+    episode: Episode,
+}
+
+impl<D: Domain> Attempt<'_, D> {
+    fn key_of_next_message(&self) -> u64 {
+        match self.episode.dialogue.len() {
+            0 => self.key.0,
+            messages => self.key.at(messages).0,
+        }
+    }
+}
+
+/// Attempts at one question that have gone alike so far, and so share their next prompt.
+struct Alike {
+    /// Their places among all attempts.
+    places: Vec<usize>,
+    /// What that prompt adds to their trace.
+    told: Vec<u32>,
+}
+
+fn answer_reward(settings: &Stretch, grade: &Grade) -> Option<f64> {
+    Some(match grade.score? {
+        score if score > 0.0 => score,
+        _ if grade.malformed => settings.malformed_reward,
+        _ => settings.wrong_reward,
+    })
+}
+
+impl<D: Domain> Rollout<'_, D> {
+    /// `draws.count` attempts at each question, or fewer where `stretch.flat_after` gives up on one.
+    pub fn attempt(
+        &self,
+        learner: &Policy,
+        questions: &[(&EncodedQuestion<D>, Key)],
+        draws: Draws,
+    ) -> Result<Vec<Attempts>> {
+        let flat_after = self.config.stretch.flat_after;
+        let played = if 0 < flat_after && flat_after < draws.count {
+            self.play_unless_flat(learner, questions, flat_after, draws)?
+        } else {
+            self.play(learner, questions, 0..draws.count, draws)?
+        };
+        Ok(questions.iter().zip(played).map(|((asked, _), attempts)| self.reward(asked, &attempts)).collect())
+    }
+
+    /// The `first` attempts at every question, and the rest only where those differ.
+    fn play_unless_flat<'q>(
+        &self,
+        learner: &Policy,
+        questions: &[(&'q EncodedQuestion<D>, Key)],
+        first: usize,
+        draws: Draws,
+    ) -> Result<Vec<Vec<Attempt<'q, D>>>> {
+        // Only the last sampling's activations can be kept.
+        let mut played = self.play(learner, questions, 0..first, Draws { trained_next: false, ..draws })?;
+        let mut mixed_questions = Vec::new();
+        let mut mixed_attempts = Vec::new();
+        for (&(asked, key), attempts) in questions.iter().zip(&mut played) {
+            if self.reward(asked, attempts).group.is_mixed() {
+                mixed_questions.push((asked, key));
+                mixed_attempts.push(attempts);
+            }
+        }
+        let rest = self.play(learner, &mixed_questions, first..draws.count, draws)?;
+        for (attempts, more) in mixed_attempts.into_iter().zip(rest) {
+            attempts.extend(more);
+        }
+        Ok(played)
+    }
+
+    /// The attempts with these indices at each question, played to their end.
+    fn play<'q>(
+        &self,
+        learner: &Policy,
+        questions: &[(&'q EncodedQuestion<D>, Key)],
+        indices: Range<usize>,
+        draws: Draws,
+    ) -> Result<Vec<Vec<Attempt<'q, D>>>> {
+        let mut all = Vec::new();
+        for &(asked, key) in questions {
+            for index in indices.clone() {
+                all.push(Attempt { asked, key: key.at(index), trace: Trace::default(), episode: Episode::default() });
+            }
+        }
+        // The sampler's activations cover one message, so a dialogue's update cannot use them.
+        let trained_next = draws.trained_next && self.domain.max_turns() == 1;
+        let draws = Draws { count: indices.len(), trained_next, ..draws };
+        let backbone = learner.with_adapter(None)?;
+        for _ in 0..self.domain.max_turns() {
+            self.speak(learner, &mut all, draws)?;
+            self.hear_other_side(&backbone, &mut all)?;
+        }
+        if let Some(judge) = &self.endpoints.judge {
+            let grades = all.iter_mut().filter_map(|attempt| attempt.episode.grade_mut());
+            self.meter.grading.time(|| settle(grades, judge))?;
+        }
+        let mut all = all.into_iter();
+        Ok(questions.iter().map(|_| all.by_ref().take(draws.count).collect()).collect())
+    }
+
+    /// The next message of each attempt that awaits one, and the domain's response to it.
+    fn speak(&self, learner: &Policy, all: &mut [Attempt<D>], draws: Draws) -> Result<()> {
+        let mut alikes = Vec::new();
+        let mut requests = Vec::new();
+        for (prompt, alike) in self.by_next_prompt(all, draws.count)? {
+            let keys = alike.places.iter().map(|place| all[*place].key_of_next_message()).collect();
+            requests.push(Request { prompt, keys });
+            alikes.push(alike);
+        }
+        let respond = |request: usize, messages| self.respond(&all[alikes[request].places[0]], messages);
+        let responses = self.sample(learner, &requests, draws, respond)?;
+        for (alike, responses) in alikes.iter().zip(responses) {
+            for (place, (message, episode)) in alike.places.iter().zip(responses) {
+                all[*place].trace.extend(&alike.told, message);
+                all[*place].episode = episode;
+            }
+        }
+        Ok(())
+    }
+
+    /// The attempts that await the Learner, by question and prompt. One that has grown too long is given up.
+    fn by_next_prompt(&self, all: &mut [Attempt<D>], per_question: usize) -> Result<Vec<(Vec<u32>, Alike)>> {
+        let mut alikes = BTreeMap::new();
+        for (place, attempt) in all.iter_mut().enumerate() {
+            if !attempt.episode.awaits_learner() {
+                continue;
+            }
+            let told = match attempt.episode.dialogue.last() {
+                Some(heard) => self.tokenizer.between_turns(attempt.trace.ids.last(), &heard.content)?,
+                None => Vec::new(),
+            };
+            let prompt = [&attempt.asked.prompt[..], &attempt.trace.ids, &told].concat();
+            if prompt.len() > self.config.sampling.max_prompt_tokens {
+                attempt.episode.give_up("the dialogue is longer than sampling.max_prompt_tokens");
+                continue;
+            }
+            let question = place / per_question;
+            let alike = alikes.entry((question, prompt)).or_insert(Alike { places: Vec::new(), told });
+            alike.places.push(place);
+        }
+        Ok(alikes.into_iter().map(|((_, prompt), alike)| (prompt, alike)).collect())
+    }
+
+    /// The episode that each message makes of `before`. Equal messages are graded once.
+    fn respond(&self, before: &Attempt<D>, messages: Vec<(Trace, String)>) -> Result<Vec<(Trace, Episode)>> {
+        let episode_after = |text: &String| {
+            let mut episode = before.episode.clone();
+            episode.add(self.domain, &before.asked.question, Message::new("assistant", text))?;
+            Ok((text.clone(), episode))
+        };
+        let distinct: BTreeSet<&String> = messages.iter().map(|(_, text)| text).collect();
+        let episodes: BTreeMap<String, Episode> = distinct.into_par_iter().map(episode_after).collect::<Result<_>>()?;
+        Ok(messages.into_iter().map(|(trace, text)| (trace, episodes[&text].clone())).collect())
+    }
+
+    /// Where the other side of a dialogue is a model, its next message.
+    fn hear_other_side(&self, backbone: &Policy, all: &mut [Attempt<D>]) -> Result<()> {
+        let episodes = all.iter_mut().map(|attempt| (&attempt.asked.question, &mut attempt.episode));
+        match &self.endpoints.seller {
+            Some(seller) => self.meter.grading.time(|| consult(self.domain, episodes, seller)),
+            None => consult(self.domain, episodes, &self.local_chat(backbone).for_seller(self.config)),
+        }
+    }
+
+    fn reward(&self, asked: &EncodedQuestion<D>, attempts: &[Attempt<D>]) -> Attempts {
+        let mut grades: Vec<Grade> = attempts.iter().map(|attempt| attempt.episode.clone().into_grade()).collect();
+        self.domain.vote(&asked.question, &mut grades);
+        let group = Group {
+            rank: self.ranks.rank,
+            prompt: asked.prompt.clone(),
+            traces: attempts.iter().map(|attempt| attempt.trace.clone()).collect(),
+            rewards: grades.iter().map(|grade| answer_reward(&self.config.stretch, grade)).collect(),
+        };
+        Attempts {
+            group,
+            texts: attempts.iter().map(|attempt| attempt.episode.text()).collect(),
+            ambiguity: self.domain.ambiguity(&asked.question, &grades),
+            grades,
+        }
+    }
+}

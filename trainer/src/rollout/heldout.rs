@@ -1,0 +1,132 @@
+//! Accuracy on problems that training never sees, one attempt each.
+
+use super::sampling::{Draws, Rollout};
+use crate::support::{
+    keys::{Key, Phase},
+    statistics::mean,
+};
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use std::{collections::BTreeMap, fmt};
+use stretch_domains::Domain;
+use stretch_model::Policy;
+
+/// Problems for each rank between two looks at a request to stop.
+const BATCH: usize = 256;
+
+/// A run's evaluations so far.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Heldout {
+    pub base: Option<Accuracy>,
+    pub after_warmup: Option<Accuracy>,
+    pub r#final: Option<Accuracy>,
+    #[serde(default)]
+    pub during: Vec<Point>,
+}
+
+impl Heldout {
+    pub fn described(&self) -> [(&'static str, String); 3] {
+        let describe = |accuracy: &Option<Accuracy>| match accuracy {
+            Some(accuracy) => accuracy.to_string(),
+            None => "not measured yet".into(),
+        };
+        [
+            ("base", describe(&self.base)),
+            ("after warm-up", describe(&self.after_warmup)),
+            ("final", describe(&self.r#final)),
+        ]
+    }
+
+    /// From the end of the warm-up on, for a run that has come this far.
+    pub fn curve(&self, step: usize, generated_tokens: usize) -> Vec<Point> {
+        let first = self.after_warmup.as_ref().and_then(|accuracy| accuracy.at(0, 0));
+        let last = self.r#final.as_ref().and_then(|accuracy| accuracy.at(step, generated_tokens));
+        first.into_iter().chain(self.during.iter().copied()).chain(last).collect()
+    }
+}
+
+/// Of the learning curve.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Point {
+    pub step: usize,
+    pub generated_tokens: usize,
+    pub accuracy: f64,
+    pub n: usize,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Accuracy {
+    /// None if `n` is 0.
+    pub accuracy: Option<f64>,
+    /// Scored problems.
+    pub n: usize,
+    /// Problems that were too long for the model, or whose attempt could not be scored.
+    pub unscored: usize,
+    pub by_kind: BTreeMap<String, f64>,
+    /// The first problem, whatever came of it.
+    pub example: Option<Example>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Example {
+    pub question: String,
+    pub answer: String,
+    pub reason: String,
+}
+
+impl Accuracy {
+    pub fn at(&self, step: usize, generated_tokens: usize) -> Option<Point> {
+        Some(Point { step, generated_tokens, accuracy: self.accuracy?, n: self.n })
+    }
+}
+
+impl fmt::Display for Accuracy {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.accuracy {
+            Some(share) => write!(f, "{:.1}% of {}", 100.0 * share, self.n)?,
+            None => write!(f, "not measured")?,
+        }
+        if self.unscored > 0 {
+            write!(f, ", {} unscored", self.unscored)?;
+        }
+        Ok(())
+    }
+}
+
+pub fn evaluate<D: Domain>(rollout: &Rollout<D>, policy: &Policy, size: usize) -> Result<Accuracy> {
+    let Rollout { config, ranks, .. } = rollout;
+    let key = Key::new(config.seed, Phase::Heldout, 0);
+    let mut questions = Vec::new();
+    for (index, question) in rollout.domain.heldout(size)?.into_iter().enumerate() {
+        if let Some(encoded) = rollout.encode_question(question)? {
+            questions.push((encoded, key.at(index)));
+        }
+    }
+    let questions: Vec<_> = questions.iter().map(|(encoded, key)| (encoded, *key)).collect();
+
+    let once = Draws { temperature: config.eval.temperature, ..rollout.draws(1) };
+    let mut scores_by_kind: BTreeMap<String, Vec<f64>> = BTreeMap::new();
+    let mut example = None;
+    for batch in questions.chunks(BATCH * ranks.size) {
+        rollout.check_stop()?;
+        let own = rollout.attempt(policy, ranks.share(batch), once)?;
+        for ((encoded, _), attempts) in batch.iter().zip(ranks.concatenate(own)?) {
+            let question = &encoded.question;
+            scores_by_kind.entry(question.kind.clone()).or_default().extend(attempts.group.success_rate());
+            example.get_or_insert_with(|| Example {
+                question: question.text().into(),
+                answer: attempts.texts[0].clone(),
+                reason: attempts.grades[0].reason.clone(),
+            });
+        }
+    }
+
+    let n = scores_by_kind.values().flatten().count();
+    Ok(Accuracy {
+        accuracy: mean(scores_by_kind.values().flatten().copied()),
+        n,
+        unscored: size - n,
+        by_kind: scores_by_kind.into_iter().filter_map(|(kind, scores)| Some((kind, mean(scores)?))).collect(),
+        example,
+    })
+}

@@ -1,0 +1,72 @@
+//! A policy as something to chat with, where nothing trains on its replies.
+
+use super::meter::Meter;
+use crate::config::{self, Config};
+use anyhow::Result;
+use stretch_domains::{Chat, Message, Reply};
+use stretch_model::{ChatTokenizer, Policy, Request, Sampling};
+
+/// A seller that is cut off leaves its dialogue unscored, so it is not held to a terse Learner's limit.
+const MIN_SELLER_TOKENS: usize = 128;
+
+pub fn turns(messages: &[Message]) -> Vec<(&str, &str)> {
+    messages.iter().map(|message| (&*message.role, &*message.content)).collect()
+}
+
+pub struct LocalChat<'a> {
+    pub policy: &'a Policy,
+    pub tokenizer: &'a ChatTokenizer,
+    pub limits: config::Sampling,
+    pub meter: &'a Meter,
+    /// False for the seller and the auditor: `sampling.thinking` is the policy's.
+    pub may_think: bool,
+}
+
+impl LocalChat<'_> {
+    pub fn for_seller(mut self, config: &Config) -> Self {
+        self.limits.temperature = config.seller.temperature;
+        self.limits.max_new_tokens = self.limits.max_new_tokens.max(MIN_SELLER_TOKENS);
+        self
+    }
+
+    fn prompt(&self, chat: &[Message]) -> Result<Vec<u32>> {
+        let mut turns = turns(chat);
+        // A reply that is begun, if only with nothing, does not think.
+        let is_begun = chat.last().is_some_and(|last| last.role == Message::PREFILL);
+        if !self.may_think && !is_begun {
+            turns.push((Message::PREFILL, ""));
+        }
+        self.tokenizer.prompt(&turns)
+    }
+}
+
+impl Chat for LocalChat<'_> {
+    /// A chat that is too long gets no reply.
+    fn replies(&self, chats: &[(Vec<Message>, u64)]) -> Result<Vec<Option<Reply>>> {
+        let mut places = Vec::new();
+        let mut requests = Vec::new();
+        for (place, (chat, key)) in chats.iter().enumerate() {
+            let prompt = self.prompt(chat)?;
+            if prompt.len() <= self.limits.max_prompt_tokens {
+                places.push(place);
+                requests.push(Request { prompt, keys: vec![*key] });
+            }
+        }
+        let sampling = Sampling {
+            temperature: self.limits.temperature as f32,
+            max_new_tokens: self.limits.max_new_tokens,
+            stop_tokens: self.tokenizer.stop_tokens(),
+            keep: false,
+        };
+        let traces = self.meter.sampling.time(|| self.policy.sample(&requests, &sampling))?;
+        let mut replies = vec![None; chats.len()];
+        for ((place, request), trace) in places.into_iter().zip(&requests).zip(traces.into_iter().flatten()) {
+            self.meter.count(trace.ids.len());
+            replies[place] = Some(Reply {
+                text: self.tokenizer.reply(&request.prompt, &trace.ids)?,
+                complete: trace.stopped || self.tokenizer.yields_to_user(&trace.ids)?,
+            });
+        }
+        Ok(replies)
+    }
+}

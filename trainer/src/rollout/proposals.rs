@@ -1,0 +1,200 @@
+//! Questions for contexts, from whoever writes them, checked for validity and audited.
+
+use super::{
+    endpoints::SharedEndpoint,
+    sampling::{Draws, EncodedQuestion, Rollout},
+};
+use crate::support::keys::Key;
+use anyhow::Result;
+use rayon::prelude::*;
+use stretch_domains::{AuditBy, Chat, Domain, Message, Question, Rejection, Reply, audit, for_grading};
+use stretch_model::{Policy, Request, Trace};
+
+#[derive(Clone, Copy)]
+pub enum Author<'a> {
+    Policy(&'a Policy),
+    /// The policy's backbone is the auditor if there is no judge.
+    Endpoint(&'a SharedEndpoint, &'a Policy),
+    Chance,
+}
+
+/// A context that fits the model.
+pub struct EncodedContext<D: Domain> {
+    /// Its place in the epoch.
+    pub index: usize,
+    pub context: D::Context,
+    /// The Scaffolder's prompt.
+    pub prompt: Vec<u32>,
+}
+
+impl<D: Domain> EncodedContext<D> {
+    fn keys(&self, key: Key, count: usize) -> Vec<u64> {
+        (0..count).map(|question| key.at(self.index).at(question).0).collect()
+    }
+}
+
+/// One try at a question for a context.
+pub struct Proposal<D: Domain> {
+    /// Empty where no policy wrote it.
+    pub trace: Trace,
+    pub text: String,
+    pub question: Result<EncodedQuestion<D>, Rejection>,
+    /// Whether the auditor passed it, if it was asked.
+    pub audit: Option<bool>,
+    /// It is the context as it stands.
+    pub is_bare: bool,
+}
+
+impl<D: Domain> Proposal<D> {
+    fn unwritten(question: Result<EncodedQuestion<D>, Rejection>) -> Self {
+        Self { trace: Trace::default(), text: String::new(), question, audit: None, is_bare: false }
+    }
+
+    pub fn is_valid(&self) -> bool {
+        self.question.is_ok()
+    }
+
+    fn question_to_audit(&self) -> Option<&Question<D::Truth>> {
+        let question = &self.question.as_ref().ok()?.question;
+        question.audit.is_some().then_some(question)
+    }
+
+    fn take_audit(&mut self, rejection: Option<Rejection>) {
+        self.audit = match rejection {
+            None => Some(true),
+            Some(Rejection::Invalid(_)) => Some(false),
+            Some(Rejection::Unscored(_)) => None,
+        };
+        if let Some(rejection) = rejection {
+            self.question = Err(rejection);
+        }
+    }
+}
+
+impl<D: Domain> Rollout<'_, D> {
+    /// What is written for the Scaffolder at the start of its reply. That would keep it from thinking.
+    fn opening(&self) -> String {
+        if self.tokenizer.thinks() { String::new() } else { self.domain.opening() }
+    }
+
+    pub fn encode_context(&self, index: usize, context: D::Context) -> Result<Option<EncodedContext<D>>> {
+        let mut chat = self.domain.scaffolder_prompt(&context);
+        let opening = self.opening();
+        if !opening.is_empty() {
+            chat.push(Message::new(Message::PREFILL, opening));
+        }
+        Ok(self.encode(&chat)?.map(|prompt| EncodedContext { index, context, prompt }))
+    }
+
+    /// `draws.count` questions for each context.
+    pub fn propose(
+        &self,
+        author: Author,
+        contexts: &[&EncodedContext<D>],
+        draws: Draws,
+        key: Key,
+    ) -> Result<Vec<Vec<Proposal<D>>>> {
+        let (mut proposals, auditor) = match author {
+            Author::Chance => return self.meter.grading.time(|| self.draw_at_random(contexts, draws.count, key)),
+            Author::Policy(policy) => (self.ask_policy(policy, contexts, draws, key)?, policy),
+            Author::Endpoint(endpoint, policy) => (self.ask_endpoint(endpoint, contexts, draws.count, key)?, policy),
+        };
+        self.audit(&auditor.with_adapter(None)?, proposals.iter_mut().flatten())?;
+        Ok(proposals)
+    }
+
+    fn draw_at_random(&self, contexts: &[&EncodedContext<D>], count: usize, key: Key) -> Result<Vec<Vec<Proposal<D>>>> {
+        let draw = |context: &D::Context, key: u64| {
+            let question = self.domain.random_question(context, key)?;
+            let question = question.ok_or_else(|| Rejection::Invalid("it cannot be graded".into()));
+            Ok(Proposal::unwritten(self.encode_or_reject(question)?))
+        };
+        let draw_all = |encoded: &&EncodedContext<D>| {
+            encoded.keys(key, count).into_par_iter().map(|key| draw(&encoded.context, key)).collect()
+        };
+        contexts.par_iter().map(draw_all).collect()
+    }
+
+    fn ask_policy(
+        &self,
+        policy: &Policy,
+        contexts: &[&EncodedContext<D>],
+        draws: Draws,
+        key: Key,
+    ) -> Result<Vec<Vec<Proposal<D>>>> {
+        let requests: Vec<_> = contexts
+            .iter()
+            .map(|context| Request { prompt: context.prompt.clone(), keys: context.keys(key, draws.count) })
+            .collect();
+        let opening = self.opening();
+        self.sample(policy, &requests, draws, |place, replies| {
+            let context = &contexts[place].context;
+            let validate = |(trace, text)| self.validate(context, trace, format!("{opening}{text}"));
+            replies.into_par_iter().map(validate).collect()
+        })
+    }
+
+    fn ask_endpoint(
+        &self,
+        endpoint: &SharedEndpoint,
+        contexts: &[&EncodedContext<D>],
+        count: usize,
+        key: Key,
+    ) -> Result<Vec<Vec<Proposal<D>>>> {
+        let mut chats = Vec::new();
+        for encoded in contexts {
+            let prompt = self.domain.outsider_prompt(&encoded.context);
+            chats.extend(encoded.keys(key, count).into_iter().map(|key| (prompt.clone(), key)));
+        }
+        let replies = self.meter.sampling.time(|| endpoint.replies(&chats))?;
+        let validate = |context: &D::Context, reply: &Option<Reply>| match reply {
+            Some(reply) => self.validate(context, Trace::default(), reply.text.clone()),
+            None => Ok(Proposal::unwritten(Err(Rejection::Unscored("the endpoint gave no reply".into())))),
+        };
+        let validate_all = |(encoded, replies): (&&EncodedContext<D>, &[Option<Reply>])| {
+            replies.iter().map(|reply| validate(&encoded.context, reply)).collect()
+        };
+        self.meter.grading.time(|| contexts.par_iter().zip(replies.par_chunks(count)).map(validate_all).collect())
+    }
+
+    /// The context as its own question, if that can be graded and fits the model.
+    pub fn pose_bare(&self, context: &D::Context) -> Result<Option<Proposal<D>>> {
+        let Some(question) = self.domain.bare(context) else { return Ok(None) };
+        let encoded = self.encode_question(question)?;
+        Ok(encoded.map(|encoded| Proposal { is_bare: true, ..Proposal::unwritten(Ok(encoded)) }))
+    }
+
+    /// What the domain makes of a Scaffolder's text, before any audit.
+    pub fn validate(&self, context: &D::Context, trace: Trace, text: String) -> Result<Proposal<D>> {
+        let question = self.domain.validate(context, for_grading(self.domain, &text))?;
+        Ok(Proposal { question: self.encode_or_reject(question)?, trace, text, audit: None, is_bare: false })
+    }
+
+    fn encode_or_reject(
+        &self,
+        question: Result<Question<D::Truth>, Rejection>,
+    ) -> Result<Result<EncodedQuestion<D>, Rejection>> {
+        let too_long = || Rejection::Invalid("it is longer than sampling.max_prompt_tokens".into());
+        Ok(match question {
+            Ok(question) => self.encode_question(question)?.ok_or_else(too_long),
+            Err(rejection) => Err(rejection),
+        })
+    }
+
+    /// Rejects those that the judge, or else the backbone, does not pass.
+    pub fn audit<'p>(&self, backbone: &Policy, proposals: impl Iterator<Item = &'p mut Proposal<D>>) -> Result<()>
+    where
+        D: 'p,
+    {
+        let audited: Vec<_> = proposals.filter(|proposal| proposal.question_to_audit().is_some()).collect();
+        let questions: Vec<_> = audited.iter().filter_map(|proposal| proposal.question_to_audit()).collect();
+        let rejections = match &self.endpoints.judge {
+            Some(judge) => self.meter.grading.time(|| audit(self.domain, &questions, judge, AuditBy::Verdict))?,
+            None => audit(self.domain, &questions, &self.local_chat(backbone), AuditBy::Restatement)?,
+        };
+        for (proposal, rejection) in audited.into_iter().zip(rejections) {
+            proposal.take_audit(rejection);
+        }
+        Ok(())
+    }
+}

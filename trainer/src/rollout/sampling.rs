@@ -1,0 +1,136 @@
+//! Samples from a policy while the domain judges what is finished. proposals.rs and attempts.rs build on it.
+
+use super::{
+    endpoints::Endpoints,
+    local_chat::{LocalChat, turns},
+    meter::Meter,
+};
+use crate::{
+    config::{self, Config},
+    ranks::Ranks,
+    support::stop::Stop,
+};
+use anyhow::Result;
+use rayon::{ThreadPool, ThreadPoolBuilder};
+use std::sync::mpsc;
+use stretch_domains::{Domain, Message, Question};
+use stretch_model::{ChatTokenizer, Policy, Request, Sampling, Trace};
+
+/// A question that fits the model.
+pub struct EncodedQuestion<D: Domain> {
+    pub question: Question<D::Truth>,
+    /// The Learner's prompt.
+    pub prompt: Vec<u32>,
+}
+
+/// What stays the same throughout a run.
+pub struct Rollout<'a, D> {
+    pub domain: &'a D,
+    pub tokenizer: &'a ChatTokenizer,
+    pub config: &'a Config,
+    pub ranks: &'a Ranks,
+    pub endpoints: Endpoints,
+    pub meter: Meter,
+    stop: &'a Stop,
+    /// Apart from the model's threads, which must never wait for a program that hangs.
+    graders: ThreadPool,
+}
+
+/// How to sample for each of a batch's prompts.
+#[derive(Clone, Copy)]
+pub struct Draws {
+    pub count: usize,
+    pub temperature: f64,
+    /// Whether the policy's next update trains on these, and so can use their activations.
+    pub trained_next: bool,
+}
+
+impl<'a, D: Domain> Rollout<'a, D> {
+    pub fn new(
+        domain: &'a D,
+        tokenizer: &'a ChatTokenizer,
+        config: &'a Config,
+        ranks: &'a Ranks,
+        endpoints: Endpoints,
+        stop: &'a Stop,
+    ) -> Result<Self> {
+        let graders = ThreadPoolBuilder::new().num_threads(rayon::current_num_threads()).build()?;
+        Ok(Self { domain, tokenizer, config, ranks, endpoints, meter: Meter::default(), stop, graders })
+    }
+
+    /// Fails on all ranks if any has been asked to stop.
+    pub fn check_stop(&self) -> Result<()> {
+        self.ranks.check_interrupt(self.stop.is_asked())
+    }
+
+    /// At the run's temperature, and not for the next update.
+    pub fn draws(&self, count: usize) -> Draws {
+        Draws { count, temperature: self.config.sampling.temperature, trained_next: false }
+    }
+
+    /// `None` if the chat is empty, or too long: it is never cut.
+    pub fn encode(&self, messages: &[Message]) -> Result<Option<Vec<u32>>> {
+        if messages.is_empty() {
+            return Ok(None);
+        }
+        let ids = self.tokenizer.prompt(&turns(messages))?;
+        Ok((ids.len() <= self.config.sampling.max_prompt_tokens).then_some(ids))
+    }
+
+    pub fn encode_question(&self, question: Question<D::Truth>) -> Result<Option<EncodedQuestion<D>>> {
+        Ok(self.encode(&question.prompt)?.map(|prompt| EncodedQuestion { question, prompt }))
+    }
+
+    /// What `judge` makes of each prompt's index and answers. It runs as they finish, while sampling goes on.
+    pub fn sample<T: Send>(
+        &self,
+        policy: &Policy,
+        requests: &[Request],
+        draws: Draws,
+        judge: impl Fn(usize, Vec<(Trace, String)>) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
+        let sampling = Sampling {
+            temperature: draws.temperature as f32,
+            max_new_tokens: self.config.sampling.max_new_tokens,
+            stop_tokens: self.tokenizer.stop_tokens(),
+            keep: draws.trained_next,
+        };
+        let decode_and_judge = &|index: usize, traces| judge(index, self.with_texts(&requests[index].prompt, traces)?);
+        let mut judged: Vec<(usize, Result<T>)> = self.graders.in_place_scope(|scope| {
+            let (sender, receiver) = mpsc::channel();
+            let mut on_finish = |index, traces: Vec<Trace>| {
+                self.meter.count(traces.iter().map(|trace| trace.ids.len()).sum());
+                let sender = sender.clone();
+                scope.spawn(move |_| {
+                    // The receiver is gone only if sampling has failed.
+                    let _ = sender.send((index, decode_and_judge(index, traces)));
+                });
+            };
+            self.meter.sampling.time(|| policy.sample_each(requests, &sampling, &mut on_finish))?;
+            drop(sender);
+            anyhow::Ok(self.meter.grading.time(|| receiver.into_iter().collect()))
+        })?;
+        judged.sort_by_key(|(index, _)| *index);
+        judged.into_iter().map(|(_, outcome)| outcome).collect()
+    }
+
+    fn with_texts(&self, prompt: &[u32], traces: Vec<Trace>) -> Result<Vec<(Trace, String)>> {
+        let mut replies = Vec::new();
+        for trace in traces {
+            let text = self.tokenizer.reply(prompt, &trace.ids)?;
+            replies.push((trace, text));
+        }
+        Ok(replies)
+    }
+
+    /// For its likeliest replies, without thinking.
+    pub fn local_chat<'p>(&'p self, policy: &'p Policy) -> LocalChat<'p> {
+        LocalChat {
+            policy,
+            tokenizer: self.tokenizer,
+            limits: config::Sampling { temperature: 0.0, ..self.config.sampling },
+            meter: &self.meter,
+            may_think: false,
+        }
+    }
+}

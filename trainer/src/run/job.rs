@@ -1,0 +1,238 @@
+//! A run's settings, resolved and checked. Everything that can be checked is, before any weights are loaded.
+
+use crate::{
+    config::{Config, Device, Layers, flatten, hardware},
+    ranks::Ranks,
+    selfplay::schedule::steps_per_epoch,
+    store::layout::has_checkpoint,
+    support::{
+        exit::checking_input,
+        keys::{Key, Phase},
+    },
+    task::{
+        domain::{Input, Task},
+        endpoints::{choose_seller, endpoints_in_use},
+        presets::{self, BackboneSize},
+    },
+};
+use anyhow::{Result, ensure};
+use std::{
+    path::{self, Path},
+    sync::Arc,
+};
+use stretch_model::{Adapter, Architecture, Base, ChatTokenizer, Engine, Hardware, Plan, Policy, Source, WeightFiles};
+
+const CONTEXTS_PER_STEP: &str = "stretch.contexts_per_step";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose<'a> {
+    Start,
+    DryRun,
+    Resume(&'a Path),
+}
+
+impl<'a> Purpose<'a> {
+    pub fn resumed_run(self) -> Option<&'a Path> {
+        match self {
+            Self::Resume(run) => Some(run),
+            _ => None,
+        }
+    }
+
+    fn resolve(self, layers: &Layers, size: BackboneSize) -> Result<Config> {
+        match self {
+            Self::Resume(_) => presets::resolve_stored(layers),
+            _ => presets::resolve(layers, size),
+        }
+    }
+
+    /// Bad settings are refused before anything is downloaded. Which preset applies is not known until then.
+    pub fn asked(self, layers: &Layers) -> Result<Config> {
+        match self.resolve(layers, BackboneSize::Small) {
+            Ok(config) => Ok(config),
+            Err(error) => self.resolve(layers, BackboneSize::Large).or(Err(error)),
+        }
+    }
+
+    /// Unless it is set, a large backbone takes its preset's contexts for each rank.
+    fn resolve_for_ranks(self, layers: &Layers, size: BackboneSize, ranks: usize) -> Result<Config> {
+        let config = self.resolve(layers, size)?;
+        if size == BackboneSize::Small || layers.has(CONTEXTS_PER_STEP) {
+            return Ok(config);
+        }
+        let mut scaled = layers.clone();
+        scaled.set(CONTEXTS_PER_STEP, (config.stretch.contexts_per_step * ranks) as i64);
+        self.resolve(&scaled, size)
+    }
+}
+
+pub struct Job {
+    pub config: Config,
+    source: Source,
+    pub architecture: Architecture,
+    pub task: Task,
+    ranks: usize,
+    pub inputs: Vec<Input>,
+    /// The one that `adapter` names, until the run has a checkpoint.
+    given_adapter: Option<Adapter>,
+}
+
+/// A device and a backbone that passed their checks.
+pub struct Ready {
+    pub engine: Engine,
+    tokenizer: ChatTokenizer,
+    plan: Plan,
+    weights: WeightFiles,
+}
+
+impl Job {
+    pub fn new(layers: &Layers, purpose: Purpose, ranks: usize) -> Result<Self> {
+        let asked = purpose.asked(layers)?;
+        let mut device = asked.device.resolved();
+        let backbone = if asked.backbone.is_empty() { device.default_backbone() } else { &asked.backbone };
+        let source = Source::locate(backbone)?;
+        let architecture = Architecture::read(&source)?;
+        let size = BackboneSize::of(&architecture);
+        // A dry run of a large backbone plans for a card, also on a machine that has none.
+        if purpose == Purpose::DryRun && size == BackboneSize::Large && asked.device == Device::Auto {
+            device = Device::Gpus;
+        }
+
+        let mut config = purpose.resolve_for_ranks(layers, size, ranks)?;
+        config.backbone = source.name();
+        config.device = device;
+        fit_lengths(&mut config, architecture.max_positions)?;
+        choose_seller(&mut config, Some(device));
+        make_paths_absolute(&mut config)?;
+
+        let given_adapter = given_adapter(&config, &architecture, purpose)?;
+        if let Some(adapter) = &given_adapter {
+            config.lora.rank = adapter.shape.rank;
+            config.lora.alpha = adapter.shape.alpha;
+        }
+        let (task, inputs) = Task::new(&config, purpose.resumed_run())?;
+        task.fit_settings(&mut config)?;
+        epochs_to_steps(&mut config, task.epoch_size());
+        Ok(Self { config, source, architecture, task, ranks, inputs, given_adapter })
+    }
+
+    /// What all ranks must agree on, by name. Each has its own GPU.
+    pub fn identity(&self) -> Result<Vec<(String, String)>> {
+        let device = if self.config.device == Device::Cpu { Device::Cpu } else { Device::Gpus };
+        let settings = toml::Table::try_from(Config { device, ..self.config.clone() })?;
+        let mut identity = Vec::new();
+        for (key, value) in flatten(settings, "") {
+            identity.push((key, value.to_string()));
+        }
+        for Input { name, text } in &self.inputs {
+            identity.push((format!("the checksum of {name}"), crc32fast::hash(text.as_bytes()).to_string()));
+        }
+        Ok(identity)
+    }
+
+    /// Gets all that the run reads. The weights come last, so that nothing else can fail after their download.
+    pub fn fetch(&self) -> Result<(ChatTokenizer, WeightFiles)> {
+        checking_input(|| self.task.check_heldout(&self.config))?;
+        let tokenizer = checking_input(|| self.tokenizer())?;
+        self.task.prepare()?;
+        let weights = checking_input(|| WeightFiles::open(&self.source, &self.architecture))?;
+        Ok((tokenizer, weights))
+    }
+
+    fn tokenizer(&self) -> Result<ChatTokenizer> {
+        let options = self.config.sampling.template();
+        let tokenizer = ChatTokenizer::load(&self.source, &self.architecture, options)?;
+        // A template may fail only once it is used.
+        tokenizer.prompt(&[("system", "?"), ("user", "?")])?;
+        let can_think = tokenizer.has_thinking_switch() || tokenizer.opens_thinking();
+        if options.thinking == Some(true) && !can_think {
+            let backbone = self.source.name();
+            log::warn!("warning: sampling.thinking is on, but the chat template of {backbone} has no such switch");
+        }
+        Ok(tokenizer)
+    }
+
+    pub fn check(&self, ranks: &Ranks) -> Result<Ready> {
+        let config = &self.config;
+        let engine = checking_input(|| config.engine(ranks.gpu))?;
+        let plan = self.plan(hardware(&engine, config.precision, ranks.local_size)?);
+        checking_input(|| plan.check())?;
+        if ranks.is_first() {
+            checking_input(|| endpoints_in_use(config).check_keys())?;
+        }
+        let (tokenizer, weights) = self.fetch()?;
+        Ok(Ready { engine, tokenizer, plan, weights })
+    }
+
+    /// The backbone, without an adapter.
+    pub fn load(&self, ready: Ready) -> Result<(Policy, ChatTokenizer)> {
+        let base = Base::load(ready.engine, self.architecture.clone(), ready.tokenizer.tokens(), &ready.weights)?;
+        let backbone = Policy::new(Arc::new(base), None, ready.plan.limits)?;
+        Ok((backbone, ready.tokenizer))
+    }
+
+    pub fn first_adapter(&self) -> Result<Adapter> {
+        if let Some(adapter) = &self.given_adapter {
+            return Ok(adapter.clone());
+        }
+        let key = Key::new(self.config.seed, Phase::Adapter, 0);
+        Adapter::fresh(&self.architecture, self.config.lora_shape(), key.0)
+    }
+
+    /// For one rank.
+    pub fn plan(&self, hardware: Hardware) -> Plan {
+        let mut own = self.config.clone();
+        own.stretch.contexts_per_step = own.stretch.contexts_per_step.div_ceil(self.ranks);
+        let mut work = own.workload();
+        // After its first message, each attempt at a dialogue has a prompt of its own.
+        if self.task.is_dialogue() {
+            work.prompts *= own.stretch.m;
+        }
+        own.plan(&self.architecture, hardware, work)
+    }
+}
+
+fn fit_lengths(config: &mut Config, positions: usize) -> Result<()> {
+    let sampling = &mut config.sampling;
+    ensure!(
+        sampling.max_new_tokens < positions,
+        "sampling.max_new_tokens must be below the model's {positions} positions"
+    );
+    sampling.max_prompt_tokens = sampling.max_prompt_tokens.min(positions - sampling.max_new_tokens);
+    Ok(())
+}
+
+/// So that the run resumes from any working folder.
+fn make_paths_absolute(config: &mut Config) -> Result<()> {
+    for name_or_path in [&mut config.contexts, &mut config.adapter] {
+        if Path::new(name_or_path).exists() {
+            *name_or_path = path::absolute(&name_or_path)?.display().to_string();
+        }
+    }
+    config.domain = config.domain.clone().absolute()?;
+    Ok(())
+}
+
+fn given_adapter(config: &Config, architecture: &Architecture, purpose: Purpose) -> Result<Option<Adapter>> {
+    if config.adapter.is_empty() {
+        return Ok(None);
+    }
+    if let Some(run) = purpose.resumed_run()
+        && has_checkpoint(run)?
+    {
+        return Ok(None);
+    }
+    let adapter = Adapter::from_peft(Path::new(&config.adapter), architecture)?;
+    adapter.shape.check_trainable()?;
+    Ok(Some(adapter))
+}
+
+fn epochs_to_steps(config: &mut Config, epoch_size: usize) {
+    let epoch = steps_per_epoch(config, epoch_size);
+    if config.steps == 0 && config.budget_tokens == 0 {
+        config.steps = config.epochs * epoch;
+    }
+    if config.replay.every == 0 {
+        config.replay.every = epoch;
+    }
+}

@@ -1,0 +1,39 @@
+//! How a run ended, and what it says of that.
+
+use crate::{
+    report,
+    store::{layout::ADAPTER, summary::Summary},
+};
+use std::{fmt, path::PathBuf};
+use stretch_domains::printable;
+
+/// Of a run that finished, or stopped at the step that it was given.
+pub struct Outcome {
+    pub folder: PathBuf,
+    pub summary: Summary,
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Summary { steps, skipped_contexts, heldout, .. } = &self.summary;
+        writeln!(f, "Held-out accuracy")?;
+        for (when, accuracy) in heldout.described() {
+            writeln!(f, "  {when:<14} {accuracy}")?;
+        }
+        if let Some(example) = heldout.r#final.as_ref().and_then(|accuracy| accuracy.example.as_ref()) {
+            writeln!(f, "\nQuestion: {}", printable(&example.question))?;
+            writeln!(f, "Answer: {}", printable(&example.answer))?;
+            writeln!(f, "Grade: {}", printable(&example.reason))?;
+        }
+        if *skipped_contexts > 0 {
+            let why = "as longer than sampling.max_prompt_tokens or for want of a prompt";
+            writeln!(f, "\nSkipped, {why}: {skipped_contexts}")?;
+        }
+        if heldout.r#final.is_none() {
+            let folder = self.folder.display();
+            writeln!(f, "\nStopped after step {steps}. Continue with: stretch-train --resume {folder}")?;
+        }
+        writeln!(f, "\nAdapter: {}", self.folder.join(ADAPTER).display())?;
+        writeln!(f, "Report: {}", self.folder.join(report::FILE).display())
+    }
+}

@@ -1,0 +1,216 @@
+//! A whole run: evaluate, warm up, evaluate, self-play, evaluate. Each part is skipped if the state is past it.
+
+use super::{diagnosis::diagnose, outcome::Outcome};
+use crate::{
+    monitor::{Monitor, alarms::Alarms},
+    report,
+    rollout::{
+        Rollout,
+        heldout::{self, Accuracy, Point},
+    },
+    selfplay::{
+        metrics::Metrics,
+        schedule::{is_over, parts_done},
+        state::State,
+        step::step,
+        warmup,
+    },
+    store::{layout::WARMUP, run_folder::RunFolder, summary::Summary},
+    support::{
+        progress::{Bar, figure, note},
+        stop::Interrupted,
+    },
+    task::domain::has_one_kind,
+};
+use anyhow::{Context, Result, bail};
+use stretch_domains::Domain;
+use stretch_model::Optimiser;
+
+pub struct Training<'a, D> {
+    pub rollout: Rollout<'a, D>,
+    /// On the first rank.
+    pub folder: Option<RunFolder>,
+    pub state: State,
+    pub stop_after: Option<usize>,
+}
+
+impl<D: Domain> Training<'_, D> {
+    /// The first rank gets the outcome.
+    pub fn execute(mut self) -> Result<Option<Outcome>> {
+        if let Some(folder) = &self.folder {
+            folder.rewind_logs(&self.state)?;
+        }
+        let ending = self.warm_up().and_then(|()| self.self_play());
+        // An interrupt comes between steps. Any other failure may come within one, and must not be saved.
+        if ending.as_ref().is_err_and(|error| error.is::<Interrupted>()) {
+            self.save()?;
+        }
+        let Some(RunFolder { path, .. }) = &self.folder else { return ending.map(|()| None) };
+        if let Err(error) = report::write_for_run(path) {
+            log::warn!("warning: no report was made: {error:#}");
+        }
+        let how_to_go_on = format!("the run stopped; continue it with `stretch-train --resume {}`", path.display());
+        ending.context(how_to_go_on)?;
+        let summary = Summary::new(&self.state.progress, self.rollout.endpoints.usage());
+        Ok(Some(Outcome { folder: path.clone(), summary }))
+    }
+
+    fn warm_up(&mut self) -> Result<()> {
+        let config = self.rollout.config;
+        if self.state.progress.heldout.after_warmup.is_some() {
+            return Ok(());
+        }
+        if self.state.progress.heldout.base.is_none() {
+            self.state.progress.heldout.base = Some(self.evaluate("before training")?);
+            self.save()?;
+        }
+        self.state.progress.heldout.after_warmup = if config.warmup.steps == 0 {
+            self.state.progress.heldout.base.clone()
+        } else {
+            self.take_warmup_steps()?;
+            Some(self.evaluate("after the warm-up")?)
+        };
+        // Replay takes over this optimiser, and starts afresh.
+        self.state.optimisers.supervised = Optimiser::new(&self.state.policy)?;
+        if let Some(folder) = &self.folder {
+            folder.save_adapter(WARMUP, &self.state.policy, config)?;
+        }
+        self.save()
+    }
+
+    fn take_warmup_steps(&mut self) -> Result<()> {
+        let config = self.rollout.config;
+        let bar = Bar::new("warm-up", self.state.progress.warmup_step, config.warmup.steps);
+        while self.state.progress.warmup_step < config.warmup.steps {
+            self.rollout.check_stop()?;
+            let update = warmup::step(&self.rollout, &mut self.state)?;
+            bar.step(&format!("loss {}", figure(update.loss)));
+            if self.state.progress.warmup_step.is_multiple_of(config.checkpoint.every) {
+                self.save()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn self_play(&mut self) -> Result<()> {
+        let config = self.rollout.config;
+        let mut monitor = self.monitor()?;
+        if self.goes_on() {
+            warmup::split_roles(&self.rollout, &mut self.state)?;
+        }
+        let bar = match config.budget_tokens {
+            0 => Bar::new("step", self.state.progress.step, config.steps),
+            budget => Bar::new("tokens", self.state.progress.generated_tokens, budget),
+        };
+        while self.goes_on() {
+            self.rollout.check_stop()?;
+            if self.evaluation_is_due() {
+                let accuracy = self.evaluate(&format!("after step {}", self.state.progress.step))?;
+                if let Some(point) = self.as_point(&accuracy) {
+                    self.state.progress.heldout.during.push(point);
+                    bar.log(monitor.evaluation(&point)?);
+                }
+                self.save()?;
+            }
+            self.step(&mut monitor, &bar)?;
+            if self.state.progress.step.is_multiple_of(config.checkpoint.every) || !self.goes_on() {
+                self.save()?;
+            }
+        }
+        if self.is_over() && self.state.progress.heldout.r#final.is_none() {
+            let accuracy = self.evaluate("after self-play")?;
+            if let Some(point) = self.as_point(&accuracy) {
+                bar.log(monitor.evaluation(&point)?);
+            }
+            self.state.progress.heldout.r#final = Some(accuracy);
+            self.save()?;
+        }
+        Ok(())
+    }
+
+    /// Takes a step, and logs it.
+    fn step(&mut self, monitor: &mut Monitor, bar: &Bar) -> Result<()> {
+        let (metrics, transcript) = step(&self.rollout, &mut self.state)?;
+        self.state.progress.heldout.r#final = None;
+        if let Some(folder) = &self.folder {
+            folder.log_step(&metrics, &transcript)?;
+        }
+        self.show(&metrics, bar);
+        bar.log(monitor.step(&metrics)?);
+
+        let patience = self.rollout.config.stretch.patience;
+        if self.state.progress.flat_steps >= patience && !self.is_over() {
+            // A resume gets as many tries again.
+            self.state.progress.flat_steps = 0;
+            self.save()?;
+            let diagnosis = diagnose(&transcript);
+            bail!("{patience} steps in a row had no mixed group, so nothing is being learned. {diagnosis}");
+        }
+        Ok(())
+    }
+
+    fn show(&self, metrics: &Metrics, bar: &Bar) {
+        let tokens = metrics.generated_tokens();
+        let figures = format!(
+            "p {}, valid {}, reward {}, {:.0} tok/s",
+            figure(metrics.scaffolder.p),
+            figure(metrics.scaffolder.valid),
+            figure(metrics.scaffolder.reward),
+            tokens as f64 / metrics.seconds.total
+        );
+        match self.rollout.config.budget_tokens {
+            0 => bar.step(&figures),
+            _ => bar.advance(tokens, &format!("step {}, {figures}", metrics.step)),
+        }
+    }
+
+    fn monitor(&self) -> Result<Monitor> {
+        let Some(folder) = &self.folder else { return Ok(Monitor::default()) };
+        let progress = &self.state.progress;
+        let curve = progress.heldout.curve(progress.step, progress.generated_tokens);
+        Monitor::resume(&folder.path, Alarms::new(has_one_kind(self.rollout.config)), &curve)
+    }
+
+    fn save(&mut self) -> Result<()> {
+        let Rollout { config, ranks, endpoints, .. } = &self.rollout;
+        if ranks.size > 1 {
+            ranks.check_same(self.state.checksums()?)?;
+        }
+        match &self.folder {
+            Some(folder) => folder.save(&mut self.state, config, endpoints.usage()),
+            None => Ok(()),
+        }
+    }
+
+    fn evaluate(&self, when: &str) -> Result<Accuracy> {
+        let size = self.rollout.config.eval.size;
+        note(&format!("Evaluating {when} on {size} held-out problems"));
+        let accuracy = heldout::evaluate(&self.rollout, &self.state.policy, size)?;
+        note(&format!("Held-out accuracy {when}: {accuracy}"));
+        Ok(accuracy)
+    }
+
+    fn as_point(&self, accuracy: &Accuracy) -> Option<Point> {
+        accuracy.at(self.state.progress.step, self.state.progress.generated_tokens)
+    }
+
+    /// Evaluations cut self-play into equal parts.
+    fn evaluation_is_due(&self) -> bool {
+        let config = self.rollout.config;
+        let progress = &self.state.progress;
+        let parts = config.eval.during + 1;
+        let done_at_last = match progress.heldout.during.last() {
+            Some(last) => parts_done(config, parts, last.step, last.generated_tokens),
+            None => 0,
+        };
+        config.eval.size > 0 && parts_done(config, parts, progress.step, progress.generated_tokens) > done_at_last
+    }
+
+    fn is_over(&self) -> bool {
+        is_over(self.rollout.config, self.state.progress.step, self.state.progress.generated_tokens)
+    }
+
+    fn goes_on(&self) -> bool {
+        !self.is_over() && self.stop_after.is_none_or(|last| self.state.progress.step < last)
+    }
+}

@@ -1,0 +1,122 @@
+//! Exactly what a checkpoint holds.
+
+use super::{
+    curriculum::Curriculum,
+    metrics::{Metrics, ReplayMetrics},
+    replay::{Buffer, Trainees},
+    update::Trainee,
+};
+use crate::{config::Config, ranks::Ranks, rollout::heldout::Heldout, support::keys::Key};
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use std::collections::VecDeque;
+use stretch_model::{Optimiser, Policy};
+
+/// All but the tensors. A field added later needs a default, so that older checkpoints still open.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Progress {
+    pub warmup_step: usize,
+    pub step: usize,
+    pub generated_tokens: usize,
+    pub skipped_contexts: usize,
+    #[serde(flatten)]
+    pub curriculum: Curriculum,
+    /// Steps in a row without a mixed group.
+    pub flat_steps: usize,
+    pub buffer: Buffer,
+    pub heldout: Heldout,
+    /// The lengths of metrics.jsonl and transcripts.jsonl.
+    pub log_bytes: [u64; 2],
+}
+
+impl Progress {
+    pub fn advance(&mut self, metrics: &Metrics) {
+        self.step = metrics.step;
+        self.generated_tokens += metrics.generated_tokens();
+        self.skipped_contexts += metrics.skipped_contexts;
+        let was_flat = metrics.scaffolder.mixed_groups == 0 && metrics.learner.mixed_groups == 0;
+        self.flat_steps = if was_flat { self.flat_steps + 1 } else { 0 };
+    }
+}
+
+/// Each role has its own moments. The warm-up borrows replay's.
+pub struct Optimisers {
+    pub scaffolder: Optimiser,
+    pub learner: Optimiser,
+    pub supervised: Optimiser,
+    /// Where the Scaffolder trains an adapter of its own.
+    pub scaffolder_replay: Option<Optimiser>,
+}
+
+pub struct State {
+    pub progress: Progress,
+    pub policy: Policy,
+    pub optimisers: Optimisers,
+    /// A frozen or separate Scaffolder, from the start of self-play.
+    pub scaffolder: Option<Policy>,
+    /// The Learner at the start of the last `stretch.snapshot_lag` steps, oldest first.
+    pub past_learners: VecDeque<Policy>,
+}
+
+impl State {
+    pub fn new(policy: Policy) -> Result<Self> {
+        let optimisers = Optimisers {
+            scaffolder: Optimiser::new(&policy)?,
+            learner: Optimiser::new(&policy)?,
+            supervised: Optimiser::new(&policy)?,
+            scaffolder_replay: None,
+        };
+        Ok(Self { progress: Progress::default(), policy, optimisers, scaffolder: None, past_learners: VecDeque::new() })
+    }
+
+    pub fn scaffolder_policy(&self) -> &Policy {
+        self.scaffolder.as_ref().unwrap_or(&self.policy)
+    }
+
+    /// The Learner whose attempts show how hard a question is.
+    pub fn probed_learner(&self) -> &Policy {
+        self.past_learners.front().unwrap_or(&self.policy)
+    }
+
+    pub fn remember_learner(&mut self, lag: usize) -> Result<()> {
+        if lag > 0 {
+            self.past_learners.push_back(self.policy.snapshot()?);
+        }
+        let excess = self.past_learners.len().saturating_sub(lag);
+        self.past_learners.drain(..excess);
+        Ok(())
+    }
+
+    pub fn scaffolder_for_grpo(&mut self) -> Trainee<'_> {
+        let policy = self.scaffolder.as_mut().unwrap_or(&mut self.policy);
+        Trainee { policy, optimiser: &mut self.optimisers.scaffolder }
+    }
+
+    pub fn learner_for_grpo(&mut self) -> Trainee<'_> {
+        Trainee { policy: &mut self.policy, optimiser: &mut self.optimisers.learner }
+    }
+
+    /// One pass over the buffer. `rate` is the Learner's.
+    pub fn replay(&mut self, config: &Config, ranks: &Ranks, rate: f64, key: Key) -> Result<ReplayMetrics> {
+        let learner = Trainee { policy: &mut self.policy, optimiser: &mut self.optimisers.supervised };
+        let trainees = match (&mut self.scaffolder, &mut self.optimisers.scaffolder_replay) {
+            (Some(policy), Some(optimiser)) => {
+                Trainees::Separate { scaffolder: Trainee { policy, optimiser }, learner }
+            }
+            _ => Trainees::Shared(learner),
+        };
+        self.progress.buffer.replay(config, ranks, trainees, rate, key)
+    }
+
+    /// What all ranks must hold alike, by name.
+    pub fn checksums(&self) -> Result<Vec<(String, String)>> {
+        let mut adapters = crc32fast::Hasher::new();
+        for policy in [&self.policy].into_iter().chain(&self.scaffolder) {
+            let bytes: Vec<u8> = policy.adapter()?.values()?.into_iter().flat_map(f32::to_le_bytes).collect();
+            adapters.update(&bytes);
+        }
+        let buffer = crc32fast::hash(&postcard::to_stdvec(&self.progress.buffer)?);
+        let named = |name: &str, sum: u32| (format!("the checksum of the {name}"), format!("{sum:08x}"));
+        Ok(vec![named("adapter", adapters.finalize()), named("replay buffer", buffer)])
+    }
+}

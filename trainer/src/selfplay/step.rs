@@ -1,0 +1,179 @@
+//! One step of STRETCH. docs/method.md lists where it departs from the paper.
+
+use super::{
+    metrics::{LearnerMetrics, Metrics, ReplayMetrics, ScaffolderMetrics},
+    questions::{attempt, one_valid_question_each},
+    reward::reward_questions,
+    schedule::{context_indices, rate_after},
+    state::State,
+    transcript::{self, Line, Role},
+    turn::Turn,
+    update::{Update, grpo},
+};
+use crate::{
+    config::{Scaffolder, Stretch},
+    rollout::{
+        Draws, Rollout,
+        group::Group,
+        proposals::{Author, EncodedContext},
+    },
+    support::keys::{Key, Phase},
+};
+use anyhow::Result;
+use stretch_domains::Domain;
+
+pub fn step<D: Domain>(rollout: &Rollout<D>, state: &mut State) -> Result<(Metrics, Vec<Line>)> {
+    let started = rollout.meter.start(rollout.ranks);
+    let step = Step::next(rollout, state)?;
+
+    let scaffolder = step.scaffolder_turn(state)?;
+    let learner = step.learner_turn(state, &scaffolder.turn)?;
+    let replay = step.replay(state, &scaffolder.groups, &learner.groups)?;
+
+    let (seconds, tokens_by_rank) = rollout.meter.finish(rollout.ranks, started)?;
+    // Where the Scaffolder takes no turn, its figures are those of the questions that the Learner got.
+    let questions = if scaffolder.turn.is_empty() { &learner.turn } else { &scaffolder.turn };
+    let answered = step.answer_groups(&learner.turn, &scaffolder.turn);
+    let metrics = Metrics {
+        step: step.number,
+        scaffolder: ScaffolderMetrics::new(questions, &scaffolder.groups, scaffolder.update),
+        learner: LearnerMetrics::new(&learner.turn, &answered, &learner.groups, learner.update),
+        replay,
+        seconds,
+        tokens_by_rank,
+        lr: step.rate,
+        level: state.progress.curriculum.level(),
+        skipped_contexts: step.skipped_contexts,
+    };
+    state.progress.advance(&metrics);
+    state.progress.curriculum.grow_if_easy(step.settings, metrics.scaffolder.p, rollout.domain.top_level());
+
+    let mut lines = transcript::lines(step.number, Role::Scaffolder, &scaffolder.turn);
+    lines.extend(transcript::lines(step.number, Role::Learner, &learner.turn));
+    Ok((metrics, lines))
+}
+
+struct Step<'a, D: Domain> {
+    rollout: &'a Rollout<'a, D>,
+    settings: &'a Stretch,
+    /// From 1.
+    number: usize,
+    /// The Learner's.
+    rate: f64,
+    /// Of all ranks.
+    contexts: Vec<EncodedContext<D>>,
+    /// Those that did not fit the model.
+    skipped_contexts: usize,
+}
+
+/// A turn, and what its role learned from it.
+struct TrainedTurn {
+    turn: Turn,
+    groups: Vec<Group>,
+    update: Update,
+}
+
+impl<'a, D: Domain> Step<'a, D> {
+    fn next(rollout: &'a Rollout<D>, state: &State) -> Result<Self> {
+        let Rollout { config, domain, .. } = rollout;
+        let progress = &state.progress;
+        let number = progress.step + 1;
+        let indices = context_indices(config, domain.epoch_size(), number);
+        let level = progress.curriculum.level_to_draw(&config.stretch);
+        let key = Key::new(config.seed, Phase::Context, number);
+        let mut contexts = Vec::new();
+        for &index in &indices {
+            let context = domain.context(index, level, key.at(index).0)?;
+            contexts.extend(rollout.encode_context(index, context)?);
+        }
+        Ok(Self {
+            rollout,
+            settings: &config.stretch,
+            number,
+            rate: rate_after(config, progress.step, progress.generated_tokens),
+            skipped_contexts: indices.len() - contexts.len(),
+            contexts,
+        })
+    }
+
+    /// n questions for each context, each probed by m attempts and rewarded for its difficulty.
+    fn scaffolder_turn(&self, state: &mut State) -> Result<TrainedTurn> {
+        let Self { rollout, settings, .. } = *self;
+        let is_needed = settings.trains_scaffolder() || settings.train_on_probes;
+        let contexts = if is_needed { self.own_contexts() } else { Vec::new() };
+
+        let questions = Draws { trained_next: settings.trains_scaffolder(), ..rollout.draws(settings.n) };
+        let proposals = rollout.propose(self.author(state), &contexts, questions, self.key(Phase::Propose))?;
+        // Nothing is updated until the probes are done, so they meet the Learner of a step's start.
+        let probes = rollout.draws(settings.m);
+        let mut turn = attempt(rollout, state.probed_learner(), &contexts, proposals, probes, self.key(Phase::Probe))?;
+        state.remember_learner(settings.snapshot_lag)?;
+
+        state.progress.curriculum.count_kinds(turn.kinds());
+        reward_questions(&mut turn, settings, &state.progress.curriculum);
+        let groups = if settings.trains_scaffolder() { turn.question_groups() } else { Vec::new() };
+        let Rollout { config, ranks, meter, .. } = rollout;
+        let rate = self.rate * config.optim.scaffolder_lr_scale;
+        let update = meter.update.time(|| grpo(config, ranks, state.scaffolder_for_grpo(), &groups, rate))?;
+        Ok(TrainedTurn { turn, groups, update })
+    }
+
+    /// m attempts at one question for each context, from the Scaffolder as it now is.
+    fn learner_turn(&self, state: &mut State, scaffolder_turn: &Turn) -> Result<TrainedTurn> {
+        let Self { rollout, settings, .. } = *self;
+        let contexts = self.own_contexts();
+
+        let proposals = one_valid_question_each(rollout, self.author(state), &contexts, self.number)?;
+        let answers = Draws { trained_next: true, ..rollout.draws(settings.m) };
+        let mut turn = attempt(rollout, &state.policy, &contexts, proposals, answers, self.key(Phase::Solve))?;
+        // Nothing trains on these rewards. They are for the metrics and the transcript.
+        reward_questions(&mut turn, settings, &state.progress.curriculum);
+
+        let [least_p, greatest_p] = settings.keep_p;
+        let is_kept = |group: &&Group| group.success_rate().is_some_and(|p| least_p <= p && p <= greatest_p);
+        let groups: Vec<_> = self.answer_groups(&turn, scaffolder_turn).into_iter().filter(is_kept).cloned().collect();
+        let Rollout { config, ranks, meter, .. } = rollout;
+        let update = meter.update.time(|| grpo(config, ranks, state.learner_for_grpo(), &groups, self.rate))?;
+        Ok(TrainedTurn { turn, groups, update })
+    }
+
+    /// Adds the step's good questions and correct answers to the buffer, and makes a pass over it if one is due.
+    fn replay(&self, state: &mut State, questions: &[Group], answers: &[Group]) -> Result<ReplayMetrics> {
+        let Rollout { config, ranks, meter, .. } = self.rollout;
+        if config.replay.lambda == 0.0 {
+            return Ok(state.progress.buffer.metrics());
+        }
+        meter.update.time(|| {
+            state.progress.buffer.add(questions, answers, config.replay.capacity);
+            if !self.number.is_multiple_of(config.replay.every) {
+                return Ok(state.progress.buffer.metrics());
+            }
+            state.replay(config, ranks, self.rate, self.key(Phase::Replay))
+        })
+    }
+
+    fn key(&self, phase: Phase) -> Key {
+        Key::new(self.rollout.config.seed, phase, self.number)
+    }
+
+    fn own_contexts(&self) -> Vec<&EncodedContext<D>> {
+        self.rollout.ranks.share(&self.contexts).iter().collect()
+    }
+
+    fn author<'s>(&'s self, state: &'s State) -> Author<'s> {
+        match &self.rollout.endpoints.scaffolder {
+            Some(endpoint) => Author::Endpoint(endpoint, &state.policy),
+            None if self.settings.scaffolder == Scaffolder::None => Author::Chance,
+            None => Author::Policy(state.scaffolder_policy()),
+        }
+    }
+
+    /// All that the Learner may train on, before `stretch.keep_p`.
+    fn answer_groups<'t>(&self, learner_turn: &'t Turn, scaffolder_turn: &'t Turn) -> Vec<&'t Group> {
+        let mut groups: Vec<_> = learner_turn.answer_groups().collect();
+        if self.settings.train_on_probes {
+            groups.extend(scaffolder_turn.answer_groups());
+        }
+        groups
+    }
+}

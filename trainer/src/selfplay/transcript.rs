@@ -1,0 +1,77 @@
+//! The lines of transcripts.jsonl: each question, then the attempts at it.
+
+use super::turn::{QuestionRecord, Turn};
+use serde::Serialize;
+use stretch_domains::Rejection;
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    Scaffolder,
+    Learner,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Line {
+    step: usize,
+    /// Whose turn it was.
+    turn: Role,
+    /// Who wrote the text.
+    pub role: Role,
+    /// The context's place in the epoch.
+    context: usize,
+    /// The question's place among that context's.
+    index: usize,
+    kind: Option<String>,
+    /// As the Learner reads it; on the Scaffolder's line only.
+    question: Option<String>,
+    text: String,
+    pub reward: Option<f64>,
+    pub reason: String,
+}
+
+pub(super) fn lines(step: usize, whose: Role, turn: &Turn) -> Vec<Line> {
+    let mut lines = Vec::new();
+    for group in &turn.groups {
+        for (index, question) in group.questions.iter().enumerate() {
+            let line = Line {
+                step,
+                turn: whose,
+                role: Role::Scaffolder,
+                context: group.context,
+                index,
+                kind: question.kind.clone(),
+                question: question.wording.clone(),
+                text: question.text.clone(),
+                reward: question.reward,
+                reason: reason(question),
+            };
+            let attempts = attempt_lines(question, &line);
+            lines.push(line);
+            lines.extend(attempts);
+        }
+    }
+    lines
+}
+
+fn reason(question: &QuestionRecord) -> String {
+    match (&question.outcome, question.success_rate()) {
+        (Ok(_), Some(p)) => format!("valid, p = {p:.2}"),
+        (Ok(_), None) => "unscored: no attempt was scored".into(),
+        (Err(Rejection::Invalid(why)), _) => format!("invalid: {why}"),
+        (Err(Rejection::Unscored(why)), _) => format!("unscored: {why}"),
+    }
+}
+
+fn attempt_lines(question: &QuestionRecord, its_line: &Line) -> Vec<Line> {
+    let Some(attempts) = &question.attempts else { return Vec::new() };
+    let line = |index: usize| Line {
+        role: Role::Learner,
+        question: None,
+        text: attempts.texts[index].clone(),
+        reward: attempts.group.rewards[index],
+        reason: attempts.grades[index].reason.clone(),
+        ..its_line.clone()
+    };
+    (0..attempts.texts.len()).map(line).collect()
+}

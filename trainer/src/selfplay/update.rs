@@ -1,0 +1,95 @@
+//! One optimiser step, for GRPO and SFT alike. Each rank computes its share of the gradient, and all take the same step.
+
+use crate::{
+    config::{Config, LossUnit},
+    ranks::Ranks,
+    rollout::group::Group,
+    support::progress::note,
+};
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use stretch_model::{Count, Example, Loss, Optimiser, Policy, StepSize};
+
+pub struct Trainee<'a> {
+    pub policy: &'a mut Policy,
+    pub optimiser: &'a mut Optimiser,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Update {
+    /// False if there was nothing to train on, or the gradient was not finite.
+    pub updated: bool,
+    pub non_finite_gradient: bool,
+    pub trained_tokens: usize,
+    pub reused_tokens: usize,
+    pub loss: Option<f64>,
+    pub kl: Option<f64>,
+    pub gradient_norm: Option<f64>,
+    pub logprob_gap: Option<f64>,
+}
+
+/// One rank's part of an update's figures.
+#[derive(Serialize, Deserialize)]
+struct Share {
+    reused_tokens: usize,
+    loss: f64,
+    kl: Option<f64>,
+    logprob_gap: f64,
+}
+
+/// One clipped GRPO step on the groups that are mixed.
+pub fn grpo(config: &Config, ranks: &Ranks, mut trainee: Trainee, groups: &[Group], rate: f64) -> Result<Update> {
+    let examples = groups.iter().filter_map(|group| Some((group.rank, group.example()?))).collect();
+    let loss = Loss {
+        temperature: config.sampling.temperature as f32,
+        clip: config.optim.clip as f32,
+        dropout: None,
+        per_sequence: config.optim.loss == LossUnit::Sequence,
+        kl: config.optim.kl as f32,
+    };
+    descend(ranks, &mut trainee, examples, &loss, config.optim.step_size(rate))
+}
+
+/// One supervised step, without dropout.
+pub fn imitate(ranks: &Ranks, mut trainee: Trainee, examples: Vec<Example>, size: StepSize) -> Result<Update> {
+    descend(ranks, &mut trainee, ranks.deal(examples), &Loss::SUPERVISED, size)
+}
+
+/// Every rank passes all the examples, each with the rank that is to compute it.
+pub(super) fn descend(
+    ranks: &Ranks,
+    Trainee { policy, optimiser }: &mut Trainee,
+    examples: Vec<(usize, Example)>,
+    loss: &Loss,
+    size: StepSize,
+) -> Result<Update> {
+    if examples.is_empty() {
+        return Ok(Update::default());
+    }
+    let whole = Count::of(examples.iter().map(|(_, example)| example));
+    let own: Vec<_> = examples.into_iter().filter(|(rank, _)| *rank == ranks.rank).map(|(_, own)| own).collect();
+    let mut gradient = policy.gradient_share(&own, whole, loss)?;
+    // A GPU that is still at work would count as waiting for the others.
+    policy.base().engine().device().synchronize()?;
+    ranks.sum(&mut gradient)?;
+    let shares = ranks.gather(&Share {
+        reused_tokens: gradient.reused_tokens,
+        loss: gradient.loss,
+        kl: gradient.kl,
+        logprob_gap: gradient.logprob_gap,
+    })?;
+    let step = optimiser.step(policy, &gradient, size)?;
+    if !step.taken {
+        note("warning: the gradient was not finite, so no step was taken");
+    }
+    Ok(Update {
+        updated: step.taken,
+        non_finite_gradient: !step.taken,
+        trained_tokens: gradient.tokens,
+        reused_tokens: shares.iter().map(|share| share.reused_tokens).sum(),
+        loss: Some(shares.iter().map(|share| share.loss).sum()),
+        kl: shares.iter().map(|share| share.kl).sum(),
+        gradient_norm: Some(step.gradient_norm),
+        logprob_gap: Some(shares.iter().map(|share| share.logprob_gap).sum()),
+    })
+}

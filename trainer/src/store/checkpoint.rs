@@ -1,0 +1,201 @@
+//! Checkpoint files: a line of JSON, arrays of f32, and a checksum. docs/runs.md describes the format.
+
+use crate::{
+    config::OPTIMISERS,
+    selfplay::state::{Optimisers, Progress, State},
+    support::files,
+};
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use std::{
+    collections::VecDeque,
+    fs,
+    io::Write,
+    path::{Path, PathBuf},
+};
+use stretch_model::{Adapter, LoraShape, Optimiser, Policy};
+
+const FORMAT_VERSION: u32 = 1;
+/// How a file's name starts, in the order of a run.
+const PHASES: [&str; 2] = ["warmup", "step"];
+/// The newest, and one to fall back to if that is damaged.
+const KEPT: usize = 2;
+
+#[derive(Deserialize)]
+struct Version {
+    format_version: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Header<P> {
+    format_version: u32,
+    lora_rank: usize,
+    lora_alpha: f64,
+    /// The length of each array.
+    parameters: usize,
+    optimiser_steps: [u64; OPTIMISERS],
+    #[serde(default)]
+    scaffolder_replay_steps: Option<u64>,
+    #[serde(default)]
+    past_learners: usize,
+    progress: P,
+}
+
+/// A checkpoint that was read whole, not yet on a device.
+pub struct Checkpoint {
+    /// Of its file.
+    pub name: String,
+    header: Header<Progress>,
+    arrays: Vec<Vec<f32>>,
+}
+
+pub fn name_of_step(step: usize) -> String {
+    format!("step-{step:06}.ckpt")
+}
+
+/// Its phase and its number there, or `None` if it is no checkpoint.
+fn place_in_run(path: &Path) -> Option<(usize, u64)> {
+    let stem = path.file_name()?.to_str()?.strip_suffix(".ckpt")?;
+    let (phase, number) = stem.split_once('-')?;
+    Some((PHASES.iter().position(|name| *name == phase)?, number.parse().ok()?))
+}
+
+/// From the oldest to the newest.
+pub fn list(folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut paths = Vec::new();
+    if folder.exists() {
+        for entry in fs::read_dir(folder)? {
+            paths.push(entry?.path());
+        }
+    }
+    paths.retain(|path| place_in_run(path).is_some());
+    paths.sort_by_key(|path| place_in_run(path));
+    Ok(paths)
+}
+
+/// Writes the state, and only then removes the older checkpoints.
+pub fn save(folder: &Path, state: &State) -> Result<()> {
+    let name = match state.progress.heldout.after_warmup {
+        Some(_) => name_of_step(state.progress.step),
+        None => format!("warmup-{:06}.ckpt", state.progress.warmup_step),
+    };
+    files::replace_with(&folder.join(name), |file| write(file, state))?;
+    for older in list(folder)?.iter().rev().skip(KEPT) {
+        fs::remove_file(older)?;
+    }
+    Ok(())
+}
+
+fn to_bytes(array: Vec<f32>) -> Vec<u8> {
+    array.into_iter().map(f32::to_le_bytes).collect::<Vec<_>>().into_flattened()
+}
+
+fn write(file: &mut dyn Write, state: &State) -> Result<()> {
+    let adapter = state.policy.adapter()?;
+    let weights = adapter.values()?;
+    let optimisers = [&state.optimisers.scaffolder, &state.optimisers.learner, &state.optimisers.supervised];
+    let scaffolder_replay = state.optimisers.scaffolder_replay.as_ref();
+    let header = Header {
+        format_version: FORMAT_VERSION,
+        lora_rank: adapter.shape.rank,
+        lora_alpha: adapter.shape.alpha,
+        parameters: weights.len(),
+        optimiser_steps: optimisers.map(Optimiser::steps),
+        scaffolder_replay_steps: scaffolder_replay.map(Optimiser::steps),
+        past_learners: state.past_learners.len(),
+        progress: &state.progress,
+    };
+
+    let mut checksum = crc32fast::Hasher::new();
+    let mut put = |bytes: &[u8]| {
+        checksum.update(bytes);
+        file.write_all(bytes)
+    };
+    put(&serde_json::to_vec(&header)?)?;
+    put(b"\n")?;
+    put(&to_bytes(weights))?;
+    for optimiser in optimisers.into_iter().chain(scaffolder_replay) {
+        for moment in optimiser.moments()? {
+            put(&to_bytes(moment))?;
+        }
+    }
+    for policy in state.past_learners.iter().chain(&state.scaffolder) {
+        put(&to_bytes(policy.adapter()?.values()?))?;
+    }
+    Ok(file.write_all(&checksum.finalize().to_le_bytes())?)
+}
+
+/// All but the checksum, if that holds.
+fn intact_body(bytes: &[u8]) -> Option<&[u8]> {
+    let (body, checksum) = bytes.split_last_chunk()?;
+    let is_intact = !body.is_empty() && crc32fast::hash(body) == u32::from_le_bytes(*checksum);
+    is_intact.then_some(body)
+}
+
+/// `None` if the file is damaged.
+pub fn read(path: &Path) -> Result<Option<Checkpoint>> {
+    let bytes = fs::read(path)?;
+    let Some(body) = intact_body(&bytes) else { return Ok(None) };
+    let end_of_line = body.iter().position(|byte| *byte == b'\n').context("it has no header")?;
+    let (line, data) = body.split_at(end_of_line + 1);
+    let Version { format_version } = serde_json::from_slice(line)?;
+    ensure!(
+        format_version == FORMAT_VERSION,
+        "it has format {format_version}, and this stretch reads {FORMAT_VERSION}; upgrade stretch"
+    );
+    let header: Header<Progress> = serde_json::from_slice(line)?;
+    let (numbers, _) = data.as_chunks();
+    let from_bytes = |array: &[[u8; 4]]| array.iter().copied().map(f32::from_le_bytes).collect();
+    let arrays = numbers.chunks(header.parameters.max(1)).map(from_bytes).collect();
+    let name = path.file_name().unwrap_or_default().to_string_lossy().into();
+    Ok(Some(Checkpoint { name, header, arrays }))
+}
+
+impl Checkpoint {
+    /// The newest that is whole, or `None` if the run has none yet. Newer damaged ones are set aside, not removed.
+    pub fn latest(folder: &Path) -> Result<Option<Self>> {
+        let paths = list(folder)?;
+        for (index, path) in paths.iter().enumerate().rev() {
+            if let Some(checkpoint) = read(path).with_context(|| format!("cannot read {}", path.display()))? {
+                for damaged in &paths[index + 1..] {
+                    log::warn!("warning: {} is damaged; falling back to {}", damaged.display(), path.display());
+                    fs::rename(damaged, damaged.with_extension("damaged"))?;
+                }
+                return Ok(Some(checkpoint));
+            }
+        }
+        ensure!(paths.is_empty(), "every checkpoint in {} is damaged", folder.display());
+        Ok(None)
+    }
+
+    pub fn lora_shape(&self) -> LoraShape {
+        LoraShape { rank: self.header.lora_rank, alpha: self.header.lora_alpha }
+    }
+
+    /// Puts the state on the device of `base`. The arrays come in the order in which `write` puts them.
+    pub fn restore(self, base: &Policy) -> Result<State> {
+        let shape = self.lora_shape();
+        let with_weights = |values| {
+            let adapter = Adapter::from_values(base.base().architecture(), shape, values)?;
+            base.with_adapter(Some(adapter))
+        };
+        let mut arrays = self.arrays.into_iter();
+        let mut next = || arrays.next().context("the checkpoint lacks some of its arrays");
+
+        let policy = with_weights(next()?)?;
+        let mut optimiser = |steps| Optimiser::restore(&policy, [&next()?, &next()?], steps);
+        let [scaffolder, learner, supervised] = self.header.optimiser_steps;
+        let optimisers = Optimisers {
+            scaffolder: optimiser(scaffolder)?,
+            learner: optimiser(learner)?,
+            supervised: optimiser(supervised)?,
+            scaffolder_replay: self.header.scaffolder_replay_steps.map(optimiser).transpose()?,
+        };
+        let mut past_learners = VecDeque::new();
+        for _ in 0..self.header.past_learners {
+            past_learners.push_back(with_weights(next()?)?);
+        }
+        let scaffolder = arrays.next().map(with_weights).transpose()?;
+        Ok(State { progress: self.header.progress, policy, optimisers, scaffolder, past_learners })
+    }
+}

@@ -1,0 +1,71 @@
+//! Where things are in a run's folder, and what can be read there without its lock.
+
+use super::checkpoint::{self, Checkpoint};
+use crate::config::Layers;
+use anyhow::{Context, Result, bail, ensure};
+use std::path::{Path, PathBuf};
+
+pub const ADAPTER: &str = "adapter";
+pub const WARMUP: &str = "warmup";
+pub const SCAFFOLDER: &str = "scaffolder";
+pub const CONFIG: &str = "config.toml";
+pub const CHECKPOINTS: &str = "checkpoints";
+pub const SUMMARY: &str = "summary.json";
+pub const METRICS: &str = "metrics.jsonl";
+pub const TRANSCRIPTS: &str = "transcripts.jsonl";
+
+// The run's copies of its inputs, among its checkpoints.
+pub const CONTEXTS_FILE: &str = "contexts.jsonl";
+pub const HELDOUT_FILE: &str = "heldout.jsonl";
+pub const DOMAIN_FILE: &str = "domain.py";
+
+pub fn stored_settings(run: &Path) -> Result<Layers> {
+    ensure!(run.join(CONFIG).is_file(), "{} is not a run: it has no {CONFIG}", run.display());
+    let mut layers = Layers::default();
+    layers.add_file(&run.join(CONFIG))?;
+    Ok(layers)
+}
+
+/// The run's own copy of an input, which lets it resume wherever it is moved.
+pub fn stored_input(run: &Path, name: &str) -> Option<PathBuf> {
+    let file = run.join(CHECKPOINTS).join(name);
+    file.exists().then_some(file)
+}
+
+/// For a rank that only reads the folder.
+pub fn checkpoint_named(run: &Path, name: &str) -> Result<Checkpoint> {
+    let file = run.join(CHECKPOINTS).join(name);
+    let read = || checkpoint::read(&file)?.context("it is damaged");
+    read().with_context(|| format!("cannot read {}; to resume, all ranks must see the run's folder", file.display()))
+}
+
+/// The folder of the endpoints' ledgers.
+pub fn ledgers(run: &Path) -> PathBuf {
+    run.join(CHECKPOINTS)
+}
+
+pub(super) fn checkpoint_after_warmup(run: &Path) -> PathBuf {
+    run.join(CHECKPOINTS).join(checkpoint::name_of_step(0))
+}
+
+pub fn has_checkpoint(run: &Path) -> Result<bool> {
+    Ok(!checkpoint::list(&run.join(CHECKPOINTS))?.is_empty())
+}
+
+/// Of a run that was stopped before its first step.
+pub fn has_warmed_up(run: &Path) -> bool {
+    checkpoint_after_warmup(run).exists()
+}
+
+pub fn check_unused(path: &Path) -> Result<()> {
+    ensure!(!path.is_file(), "--out {} is a file", path.display());
+    for name in [CONFIG, CHECKPOINTS, SUMMARY, ADAPTER, WARMUP, METRICS, TRANSCRIPTS] {
+        if path.join(name).exists() {
+            bail!(
+                "{0} already holds another run's {name}; choose another --out, or continue it with --resume {0}",
+                path.display()
+            );
+        }
+    }
+    Ok(())
+}

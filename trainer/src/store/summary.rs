@@ -1,0 +1,35 @@
+//! summary.json: how far a run has come, as of its last checkpoint.
+
+use super::layout::SUMMARY;
+use crate::{rollout::heldout::Heldout, selfplay::state::Progress, support::files};
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use std::path::Path;
+
+#[derive(Serialize, Deserialize)]
+pub struct Summary {
+    pub steps: usize,
+    pub generated_tokens: usize,
+    pub skipped_contexts: usize,
+    pub heldout: Heldout,
+    /// Of the endpoints.
+    usage: Value,
+}
+
+impl Summary {
+    pub fn new(progress: &Progress, usage: Value) -> Self {
+        Self {
+            steps: progress.step,
+            generated_tokens: progress.generated_tokens,
+            skipped_contexts: progress.skipped_contexts,
+            heldout: progress.heldout.clone(),
+            usage,
+        }
+    }
+
+    /// `None` until the run has saved once.
+    pub fn read(run: &Path) -> Result<Option<Self>> {
+        files::read_json(&run.join(SUMMARY))
+    }
+}

@@ -1,0 +1,11 @@
+//! What any part may need. It knows nothing of self-play.
+
+pub mod exit;
+pub mod files;
+pub mod keys;
+pub mod output;
+pub mod progress;
+pub mod signals;
+pub mod statistics;
+pub mod stop;
+pub mod stopwatch;

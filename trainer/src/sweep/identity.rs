@@ -1,0 +1,103 @@
+//! Which settings make two runs, or two warm-ups, the same.
+
+use super::layout::WARMUPS;
+use crate::{
+    config::{Config, Layers, flatten},
+    store::layout::{CONFIG, DOMAIN_FILE, stored_input},
+    task::presets::config_of_run,
+};
+use anyhow::Result;
+use std::path::Path;
+use stretch_domains::data::read_text;
+use toml::{Table, Value};
+
+/// Tables and keys that say how a run is carried out, not what it is. They may change when a sweep resumes.
+const OPERATIONAL: [&str; 12] = [
+    "device",
+    "python",
+    "checkpoint",
+    "memory",
+    "gpu",
+    "api_key_env",
+    "concurrency",
+    "timeout_seconds",
+    "retries",
+    "retry_seconds",
+    "call_limit",
+    "token_limit",
+];
+/// Tables and keys that nothing reads before self-play. A key that is not listed gives its run another warm-up.
+const OF_SELF_PLAY: [&str; 17] = [
+    "ablation",
+    "epochs",
+    "budget_tokens",
+    "stretch",
+    "replay",
+    "scaffolder",
+    "optim.lr",
+    "scaffolder_lr_scale",
+    "schedule",
+    "ramp",
+    "loss",
+    "kl",
+    "clip",
+    "dropout",
+    "during",
+    "epoch_size",
+    "steps",
+];
+
+/// Whether `names` holds the dotted `key`, or any part of it.
+fn is_among(key: &str, names: &[&str]) -> bool {
+    // The one key that a name in these lists would match by mistake.
+    if key == "warmup.steps" {
+        return false;
+    }
+    names.contains(&key) || key.split('.').any(|part| names.contains(&part))
+}
+
+fn settings_but(config: &Config, left_out: &[&str]) -> Result<Vec<(String, Value)>> {
+    let mut settings = flatten(Table::try_from(config)?, "");
+    settings.retain(|(key, _)| !is_among(key, left_out));
+    Ok(settings)
+}
+
+pub fn domain_source(config: &Config) -> Result<Option<String>> {
+    match config.domain.file() {
+        Some(path) => Ok(Some(read_text(path)?)),
+        None => Ok(None),
+    }
+}
+
+/// The first thing with which the run in `folder` was started, and which `config` has otherwise.
+pub fn first_change(folder: &Path, config: &Config) -> Result<Option<String>> {
+    if !folder.join(CONFIG).exists() {
+        return Ok(None);
+    }
+    if let Some(copy) = stored_input(folder, DOMAIN_FILE)
+        && Some(read_text(&copy)?) != domain_source(config)?
+    {
+        return Ok(Some(format!("the domain file as it is in {}", copy.display())));
+    }
+    let stored_config = config_of_run(folder)?;
+    let stored = settings_but(&stored_config, &OPERATIONAL)?;
+    let current = settings_but(config, &OPERATIONAL)?;
+    for (old, new) in stored.iter().zip(&current) {
+        if old != new {
+            let (key, value) = old;
+            return Ok(Some(format!("{key} = {value}")));
+        }
+    }
+    Ok(None)
+}
+
+/// The folder, within the sweep's, of the warm-up that a run with `config` starts from.
+pub fn warmup_name(config: &Config, older_behaviour: &Layers) -> Result<String> {
+    let mut settings = settings_but(config, &OPERATIONAL)?;
+    settings.retain(|(key, _)| !is_among(key, &OF_SELF_PLAY));
+    // An older sweep's warm-ups are named without the settings that it does without.
+    settings.retain(|setting| !older_behaviour.holds(setting));
+    let identity = serde_json::to_vec(&(settings, domain_source(config)?))?;
+    let hash = crc32fast::hash(&identity);
+    Ok(format!("{WARMUPS}/seed-{}-{hash:08x}", config.seed))
+}

@@ -1,0 +1,115 @@
+//! Builds the benchmark that `stretch eval` scores.
+
+use super::{domain_file, overlap};
+use crate::{
+    config::{Config, DomainName},
+    evaluation::{custom::CustomBenchmark, math::MathBenchmark, negotiation::NegotiationBenchmark, or::OrBenchmark},
+    support::exit::checking_input,
+};
+use anyhow::{Context, Result};
+use std::path::{Path, PathBuf};
+use stretch_domains::data::{Renaming, locate, read_labelled_problems, read_listings, read_math_problems};
+
+#[expect(clippy::large_enum_variant, reason = "there is one, for a whole command")]
+pub enum AnyBenchmark<'a> {
+    Or(OrBenchmark<'a>),
+    Negotiation(NegotiationBenchmark<'a>),
+    Math(MathBenchmark<'a>),
+    Custom(CustomBenchmark<'a>),
+}
+
+/// Evaluates `$body` with `$benchmark` as the benchmark, whose type differs by domain.
+macro_rules! with_benchmark {
+    ($any:expr, |$benchmark:ident| $body:expr) => {
+        match $any {
+            $crate::task::benchmark::AnyBenchmark::Or($benchmark) => $body,
+            $crate::task::benchmark::AnyBenchmark::Negotiation($benchmark) => $body,
+            $crate::task::benchmark::AnyBenchmark::Math($benchmark) => $body,
+            $crate::task::benchmark::AnyBenchmark::Custom($benchmark) => $body,
+        }
+    };
+}
+pub(crate) use with_benchmark;
+
+/// The records to score, as the user names them.
+pub struct Records<'a> {
+    pub config: &'a Config,
+    /// A name or a path. A domain file needs none.
+    pub data: Option<&'a str>,
+    pub renamings: &'a [Renaming],
+    /// The run that trained the model in this domain, if there is one.
+    pub trained_by: Option<&'a Path>,
+}
+
+pub struct Opened<'a> {
+    pub benchmark: AnyBenchmark<'a>,
+    /// Those past `eval.size` too.
+    pub all_records: usize,
+    /// How many of the scored ones were among the run's contexts, if that is known.
+    pub trained_on: Option<usize>,
+}
+
+impl<'a> Records<'a> {
+    pub fn name(&self) -> &'a str {
+        self.data.unwrap_or(domain_file::HELDOUT)
+    }
+
+    pub fn open(&self) -> Result<Opened<'a>> {
+        let config = self.config;
+        match &config.domain {
+            DomainName::Or => self.built_in(
+                |path| read_labelled_problems(path, self.renamings),
+                |problem| &problem.question,
+                |problems| AnyBenchmark::Or(OrBenchmark::new(config, problems)),
+            ),
+            DomainName::Math => self.built_in(
+                |path| read_math_problems(path, self.renamings, true),
+                |problem| &problem.question,
+                |problems| AnyBenchmark::Math(MathBenchmark::new(config, problems)),
+            ),
+            DomainName::Negotiation => self.built_in(
+                |path| read_listings(path, self.renamings),
+                |listing| &listing.description,
+                |listings| AnyBenchmark::Negotiation(NegotiationBenchmark::new(config, listings)),
+            ),
+            DomainName::File(file) => self.of_domain_file(file),
+        }
+    }
+
+    fn built_in<R>(
+        &self,
+        read: impl FnOnce(&Path) -> Result<Vec<R>>,
+        text: fn(&R) -> &String,
+        benchmark: impl FnOnce(Vec<R>) -> AnyBenchmark<'a>,
+    ) -> Result<Opened<'a>> {
+        let all = checking_input(|| read(&self.path()?))?;
+        let all_records = all.len();
+        let scored = self.first(all);
+        let texts: Vec<String> = scored.iter().map(text).cloned().collect();
+        let trained_on = match self.trained_by {
+            Some(run) => Some(overlap::with_run(&self.config.domain, run, &texts)?),
+            None => None,
+        };
+        Ok(Opened { benchmark: benchmark(scored), all_records, trained_on })
+    }
+
+    fn of_domain_file(&self, file: &Path) -> Result<Opened<'a>> {
+        let mut domain = checking_input(|| domain_file::open(self.config, file, None))?;
+        let all = checking_input(|| domain_file::values(&domain, self.name()))?;
+        let all_records = all.len();
+        domain.heldout = self.first(all);
+        let benchmark = AnyBenchmark::Custom(CustomBenchmark::new(self.config, domain)?);
+        Ok(Opened { benchmark, all_records, trained_on: None })
+    }
+
+    fn path(&self) -> Result<PathBuf> {
+        locate(self.data.context("--data is needed")?, &self.config.domain.name())
+    }
+
+    fn first<R>(&self, mut records: Vec<R>) -> Vec<R> {
+        if self.config.eval.size > 0 {
+            records.truncate(self.config.eval.size);
+        }
+        records
+    }
+}

@@ -1,0 +1,162 @@
+//! Builds the domain that a run trains on.
+
+use super::{domain_file, overlap};
+use crate::{
+    config::{Config, DomainName, Scaffolder},
+    store::layout::{CONTEXTS_FILE, DOMAIN_FILE, HELDOUT_FILE, stored_input},
+    support::exit::checking_input,
+};
+use anyhow::{Result, ensure};
+use serde::Serialize;
+use serde_json::json;
+use std::path::{Path, PathBuf};
+use stretch_domains::{
+    Domain,
+    custom::Custom,
+    data::{locate, read_listings, read_math_problems, read_problems},
+    math::{self, Checker, Mathematics},
+    negotiation::Negotiation,
+    or::{self, OperationsResearch},
+    sandbox::Sandbox,
+};
+
+pub enum Task {
+    Or(OperationsResearch),
+    Negotiation(Negotiation),
+    Math(Mathematics),
+    Custom(Custom),
+}
+
+/// Evaluates `$body` with `$domain` as the task's domain, whose type differs by task.
+macro_rules! with_domain {
+    ($task:expr, |$domain:ident| $body:expr) => {
+        match $task {
+            $crate::task::domain::Task::Or($domain) => $body,
+            $crate::task::domain::Task::Negotiation($domain) => $body,
+            $crate::task::domain::Task::Math($domain) => $body,
+            $crate::task::domain::Task::Custom($domain) => $body,
+        }
+    };
+}
+pub(crate) use with_domain;
+
+/// A file of which a run keeps a copy, as it was read: the original may have been a pipe.
+pub struct Input {
+    pub name: &'static str,
+    pub text: String,
+}
+
+fn as_contexts(given: &[impl Serialize]) -> Vec<Input> {
+    let text = given.iter().map(|record| format!("{}\n", json!(record))).collect();
+    vec![Input { name: CONTEXTS_FILE, text }]
+}
+
+/// `None` where the contexts are generated.
+fn contexts_file(config: &Config, run: Option<&Path>) -> Result<Option<PathBuf>> {
+    match run.and_then(|run| stored_input(run, CONTEXTS_FILE)) {
+        Some(copy) => Ok(Some(copy)),
+        None if config.contexts.is_empty() => Ok(None),
+        None => Ok(Some(locate(&config.contexts, &config.domain.name())?)),
+    }
+}
+
+/// For a verifier that compares with an answer.
+fn check_labelled<P>(config: &Config, given: &[P], has_answer: impl Fn(&P) -> bool) -> Result<()> {
+    let are_posed_bare = config.stretch.scaffolder == Scaffolder::None && !given.is_empty();
+    ensure!(
+        !are_posed_bare || given.iter().any(has_answer),
+        "without a Scaffolder the contexts need answers, and {} has none",
+        config.contexts
+    );
+    Ok(())
+}
+
+/// Whether every question is meant to be of the same kind.
+pub fn has_one_kind(config: &Config) -> bool {
+    config.domain == DomainName::Or && config.or.shape_count() == 1
+}
+
+impl Task {
+    /// A `run` that has begun gives its own copies of the inputs.
+    pub fn new(config: &Config, run: Option<&Path>) -> Result<(Self, Vec<Input>)> {
+        let contexts = contexts_file(config, run)?;
+        let contexts = contexts.as_deref();
+        // A pipe can be read only once.
+        if let Some(file) = contexts.filter(|file| file.is_file() || file.is_dir()) {
+            overlap::warn_about_contexts(&config.domain, file)?;
+        }
+        let (task, mut inputs) = match &config.domain {
+            DomainName::Or => Self::or(config, contexts)?,
+            DomainName::Math => Self::math(config, contexts)?,
+            DomainName::Negotiation => Self::negotiation(config, contexts)?,
+            DomainName::File(original) => Self::custom(domain_file::for_training(config, original, run, contexts)?),
+        };
+        inputs.retain(|input| !input.text.is_empty());
+        Ok((task, inputs))
+    }
+
+    fn or(config: &Config, contexts: Option<&Path>) -> Result<(Self, Vec<Input>)> {
+        let given = contexts.map_or(Ok(Vec::new()), |file| read_problems(file, &[]))?;
+        if !matches!(config.or.verifier, or::Verifier::Judge | or::Verifier::Consensus) {
+            check_labelled(config, &given, |problem| problem.optimum().is_some())?;
+        }
+        let inputs = as_contexts(&given);
+        let domain = OperationsResearch::new(config.or.clone(), given, Sandbox::new(config.sandbox.clone()))?;
+        Ok((Self::Or(domain), inputs))
+    }
+
+    fn math(config: &Config, contexts: Option<&Path>) -> Result<(Self, Vec<Input>)> {
+        let given = contexts.map_or(Ok(Vec::new()), |file| read_math_problems(file, &[], false))?;
+        if !matches!(config.math.verifier, math::Verifier::Judge | math::Verifier::Consensus) {
+            check_labelled(config, &given, |problem| problem.answer.is_some())?;
+        }
+        let inputs = as_contexts(&given);
+        let domain = Mathematics::new(config.math.clone(), given, Checker::new(config.sandbox.clone()))?;
+        Ok((Self::Math(domain), inputs))
+    }
+
+    fn negotiation(config: &Config, contexts: Option<&Path>) -> Result<(Self, Vec<Input>)> {
+        let given = contexts.map_or(Ok(Vec::new()), |file| read_listings(file, &[]))?;
+        let inputs = as_contexts(&given);
+        let domain = Negotiation::new(config.negotiation.clone(), given, config.judge.is_set());
+        Ok((Self::Negotiation(domain), inputs))
+    }
+
+    fn custom(domain: Custom) -> (Self, Vec<Input>) {
+        let inputs = vec![
+            Input { name: DOMAIN_FILE, text: domain.file().source.clone() },
+            Input { name: CONTEXTS_FILE, text: domain.contexts.join("\n") },
+            Input { name: HELDOUT_FILE, text: domain.heldout.join("\n") },
+        ];
+        (Self::Custom(domain), inputs)
+    }
+
+    /// Refuses or changes the settings that this task cannot follow.
+    pub fn fit_settings(&self, config: &mut Config) -> Result<()> {
+        match self {
+            Self::Custom(domain) => domain_file::fit_settings(config, domain),
+            _ => Ok(()),
+        }
+    }
+
+    /// Makes a few held-out questions, so that a kind which cannot be made shows before any download.
+    pub fn check_heldout(&self, config: &Config) -> Result<()> {
+        with_domain!(self, |domain| domain.heldout(config.or.shape_count()).map(drop))
+    }
+
+    /// Sets up what grading needs. A user's file is input; the machine's Python is not.
+    pub fn prepare(&self) -> Result<()> {
+        match self {
+            Self::Custom(domain) => checking_input(|| domain.prepare()),
+            _ => with_domain!(self, |domain| domain.prepare()),
+        }
+    }
+
+    pub fn is_dialogue(&self) -> bool {
+        with_domain!(self, |domain| domain.max_turns() > 1)
+    }
+
+    pub fn epoch_size(&self) -> usize {
+        with_domain!(self, |domain| domain.epoch_size())
+    }
+}

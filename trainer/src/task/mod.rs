@@ -1,0 +1,11 @@
+//! From settings to a domain. With evaluation/, this is the only place that knows the domains by name.
+
+pub mod benchmark;
+mod checks;
+pub mod domain;
+mod domain_file;
+pub mod endpoints;
+mod overlap;
+pub mod presets;
+pub mod records;
+pub mod tools;

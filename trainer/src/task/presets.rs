@@ -1,0 +1,173 @@
+//! Lays the user's settings over the presets that their domain and backbone call for, and checks the result.
+
+use super::checks::check;
+use crate::{
+    config::{Config, DomainName, Layers, flatten, preset},
+    store::layout::stored_settings,
+};
+use anyhow::Result;
+use std::path::Path;
+use stretch_domains::{math, or};
+use stretch_model::Architecture;
+use toml::{Table, Value};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum BackboneSize {
+    /// Under a billion parameters.
+    Small,
+    Large,
+}
+
+impl BackboneSize {
+    pub fn of(architecture: &Architecture) -> Self {
+        if architecture.parameters() < 1_000_000_000 { Self::Small } else { Self::Large }
+    }
+}
+
+fn checked(layers: &Layers, presets: &Layers) -> Result<Config> {
+    let config = layers.over(presets)?;
+    check(&config)?;
+    Ok(config)
+}
+
+/// For a new run.
+pub fn resolve(layers: &Layers, size: BackboneSize) -> Result<Config> {
+    let no_presets = Layers::default();
+    let mut chosen = Layers::default();
+    chosen.add_ablation(&layers.over(&no_presets)?.ablation)?;
+    chosen.add_layers(layers);
+
+    let asked = chosen.over(&no_presets)?;
+    let mut presets = match asked.domain {
+        DomainName::Or => or_presets(&chosen, &asked, size)?,
+        DomainName::Math => math_presets(&chosen, &asked, size)?,
+        DomainName::Negotiation => negotiation_presets(size)?,
+        DomainName::File(_) => domain_file_presets(layers, size)?,
+    };
+    if !asked.adapter.is_empty() {
+        presets.set("warmup.steps", 0);
+    }
+    checked(&chosen, &presets)
+}
+
+fn or_presets(chosen: &Layers, asked: &Config, size: BackboneSize) -> Result<Layers> {
+    let mut presets = Layers::default();
+    if size == BackboneSize::Small {
+        presets.add_toml(preset!("or/small"))?;
+    }
+    if !asked.contexts.is_empty() {
+        presets.add_toml(preset!("or/given-contexts"))?;
+    }
+    let task = chosen.over(&presets)?.or;
+    let has_long_replies = task.format == or::Format::Python || task.verifier != or::Verifier::Solver;
+    if size == BackboneSize::Small && has_long_replies {
+        presets.add_toml(preset!("or/small-long-replies"))?;
+    }
+    Ok(presets)
+}
+
+fn math_presets(chosen: &Layers, asked: &Config, size: BackboneSize) -> Result<Layers> {
+    let mut presets = Layers::default();
+    if size == BackboneSize::Small {
+        presets.add_toml(preset!("math/small"))?;
+    }
+    if !asked.contexts.is_empty() {
+        presets.add_toml(preset!("math/given-contexts"))?;
+    }
+    let is_written = chosen.over(&presets)?.math.verifier != math::Verifier::Exact;
+    if size == BackboneSize::Small && is_written {
+        presets.add_toml(preset!("math/small-written"))?;
+    }
+    Ok(presets)
+}
+
+fn negotiation_presets(size: BackboneSize) -> Result<Layers> {
+    Layers::from_toml(match size {
+        BackboneSize::Small => preset!("negotiation/small"),
+        BackboneSize::Large => preset!("negotiation/large"),
+    })
+}
+
+fn domain_file_presets(layers: &Layers, size: BackboneSize) -> Result<Layers> {
+    let mut presets = Layers::from_toml(match size {
+        BackboneSize::Small => preset!("custom/small"),
+        BackboneSize::Large => preset!("custom/large"),
+    })?;
+    // The preset's length would win over the user's other ways to give one.
+    if layers.has("epochs") || layers.has("budget_tokens") {
+        presets.unset("steps");
+    }
+    Ok(presets)
+}
+
+/// A run's own config.toml. No preset applies: a key that it lacks is newer than the run, and means what was done then.
+pub fn resolve_stored(layers: &Layers) -> Result<Config> {
+    checked(layers, &Layers::of_format_1()?)
+}
+
+pub fn config_of_run(run: &Path) -> Result<Config> {
+    resolve_stored(&stored_settings(run)?)
+}
+
+/// For `stretch eval`. `run` has the settings that the adapter was trained with, if those are known.
+pub fn resolve_for_evaluation(layers: &Layers, run: Option<&Config>) -> Result<Config> {
+    let domain = layers.over(&Layers::default())?.domain;
+    let mut presets = Layers::from_toml(match domain {
+        DomainName::File(_) => preset!("custom/eval"),
+        DomainName::Or | DomainName::Math => preset!("or/eval"),
+        DomainName::Negotiation => preset!("negotiation/eval"),
+    })?;
+    if let Some(run) = run {
+        ask_as_trained(&mut presets, run, &domain)?;
+    }
+    let asked = checked(layers, &presets)?;
+    presets.set("endpoint.temperature", asked.eval.temperature);
+    presets.set("endpoint.max_tokens", asked.sampling.max_new_tokens as i64);
+    checked(layers, &presets)
+}
+
+fn ask_as_trained(presets: &mut Layers, run: &Config, domain: &DomainName) -> Result<()> {
+    presets.set("sampling.thinking", run.sampling.thinking);
+    presets.set("sampling.date", run.sampling.date);
+    presets.set("or.format", Value::try_from(run.or.format)?);
+    presets.set("or.short_prompts", run.or.short_prompts);
+    presets.set("math.short_prompts", run.math.short_prompts);
+    presets.set("negotiation.short_prompts", run.negotiation.short_prompts);
+    // Only its run knows how long a reply in a user's domain should be, and which Python it needs.
+    if run.domain.file().is_some() && domain.file().is_some() {
+        presets.set("sampling.max_new_tokens", run.sampling.max_new_tokens as i64);
+        presets.extend(flatten(Table::try_from(&run.custom)?, "custom."));
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{
+        BackboneSize::{Large, Small},
+        *,
+    };
+
+    fn config(size: BackboneSize, assignments: &[&str]) -> Config {
+        let mut layers = Layers::default();
+        assignments.iter().for_each(|assignment| layers.add_assignment(assignment).unwrap());
+        resolve(&layers, size).unwrap()
+    }
+
+    #[test]
+    fn the_users_settings_win_over_the_ablation_and_that_over_the_preset() {
+        assert_eq!(config(Small, &["ablation=target-0.2"]).stretch.target, 0.2);
+        assert_eq!(config(Small, &["stretch.target=.3", "ablation=target-0.2"]).stretch.target, 0.3);
+        assert_eq!(config(Small, &["stretch.n=5", "stretch.n = 7"]).stretch.n, 7);
+        assert_eq!(config(Large, &["stretch.alpha=2"]).stretch.alpha, 2.0);
+    }
+
+    #[test]
+    fn presets_follow_the_backbone_the_format_and_the_contexts() {
+        assert_eq!([Small, Large].map(|size| config(size, &[]).or.format), [or::Format::Lp, or::Format::Python]);
+        assert!(
+            config(Small, &["or.format=python"]).sampling.max_new_tokens > config(Small, &[]).sampling.max_new_tokens
+        );
+        assert_eq!(config(Small, &["contexts=mine.jsonl"]).or.verifier, or::Verifier::Reference);
+    }
+}

@@ -1,0 +1,33 @@
+//! A data set's records as a domain reads them.
+
+use super::domain_file;
+use crate::config::{DomainName, defaults};
+use anyhow::Result;
+use serde::Serialize;
+use std::path::Path;
+use stretch_domains::data::{Renaming, locate, read_listings, read_math_problems, read_problems};
+
+fn to_json(records: Vec<impl Serialize>) -> Result<Vec<String>> {
+    Ok(records.iter().map(serde_json::to_string).collect::<Result<_, _>>()?)
+}
+
+/// Each as a line of JSON. `data` is a name or a path.
+pub fn as_json(domain: &DomainName, data: &str, renamings: &[Renaming]) -> Result<Vec<String>> {
+    let path = || locate(data, &domain.name());
+    match domain {
+        DomainName::Or => to_json(read_problems(&path()?, renamings)?),
+        DomainName::Math => to_json(read_math_problems(&path()?, renamings, false)?),
+        DomainName::Negotiation => to_json(read_listings(&path()?, renamings)?),
+        DomainName::File(file) => domain_file::values(&domain_file::open(&defaults()?, file, None)?, data),
+    }
+}
+
+/// The text by which each is known to be another's copy. A domain file's records have none.
+pub(super) fn texts(domain: &DomainName, path: &Path) -> Result<Vec<String>> {
+    Ok(match domain {
+        DomainName::Or => read_problems(path, &[])?.into_iter().map(|problem| problem.question).collect(),
+        DomainName::Math => read_math_problems(path, &[], false)?.into_iter().map(|problem| problem.question).collect(),
+        DomainName::Negotiation => read_listings(path, &[])?.into_iter().map(|listing| listing.description).collect(),
+        DomainName::File(_) => Vec::new(),
+    })
+}
