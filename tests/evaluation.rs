@@ -158,3 +158,25 @@ fn data_is_printed_by_path_and_by_name() {
     let tampered = run("data --domain or mamo-complex");
     assert!(tampered.status.code() == Some(1) && text(&tampered.stderr).contains("SHA-256"));
 }
+
+#[test]
+fn a_comparison_names_each_sampling_setting_that_differs() {
+    let lab = Lab::new();
+    let eval = "eval --domain or --data problems.jsonl --backbone model --set or.format=lp";
+    lab.run(&format!("{eval} --set sampling.max_new_tokens=2 --out a"));
+    lab.run(&format!("{eval} --set sampling.max_new_tokens=3 --set eval.temperature=0.5 --out b"));
+    let differing = |pair| {
+        serde_json::from_str::<Value>(&lab.run(&format!("eval --compare {pair}"))).unwrap()["settings_that_differ"]
+            .take()
+    };
+    assert_eq!(differing("a b"), json!({"max_new_tokens": {"a": 2, "b": 3}, "temperature": {"a": 0.0, "b": 0.5}}));
+    assert_eq!(differing("a a"), json!({}));
+    lab.says(0, "eval --compare a b", "differ in max_new_tokens (2 and 3)");
+}
+
+#[test]
+fn an_endpoint_that_never_answers_is_a_failure() {
+    let (lab, server) = (Lab::new(), Server::start(|_| Response::Drop));
+    let eval = format!("eval --domain or --data problems.jsonl --endpoint {} --model m --out a", server.url);
+    lab.says(1, &format!("{eval} --set or.format=lp --set endpoint.retries=0"), "no call to the endpoint was answered");
+}

@@ -129,6 +129,36 @@ fn sigterm_to_every_process_of_the_job_as_a_scheduler_sends_it() {
     resumes_to_the_unbroken_run(&lab, train);
 }
 
+/// Once a step is logged, each grade waits for as long as the file `hold` exists.
+fn held_in_step_2(words: &str, run: &str) -> (Lab, Child) {
+    let lab = Lab::new();
+    let waits = format!("while os.path.exists('hold') and os.path.getsize('{run}/metrics.jsonl'):");
+    lab.write("held.py", HELD.replace("while os.path.exists(\"hold\"):", &waits));
+    lab.write("hold", "");
+    let child = lab.start(words, 0);
+    wait_until(|| lab.path("held").exists());
+    (lab, child)
+}
+
+#[test]
+fn sigterm_within_a_step_that_does_not_end_saves_the_step_before() {
+    let train = "TRAIN --domain held.py --steps 3";
+    let sweep = "sweep tiny.toml --set domain=held.py --set steps=3 --ablations full --seeds 0 --out out";
+    let alone = format!("{train} --out run");
+    for (words, run) in [(&*alone, "run"), (sweep, "out/full/seed-0")] {
+        let (lab, mut child) = held_in_step_2(words, run);
+        signal(&child, Signal::SIGTERM);
+        assert_eq!(child.wait().unwrap().code(), Some(130));
+        assert!(lab.path(&format!("{run}/checkpoints/step-000001.ckpt")).exists());
+        assert_eq!(lab.json(&format!("{run}/summary.json"))["steps"], 1);
+        fs::remove_file(lab.path("hold")).unwrap();
+        lab.assert_no_process_is_left();
+        lab.run(&format!("train --resume {run}"));
+        lab.run(&format!("{train} --out whole"));
+        lab.assert_same_run("whole", run);
+    }
+}
+
 #[test]
 fn a_second_ctrl_c_stops_within_a_step() {
     let (lab, mut child, train) = held();

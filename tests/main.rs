@@ -10,6 +10,7 @@ mod faults;
 mod fetch;
 mod judge;
 mod layers;
+mod lost_work;
 mod math;
 mod models;
 #[cfg(feature = "mpi")]

@@ -67,6 +67,38 @@ fn a_sellers_faults_change_no_byte() {
 }
 
 #[test]
+fn in_training_no_refusal_is_a_deal_and_every_explicit_close_is() {
+    let lab = Lab::with_replies(&["Would you take $650? "]);
+    let answers = [include_str!("negotiation/refusals.txt"), include_str!("negotiation/closes.txt")];
+    let [refusals, closes] = answers.map(|file| Vec::from_iter(file.lines()));
+    let all = [&refusals[..], &closes].concat();
+    let rows: String = (0..all.len()).map(|lot| format!("lot-{lot}-,Red.,1000,700\n")).collect();
+    lab.write("listings.csv", format!("title,description,list_price,buyer_target\n{rows}"));
+    let seller = Server::start(move |request| {
+        let told = request.body["messages"][0]["content"].as_str().unwrap();
+        let lot: usize = told.split('-').find_map(|part| part.parse().ok()).unwrap();
+        Response::reply(all[lot])
+    });
+    let contexts = refusals.len() + closes.len();
+    lab.run(&format!(
+        "{TRAIN} --steps 1 --set eval.size=0 --set stretch.n=2 --set stretch.m=32 --set stretch.contexts_per_step={contexts} \
+         --set negotiation.max_turns=1 --set seller.base_url={} --set seller.model=m --out run",
+        seller.url
+    ));
+    let lines = lab.lines("run/transcripts.jsonl");
+    for (answers, reward) in [(refusals, 0.0), (closes, 1.0)] {
+        for answer in answers {
+            let dialogue =
+                format!("Learner: Would you take $650? \nPartner: {}", answer.rsplit("</think>").next().unwrap());
+            let rewards =
+                Vec::from_iter(lines.iter().filter(|line| line["text"] == dialogue).map(|line| &line["reward"]));
+            assert!(!rewards.is_empty() && rewards.iter().all(|found| **found == reward), "{answer}: {rewards:?}");
+        }
+    }
+    assert!(lab.json("run/summary.json")["doubtful_dialogues"].as_u64() > Some(0));
+}
+
+#[test]
 fn the_backbone_can_be_the_seller() {
     let lab = lab();
     lab.run(&format!("{TRAIN} --set sampling.max_new_tokens=8 --steps 2 --set negotiation.seller=backbone --set seller.temperature=1 --out run"));

@@ -60,3 +60,13 @@ fn bad_rows_and_flags_are_refused_with_the_cause() {
         lab.says(2, &format!("rank rows.csv {flags}"), cause);
     }
 }
+
+#[test]
+fn few_attempts_that_all_ended_alike_leave_a_wide_interval() {
+    let lab = Lab::new();
+    let rows = |solver: &str| format!("{solver},,1,0\n{solver},,2,0\n{solver},,3,0\n");
+    let found = ratings(&lab, &format!("solver,author,problem,correct\n{}{}", rows("a"), rows("b")), "");
+    let [low, high]: [f64; 2] = serde_json::from_value(found["players"]["a"]["solve_interval"].clone()).unwrap();
+    assert!(low < 1300.0 && high > 1700.0, "{low} to {high}");
+    assert!(lab.run("rank rows.csv --anchor a").contains("1500 (by definition)"));
+}

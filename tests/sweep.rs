@@ -40,19 +40,22 @@ fn the_table_has_means_and_paired_differences_with_their_intervals() {
         for (seed, accuracy) in (1..).zip(accuracies) {
             let file = format!("out/{arm}/seed-{seed}/summary.json");
             let mut summary = lab.json(&file);
-            summary["heldout"]["final"]["accuracy"] = accuracy.into();
+            let last = &mut summary["heldout"]["final"];
+            last["accuracy"] = accuracy.into();
+            last["n"] = 10.into();
+            last["outcomes"] = format!("{:0<10}", "1".repeat((10.0 * accuracy) as usize)).into();
             lab.write(&file, summary);
         }
     }
     let table = lab.run(&format!("{SWEEP} --set budget_tokens=1"));
-    // 4.303 standard errors, of 0.2 / sqrt(3) and of 0.1 / sqrt(3).
+    // 4.303 standard errors, of 0.2 / sqrt(3) and of 0.1 / sqrt(3), beside 1.96 of the problems': 0.128 and 0.104.
     assert!(
-        ["70.0 ± 49.7", "+20.0 ± 24.8", "50.0, 70.0, 90.0", "control"].iter().all(|cell| table.contains(cell)),
+        ["70.0 ± 55.7", "+20.0 ± 32.1", "50.0, 70.0, 90.0", "control"].iter().all(|cell| table.contains(cell)),
         "{table}"
     );
     assert!(table.starts_with(&text(&lab.bytes("out/results.md"))));
     let rows = rows(&lab);
-    for (column, expected) in [("final", 0.7), ("difference", 0.2), ("difference_low", -0.0484), ("pairs", 3.0)] {
+    for (column, expected) in [("final", 0.7), ("difference", 0.2), ("difference_low", -0.1213), ("pairs", 3.0)] {
         assert!((rows[0][column].parse::<f64>().unwrap() - expected).abs() < 1e-4, "{column}");
     }
     assert_eq!(rows[1]["difference"], "");

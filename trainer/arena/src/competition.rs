@@ -39,13 +39,13 @@ fn read(reply: &Reply) -> Result<Draft, String> {
     };
     let (problem, solution, answer) = (part("problem")?, part("solution")?, part("answer")?);
     let bare = answer.strip_prefix("\\(").and_then(|rest| rest.strip_suffix("\\)")).unwrap_or(answer).trim_matches('$');
-    let answer = last_box(answer).unwrap_or(bare).trim();
+    let answer = last_box(answer).unwrap_or_else(|| bare.trim().into());
     if problem.chars().count() > MAX_PROBLEM_CHARS || !(1..=MAX_ANSWER_CHARS).contains(&answer.chars().count()) {
         return Err(format!(
             "a problem may have {MAX_PROBLEM_CHARS} characters, and its answer 1 to {MAX_ANSWER_CHARS}"
         ));
     }
-    Ok(Draft { problem: problem.into(), solution: solution.into(), answer: answer.into() })
+    Ok(Draft { problem: problem.into(), solution: solution.into(), answer })
 }
 
 impl Format for Competition {

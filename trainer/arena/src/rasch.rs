@@ -88,6 +88,21 @@ impl Table {
         all.into_iter().for_each(|(value, group, _)| *value -= sums[group].0 / sums[group].1);
     }
 
+    /// The posterior's standard deviation for each parameter, with the others held at `fit`.
+    pub fn spreads(&self, fit: &Fit, prior_sd: f64) -> Fit {
+        let mut abilities = vec![prior_sd.powi(-2); self.solvers];
+        let mut difficulties = vec![prior_sd.powi(-2); self.attempts.len()];
+        for (problem, attempts) in self.attempts.iter().enumerate() {
+            for &(solver, _) in attempts {
+                let chance = 1.0 / (1.0 + (fit.difficulties[problem] - fit.abilities[solver]).exp());
+                abilities[solver] += chance * (1.0 - chance);
+                difficulties[problem] += chance * (1.0 - chance);
+            }
+        }
+        let spreads = |curvatures: Vec<f64>| curvatures.into_iter().map(|curvature| curvature.powf(-0.5)).collect();
+        Fit { abilities: spreads(abilities), difficulties: spreads(difficulties) }
+    }
+
     /// The likeliest parameters, where each problem counts as so many `copies` of itself.
     pub fn fit(&self, mut fit: Fit, copies: &[f64], prior_sd: f64, tolerance: f64) -> Result<Fit> {
         for _ in 0..MAX_SWEEPS {

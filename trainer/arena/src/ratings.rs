@@ -1,4 +1,7 @@
-//! From outcomes to each player's ratings, with intervals from a bootstrap over each author's problems.
+//! From outcomes to each player's ratings, with intervals.
+//!
+//! A bootstrap over each author's problems shows how much the choice of problems matters. It shows nothing where all
+//! outcomes are alike, as in 0 of 3, so an interval also covers draws from the posterior.
 
 use crate::rasch::{Fit, Table};
 use anyhow::{Context, Result, ensure};
@@ -99,6 +102,27 @@ fn interval(mut values: Vec<f64>) -> Interval {
     Some([*values.get(tail)?, values[values.len() - 1 - tail]])
 }
 
+fn union(one: Interval, other: Interval) -> Interval {
+    [one, other].into_iter().flatten().reduce(|[low, high], [lower, higher]| [low.min(lower), high.max(higher)])
+}
+
+/// By Box and Muller's method.
+fn normal(random: &mut impl Rng) -> f64 {
+    (-2.0 * (1.0 - random.random::<f64>()).ln()).sqrt() * (std::f64::consts::TAU * random.random::<f64>()).cos()
+}
+
+/// From Laplace's approximation to the posterior.
+fn drawn(fit: &Fit, spreads: &Fit, seed: u64) -> Fit {
+    let mut random = ChaCha8Rng::seed_from_u64(seed);
+    let mut around = |centres: &[f64], spreads: &[f64]| {
+        centres.iter().zip(spreads).map(|(centre, spread)| centre + spread * normal(&mut random)).collect()
+    };
+    Fit {
+        abilities: around(&fit.abilities, &spreads.abilities),
+        difficulties: around(&fit.difficulties, &spreads.difficulties),
+    }
+}
+
 impl Field<'_> {
     fn rating(&self, fit: &Fit) -> impl Fn(f64) -> f64 {
         let solvers =
@@ -160,7 +184,7 @@ impl Field<'_> {
         note(&|player, _| self.tallies[player].0 == 0, "No scored attempt, and so no solve or composite rating");
         note(
             &|player, _| (1..FEW_PROBLEMS).contains(&valid(player)),
-            "So few valid problems that the intervals are too narrow",
+            "So few valid problems that the intervals may be too narrow",
         );
         notes
     }
@@ -205,9 +229,15 @@ pub fn rate(outcomes: &[Outcome], entrants: &[String], scale: &Scale) -> Result<
     let fit = field.table.fit(field.table.start(), &once, scale.prior_sd, 1e-8)?;
     let resamples = (0..RESAMPLES).into_par_iter().map(|seed| field.resampled(&fit, scale.prior_sd, seed));
     let (resamples, rating) = (resamples.collect::<Result<Vec<_>>>()?, field.rating(&fit));
+    let spreads = field.table.spreads(&fit, scale.prior_sd);
+    let draws: Vec<_> =
+        (0..RESAMPLES).into_par_iter().map(|seed| field.figures(&drawn(&fit, &spreads, seed), &once)).collect();
     let standing = |(player, [solve, author, composite, rank]): (usize, Figures)| {
-        let [solve_interval, author_interval, composite_interval, ranks] =
-            std::array::from_fn(|figure| interval(resamples.iter().filter_map(|all| all[player][figure]).collect()));
+        let [solve_interval, author_interval, composite_interval, ranks] = std::array::from_fn(|figure| {
+            let over =
+                |samples: &[Vec<Figures>]| interval(samples.iter().filter_map(|all| all[player][figure]).collect());
+            union(over(&resamples), over(&draws))
+        });
         let standing = Standing {
             solve,
             author,

@@ -84,13 +84,24 @@ pub struct Grade {
     pub answer: Option<String>,
     /// It failed in form: it is not even a wrong answer.
     pub malformed: bool,
+    /// It failed by the rules, which could not read all of it.
+    #[serde(default)]
+    pub doubtful: bool,
     /// Until `settle` has asked the judge, the answer is unscored.
     pub referral: Option<Referral>,
 }
 
 impl Grade {
     pub fn new(score: Option<f64>, reason: impl Into<String>) -> Self {
-        Self { score, reason: reason.into(), value: None, answer: None, malformed: false, referral: None }
+        Self {
+            score,
+            reason: reason.into(),
+            value: None,
+            answer: None,
+            malformed: false,
+            doubtful: false,
+            referral: None,
+        }
     }
 }
 

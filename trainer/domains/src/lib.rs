@@ -3,9 +3,9 @@
 
 /// Declares regular expressions, each compiled when it is first used.
 macro_rules! patterns {
-    ($($(#[$note:meta])* $name:ident = $pattern:literal;)*) => {$(
+    ($($(#[$note:meta])* $visibility:vis $name:ident = $pattern:literal;)*) => {$(
         $(#[$note])*
-        static $name: std::sync::LazyLock<regex::Regex> =
+        $visibility static $name: std::sync::LazyLock<regex::Regex> =
             std::sync::LazyLock::new(|| regex::Regex::new($pattern).expect("a fixed pattern"));
     )*};
 }
@@ -14,6 +14,8 @@ mod audit;
 pub mod custom;
 pub mod data;
 mod domain;
+#[cfg(test)]
+mod earnings;
 pub mod endpoint;
 mod episode;
 mod journal;

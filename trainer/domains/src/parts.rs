@@ -9,7 +9,7 @@ patterns! {
     LABELLED = r"^[\s>#*_-]*([A-Za-z][A-Za-z ]{0,30}?)[*_ ]*:[*_]*(.*)";
     FENCE = r"```|~~~";
     /// A program in a closed block. The language's name is left out.
-    BLOCK = r"(?s)(?:```+|~~~+)[^\n]*\n(.*?)(?:```|~~~)";
+    BLOCK = r"(?s)```+[^\n]*\n(.*?)```|~~~+[^\n]*\n(.*?)\n\s*~~~";
     /// Words about the exercise, which have no place within it.
     CHATTER = r"(?ix) \b( code | program | pulp | python | idea | hint | rewritten | here(\ is|\ are|['’]s)
         | (modified|updated|revised|original|new|harder)\ (problem|model|version) | (best|optimal)\ (plan|value|solution) )\b
@@ -75,7 +75,8 @@ impl<'a> Parts<'a> {
 }
 
 pub(crate) fn first_block(text: &str) -> Option<&str> {
-    Some(BLOCK.captures(text)?.get(1)?.as_str().trim_end())
+    let (_, [code]) = BLOCK.captures(text)?.extract();
+    Some(code.trim_end())
 }
 
 #[cfg(test)]

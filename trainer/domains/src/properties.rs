@@ -163,8 +163,8 @@ fn arithmetic(text: &str) {
     if let Ok(chain) = Chain::parse(text) {
         assert_eq!(Chain::parse(&chain.to_string()).ok(), Some(chain), "{text:?}");
     }
-    assert!(last_box(text).is_none_or(|inside| text.contains(inside)), "{text:?}");
-    assert_eq!(last_number(&format!("{text}\\boxed{{-1,200.5}}")), Some(-1200.5), "{text:?}");
+    assert!(last_box(text).is_none_or(|boxed| boxed.split(", ").all(|part| text.contains(part))), "{text:?}");
+    assert_eq!(last_number(&format!("{text} So it is \\boxed{{-1,200.5}}")), Some(-1200.5), "{text:?}");
 }
 
 #[cfg(test)]

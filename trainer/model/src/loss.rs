@@ -227,6 +227,11 @@ impl Policy {
         })
     }
 
+    /// Weights can be finite and still so large that what is computed from them is not.
+    pub fn has_diverged(&self) -> Result<bool> {
+        Ok(self.logprobs(&[0, 0], &[0])?.iter().any(|logprob| !logprob.is_finite()))
+    }
+
     /// The adapter's gradient of the mean loss over all the examples, however they are split into batches.
     pub fn gradient(&self, examples: &[Example], loss: &Loss) -> Result<Gradient> {
         self.gradient_share(examples, Count::of(examples), loss)

@@ -10,7 +10,11 @@ use crate::{
 use anyhow::Result;
 use candle_core::DType;
 use serde_json::{Map, Value, json};
-use std::{collections::HashMap, fs, path::Path};
+use std::{
+    collections::HashMap,
+    fs::{self, File},
+    path::Path,
+};
 
 /// Few enough that a shard of an 8B model takes some 5 GiB of memory.
 const TENSORS_PER_SHARD: usize = 24;
@@ -33,6 +37,7 @@ pub fn save_merged(
         adapter.modules(architecture)?.into_iter().map(|(name, a, b)| (name + ".weight", (a, b))).collect();
     let architecture = &files.as_saved(architecture);
     let tensors = expected_tensors(architecture);
+    let usual_mode = File::create(out.join(INDEX))?.metadata()?.permissions();
     let (mut weight_map, mut total_size) = (Map::new(), 0);
     for (index, shard) in tensors.chunks(TENSORS_PER_SHARD).enumerate() {
         let file = format!("model-{:05}-of-{:05}.safetensors", index + 1, tensors.len().div_ceil(TENSORS_PER_SHARD));
@@ -46,11 +51,10 @@ pub fn save_merged(
             weight_map.insert(name.clone(), json!(file));
             merged.push((name, weight));
         }
-        safetensors::serialize_to_file(
-            merged,
-            Some(HashMap::from([("format".into(), "pt".into())])),
-            &out.join(&file),
-        )?;
+        let metadata = HashMap::from([("format".into(), "pt".into())]);
+        safetensors::serialize_to_file(merged, Some(metadata), &out.join(&file))?;
+        // The library renames a private temporary file.
+        fs::set_permissions(out.join(&file), usual_mode.clone())?;
     }
     let index = json!({"metadata": {"total_size": total_size}, "weight_map": weight_map});
     fs::write(out.join(INDEX), serde_json::to_vec_pretty(&index)?)?;

@@ -139,11 +139,16 @@ impl WeightFiles {
         self.0.keys().map(String::as_str)
     }
 
-    /// In host memory, in the type it was saved in.
-    pub(crate) fn read(&self, name: &str) -> Result<Tensor> {
+    pub(crate) fn bytes(&self, name: &str) -> Result<Vec<u8>> {
         let Entry { file, data_start, info } = self.entry(name)?;
         let mut bytes = vec![0; info.data_offsets.1 - info.data_offsets.0];
         File::open(file)?.read_exact_at(&mut bytes, data_start + info.data_offsets.0 as u64)?;
-        Ok(Tensor::from_raw_buffer(&bytes, info.dtype.try_into()?, &info.shape, &Device::Cpu)?)
+        Ok(bytes)
+    }
+
+    /// In host memory, in the type it was saved in.
+    pub(crate) fn read(&self, name: &str) -> Result<Tensor> {
+        let info = &self.entry(name)?.info;
+        Ok(Tensor::from_raw_buffer(&self.bytes(name)?, info.dtype.try_into()?, &info.shape, &Device::Cpu)?)
     }
 }

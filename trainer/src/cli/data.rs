@@ -1,5 +1,6 @@
 //! `stretch data`.
 
+use super::columns::ColumnArgs;
 use crate::{
     config::DomainName,
     support::{exit::checking_input, output::Stdout},
@@ -7,7 +8,7 @@ use crate::{
 };
 use anyhow::Result;
 use std::io::{BufWriter, Write};
-use stretch_domains::data::{CATALOGUE, Renaming};
+use stretch_domains::data::CATALOGUE;
 
 #[derive(clap::Args)]
 pub struct Data {
@@ -17,11 +18,10 @@ pub struct Data {
     /// A name from --list, or a file of JSON, JSON lines, CSV, TSV or Parquet, or a duel's folder, or one in ComplexOR's layout. FILE.py also has `contexts` and `heldout`
     #[arg(value_name = "NAME|PATH", required_unless_present = "list")]
     data: Option<String>,
-    /// The column that holds a field, such as question=task; may be repeated
-    #[arg(long, value_name = "FIELD=COLUMN")]
-    field: Vec<Renaming>,
+    #[command(flatten)]
+    columns: ColumnArgs,
     /// Show the sets that have names, with their sources and licences
-    #[arg(long, conflicts_with_all = ["data", "field"])]
+    #[arg(long, conflicts_with_all = ["data", "field", "columns"])]
     list: bool,
 }
 
@@ -30,7 +30,7 @@ impl Data {
         let mut out = BufWriter::new(Stdout);
         match self.data.as_deref().zip(self.domain.as_ref()) {
             Some((data, domain)) => {
-                for line in checking_input(|| records::as_json(domain, data, &self.field))? {
+                for line in checking_input(|| records::as_json(domain, data, &self.columns.renamings()))? {
                     writeln!(out, "{line}")?;
                 }
             }

@@ -1,12 +1,13 @@
 //! `stretch eval`: checks its input, then has `evaluation` do what its folder still lacks.
 
+use super::columns::ColumnArgs;
 use super::model::ModelArgs;
 use crate::{
     config::{Config, Layers, Sampling},
     evaluation::{
         benchmark::Benchmark,
         compare::compare,
-        evaluate::{BATCH, Evaluation},
+        evaluate::{BATCH, Described, Evaluation},
         folder::stored_behaviour,
         subject::Subject,
     },
@@ -30,10 +31,10 @@ use std::{
     path::{Path, PathBuf},
 };
 use stretch_domains::{
-    data::{Renaming, read_responses, sha256},
+    data::{read_responses, sha256},
     endpoint::Endpoint,
 };
-use stretch_model::{ChatTokenizer, Workload};
+use stretch_model::{ChatTokenizer, Workload, fingerprint};
 
 const LOCAL: [&str; 3] = ["backbone", "adapter", "run"];
 
@@ -46,9 +47,8 @@ pub struct Eval {
     /// A name from `stretch data --list`, or a path [default for FILE.py: its heldout()]
     #[arg(long, value_name = "NAME|PATH")]
     data: Option<String>,
-    /// The column that holds a field, such as answer=result; may be repeated
-    #[arg(long, value_name = "FIELD=COLUMN")]
-    field: Vec<Renaming>,
+    #[command(flatten)]
+    columns: ColumnArgs,
     #[command(flatten)]
     local: ModelArgs,
     /// An OpenAI-compatible server, such as http://localhost:8000/v1
@@ -125,7 +125,7 @@ impl Eval {
         let records = Records {
             config,
             data: self.data.as_deref(),
-            renamings: &self.field,
+            renamings: &self.columns.renamings(),
             trained_by: run.filter(|_| has_trained_domain),
         };
         let Opened { benchmark, all_records, trained_on } = records.open()?;
@@ -157,15 +157,17 @@ fn of_responses(evaluation: &Evaluation, benchmark: &impl Benchmark, file: &Path
         );
         Ok(responses)
     })?;
-    let described = json!({"responses_sha256": sha256(json!(responses).to_string())});
-    evaluation.run(benchmark, described, Value::Null, || deferring_interrupts(Subject::Responses(responses)))
+    let model = json!({"responses_sha256": sha256(json!(responses).to_string())});
+    let described = Described { model, ..Described::default() };
+    evaluation.run(benchmark, described, || deferring_interrupts(Subject::Responses(responses)))
 }
 
 fn of_endpoint(evaluation: &Evaluation, benchmark: &impl Benchmark) -> Result<Value> {
     let settings = &evaluation.config.endpoint;
     checking_input(|| settings.key("endpoint"))?;
-    let described = json!({"endpoint": settings.base_url, "model": settings.model});
-    evaluation.run(benchmark, described, settings.request()?.into(), || {
+    let model = json!({"endpoint": settings.base_url, "model": settings.model});
+    let described = Described { model, sampling: settings.request()?.into(), fingerprint: None };
+    evaluation.run(benchmark, described, || {
         let endpoint = Endpoint::open("endpoint", settings, &evaluation.out.join("endpoint.jsonl"))?;
         deferring_interrupts(Subject::Endpoint(Box::new(endpoint)))
     })
@@ -193,7 +195,8 @@ fn of_local_model(evaluation: &Evaluation, benchmark: &impl Benchmark, local: &M
         sampling["thinking"] = json!(limits.thinking);
         sampling["date"] = json!(limits.date);
     }
-    evaluation.run(benchmark, model.describe()?, sampling, || {
+    let fingerprint = checking_input(|| fingerprint(&model.source))?;
+    evaluation.run(benchmark, Described { model: model.describe()?, sampling, fingerprint }, || {
         let policy = Box::new(local.load_with(config.clone(), model, &tokenizer, work)?);
         deferring_interrupts(Subject::Local { policy, tokenizer: &tokenizer, limits })
     })

@@ -2,6 +2,7 @@
 
 mod bench;
 mod chats;
+mod columns;
 mod command;
 mod data;
 mod doctor;

@@ -1,5 +1,6 @@
 //! `stretch rank`.
 
+use super::columns::ColumnArgs;
 use crate::{
     duel::{Record, as_csv, as_text},
     support::{exit::checking_input, output::Stdout},
@@ -7,10 +8,7 @@ use crate::{
 use anyhow::{Result, ensure};
 use std::{io::Write, path::PathBuf};
 use stretch_arena::{Ratings, Scale, rate};
-use stretch_domains::{
-    data::{Renaming, read_outcomes},
-    printable,
-};
+use stretch_domains::{data::read_outcomes, printable};
 
 #[derive(clap::Args)]
 pub struct Rank {
@@ -23,9 +21,8 @@ pub struct Rank {
     /// The player whose solve rating is 1500 [default: the mean, or the duel's]
     #[arg(long, value_name = "NAME")]
     anchor: Option<String>,
-    /// The column that holds a field, such as solver=model; may be repeated
-    #[arg(long, value_name = "FIELD=COLUMN")]
-    field: Vec<Renaming>,
+    #[command(flatten)]
+    columns: ColumnArgs,
     /// Print one JSON object, which has each problem's difficulty too
     #[arg(long)]
     json: bool,
@@ -58,7 +55,7 @@ impl Rank {
             let record = Record::read(&self.source)?;
             return record.rate(&self.scale_over(&record.scale));
         }
-        let outcomes = read_outcomes(&self.source, &self.field)?;
+        let outcomes = read_outcomes(&self.source, &self.columns.renamings())?;
         let ratings = rate(&outcomes, &[], &self.scale_over(&Scale::default()))?;
         ensure!(!ratings.problems.is_empty(), "{} has no scored attempt at another's problem", self.source.display());
         Ok(ratings)

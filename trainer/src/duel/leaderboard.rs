@@ -55,6 +55,16 @@ impl<T: Display> Ranged<T> {
     }
 }
 
+impl Ranged<f64> {
+    /// The rating that sets the scale has no range: it is 1500 whatever happens.
+    fn rating(&self) -> String {
+        match self.value {
+            Some(value) if self.low == self.high => format!("{value:.0} (by definition)"),
+            _ => self.text(),
+        }
+    }
+}
+
 /// In the order of `CSV_HEADER`.
 #[derive(Serialize)]
 struct Row {
@@ -88,7 +98,7 @@ impl Row {
             printable(&on_one_line),
             self.rank.text(),
             self.composite.text(),
-            self.solve.text(),
+            self.solve.rating(),
             self.author.text(),
             format!("{}/{}", self.solved, self.attempts),
             self.valid_problems.to_string(),
@@ -144,7 +154,7 @@ pub fn as_text(ratings: &Ratings) -> String {
     let widths = column_widths(&table);
     let mut lines: Vec<String> = table.iter().map(|cells| aligned(cells, widths)).collect();
     lines.push(String::new());
-    lines.push("Ranges are 95% intervals, from a bootstrap over problems.".into());
+    lines.push("Ranges are 95% intervals, over the choice of problems and the luck of attempts.".into());
     for note in &ratings.notes {
         lines.push(printable(note));
     }

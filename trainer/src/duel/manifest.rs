@@ -14,6 +14,8 @@ const MANIFEST: &str = "duel.json";
 struct Entrant {
     name: String,
     model: Value,
+    /// Absent from an older duel.
+    backbone_sha256: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -61,8 +63,9 @@ impl Manifest {
     pub fn enter(&mut self, player: &Player, store: &Store, folder: &Path) -> Result<()> {
         let name = &player.name;
         let model = player.identity(self.problems)?;
+        let backbone_sha256 = player.fingerprint()?;
         let Some(entrant) = self.players.iter_mut().find(|entrant| entrant.name == *name) else {
-            self.players.push(Entrant { name: name.clone(), model });
+            self.players.push(Entrant { name: name.clone(), model, backbone_sha256 });
             return Ok(());
         };
         // Until it has replied, a setting that was wrong can still be put right.
@@ -73,7 +76,14 @@ impl Manifest {
                 entrant.model
             );
         }
+        let has_other_weights = entrant.backbone_sha256.is_some() && entrant.backbone_sha256 != backbone_sha256;
+        ensure!(
+            !has_other_weights || !store.has_calls_of(name),
+            "`{name}` has played in {} with another model in its backbone's folder; use a new name, or another --out",
+            folder.display()
+        );
         entrant.model = model;
+        entrant.backbone_sha256 = backbone_sha256;
         Ok(())
     }
 

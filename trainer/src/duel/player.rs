@@ -112,6 +112,14 @@ impl Player {
         }
     }
 
+    /// Of a backbone in a folder.
+    pub fn fingerprint(&self) -> Result<Option<String>> {
+        match &self.kind {
+            Kind::Endpoint(_) => Ok(None),
+            Kind::Local(local) => stretch_model::fingerprint(&local.model.source),
+        }
+    }
+
     /// What its replies depend on. An address is left out: a server may move.
     pub fn identity(&self, problems: Problems) -> Result<Value> {
         match &self.kind {

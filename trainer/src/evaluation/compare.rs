@@ -3,7 +3,7 @@
 use super::folder::{RESULTS, SUMMARY, read_json};
 use crate::support::statistics::{average, difference};
 use anyhow::{Context, Result, ensure};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use std::path::Path;
 use stretch_domains::data::read_text;
 
@@ -28,6 +28,19 @@ impl<'a> Finished<'a> {
 
     fn records(&self) -> String {
         format!("{} of {}", self.summary["n"], self.summary["data"])
+    }
+
+    /// An endpoint's limit on a reply gets the name of a local model's.
+    fn settings(&self) -> Map<String, Value> {
+        let mut settings = self.summary["sampling"].as_object().cloned().unwrap_or_default();
+        settings.remove("model");
+        if let Some(limit) = settings.remove("max_tokens").or_else(|| settings.remove("max_completion_tokens")) {
+            settings.insert("max_new_tokens".into(), limit);
+        }
+        for key in ["system_prompt", "seed"] {
+            settings.insert(key.into(), self.summary[key].clone());
+        }
+        settings
     }
 
     fn described(&self) -> Value {
@@ -70,6 +83,14 @@ fn difference_of_means<'v>(pairs: impl Iterator<Item = (&'v Value, &'v Value)>) 
     json!({"n": gain.n, "a": a.value, "b": b.value, "difference": gain.value, "interval": gain.interval})
 }
 
+/// Each setting besides the model that the two were asked under differently, with its value in each.
+fn differing_settings(a: &Finished, b: &Finished) -> Map<String, Value> {
+    let [a, b] = [a.settings(), b.settings()];
+    let value = |settings: &Map<String, Value>, name: &str| settings.get(name).cloned().unwrap_or_default();
+    let differing = a.keys().chain(b.keys()).filter(|name| value(&a, name) != value(&b, name));
+    differing.map(|name| (name.clone(), json!({"a": value(&a, name), "b": value(&b, name)}))).collect()
+}
+
 pub fn compare(a: &Path, b: &Path) -> Result<Value> {
     let a = Finished::read(a)?;
     let b = Finished::read(b)?;
@@ -83,6 +104,14 @@ pub fn compare(a: &Path, b: &Path) -> Result<Value> {
     ensure!(*rule == b.summary["rule"], "the two use different rules: {rule} and {}", b.summary["rule"]);
 
     let mut report = json!({"data": a.summary["data"], "rule": rule, "a": a.described(), "b": b.described()});
+    let differing = differing_settings(&a, &b);
+    for (name, values) in &differing {
+        let (in_a, in_b) = (values["a"].to_string(), values["b"].to_string());
+        log::warn!(
+            "warning: the two differ in {name} ({in_a:.60} and {in_b:.60}), which may account for any difference"
+        );
+    }
+    report["settings_that_differ"] = differing.into();
     let pairs = |field: &'static str| a.lines.iter().zip(&b.lines).map(move |(a, b)| (&a[field], &b[field]));
     for figure in figures(a.summary["domain"].as_str()) {
         match *figure {

@@ -2,7 +2,7 @@
 
 use super::{
     benchmark::{Benchmark, Report},
-    folder::{Folder, RESULTS, SEES_THINKING, SUMMARY},
+    folder::{BACKBONE_SHA256, Folder, RESULTS, SEES_THINKING, SUMMARY},
     subject::Subject,
 };
 use crate::{
@@ -11,7 +11,7 @@ use crate::{
     rollout::endpoints::Endpoints,
     support::{exit::checking_input, files, progress::Bar, stop::Stop},
 };
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use std::path::Path;
 use stretch_domains::endpoint;
@@ -31,21 +31,29 @@ pub struct Evaluation<'a> {
     pub stop: &'a Stop,
 }
 
+/// What tells one subject from another.
+#[derive(Default)]
+pub struct Described {
+    pub model: Value,
+    pub sampling: Value,
+    /// Of a backbone in a folder.
+    pub fingerprint: Option<String>,
+}
+
 fn joined<const N: usize>(objects: [Value; N]) -> Value {
     let fields = objects.iter().filter_map(Value::as_object).flatten();
     fields.map(|(key, value)| (key.clone(), value.clone())).collect()
 }
 
 impl Evaluation<'_> {
-    /// Returns the summary. `model` and `sampling` describe the subject, which is loaded once the folder is known to be usable.
+    /// Returns the summary. The subject is loaded once the folder is known to be usable.
     pub fn run<'s, B: Benchmark>(
         &self,
         benchmark: &B,
-        model: Value,
-        sampling: Value,
+        described: Described,
         load: impl FnOnce() -> Result<Subject<'s>>,
     ) -> Result<Value> {
-        let protocol = self.protocol(benchmark, model, sampling)?;
+        let protocol = self.protocol(benchmark, described)?;
         let mut folder = checking_input(|| Folder::open(self.out, &protocol))?;
         let subject = load()?;
         let endpoints = self.endpoints.open(self.out, &Ranks::alone())?;
@@ -67,11 +75,14 @@ impl Evaluation<'_> {
         let summary = joined([counts, figures, protocol, json!({"usage": usage})]);
         files::replace_with(&self.out.join(RESULTS), |file| files::write_json_lines(file, &lines))?;
         files::replace_json(&self.out.join(SUMMARY), &summary)?;
+        let has_only_failed = subject.usage().is_some_and(|usage| usage.failed_calls == usage.calls && usage.calls > 0);
+        ensure!(!has_only_failed, "no call to the endpoint was answered, so nothing is scored");
         Ok(summary)
     }
 
     /// All that the results depend on.
-    fn protocol(&self, benchmark: &impl Benchmark, model: Value, sampling: Value) -> Result<Value> {
+    fn protocol(&self, benchmark: &impl Benchmark, described: Described) -> Result<Value> {
+        let Described { model, sampling, fingerprint } = described;
         let config = self.config;
         let system = benchmark.prompt(0).into_iter().find(|message| message.role == "system");
         let is_prompted = !sampling.is_null();
@@ -84,6 +95,9 @@ impl Evaluation<'_> {
             "seed": config.seed,
         });
         let mut protocol = joined([shared, benchmark.protocol()?]);
+        if let Some(fingerprint) = fingerprint {
+            protocol[BACKBONE_SHA256] = fingerprint.into();
+        }
         let has_format_1_thinking = config.custom.sees_thinking && config.sampling.thinking.0.is_none();
         if !has_format_1_thinking {
             protocol[SEES_THINKING] = (config.custom.sees_thinking && config.domain.file().is_some()).into();

@@ -12,6 +12,8 @@ pub const SUMMARY: &str = "summary.json";
 const PROTOCOL: &str = "protocol.json";
 /// A key of the protocol. It is absent only where that was stored before the setting.
 pub const SEES_THINKING: &str = "sees_thinking";
+/// Another, for a backbone in a folder. It is absent there too, and then nothing is known of the weights.
+pub const BACKBONE_SHA256: &str = "backbone_sha256";
 const ATTEMPTS: &str = "attempts.jsonl";
 
 pub struct Folder<Attempt> {
@@ -39,7 +41,7 @@ fn check_same_protocol(path: &Path, protocol: &Value) -> Result<()> {
     let stored = read_json(&path.join(PROTOCOL))?;
     for (key, value) in protocol.as_object().into_iter().flatten() {
         ensure!(
-            stored[key] == *value,
+            stored[key] == *value || key == BACKBONE_SHA256 && stored[key].is_null(),
             "{} holds another evaluation, whose `{key}` is {}; choose another --out",
             path.display(),
             stored[key]

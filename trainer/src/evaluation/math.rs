@@ -57,10 +57,10 @@ impl<'a> MathBenchmark<'a> {
         let (correct, reason) = match (&value, label) {
             (_, None) => (None, "there is no label".into()),
             (None, _) => (Some(false), "it gives no answer".into()),
-            (Some(value), Some(label)) => match self.checker.same(&self.checker.label(label)?, value)? {
+            (Some(value), Some(label)) => match self.checker.same(label, value)? {
                 Some(true) => (Some(true), "correct".into()),
                 Some(false) => (Some(false), format!("its answer is {value}, and the label is {label}")),
-                None => (None, "the comparison ran out of time; sandbox.cpu_seconds gives it more".into()),
+                None => (None, "the label could not be compared in time; sandbox.cpu_seconds gives it more".into()),
             },
         };
         Ok(Attempt { reply: Some(reply), value, correct, reason })

@@ -13,7 +13,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use stretch_domains::{
-    Message, Question, consult,
+    Grade, Message, Question, consult,
     data::{Listing, sha256},
     endpoint::Settings,
     negotiation::{Negotiation, Sale, Seller, Terms, sale_to_list},
@@ -32,6 +32,8 @@ pub struct Attempt {
     price: Option<f64>,
     reason: String,
     dialogue: Vec<Message>,
+    #[serde(default)]
+    doubtful: bool,
 }
 
 impl<'a> NegotiationBenchmark<'a> {
@@ -64,7 +66,7 @@ impl<'a> NegotiationBenchmark<'a> {
     }
 
     fn line(&self, attempt: &Attempt, listing: &Listing) -> Value {
-        let Attempt { score, price, reason, dialogue } = attempt;
+        let Attempt { score, price, reason, dialogue, doubtful } = attempt;
         let turns = if price.is_some() { dialogue.len() / 2 } else { self.config.negotiation.max_turns };
         let paid = price.unwrap_or(listing.list_price);
         json!({
@@ -72,6 +74,7 @@ impl<'a> NegotiationBenchmark<'a> {
             "correct": score.map(|_| price.is_some()),
             "reason": reason,
             "price": price,
+            "doubtful": doubtful,
             "met_target": score.map(|score| score >= 1.0),
             "turns": score.map(|_| turns),
             "pg": price.map(|price| price / listing.list_price),
@@ -140,8 +143,8 @@ impl Benchmark for NegotiationBenchmark<'_> {
         let mut attempts = Vec::new();
         for Dialogue { episode, .. } in dialogues {
             let dialogue = episode.dialogue.clone();
-            let grade = episode.into_grade();
-            attempts.push(Attempt { score: grade.score, price: grade.value, reason: grade.reason, dialogue });
+            let Grade { score, value, reason, doubtful, .. } = episode.into_grade();
+            attempts.push(Attempt { score, price: value, reason, dialogue, doubtful });
         }
         Ok(attempts)
     }
@@ -175,6 +178,7 @@ impl Benchmark for NegotiationBenchmark<'_> {
             },
             "scored": deals.n,
             "deals": price.n,
+            "doubtful": attempts.iter().filter(|attempt| attempt.doubtful).count(),
         });
         Report { lines, figures }
     }

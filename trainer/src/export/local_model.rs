@@ -2,7 +2,11 @@
 
 use crate::{
     config::{Config, hardware},
-    store::layout::ADAPTER,
+    store::{
+        checkpoint::Checkpoint,
+        fingerprints::Fingerprints,
+        layout::{ADAPTER, CHECKPOINTS},
+    },
     support::exit::checking_input,
     task::presets::config_of_run,
 };
@@ -37,9 +41,10 @@ impl Model {
 
     pub fn of_run(run: &Path) -> Result<Self> {
         let config = config_of_run(run)?;
-        ensure!(run.join(ADAPTER).exists(), "{} has no adapter yet", run.display());
-        let model = Self::open(&config.backbone, Some(&run.join(ADAPTER)))?;
-        Ok(Self { template: config.sampling.template(), ..model })
+        let backbone = Self::open(&config.backbone, None)?;
+        Fingerprints::of_backbone(&backbone.source)?.check_same(run, &config)?;
+        let adapter = adapter_of_run(run, &backbone.architecture)?;
+        Ok(Self { adapter: Some(adapter), template: config.sampling.template(), ..backbone })
     }
 
     pub fn tokenizer(&self) -> Result<ChatTokenizer> {
@@ -69,6 +74,18 @@ impl Model {
         let base = Base::load(engine, self.architecture.clone(), tokenizer.tokens(), &weights)?;
         Policy::new(Arc::new(base), None, limits)
     }
+}
+
+/// Where the adapter's own files are lost or damaged, the checkpoint has it too.
+fn adapter_of_run(run: &Path, architecture: &Architecture) -> Result<Adapter> {
+    Adapter::from_peft(&run.join(ADAPTER), architecture).or_else(|error| {
+        let Some(checkpoint) = Checkpoint::newest(&run.join(CHECKPOINTS))? else {
+            ensure!(run.join(ADAPTER).exists(), "{} has no adapter yet", run.display());
+            return Err(error);
+        };
+        log::warn!("warning: {error:#}; the adapter is taken from {}", checkpoint.name);
+        checkpoint.adapter(architecture)
+    })
 }
 
 pub fn check_length(architecture: &Architecture, work: Workload) -> Result<()> {

@@ -36,7 +36,9 @@ fn fenced(language: &str, text: &str) -> String {
 }
 
 fn introduction(config: &Config, exported: Exported) -> Result<String> {
-    let base = json!(config.backbone);
+    // A folder's path means nothing to a reader, and may be private.
+    let hub_id = (!Path::new(&config.backbone).is_absolute()).then(|| json!(config.backbone));
+    let base = hub_id.clone().unwrap_or(json!("BASE_MODEL"));
     let task = config.domain.name();
     let (library, title, loader) = match exported {
         Exported::MergedModel => ("transformers", "A model with a LoRA adapter merged in", "AutoModelForCausalLM"),
@@ -47,10 +49,17 @@ fn introduction(config: &Config, exported: Exported) -> Result<String> {
          model = {loader}.from_pretrained(\"THIS_FOLDER\")\ntokenizer = AutoTokenizer.from_pretrained({base})"
     );
     let mut text = String::new();
-    writeln!(text, "---\nbase_model: {base}\nlibrary_name: {library}")?;
+    writeln!(text, "---")?;
+    if let Some(id) = &hub_id {
+        writeln!(text, "base_model: {id}")?;
+    }
+    writeln!(text, "library_name: {library}")?;
     writeln!(text, "pipeline_tag: text-generation\ntags: [stretch]\n---\n")?;
     writeln!(text, "# {title}\n\nstretch {} trained it for the task `{task}`.", env!("CARGO_PKG_VERSION"))?;
-    writeln!(text, "Its base model is {base}, whose licence applies.\n")?;
+    match hub_id {
+        Some(id) => writeln!(text, "Its base model is {id}, whose licence applies.\n")?,
+        None => writeln!(text, "Its base model was read from a folder, and that model's licence applies.\n")?,
+    }
     writeln!(text, "{}", fenced("python", &example))?;
     Ok(text)
 }
@@ -118,10 +127,12 @@ fn results(run: &Path) -> Result<String> {
 /// Without the folders of any path.
 fn public_settings(config: &Config) -> Result<String> {
     let mut settings = Table::try_from(config)?;
-    for key in ["domain", "contexts", "adapter"] {
+    let local_backbone = Path::new(&config.backbone).is_absolute().then_some("backbone");
+    for key in ["domain", "contexts", "adapter"].into_iter().chain(local_backbone) {
         let name = settings[key].as_str().and_then(|path| path.rsplit('/').next()).unwrap_or_default();
         settings[key] = name.into();
     }
+    settings["custom"]["python"] = config.custom.python.rsplit('/').next().unwrap_or_default().into();
     let own_table = config.domain.table();
     settings.retain(|key, value| !value.is_table() || key == own_table || TABLES.contains(&key));
     Ok(toml::to_string(&settings)?)

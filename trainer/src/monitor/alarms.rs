@@ -10,7 +10,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 /// Steps that are pooled, so that one odd step raises nothing.
-const WINDOW: usize = 5;
+pub const WINDOW: usize = 5;
 /// Fewer valid questions than this say nothing about their spread.
 const MIN_QUESTIONS: usize = 10;
 const COLLAPSED: f64 = 0.8;

@@ -1,7 +1,7 @@
 //! What a report shows of one run. It takes no lock, so the run may be going.
 
 use crate::{
-    monitor::alarms::{Alarm, Alarms},
+    monitor::alarms::{Alarm, Alarms, WINDOW},
     rollout::heldout::Point,
     selfplay::metrics::Metrics,
     store::{
@@ -44,6 +44,7 @@ pub struct RunData {
     steps: usize,
     metrics: Vec<Metrics>,
     alarms: Vec<Alarm>,
+    alarm_window: usize,
     transcripts: Vec<Value>,
     transcripts_left_out: usize,
 }
@@ -138,6 +139,7 @@ impl RunData {
             steps,
             metrics: metrics.kept,
             alarms: raised,
+            alarm_window: WINDOW,
             transcripts: transcripts.kept,
             transcripts_left_out: transcripts.left_out,
         })

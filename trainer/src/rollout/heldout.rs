@@ -1,6 +1,9 @@
 //! Accuracy on problems that training never sees, one attempt each.
 
-use super::sampling::{Draws, Rollout};
+use super::{
+    group::is_success,
+    sampling::{Draws, Rollout},
+};
 use crate::support::{
     keys::{Key, Phase},
     statistics::mean,
@@ -63,6 +66,9 @@ pub struct Accuracy {
     /// Problems that were too long for the model, or whose attempt could not be scored.
     pub unscored: usize,
     pub by_kind: BTreeMap<String, f64>,
+    /// A character for each problem: 1 solved, 0 not, - unscored.
+    #[serde(default)]
+    pub outcomes: String,
     /// The first problem, whatever came of it.
     pub example: Option<Example>,
 }
@@ -75,6 +81,10 @@ pub struct Example {
 }
 
 impl Accuracy {
+    pub fn outcome(&self, problem: usize) -> Option<f64> {
+        char::from(*self.outcomes.as_bytes().get(problem)?).to_digit(2).map(f64::from)
+    }
+
     pub fn at(&self, step: usize, generated_tokens: usize) -> Option<Point> {
         Some(Point { step, generated_tokens, accuracy: self.accuracy?, n: self.n })
     }
@@ -97,9 +107,11 @@ pub fn evaluate<D: Domain>(rollout: &Rollout<D>, policy: &Policy, size: usize) -
     let Rollout { config, ranks, .. } = rollout;
     let key = Key::new(config.seed, Phase::Heldout, 0);
     let mut questions = Vec::new();
+    let mut indices = Vec::new();
     for (index, question) in rollout.domain.heldout(size)?.into_iter().enumerate() {
         if let Some(encoded) = rollout.encode_question(question)? {
             questions.push((encoded, key.at(index)));
+            indices.push(index);
         }
     }
     let questions: Vec<_> = questions.iter().map(|(encoded, key)| (encoded, *key)).collect();
@@ -107,12 +119,14 @@ pub fn evaluate<D: Domain>(rollout: &Rollout<D>, policy: &Policy, size: usize) -
     let once = Draws { temperature: config.eval.temperature, ..rollout.draws(1) };
     let mut scores_by_kind: BTreeMap<String, Vec<f64>> = BTreeMap::new();
     let mut example = None;
+    let mut scores = Vec::new();
     for batch in questions.chunks(BATCH * ranks.size) {
         rollout.check_stop()?;
         let own = rollout.attempt(policy, ranks.share(batch), once)?;
         for ((encoded, _), attempts) in batch.iter().zip(ranks.concatenate(own)?) {
             let question = &encoded.question;
             scores_by_kind.entry(question.kind.clone()).or_default().extend(attempts.group.success_rate());
+            scores.push(attempts.group.success_rate());
             example.get_or_insert_with(|| Example {
                 question: question.text().into(),
                 answer: attempts.texts[0].clone(),
@@ -121,12 +135,17 @@ pub fn evaluate<D: Domain>(rollout: &Rollout<D>, policy: &Policy, size: usize) -
         }
     }
 
+    let mut outcomes = vec!['-'; size];
+    for (index, score) in indices.into_iter().zip(scores) {
+        outcomes[index] = score.map_or('-', |score| if is_success(score) { '1' } else { '0' });
+    }
     let n = scores_by_kind.values().flatten().count();
     Ok(Accuracy {
         accuracy: mean(scores_by_kind.values().flatten().copied()),
         n,
         unscored: size - n,
         by_kind: scores_by_kind.into_iter().filter_map(|(kind, scores)| Some((kind, mean(scores)?))).collect(),
+        outcomes: outcomes.into_iter().collect(),
         example,
     })
 }

@@ -31,7 +31,7 @@ pub struct Rollout<'a, D> {
     pub ranks: &'a Ranks,
     pub endpoints: Endpoints,
     pub meter: Meter,
-    stop: &'a Stop,
+    pub stop: &'a Stop,
     /// Apart from the model's threads, which must never wait for a program that hangs.
     graders: ThreadPool,
 }

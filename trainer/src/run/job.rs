@@ -68,7 +68,7 @@ impl<'a> Purpose<'a> {
 
 pub struct Job {
     pub config: Config,
-    source: Source,
+    pub source: Source,
     pub architecture: Architecture,
     pub task: Task,
     ranks: usize,

@@ -15,7 +15,7 @@ pub struct Outcome {
 
 impl fmt::Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Summary { steps, skipped_contexts, heldout, .. } = &self.summary;
+        let Summary { steps, skipped_contexts, doubtful_dialogues, heldout, .. } = &self.summary;
         writeln!(f, "Held-out accuracy")?;
         for (when, accuracy) in heldout.described() {
             writeln!(f, "  {when:<14} {accuracy}")?;
@@ -28,6 +28,9 @@ impl fmt::Display for Outcome {
         if *skipped_contexts > 0 {
             let why = "as longer than sampling.max_prompt_tokens or for want of a prompt";
             writeln!(f, "\nSkipped, {why}: {skipped_contexts}")?;
+        }
+        if *doubtful_dialogues > 0 {
+            writeln!(f, "\nDialogues that counted as no deal, but that only a judge could read: {doubtful_dialogues}")?;
         }
         if heldout.r#final.is_none() {
             let folder = self.folder.display();

@@ -10,7 +10,12 @@ use crate::{
     ranks::Ranks,
     rollout::Rollout,
     selfplay::state::State,
-    store::{checkpoint::Checkpoint, layout, run_folder::RunFolder},
+    store::{
+        checkpoint::Checkpoint,
+        fingerprints::Fingerprints,
+        layout::{self, CONTEXTS_FILE},
+        run_folder::RunFolder,
+    },
     support::{exit::checking_input, progress::note, stop::Stop},
     task::{domain::with_domain, endpoints::endpoints_in_use},
 };
@@ -57,11 +62,16 @@ pub struct Prepared<'a> {
     ready: Ready,
     /// On the first rank of a resume.
     locked: Option<RunFolder>,
+    /// On the first rank.
+    fingerprints: Option<Fingerprints>,
 }
 
 impl<'a> Request<'a> {
     pub fn job(&self, purpose: Purpose, ranks: usize) -> Result<Job> {
         checking_input(|| {
+            if let Folder::Resumed(run) = self.folder {
+                layout::check_resumable(run)?;
+            }
             let job = Job::new(self.layers, purpose, ranks)?;
             if let Folder::New(path) = self.folder {
                 layout::check_unused(path)?;
@@ -79,7 +89,18 @@ impl<'a> Request<'a> {
             _ => None,
         };
         let ready = ranks.machine_first(|| job.check(ranks))?;
-        Ok(Prepared { request: self, ranks, job, ready, locked })
+        let fingerprints = if ranks.is_first() { Some(checking_input(|| self.fingerprints(&job))?) } else { None };
+        Ok(Prepared { request: self, ranks, job, ready, locked, fingerprints })
+    }
+
+    /// Those of a resumed run must be the ones that it stored.
+    fn fingerprints(&self, job: &Job) -> Result<Fingerprints> {
+        let of_backbone = Fingerprints::of_backbone(&job.source)?;
+        let Folder::Resumed(run) = self.folder else { return of_backbone.with_contexts(&job.config) };
+        let has_own_contexts = layout::stored_input(run, CONTEXTS_FILE).is_some();
+        let fingerprints = if has_own_contexts { of_backbone } else { of_backbone.with_contexts(&job.config)? };
+        fingerprints.check_same(run, &job.config)?;
+        Ok(fingerprints)
     }
 
     fn identity(&self, job: &Job) -> Result<Vec<(String, String)>> {
@@ -89,12 +110,13 @@ impl<'a> Request<'a> {
         Ok(identity)
     }
 
-    fn open_folder(&self, job: &Job, locked: Option<RunFolder>) -> Result<RunFolder> {
+    fn open_folder(&self, job: &Job, locked: Option<RunFolder>, fingerprints: &Fingerprints) -> Result<RunFolder> {
         let folder = checking_input(|| match (locked, self.folder) {
             (Some(resumed), _) => Ok(resumed),
             (None, Folder::New(path)) => RunFolder::create(path, &job.config),
             (None, _) => RunFolder::create(&numbered_folder(&job.config)?, &job.config),
         })?;
+        folder.keep_fingerprints(fingerprints)?;
         for input in &job.inputs {
             folder.keep_input(input.name, &input.text)?;
         }
@@ -123,9 +145,9 @@ impl<'a> Request<'a> {
 impl Prepared<'_> {
     /// The first rank gets the outcome. If `stop` is asked, the run is saved and fails as `Interrupted`.
     pub fn train(self, stop: &Stop) -> Result<Option<Outcome>> {
-        let Self { request, ranks, job, ready, locked } = self;
+        let Self { request, ranks, job, ready, locked, fingerprints } = self;
         let config = &job.config;
-        let folder = if ranks.is_first() { Some(request.open_folder(&job, locked)?) } else { None };
+        let folder = fingerprints.map(|fingerprints| request.open_folder(&job, locked, &fingerprints)).transpose()?;
         let checkpoint = checking_input(|| request.checkpoint(folder.as_ref(), config, ranks))?;
 
         let path = folder.as_ref().map_or(Path::new(""), |folder| &folder.path);
@@ -133,11 +155,15 @@ impl Prepared<'_> {
         note(&format!("Training {} on {each}{} in {}", config.backbone, ready.engine.describe(), path.display()));
 
         let (backbone, tokenizer) = job.load(ready)?;
-        let state = match checkpoint {
-            Some(checkpoint) => checking_input(|| checkpoint.restore(&backbone))?,
+        let endpoints = endpoints_in_use(config).open(&layout::ledgers(path), ranks)?;
+        let restored = checking_input(|| checkpoint.map(|checkpoint| checkpoint.restore(&backbone)).transpose())?;
+        if let Some((folder, state)) = folder.as_ref().zip(restored.as_ref()) {
+            folder.restore_results(state, config, endpoints.usage())?;
+        }
+        let state = match restored {
+            Some(state) => state,
             None => State::new(backbone.with_adapter(Some(job.first_adapter()?))?)?,
         };
-        let endpoints = endpoints_in_use(config).open(&layout::ledgers(path), ranks)?;
         with_domain!(&job.task, |domain| {
             let rollout = Rollout::new(domain, &tokenizer, config, ranks, endpoints, stop)?;
             Training { rollout, folder, state, stop_after: request.stop_after }.execute()

@@ -18,11 +18,13 @@ use crate::{
     store::{layout::WARMUP, run_folder::RunFolder, summary::Summary},
     support::{
         progress::{Bar, figure, note},
-        stop::Interrupted,
+        signals::GRACE,
+        stop::{Interrupted, Rescue},
     },
     task::domain::has_one_kind,
 };
 use anyhow::{Context, Result, bail};
+use std::{path::Path, sync::Arc, time::Instant};
 use stretch_domains::Domain;
 use stretch_model::Optimiser;
 
@@ -34,13 +36,26 @@ pub struct Training<'a, D> {
     pub stop_after: Option<usize>,
 }
 
+fn how_to_go_on(run: &Path) -> String {
+    format!("the run stopped; continue it with `stretch-train --resume {}`", run.display())
+}
+
+/// Saves the last whole step, while the next is under way.
+fn rescue(folder: &RunFolder) -> Rescue {
+    let unsaved = folder.unsaved.clone();
+    let message = how_to_go_on(&folder.path);
+    Arc::new(move || unsaved.save().map(|()| message.clone()))
+}
+
 impl<D: Domain> Training<'_, D> {
     /// The first rank gets the outcome.
     pub fn execute(mut self) -> Result<Option<Outcome>> {
         if let Some(folder) = &self.folder {
             folder.rewind_logs(&self.state)?;
+            self.rollout.stop.set_rescue(Some(rescue(folder)));
         }
         let ending = self.warm_up().and_then(|()| self.self_play());
+        self.rollout.stop.set_rescue(None);
         // An interrupt comes between steps. Any other failure may come within one, and must not be saved.
         if ending.as_ref().is_err_and(|error| error.is::<Interrupted>()) {
             self.save()?;
@@ -49,8 +64,7 @@ impl<D: Domain> Training<'_, D> {
         if let Err(error) = report::write_for_run(path) {
             log::warn!("warning: no report was made: {error:#}");
         }
-        let how_to_go_on = format!("the run stopped; continue it with `stretch-train --resume {}`", path.display());
-        ending.context(how_to_go_on)?;
+        ending.context(how_to_go_on(path))?;
         let summary = Summary::new(&self.state.progress, self.rollout.endpoints.usage());
         Ok(Some(Outcome { folder: path.clone(), summary }))
     }
@@ -83,10 +97,14 @@ impl<D: Domain> Training<'_, D> {
         let bar = Bar::new("warm-up", self.state.progress.warmup_step, config.warmup.steps);
         while self.state.progress.warmup_step < config.warmup.steps {
             self.rollout.check_stop()?;
+            let started = Instant::now();
             let update = warmup::step(&self.rollout, &mut self.state)?;
             bar.step(&format!("loss {}", figure(update.loss)));
             if self.state.progress.warmup_step.is_multiple_of(config.checkpoint.every) {
                 self.save()?;
+            } else if started.elapsed() > GRACE / 2 {
+                // Quicker steps end within the grace, and a copy after each would slow them.
+                self.hold()?;
             }
         }
         Ok(())
@@ -115,6 +133,8 @@ impl<D: Domain> Training<'_, D> {
             self.step(&mut monitor, &bar)?;
             if self.state.progress.step.is_multiple_of(config.checkpoint.every) || !self.goes_on() {
                 self.save()?;
+            } else {
+                self.hold()?;
             }
         }
         if self.is_over() && self.state.progress.heldout.r#final.is_none() {
@@ -155,7 +175,7 @@ impl<D: Domain> Training<'_, D> {
             "p {}, valid {}, reward {}, {:.0} tok/s",
             figure(metrics.scaffolder.p),
             figure(metrics.scaffolder.valid),
-            figure(metrics.scaffolder.reward),
+            figure(metrics.learner.reward),
             tokens as f64 / metrics.seconds.total
         );
         match self.rollout.config.budget_tokens {
@@ -171,15 +191,20 @@ impl<D: Domain> Training<'_, D> {
         Monitor::resume(&folder.path, Alarms::new(has_one_kind(self.rollout.config)), &curve)
     }
 
+    /// Keeps a copy in memory, for a save or a rescue.
+    fn hold(&mut self) -> Result<()> {
+        self.state.check_finite()?;
+        let Some(folder) = &self.folder else { return Ok(()) };
+        folder.hold(&mut self.state, self.rollout.config, self.rollout.endpoints.usage())
+    }
+
     fn save(&mut self) -> Result<()> {
-        let Rollout { config, ranks, endpoints, .. } = &self.rollout;
+        let ranks = self.rollout.ranks;
         if ranks.size > 1 {
             ranks.check_same(self.state.checksums()?)?;
         }
-        match &self.folder {
-            Some(folder) => folder.save(&mut self.state, config, endpoints.usage()),
-            None => Ok(()),
-        }
+        self.hold()?;
+        self.folder.as_ref().map_or(Ok(()), |folder| folder.unsaved.save())
     }
 
     fn evaluate(&self, when: &str) -> Result<Accuracy> {

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 /// What is left of a kind's count after a step.
 const DECAY: f64 = 0.9;
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Curriculum {
     /// How far generated problems have grown.
     level: usize,

@@ -115,6 +115,7 @@ pub struct LearnerMetrics {
     pub mixed_groups: usize,
     unscored: usize,
     pub cut_off: usize,
+    pub doubtful: Option<usize>,
     bare_contexts: usize,
     prompt_tokens: Option<f64>,
     #[serde(flatten)]
@@ -128,6 +129,7 @@ impl LearnerMetrics {
     pub(super) fn new(turn: &Turn, answered: &[&Group], trained: &[Group], update: Update) -> Self {
         let traces: Vec<&Trace> = answered.iter().flat_map(|group| &group.traces).collect();
         let rewards: Vec<f64> = answered.iter().flat_map(|group| &group.rewards).flatten().copied().collect();
+        let grades = turn.questions().flat_map(|question| &question.attempts).flat_map(|attempts| &attempts.grades);
         Self {
             attempts: traces.len(),
             reward: mean(rewards.iter().copied()),
@@ -136,6 +138,7 @@ impl LearnerMetrics {
             mixed_groups: count_mixed(trained),
             unscored: traces.len() - rewards.len(),
             cut_off: traces.iter().filter(|trace| !trace.stopped).count(),
+            doubtful: Some(grades.filter(|grade| grade.doubtful).count()),
             bare_contexts: turn.groups.iter().filter(|group| group.is_bare).count(),
             prompt_tokens: mean(answered.iter().map(|group| group.prompt.len() as f64)),
             sampled: Sampled::new(traces.into_iter()),

@@ -20,7 +20,7 @@ use stretch_model::{Dropout, Example, Loss};
 struct Entry(Vec<u32>, Vec<u32>, #[serde(default)] Vec<Range<usize>>);
 
 /// The newest distinct entries of one role, oldest first.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 struct Golden(VecDeque<Entry>);
 
 impl Golden {
@@ -44,7 +44,7 @@ impl Golden {
     }
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Buffer {
     questions: Golden,
     answers: Golden,

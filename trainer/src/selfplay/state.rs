@@ -7,18 +7,20 @@ use super::{
     update::Trainee,
 };
 use crate::{config::Config, ranks::Ranks, rollout::heldout::Heldout, support::keys::Key};
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 use stretch_model::{Optimiser, Policy};
 
 /// All but the tensors. A field added later needs a default, so that older checkpoints still open.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Progress {
     pub warmup_step: usize,
     pub step: usize,
     pub generated_tokens: usize,
     pub skipped_contexts: usize,
+    #[serde(default)]
+    pub doubtful_dialogues: usize,
     #[serde(flatten)]
     pub curriculum: Curriculum,
     /// Steps in a row without a mixed group.
@@ -34,6 +36,7 @@ impl Progress {
         self.step = metrics.step;
         self.generated_tokens += metrics.generated_tokens();
         self.skipped_contexts += metrics.skipped_contexts;
+        self.doubtful_dialogues += metrics.learner.doubtful.unwrap_or(0);
         let was_flat = metrics.scaffolder.mixed_groups == 0 && metrics.learner.mixed_groups == 0;
         self.flat_steps = if was_flat { self.flat_steps + 1 } else { 0 };
     }
@@ -67,6 +70,17 @@ impl State {
             scaffolder_replay: None,
         };
         Ok(Self { progress: Progress::default(), policy, optimisers, scaffolder: None, past_learners: VecDeque::new() })
+    }
+
+    pub fn check_finite(&self) -> Result<()> {
+        for policy in [&self.policy].into_iter().chain(&self.scaffolder) {
+            ensure!(
+                !policy.has_diverged()?,
+                "the adapter has diverged: the model's output is not finite. It was not saved. \
+                 Lower optim.lr or warmup.lr in config.toml"
+            );
+        }
+        Ok(())
     }
 
     pub fn scaffolder_policy(&self) -> &Policy {

@@ -3,6 +3,7 @@
 use super::turn::{QuestionRecord, Turn};
 use serde::Serialize;
 use stretch_domains::Rejection;
+use stretch_model::Trace;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -26,6 +27,8 @@ pub struct Line {
     /// As the Learner reads it; on the Scaffolder's line only.
     question: Option<String>,
     text: String,
+    /// At the token limit.
+    cut_off: bool,
     pub reward: Option<f64>,
     pub reason: String,
 }
@@ -43,6 +46,7 @@ pub(super) fn lines(step: usize, whose: Role, turn: &Turn) -> Vec<Line> {
                 kind: question.kind.clone(),
                 question: question.wording.clone(),
                 text: question.text.clone(),
+                cut_off: is_cut_off(&question.trace),
                 reward: question.reward,
                 reason: reason(question),
             };
@@ -52,6 +56,11 @@ pub(super) fn lines(step: usize, whose: Role, turn: &Turn) -> Vec<Line> {
         }
     }
     lines
+}
+
+/// A question that no policy wrote has no tokens.
+fn is_cut_off(trace: &Trace) -> bool {
+    !trace.ids.is_empty() && !trace.stopped
 }
 
 fn reason(question: &QuestionRecord) -> String {
@@ -69,6 +78,7 @@ fn attempt_lines(question: &QuestionRecord, its_line: &Line) -> Vec<Line> {
         role: Role::Learner,
         question: None,
         text: attempts.texts[index].clone(),
+        cut_off: is_cut_off(&attempts.group.traces[index]),
         reward: attempts.group.rewards[index],
         reason: attempts.grades[index].reason.clone(),
         ..its_line.clone()

@@ -13,7 +13,7 @@ use std::{
     io::Write,
     path::{Path, PathBuf},
 };
-use stretch_model::{Adapter, LoraShape, Optimiser, Policy};
+use stretch_model::{Adapter, Architecture, LoraShape, Optimiser, Policy};
 
 const FORMAT_VERSION: u32 = 1;
 /// How a file's name starts, in the order of a run.
@@ -27,7 +27,7 @@ struct Version {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Header<P> {
+struct Header {
     format_version: u32,
     lora_rank: usize,
     lora_alpha: f64,
@@ -38,14 +38,14 @@ struct Header<P> {
     scaffolder_replay_steps: Option<u64>,
     #[serde(default)]
     past_learners: usize,
-    progress: P,
+    progress: Progress,
 }
 
-/// A checkpoint that was read whole, not yet on a device.
+/// In host memory.
 pub struct Checkpoint {
     /// Of its file.
     pub name: String,
-    header: Header<Progress>,
+    header: Header,
     arrays: Vec<Vec<f32>>,
 }
 
@@ -73,56 +73,57 @@ pub fn list(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-/// Writes the state, and only then removes the older checkpoints.
-pub fn save(folder: &Path, state: &State) -> Result<()> {
-    let name = match state.progress.heldout.after_warmup {
-        Some(_) => name_of_step(state.progress.step),
-        None => format!("warmup-{:06}.ckpt", state.progress.warmup_step),
-    };
-    files::replace_with(&folder.join(name), |file| write(file, state))?;
-    for older in list(folder)?.iter().rev().skip(KEPT) {
-        fs::remove_file(older)?;
-    }
-    Ok(())
-}
-
-fn to_bytes(array: Vec<f32>) -> Vec<u8> {
-    array.into_iter().map(f32::to_le_bytes).collect::<Vec<_>>().into_flattened()
-}
-
-fn write(file: &mut dyn Write, state: &State) -> Result<()> {
-    let adapter = state.policy.adapter()?;
-    let weights = adapter.values()?;
-    let optimisers = [&state.optimisers.scaffolder, &state.optimisers.learner, &state.optimisers.supervised];
-    let scaffolder_replay = state.optimisers.scaffolder_replay.as_ref();
-    let header = Header {
-        format_version: FORMAT_VERSION,
-        lora_rank: adapter.shape.rank,
-        lora_alpha: adapter.shape.alpha,
-        parameters: weights.len(),
-        optimiser_steps: optimisers.map(Optimiser::steps),
-        scaffolder_replay_steps: scaffolder_replay.map(Optimiser::steps),
-        past_learners: state.past_learners.len(),
-        progress: &state.progress,
-    };
-
-    let mut checksum = crc32fast::Hasher::new();
-    let mut put = |bytes: &[u8]| {
-        checksum.update(bytes);
-        file.write_all(bytes)
-    };
-    put(&serde_json::to_vec(&header)?)?;
-    put(b"\n")?;
-    put(&to_bytes(weights))?;
-    for optimiser in optimisers.into_iter().chain(scaffolder_replay) {
-        for moment in optimiser.moments()? {
-            put(&to_bytes(moment))?;
+impl Checkpoint {
+    pub fn of(state: &State) -> Result<Self> {
+        let adapter = state.policy.adapter()?;
+        let optimisers = [&state.optimisers.scaffolder, &state.optimisers.learner, &state.optimisers.supervised];
+        let scaffolder_replay = state.optimisers.scaffolder_replay.as_ref();
+        let mut arrays = vec![adapter.values()?];
+        for optimiser in optimisers.into_iter().chain(scaffolder_replay) {
+            arrays.extend(optimiser.moments()?);
         }
+        for policy in state.past_learners.iter().chain(&state.scaffolder) {
+            arrays.push(policy.adapter()?.values()?);
+        }
+        let header = Header {
+            format_version: FORMAT_VERSION,
+            lora_rank: adapter.shape.rank,
+            lora_alpha: adapter.shape.alpha,
+            parameters: arrays[0].len(),
+            optimiser_steps: optimisers.map(Optimiser::steps),
+            scaffolder_replay_steps: scaffolder_replay.map(Optimiser::steps),
+            past_learners: state.past_learners.len(),
+            progress: state.progress.clone(),
+        };
+        let name = match state.progress.heldout.after_warmup {
+            Some(_) => name_of_step(state.progress.step),
+            None => format!("warmup-{:06}.ckpt", state.progress.warmup_step),
+        };
+        Ok(Self { name, header, arrays })
     }
-    for policy in state.past_learners.iter().chain(&state.scaffolder) {
-        put(&to_bytes(policy.adapter()?.values()?))?;
+
+    /// Writes it, and only then removes the older checkpoints.
+    pub fn save(&self, folder: &Path) -> Result<()> {
+        files::replace_with(&folder.join(&self.name), |file| self.write(file))?;
+        for older in list(folder)?.iter().rev().skip(KEPT) {
+            fs::remove_file(older)?;
+        }
+        Ok(())
     }
-    Ok(file.write_all(&checksum.finalize().to_le_bytes())?)
+
+    fn write(&self, file: &mut dyn Write) -> Result<()> {
+        let mut checksum = crc32fast::Hasher::new();
+        let mut put = |bytes: &[u8]| {
+            checksum.update(bytes);
+            file.write_all(bytes)
+        };
+        put(&serde_json::to_vec(&self.header)?)?;
+        put(b"\n")?;
+        for array in &self.arrays {
+            put(array.iter().copied().map(f32::to_le_bytes).collect::<Vec<_>>().as_flattened())?;
+        }
+        Ok(file.write_all(&checksum.finalize().to_le_bytes())?)
+    }
 }
 
 /// All but the checksum, if that holds.
@@ -132,7 +133,7 @@ fn intact_body(bytes: &[u8]) -> Option<&[u8]> {
     is_intact.then_some(body)
 }
 
-/// `None` if the file is damaged.
+/// `None` if the file is damaged, or holds an adapter that is not finite.
 pub fn read(path: &Path) -> Result<Option<Checkpoint>> {
     let bytes = fs::read(path)?;
     let Some(body) = intact_body(&bytes) else { return Ok(None) };
@@ -143,24 +144,21 @@ pub fn read(path: &Path) -> Result<Option<Checkpoint>> {
         format_version == FORMAT_VERSION,
         "it has format {format_version}, and this stretch reads {FORMAT_VERSION}; upgrade stretch"
     );
-    let header: Header<Progress> = serde_json::from_slice(line)?;
+    let header: Header = serde_json::from_slice(line)?;
     let (numbers, _) = data.as_chunks();
     let from_bytes = |array: &[[u8; 4]]| array.iter().copied().map(f32::from_le_bytes).collect();
-    let arrays = numbers.chunks(header.parameters.max(1)).map(from_bytes).collect();
+    let arrays: Vec<Vec<f32>> = numbers.chunks(header.parameters.max(1)).map(from_bytes).collect();
     let name = path.file_name().unwrap_or_default().to_string_lossy().into();
-    Ok(Some(Checkpoint { name, header, arrays }))
+    let is_finite = arrays.iter().take(1).flatten().all(|weight| weight.is_finite());
+    Ok(is_finite.then_some(Checkpoint { name, header, arrays }))
 }
 
 impl Checkpoint {
-    /// The newest that is whole, or `None` if the run has none yet. Newer damaged ones are set aside, not removed.
-    pub fn latest(folder: &Path) -> Result<Option<Self>> {
+    /// The newest that is whole, or `None` if the run has none yet.
+    pub fn newest(folder: &Path) -> Result<Option<Self>> {
         let paths = list(folder)?;
-        for (index, path) in paths.iter().enumerate().rev() {
+        for path in paths.iter().rev() {
             if let Some(checkpoint) = read(path).with_context(|| format!("cannot read {}", path.display()))? {
-                for damaged in &paths[index + 1..] {
-                    log::warn!("warning: {} is damaged; falling back to {}", damaged.display(), path.display());
-                    fs::rename(damaged, damaged.with_extension("damaged"))?;
-                }
                 return Ok(Some(checkpoint));
             }
         }
@@ -168,11 +166,33 @@ impl Checkpoint {
         Ok(None)
     }
 
+    /// The same, for a run that goes on. Newer damaged ones are set aside, not removed.
+    pub fn to_resume(folder: &Path) -> Result<Option<Self>> {
+        let Some(checkpoint) = Self::newest(folder)? else { return Ok(None) };
+        let path = folder.join(&checkpoint.name);
+        for damaged in list(folder)?.iter().rev().take_while(|newer| **newer != path) {
+            log::warn!("warning: {} is damaged; falling back to {}", damaged.display(), path.display());
+            fs::rename(damaged, damaged.with_extension("damaged"))?;
+        }
+        Ok(Some(checkpoint))
+    }
+
+    pub fn adapter(&self, architecture: &Architecture) -> Result<Adapter> {
+        let values = self.arrays.first().context("the checkpoint lacks its arrays")?;
+        Adapter::from_values(architecture, self.lora_shape(), values.clone())
+    }
+
+    pub fn scaffolder(&self, architecture: &Architecture) -> Result<Option<Adapter>> {
+        let optimisers = OPTIMISERS + usize::from(self.header.scaffolder_replay_steps.is_some());
+        let values = self.arrays.get(1 + 2 * optimisers + self.header.past_learners);
+        values.map(|values| Adapter::from_values(architecture, self.lora_shape(), values.clone())).transpose()
+    }
+
     pub fn lora_shape(&self) -> LoraShape {
         LoraShape { rank: self.header.lora_rank, alpha: self.header.lora_alpha }
     }
 
-    /// Puts the state on the device of `base`. The arrays come in the order in which `write` puts them.
+    /// Puts the state on the device of `base`. The arrays come in the order in which `of` puts them.
     pub fn restore(self, base: &Policy) -> Result<State> {
         let shape = self.lora_shape();
         let with_weights = |values| {

@@ -18,6 +18,7 @@ pub const TRANSCRIPTS: &str = "transcripts.jsonl";
 pub const CONTEXTS_FILE: &str = "contexts.jsonl";
 pub const HELDOUT_FILE: &str = "heldout.jsonl";
 pub const DOMAIN_FILE: &str = "domain.py";
+pub const FINGERPRINTS: &str = "fingerprints.json";
 
 pub fn stored_settings(run: &Path) -> Result<Layers> {
     ensure!(run.join(CONFIG).is_file(), "{} is not a run: it has no {CONFIG}", run.display());
@@ -50,6 +51,19 @@ pub(super) fn checkpoint_after_warmup(run: &Path) -> PathBuf {
 
 pub fn has_checkpoint(run: &Path) -> Result<bool> {
     Ok(!checkpoint::list(&run.join(CHECKPOINTS))?.is_empty())
+}
+
+/// A run with no checkpoint starts afresh, and that must not overwrite what it has learned.
+pub fn check_resumable(run: &Path) -> Result<()> {
+    let has_metrics = run.join(METRICS).metadata().is_ok_and(|file| file.len() > 0);
+    let has_results = has_metrics || run.join(ADAPTER).exists() || run.join(SUMMARY).exists();
+    ensure!(
+        !has_results || has_checkpoint(run)?,
+        "{} has results but no checkpoint, so it cannot be resumed. Restore its {CHECKPOINTS}/*.ckpt, \
+         or start a new run from its adapter with --adapter",
+        run.display()
+    );
+    Ok(())
 }
 
 /// Of a run that was stopped before its first step.

@@ -7,6 +7,7 @@ use serde::de::DeserializeOwned;
 use std::{
     fs::File,
     io::{self, BufRead, BufReader},
+    os::unix::fs::FileExt,
     path::{Path, PathBuf},
 };
 
@@ -14,22 +15,33 @@ pub fn read_metrics(run: &Path) -> Result<impl Iterator<Item = Result<Metrics>> 
     read_log(run.join(METRICS))
 }
 
-/// A last line that does not parse is still being written, and is left out.
+/// A line that is not JSON was torn, or is still being written, and is left out.
 pub fn read_log<T: DeserializeOwned>(path: PathBuf) -> Result<impl Iterator<Item = Result<T>>> {
     let mut file = None;
     if path.exists() {
         file = Some(File::open(&path).with_context(|| format!("cannot read {}", path.display()))?);
     }
     let lines = file.into_iter().flat_map(|file| BufReader::new(file).split(b'\n'));
-    let mut numbered = lines.zip(1u64..).peekable();
-    Ok(std::iter::from_fn(move || {
-        let (line, number) = numbered.next()?;
-        let record = parse(line).with_context(|| format!("cannot read line {number} of {}", path.display()));
-        let is_last = numbered.peek().is_none();
-        if record.is_err() && is_last { None } else { Some(record) }
+    Ok(lines.zip(1u64..).filter_map(move |(line, number)| {
+        parse(line).with_context(|| format!("cannot read line {number} of {}", path.display())).transpose()
     }))
 }
 
-fn parse<T: DeserializeOwned>(line: io::Result<Vec<u8>>) -> Result<T> {
-    Ok(serde_json::from_slice(&line?)?)
+fn parse<T: DeserializeOwned>(line: io::Result<Vec<u8>>) -> Result<Option<T>> {
+    let Ok(value) = serde_json::from_slice(&line?) else { return Ok(None) };
+    Ok(Some(serde_json::from_value(value)?))
+}
+
+/// Shortens a log to the whole lines within its first `length` bytes.
+pub(super) fn cut(log: &File, length: u64) -> Result<()> {
+    let mut end = length.min(log.metadata()?.len());
+    let mut last = [0];
+    while end > 0 {
+        log.read_exact_at(&mut last, end - 1)?;
+        if last == *b"\n" {
+            break;
+        }
+        end -= 1;
+    }
+    Ok(log.set_len(end)?)
 }

@@ -2,11 +2,13 @@
 
 use super::{
     checkpoint::{self, Checkpoint},
+    fingerprints::Fingerprints,
     layout::{
-        ADAPTER, CHECKPOINTS, CONFIG, CONTEXTS_FILE, DOMAIN_FILE, HELDOUT_FILE, METRICS, SCAFFOLDER, SUMMARY,
-        TRANSCRIPTS, WARMUP, check_unused, checkpoint_after_warmup, stored_input,
+        ADAPTER, CHECKPOINTS, CONFIG, CONTEXTS_FILE, DOMAIN_FILE, FINGERPRINTS, HELDOUT_FILE, METRICS, SCAFFOLDER,
+        SUMMARY, TRANSCRIPTS, WARMUP, check_unused, checkpoint_after_warmup, stored_input,
     },
-    summary::Summary,
+    logs,
+    snapshot::Snapshot,
 };
 use crate::{
     config::Config,
@@ -20,20 +22,45 @@ use std::{
     fs::{self, File},
     io::Write,
     path::{Path, PathBuf},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
-use stretch_model::Policy;
+use stretch_model::{Adapter, Policy};
 
 /// In the order of `Progress::log_bytes`.
 const LOGS: [&str; 2] = [METRICS, TRANSCRIPTS];
 
+/// The newest state that is not on the disk yet. Any thread may write it there.
+#[derive(Clone)]
+pub struct Unsaved {
+    run: PathBuf,
+    snapshot: Arc<Mutex<Option<Snapshot>>>,
+}
+
+impl Unsaved {
+    fn lock(&self) -> MutexGuard<'_, Option<Snapshot>> {
+        self.snapshot.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn save(&self) -> Result<()> {
+        let mut unsaved = self.lock();
+        let Some(snapshot) = unsaved.take() else { return Ok(()) };
+        for name in LOGS {
+            File::open(self.run.join(name))?.sync_all()?;
+        }
+        snapshot.write(&self.run)
+    }
+}
+
 pub struct RunFolder {
     pub path: PathBuf,
+    pub unsaved: Unsaved,
     _lock: File,
 }
 
 impl RunFolder {
     pub fn lock(path: &Path) -> Result<Self> {
-        Ok(Self { path: path.into(), _lock: files::lock_folder(path)? })
+        let unsaved = Unsaved { run: path.into(), snapshot: Arc::default() };
+        Ok(Self { path: path.into(), unsaved, _lock: files::lock_folder(path)? })
     }
 
     pub fn create(path: &Path, config: &Config) -> Result<Self> {
@@ -44,7 +71,7 @@ impl RunFolder {
     }
 
     pub fn latest_checkpoint(&self) -> Result<Option<Checkpoint>> {
-        Checkpoint::latest(&self.path.join(CHECKPOINTS))
+        Checkpoint::to_resume(&self.path.join(CHECKPOINTS))
     }
 
     pub fn write_settings(&self, config: &Config) -> Result<()> {
@@ -59,6 +86,10 @@ impl RunFolder {
         }
     }
 
+    pub fn keep_fingerprints(&self, fingerprints: &Fingerprints) -> Result<()> {
+        self.keep_input(FINGERPRINTS, &serde_json::to_string(fingerprints)?)
+    }
+
     /// Starts this run where the warm-up of `other` ended.
     pub fn take_warmup(&self, other: &Path) -> Result<()> {
         for entry in fs::read_dir(other.join(WARMUP))? {
@@ -70,9 +101,13 @@ impl RunFolder {
 
     /// For a run that has taken no step, and whose settings are about to change.
     pub fn forget_progress(&self) -> Result<()> {
-        let mut stale = checkpoint::list(&self.path.join(CHECKPOINTS))?;
-        stale.push(self.path.join(SUMMARY));
-        for name in [CONTEXTS_FILE, HELDOUT_FILE, DOMAIN_FILE] {
+        // The checkpoints go last: results without one would bar a resume.
+        for folder in [ADAPTER, SCAFFOLDER].map(|name| self.path.join(name)).iter().filter(|path| path.exists()) {
+            fs::remove_dir_all(folder)?;
+        }
+        let mut stale = Vec::from([SUMMARY, METRICS, TRANSCRIPTS].map(|name| self.path.join(name)));
+        stale.extend(checkpoint::list(&self.path.join(CHECKPOINTS))?);
+        for name in [CONTEXTS_FILE, HELDOUT_FILE, DOMAIN_FILE, FINGERPRINTS] {
             stale.extend(stored_input(&self.path, name));
         }
         for path in stale.iter().filter(|path| path.exists()) {
@@ -82,15 +117,14 @@ impl RunFolder {
     }
 
     fn log(&self, name: &str) -> Result<File> {
-        let file = File::options().append(true).create(true).open(self.path.join(name));
+        let file = File::options().read(true).append(true).create(true).open(self.path.join(name));
         file.with_context(|| format!("cannot write {name}"))
     }
 
     /// Drops what was logged after the state was saved: those steps will run again.
     pub fn rewind_logs(&self, state: &State) -> Result<()> {
         for (name, length) in LOGS.into_iter().zip(state.progress.log_bytes) {
-            let log = self.log(name)?;
-            log.set_len(length.min(log.metadata()?.len()))?;
+            logs::cut(&self.log(name)?, length)?;
         }
         Ok(())
     }
@@ -111,18 +145,26 @@ impl RunFolder {
         files::save_adapter(&self.path.join(name), &adapter)
     }
 
-    /// The checkpoint goes last, so that nothing else in the folder is older than it.
-    pub fn save(&self, state: &mut State, config: &Config, endpoint_usage: Value) -> Result<()> {
+    /// Copies the state, so that `unsaved` has it whatever the next step does.
+    pub fn hold(&self, state: &mut State, config: &Config, endpoint_usage: Value) -> Result<()> {
         for (name, length) in LOGS.into_iter().zip(&mut state.progress.log_bytes) {
-            let log = self.log(name)?;
-            log.sync_all()?;
-            *length = log.metadata()?.len();
+            *length = self.log(name)?.metadata()?.len();
         }
-        self.save_adapter(ADAPTER, &state.policy, config)?;
-        if let Some(scaffolder) = &state.scaffolder {
-            self.save_adapter(SCAFFOLDER, scaffolder, config)?;
+        let mut unsaved = self.unsaved.lock();
+        // The older copy goes first, so that there is never a need of room for two.
+        *unsaved = None;
+        *unsaved = Some(Snapshot::of(state, &config.backbone, endpoint_usage)?);
+        Ok(())
+    }
+
+    /// For a state that came from a checkpoint: writes its adapters and its summary again if one is lost or damaged.
+    pub fn restore_results(&self, state: &State, config: &Config, endpoint_usage: Value) -> Result<()> {
+        let is_whole = |name| Adapter::from_peft(&self.path.join(name), state.policy.base().architecture()).is_ok();
+        if is_whole(ADAPTER) && (state.scaffolder.is_none() || is_whole(SCAFFOLDER)) && self.path.join(SUMMARY).exists()
+        {
+            return Ok(());
         }
-        files::replace_json(&self.path.join(SUMMARY), &Summary::new(&state.progress, endpoint_usage))?;
-        checkpoint::save(&self.path.join(CHECKPOINTS), state)
+        log::info!("Restoring the adapter and the summary of {} from its checkpoint", self.path.display());
+        Snapshot::of(state, &config.backbone, endpoint_usage)?.write_results(&self.path)
     }
 }

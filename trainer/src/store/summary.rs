@@ -12,6 +12,8 @@ pub struct Summary {
     pub steps: usize,
     pub generated_tokens: usize,
     pub skipped_contexts: usize,
+    #[serde(default)]
+    pub doubtful_dialogues: usize,
     pub heldout: Heldout,
     /// Of the endpoints.
     usage: Value,
@@ -23,6 +25,7 @@ impl Summary {
             steps: progress.step,
             generated_tokens: progress.generated_tokens,
             skipped_contexts: progress.skipped_contexts,
+            doubtful_dialogues: progress.doubtful_dialogues,
             heldout: progress.heldout.clone(),
             usage,
         }

@@ -9,9 +9,35 @@ use signal_hook::{
     consts::{SIGINT, SIGTERM, SIGUSR1},
     iterator::Signals,
 };
-use std::{io::Read, process, sync::LazyLock, thread};
+use std::{
+    io::Read,
+    process,
+    sync::{LazyLock, Once},
+    thread,
+    time::Duration,
+};
+
+/// How long a step may go on after SIGTERM. Schedulers kill soon after it.
+pub const GRACE: Duration = Duration::from_secs(2);
+const URGENT: u8 = b'!';
 
 pub static PROCESS_STOP: LazyLock<Stop> = LazyLock::new(Stop::default);
+static HURRY: Once = Once::new();
+
+/// Unless the work has stopped within the grace, its rescue runs and the process ends.
+fn hurry() {
+    let rescue_and_exit = || loop {
+        thread::sleep(GRACE);
+        let Some(rescue) = PROCESS_STOP.rescue() else { continue };
+        let (status, message) = match rescue() {
+            Ok(message) => (Interrupted::EXIT_STATUS.into(), message),
+            Err(error) => (1, format!("error: {error:#}")),
+        };
+        note(&message);
+        process::exit(status);
+    };
+    HURRY.call_once(|| drop(thread::spawn(rescue_and_exit)));
+}
 
 /// From now on Ctrl-C, SIGTERM and SIGUSR1 only ask for a stop. A second Ctrl-C ends the program.
 pub fn defer_interrupts() -> Result<()> {
@@ -19,7 +45,11 @@ pub fn defer_interrupts() -> Result<()> {
     thread::spawn(move || {
         // Only signals count: a terminal's Ctrl-C reaches a run, and so does the request of its sweep.
         for (earlier_signals, signal) in signals.forever().enumerate() {
-            if earlier_signals == 0 {
+            if signal == SIGTERM {
+                hurry();
+                PROCESS_STOP.ask();
+                note("\nStopping.");
+            } else if earlier_signals == 0 {
                 PROCESS_STOP.ask();
                 note(
                     "\nStopping after this step. Press Ctrl-C to stop now and lose the steps since the last checkpoint.",
@@ -33,11 +63,20 @@ pub fn defer_interrupts() -> Result<()> {
     Ok(())
 }
 
-/// For a sweep's run: a byte on standard input counts as Ctrl-C, and its end means that the sweep has died.
+/// The byte by which a sweep passes its own stop on to its runs.
+pub fn tug() -> u8 {
+    if HURRY.is_completed() { URGENT } else { b'\n' }
+}
+
+/// For a sweep's run: a byte on standard input counts as a signal, and its end means that the sweep has died.
 pub fn obey_leash() {
     thread::spawn(|| {
-        while std::io::stdin().read_exact(&mut [0]).is_ok() {
+        let mut tug = [0];
+        while std::io::stdin().read_exact(&mut tug).is_ok() {
             PROCESS_STOP.ask();
+            if tug == [URGENT] {
+                hurry();
+            }
         }
         process::exit(1);
     });

@@ -5,7 +5,7 @@ use statrs::distribution::{ContinuousCDF, StudentsT};
 
 /// The upper end of a 95% interval, as a probability and in standard deviations of a normal distribution.
 const UPPER: f64 = 0.975;
-const Z: f64 = 1.959_963_984_540_054;
+pub const Z: f64 = 1.959_963_984_540_054;
 
 pub fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {
     let mut sum = 0.0;

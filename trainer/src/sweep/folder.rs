@@ -2,14 +2,14 @@
 
 use super::{
     file::Arm,
-    identity::{domain_source, first_change, warmup_name},
+    identity::{Inputs, domain_source, first_change, warmup_name},
     layout::run_name,
     manifest::Manifest,
 };
 use crate::{
     config::{Adapters, Config, Scaffolder},
     store::{
-        layout::{CONFIG, DOMAIN_FILE, has_warmed_up},
+        layout::{CONFIG, DOMAIN_FILE, has_checkpoint, has_warmed_up},
         run_folder::RunFolder,
         summary::Summary,
     },
@@ -33,12 +33,14 @@ pub struct Pending {
 pub struct SweepFolder {
     pub path: PathBuf,
     manifest: Manifest,
+    inputs: Inputs,
     _lock: File,
 }
 
 /// The domain file goes along, so that an edit while the sweep runs reaches none of its runs.
-fn set_up(folder: &RunFolder, config: &Config) -> Result<()> {
+fn set_up(folder: &RunFolder, config: &Config, inputs: &mut Inputs) -> Result<()> {
     folder.write_settings(config)?;
+    folder.keep_fingerprints(inputs.of(config))?;
     if let Some(source) = domain_source(config)? {
         folder.keep_input(DOMAIN_FILE, &source)?;
     }
@@ -54,8 +56,8 @@ fn has_finished(run: &Path) -> Result<bool> {
 }
 
 /// A run that has taken no step may still change.
-fn check_unchanged(run: &Path, config: &Config) -> Result<()> {
-    if let Some(old) = first_change(run, config)?
+fn check_unchanged(run: &Path, change: Option<String>) -> Result<()> {
+    if let Some(old) = change
         && has_stepped(run)?
     {
         bail!("{} was run with {old}, which has changed; restore that, or choose another --out", run.display());
@@ -81,15 +83,23 @@ impl SweepFolder {
         for arm in arms {
             for config in &arm.runs {
                 let run = path.join(run_name(&arm.name, config.seed));
-                check_unchanged(&run, config)?;
+                check_unchanged(&run, first_change(&run, config)?)?;
             }
             manifest.list(&arm.name, &arm.control, &arm.runs);
         }
-        Ok(Self { path: path.into(), manifest, _lock: lock })
+        // Arms that are not asked for now are in the same table.
+        let mut inputs = Inputs::default();
+        for arm in &manifest.arms {
+            for &seed in arm.errors.keys() {
+                let run = path.join(run_name(&arm.name, seed));
+                check_unchanged(&run, inputs.change(&run)?)?;
+            }
+        }
+        Ok(Self { path: path.into(), manifest, inputs, _lock: lock })
     }
 
     /// Writes every run's settings, and returns those that have not finished, a whole seed after another.
-    pub fn prepare(&self, arms: &[Arm]) -> Result<Vec<Pending>> {
+    pub fn prepare(&mut self, arms: &[Arm]) -> Result<Vec<Pending>> {
         let mut pending = Vec::new();
         let seeds = arms[0].runs.len();
         for place in 0..seeds {
@@ -105,25 +115,28 @@ impl SweepFolder {
         Ok(pending)
     }
 
-    fn prepare_run(&self, name: String, config: &Config) -> Result<Pending> {
+    fn prepare_run(&mut self, name: String, config: &Config) -> Result<Pending> {
         let path = self.path.join(&name);
         let folder = RunFolder::lock(&path)?;
         let started = has_stepped(&path)?;
-        if first_change(&path, config)?.is_some() {
+        if first_change(&path, config)?.is_some() || self.inputs.change(&path)?.is_some() {
             folder.forget_progress()?;
         }
-        set_up(&folder, config)?;
+        set_up(&folder, config, &mut self.inputs)?;
         let warmup = if started { None } else { Some(self.prepare_warmup(config)?) };
         Ok(Pending { name, warmup, seed: config.seed })
     }
 
     /// Returns its name.
-    fn prepare_warmup(&self, config: &Config) -> Result<String> {
+    fn prepare_warmup(&mut self, config: &Config) -> Result<String> {
         let name = warmup_name(config, &self.manifest.older_behaviour()?)?;
         let path = self.path.join(&name);
+        if !has_checkpoint(&path)? || self.inputs.change(&path)?.is_some() {
+            RunFolder::lock(&path)?.forget_progress()?;
+        }
         if !has_warmed_up(&path) {
             let folder = RunFolder::lock(&path)?;
-            set_up(&folder, &with_plain_roles(config))?;
+            set_up(&folder, &with_plain_roles(config), &mut self.inputs)?;
         }
         Ok(name)
     }

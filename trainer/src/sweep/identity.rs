@@ -3,12 +3,16 @@
 use super::layout::WARMUPS;
 use crate::{
     config::{Config, Layers, flatten},
-    store::layout::{CONFIG, DOMAIN_FILE, stored_input},
+    store::{
+        fingerprints::Fingerprints,
+        layout::{CONFIG, DOMAIN_FILE, stored_input},
+    },
     task::presets::config_of_run,
 };
 use anyhow::Result;
-use std::path::Path;
+use std::{collections::HashMap, path::Path};
 use stretch_domains::data::read_text;
+use stretch_model::Source;
 use toml::{Table, Value};
 
 /// Tables and keys that say how a run is carried out, not what it is. They may change when a sweep resumes.
@@ -66,6 +70,27 @@ pub fn domain_source(config: &Config) -> Result<Option<String>> {
     match config.domain.file() {
         Some(path) => Ok(Some(read_text(path)?)),
         None => Ok(None),
+    }
+}
+
+/// Of the files as they were when the sweep first looked. A backbone is read once, however many runs use it.
+#[derive(Default)]
+pub struct Inputs(HashMap<[String; 2], Fingerprints>);
+
+impl Inputs {
+    /// What cannot be read has none: its runs fail by themselves, with their own message.
+    pub fn of(&mut self, config: &Config) -> &Fingerprints {
+        let read = || Fingerprints::of_backbone(&Source::locate(&config.backbone)?)?.with_contexts(config);
+        self.0.entry([config.backbone.clone(), config.contexts.clone()]).or_insert_with(|| read().unwrap_or_default())
+    }
+
+    /// The file, if any, that has changed since the run in `folder` was set up.
+    pub fn change(&mut self, folder: &Path) -> Result<Option<String>> {
+        if !folder.join(CONFIG).exists() {
+            return Ok(None);
+        }
+        let config = config_of_run(folder)?;
+        self.of(&config).change_since(folder, &config)
     }
 }
 

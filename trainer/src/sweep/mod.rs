@@ -4,6 +4,7 @@ mod file;
 mod folder;
 mod grid;
 mod identity;
+mod intervals;
 mod layout;
 mod manifest;
 mod page;

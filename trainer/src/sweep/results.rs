@@ -1,9 +1,10 @@
 //! What an arm's finished runs came to. Accuracies are held-out, from 0 to 1.
 
-use super::{layout::run_name, manifest::ListedArm};
+use super::{intervals, layout::run_name, manifest::ListedArm};
 use crate::{
+    rollout::heldout::Accuracy,
     store::summary::Summary,
-    support::statistics::{Estimate, average, mean},
+    support::statistics::{Estimate, mean},
 };
 use anyhow::Result;
 use std::{
@@ -52,25 +53,33 @@ impl ArmResults {
         mean(self.finished.values().filter_map(|run| run.heldout.after_warmup.as_ref()?.accuracy))
     }
 
+    fn final_of(&self, seed: u64) -> Option<&Accuracy> {
+        self.finished.get(&seed)?.heldout.r#final.as_ref()
+    }
+
+    fn finals(&self) -> Vec<&Accuracy> {
+        self.finished.keys().filter_map(|&seed| self.final_of(seed)).collect()
+    }
+
     pub fn final_accuracy_of(&self, seed: u64) -> Option<f64> {
-        let run = self.finished.get(&seed)?;
-        run.heldout.r#final.as_ref()?.accuracy
+        self.final_of(seed)?.accuracy
     }
 
     pub fn final_accuracy(&self) -> Estimate {
-        average(self.finished.keys().map(|&seed| self.final_accuracy_of(seed)))
+        intervals::accuracy(&self.finals())
+    }
+
+    /// The fewest that were scored in any seed.
+    pub fn problems(&self) -> Option<usize> {
+        self.finals().iter().map(|last| last.n).min()
     }
 
     /// From its control among `arms`, seed by seed. A control has none from itself.
     pub fn difference(&self, arms: &[Self]) -> Estimate {
         let control =
             if self.is_control() { None } else { arms.iter().find(|other| other.arm.name == self.arm.control) };
-        let of_seed = |seed: u64| {
-            let own = self.final_accuracy_of(seed)?;
-            let of_control = control?.final_accuracy_of(seed)?;
-            Some(own - of_control)
-        };
-        average(self.finished.keys().copied().map(of_seed))
+        let pair = |&seed: &u64| self.final_of(seed).zip(control?.final_of(seed));
+        intervals::difference(&Vec::from_iter(self.finished.keys().filter_map(pair)))
     }
 
     /// `None` until some run has a final accuracy.

@@ -6,9 +6,10 @@ use anyhow::Result;
 use serde::Serialize;
 use std::io::Write;
 
-const HEADER: [&str; 8] =
-    ["Arm", "Seeds", "Warm-up", "Final", "Against the control", "Final by seed", "Kinds at zero", "Tokens"];
-const NOTE: &str = "Held-out accuracy in %, as the mean over finished seeds with Student's 95% interval. \
+const HEADER: [&str; 9] =
+    ["Arm", "Seeds", "Warm-up", "Final", "Against the control", "Final by seed", "Kinds at zero", "Tokens", "Problems"];
+const NOTE: &str = "Held-out accuracy in %, as the mean over finished seeds with a 95% interval that allows for the seeds and \
+    for the problems. \
     A difference is taken seed by seed. A kind is at zero if no attempt at it succeeded in some seed.";
 const UNKNOWN: &str = "-";
 
@@ -61,6 +62,7 @@ fn row(results: &ArmResults, arms: &[ArmResults]) -> Vec<String> {
         final_by_seed(results),
         or_unknown(results.kinds_at_zero().map(|kinds| kinds.to_string())),
         or_unknown(results.generated_tokens().map(|tokens| format!("{tokens:.0}"))),
+        or_unknown(results.problems().map(|problems| problems.to_string())),
     ]
 }
 
@@ -102,7 +104,7 @@ pub fn markdown(table: &Table) -> String {
     format!("{lines}\n{}\n", table.note)
 }
 
-const CSV_HEADER: [&str; 15] = [
+const CSV_HEADER: [&str; 16] = [
     "arm",
     "control",
     "seeds",
@@ -118,6 +120,7 @@ const CSV_HEADER: [&str; 15] = [
     "kinds_at_zero",
     "generated_tokens",
     "failed",
+    "problems",
 ];
 
 /// In the order of `CSV_HEADER`. Accuracies are from 0 to 1, and what is not known is empty.
@@ -138,6 +141,7 @@ struct CsvRow<'a> {
     kinds_at_zero: Option<usize>,
     generated_tokens: Option<f64>,
     failed: usize,
+    problems: Option<usize>,
 }
 
 pub fn write_csv(file: &mut dyn Write, arms: &[ArmResults]) -> Result<()> {
@@ -162,6 +166,7 @@ pub fn write_csv(file: &mut dyn Write, arms: &[ArmResults]) -> Result<()> {
             kinds_at_zero: results.kinds_at_zero(),
             generated_tokens: results.generated_tokens(),
             failed: results.failures(),
+            problems: results.problems(),
         })?;
     }
     Ok(csv.flush()?)

@@ -7,7 +7,7 @@ use super::{
 use crate::{
     config::Device,
     store::{layout::has_warmed_up, run_folder::RunFolder},
-    support::signals::check_interrupt,
+    support::signals::{check_interrupt, tug},
 };
 use anyhow::{Context, Result};
 use std::{collections::HashMap, io::Write, process::ChildStdin, sync::mpsc, time::Duration};
@@ -115,7 +115,7 @@ impl Workers<'_> {
         for running in self.running.values_mut() {
             if let Some(leash) = &mut running.leash {
                 // One that has already ended needs no telling.
-                let _ = leash.write_all(b"\n");
+                let _ = leash.write_all(&[tug()]);
             }
         }
     }

@@ -4,7 +4,7 @@ use super::{domain_file, overlap};
 use crate::{
     config::{Config, DomainName, Scaffolder},
     store::layout::{CONTEXTS_FILE, DOMAIN_FILE, HELDOUT_FILE, stored_input},
-    support::exit::checking_input,
+    support::{exit::checking_input, progress::note},
 };
 use anyhow::{Result, ensure};
 use serde::Serialize;
@@ -133,10 +133,19 @@ impl Task {
 
     /// Refuses or changes the settings that this task cannot follow.
     pub fn fit_settings(&self, config: &mut Config) -> Result<()> {
-        match self {
-            Self::Custom(domain) => domain_file::fit_settings(config, domain),
-            _ => Ok(()),
+        let is_unaudited = match self {
+            Self::Custom(domain) => return domain_file::fit_settings(config, domain),
+            Self::Or(_) => config.or.verifier != or::Verifier::Solver && !config.or.audit,
+            Self::Math(_) => config.math.verifier != math::Verifier::Exact && !config.math.audit,
+            Self::Negotiation(_) => false,
+        };
+        if is_unaudited && config.stretch.trains_scaffolder() {
+            let audit = format!("{}.audit", config.domain.table());
+            note(&format!(
+                "warning: {audit} is off, so a question that can only be guessed may earn the Scaffolder's top reward"
+            ));
         }
+        Ok(())
     }
 
     /// Makes a few held-out questions, so that a kind which cannot be made shows before any download.

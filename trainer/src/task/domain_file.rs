@@ -64,6 +64,12 @@ pub fn values(domain: &Custom, data: &str) -> Result<Vec<String>> {
 /// Refuses the settings that need a function which the file lacks. An ablation goes without it, and says so.
 pub fn fit_settings(config: &mut Config, domain: &Custom) -> Result<()> {
     let name = domain.file().original.display();
+    if config.ablation == "r-zero" {
+        note(&format!("warning: r-zero's majority vote does not apply to a domain file: {name} grades each attempt"));
+    }
+    if config.judge.is_set() {
+        note(&format!("warning: [judge] is never called with a domain file: {name} validates and grades"));
+    }
     let stretch = &mut config.stretch;
     if !domain.defines("random_question") {
         ensure!(stretch.random_share == 0.0, "stretch.random_share needs random_question(context, seed) in {name}");

@@ -100,7 +100,7 @@ impl Worker {
                 Err(fault) => return Ok(Err(fault)),
             };
             patience = patience.saturating_sub(asked.elapsed());
-            message = match sandbox.run_for_output(&program, solving_for_pulp(drop))? {
+            message = match sandbox.run_for_output(&program, solving_for_pulp(sandbox, drop))? {
                 (Ending::Finished, output) => json!({"output": output, "error": null}),
                 (Ending::Failed(why), output) => json!({"output": output, "error": why}),
                 (Ending::Unscored(why), _) => json!({"unscored": why}),

@@ -1,13 +1,15 @@
-//! CSV and TSV. The header is the row, near the top, that names the most fields under any separator.
+//! CSV and TSV.
 
 use super::{
     file::{MAX_TITLE_LINES, Rows},
-    schema::{Schema, listed, settle_decimal_marks},
+    numbers::DecimalMark,
+    schema::{Schema, listed},
 };
 use anyhow::{Result, ensure};
 use csv::{ReaderBuilder, StringRecord};
 use regex::Regex;
 use serde_json::{Map, Value};
+use std::cmp::Reverse;
 
 /// The rows that are not blank, each with the offset of its first byte.
 fn records(text: &str, separator: u8) -> impl Iterator<Item = csv::Result<(usize, StringRecord)>> {
@@ -17,22 +19,36 @@ fn records(text: &str, separator: u8) -> impl Iterator<Item = csv::Result<(usize
         let after_previous = record.position().map_or(0, |position| position.byte() as usize);
         (text.len() - text[after_previous..].trim_start_matches('\n').len(), record)
     };
-    let is_blank = |record: &StringRecord| record.iter().all(|cell| cell.trim().is_empty());
-    reader.into_records().filter(move |record| !record.as_ref().is_ok_and(is_blank)).map(move |row| row.map(placed))
+    reader
+        .into_records()
+        .filter(|record| !record.as_ref().is_ok_and(|row| width(row) == 0))
+        .map(move |row| row.map(placed))
 }
 
-/// The separator, and the rows above the header.
-fn layout(text: &str, schema: &Schema) -> (u8, usize) {
-    let candidates = b",;\t|".iter().flat_map(|&separator| {
-        records(text, separator).flatten().take(MAX_TITLE_LINES + 1).enumerate().map(move |(above, (_, row))| {
-            let known = row.iter().filter(|cell| schema.knows(cell)).count();
-            // Where no name is known, the widest row of short cells is the one to show the user.
-            let names = row.iter().filter(|cell| (1..=40).contains(&cell.trim().len())).count();
-            (std::cmp::Reverse((known, names)), above, separator)
-        })
-    });
-    let best = candidates.min_by_key(|(rank, above, _)| (*rank, *above));
-    best.map_or((b',', 0), |(_, above, separator)| (separator, above))
+/// Up to its last cell that is not empty.
+fn width(row: &StringRecord) -> usize {
+    (0..row.len()).rfind(|index| !row[*index].trim().is_empty()).map_or(0, |last| last + 1)
+}
+
+/// Under one separator. The greatest is the likeliest.
+#[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Header {
+    known_names: usize,
+    rows_as_wide: usize,
+    rows_above: Reverse<usize>,
+}
+
+/// The row near the top that names the most fields, or else the first that is as wide as most.
+fn header(text: &str, separator: u8, schema: &Schema) -> Header {
+    let rows: Vec<_> = records(text, separator).flatten().take(MAX_TITLE_LINES + 1).map(|(_, row)| row).collect();
+    let count = |cells: usize| rows.iter().filter(|row| width(row) == cells).count();
+    let usual = rows.iter().map(width).max_by_key(|cells| (count(*cells), *cells)).unwrap_or(0);
+    let as_header = |(above, row): (usize, &StringRecord)| Header {
+        known_names: row.iter().filter(|cell| schema.knows(cell)).count(),
+        rows_as_wide: if usual > 1 && width(row) >= usual { count(usual) } else { 0 },
+        rows_above: Reverse(above),
+    };
+    rows.iter().enumerate().map(as_header).max().unwrap_or_default()
 }
 
 /// The CSV reader takes a stray quotation mark in its stride, and joins rows.
@@ -46,34 +62,39 @@ fn check_quoting(text: &str, start: usize, separator: char) -> Result<()> {
 }
 
 pub(super) fn rows(text: &str, schema: &Schema) -> Result<Rows> {
-    let (separator, above) = layout(text, schema);
-    let (mut records, mut rows) = (records(text, separator).skip(above), Rows::default());
-    let Some((start, header)) = records.next().transpose()? else { return Ok(rows) };
+    // Of equals, the last wins.
+    let separator = b"|\t;,".iter().copied().max_by_key(|separator| header(text, *separator, schema)).unwrap_or(b',');
+    let above = header(text, separator, schema).rows_above.0;
+    let body = || records(text, separator).skip(above + 1);
+    let mut rows = Rows::default();
+    let Some((start, names)) = records(text, separator).nth(above).transpose()? else { return Ok(rows) };
     check_quoting(text, start, separator.into())?;
-    let named = |cells: &StringRecord| (0..cells.len()).rfind(|i| !cells[*i].trim().is_empty()).map_or(0, |i| i + 1);
-    let (columns, mut line, mut counted) = (named(&header), 1, 0);
-    let known: Vec<&str> = header.iter().filter(|name| schema.knows(name)).collect();
-    for record in records {
+
+    let is_number: Vec<bool> = names.iter().map(|name| schema.holds_numbers(name)).collect();
+    let numbers = |(_, cells): (usize, StringRecord)| {
+        Vec::from_iter(cells.iter().zip(&is_number).filter(|(_, is)| **is).map(|(cell, _)| cell.to_string()))
+    };
+    let mark = DecimalMark::shown_by(body().flatten().flat_map(numbers));
+
+    let (mut line, mut counted) = (1, 0);
+    for record in body() {
         let (begins, cells) = record?;
         line += text[counted..begins].matches('\n').count();
         counted = begins;
         ensure!(
-            named(&cells) <= columns && columns <= cells.len(),
-            "line {line} has {} cells, and the header ({}) has {columns}; is a quotation mark missing?",
+            (width(&cells)..=cells.len()).contains(&width(&names)),
+            "line {line} has {} cells, and the header ({}) has {}; is a quotation mark missing?",
             cells.len(),
-            listed(header.iter()),
+            listed(names.iter()),
+            width(&names)
         );
         let mut fields = Map::new();
-        for (name, cell) in header.iter().zip(&cells) {
+        for ((name, cell), is_number) in names.iter().zip(&cells).zip(&is_number) {
+            let cell = mark.filter(|_| *is_number).map_or(cell.into(), |mark| mark.settle(cell));
             let is_new = fields.insert(name.into(), cell.into()).is_none();
-            ensure!(is_new || !known.contains(&name), "the header names {name:?} twice");
+            ensure!(is_new || !schema.knows(name), "the header names {name:?} twice");
         }
-        rows.push(format!("line {line}"), fields.into())?;
+        rows.push(format!("line {line}"), Value::Object(fields))?;
     }
-    let fields =
-        rows.values_mut().filter_map(Value::as_object_mut).flatten().filter(|(name, _)| known.contains(&name.as_str()));
-    let mut cells: Vec<_> =
-        fields.filter_map(|(_, cell)| if let Value::String(cell) = cell { Some(cell) } else { None }).collect();
-    settle_decimal_marks(&mut cells);
     Ok(rows)
 }

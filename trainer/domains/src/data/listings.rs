@@ -2,7 +2,10 @@
 
 use super::{
     file::read_rows,
-    schema::{Renaming, Schema, get, number, plain},
+    numbers::number,
+    questions::TOTALS,
+    renaming::Renaming,
+    schema::{Schema, get, plain},
 };
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
@@ -53,8 +56,9 @@ fn buyers_side(record: &Value) -> Result<Option<Map<String, Value>>> {
 }
 
 pub fn read_listings(path: &Path, renamings: &[Renaming]) -> Result<Vec<Listing>> {
-    let schema = Schema::new(&FIELDS, &["scenario", "kbs", "agent_info"], renamings)?;
-    read_rows(path, &schema)?.without_blanks().parse(path, |record| {
+    let schema = Schema::new(&FIELDS, &["scenario", "kbs", "agent_info"], renamings)?
+        .with_numbers(&["list_price", "buyer_target"]);
+    read_rows(path, &schema)?.without_blanks(&schema).parse(path, |record| {
         let record = buyers_side(&record)?.map_or(record, Value::Object);
         let price = |name| {
             let price = number(schema.required(&record, name)?).with_context(|| format!("its {name}"))?;
@@ -62,7 +66,7 @@ pub fn read_listings(path: &Path, renamings: &[Renaming]) -> Result<Vec<Listing>
             Ok(price)
         };
         let (title, description) = (schema.text(&record, "title")?, schema.text(&record, "description")?);
-        let is_sum = description.is_empty() && ["total", "totals", "grandtotal", "sum"].contains(&&*plain(&title));
+        let is_sum = description.is_empty() && TOTALS.is_match(&title);
         ensure!(!is_sum, "it is a row of totals, not a listing; remove it");
         Ok(Listing { title, description, list_price: price("list_price")?, buyer_target: price("buyer_target")? })
     })

@@ -2,8 +2,9 @@
 
 use super::{
     file::read_rows,
-    problems::questions,
-    schema::{Renaming, Schema, tidy},
+    questions::questions,
+    renaming::Renaming,
+    schema::{Schema, tidy},
 };
 use crate::math::last_box;
 use anyhow::{Result, bail};
@@ -15,7 +16,10 @@ use std::path::Path;
 pub const DUEL_PROBLEMS: &str = "problems.jsonl";
 const FIELDS: [(&str, &[&str]); 2] = [
     ("question", &["problem", "problem_statement", "text", "prompt"]),
-    ("answer", &["final_answer", "ground_truth", "gold", "label", "solution"]),
+    (
+        "answer",
+        &["final_answer", "ground_truth", "gold", "label", "reward_model.ground_truth", "results.*", "solution"],
+    ),
 ];
 
 patterns! {
@@ -34,11 +38,16 @@ fn label(value: &Value) -> Result<Option<String>> {
         Value::Null => return Ok(None),
         Value::String(text) => tidy(text),
         Value::Number(number) => number.to_string(),
+        Value::Array(items) => {
+            let parts = items.iter().filter_map(|item| label(item).transpose()).collect::<Result<Vec<_>>>()?;
+            parts.join(", ")
+        }
         _ => bail!("its answer is neither text nor a number"),
     };
     let answer = match text.rsplit_once("####").map(|(_, answer)| answer.trim()) {
         Some(number) if THOUSANDS.is_match(number) => number.replace(',', ""),
-        marked => marked.or(last_box(&text)).unwrap_or(&text).trim().into(),
+        Some(marked) => marked.into(),
+        None => last_box(&text).unwrap_or(text),
     };
     Ok(Some(answer).filter(|answer| !answer.is_empty()))
 }
@@ -47,7 +56,7 @@ fn label(value: &Value) -> Result<Option<String>> {
 pub fn read_math_problems(path: &Path, renamings: &[Renaming], needs_answers: bool) -> Result<Vec<MathProblem>> {
     let path = &if path.is_dir() { path.join(DUEL_PROBLEMS) } else { path.into() };
     let schema = Schema::new(&FIELDS, &[], renamings)?;
-    questions(read_rows(path, &schema)?.without_blanks(), path, &schema, needs_answers, |question, answer| {
+    questions(read_rows(path, &schema)?.without_blanks(&schema), path, &schema, needs_answers, |question, answer| {
         Ok(MathProblem { question, answer: answer.map(label).transpose()?.flatten() })
     })
 }

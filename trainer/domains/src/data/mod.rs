@@ -6,10 +6,13 @@ mod file;
 mod json;
 mod listings;
 mod mathematics;
+mod numbers;
 mod outcomes;
 mod overlap;
 mod parquet;
 mod problems;
+mod questions;
+mod renaming;
 mod schema;
 #[cfg(test)]
 mod tests;
@@ -22,7 +25,7 @@ pub use mathematics::{DUEL_PROBLEMS, MathProblem, read_math_problems};
 pub use outcomes::{Outcome, read_outcomes};
 pub use overlap::overlap;
 pub use problems::{GivenProblem, Label, read_labelled_problems, read_problems};
-pub use schema::Renaming;
+pub use renaming::Renaming;
 pub use values::read_values;
 
 use sha2::{Digest, Sha256};

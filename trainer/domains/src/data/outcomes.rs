@@ -2,7 +2,9 @@
 
 use super::{
     file::read_rows,
-    schema::{Renaming, Schema, listed, number, plain},
+    numbers::number,
+    renaming::Renaming,
+    schema::{Schema, listed, plain},
 };
 use anyhow::{Result, bail, ensure};
 use serde_json::Value;
@@ -45,7 +47,7 @@ fn flag(record: &Value, name: &str, schema: &Schema) -> Result<Option<bool>> {
 
 pub fn read_outcomes(path: &Path, renamings: &[Renaming]) -> Result<Vec<Outcome>> {
     let schema = Schema::new(&FIELDS, &[], renamings)?;
-    let outcomes = read_rows(path, &schema)?.without_blanks().parse(path, |record| {
+    let outcomes = read_rows(path, &schema)?.without_blanks(&schema).parse(path, |record| {
         let [solver, author, problem] = ["solver", "author", "problem"].map(|name| schema.text(&record, name));
         let (solver, author, problem) = (solver?, author?, problem?);
         ensure!(!solver.is_empty() && !problem.is_empty(), "it names no solver, or no problem");

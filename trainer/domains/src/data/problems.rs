@@ -2,7 +2,10 @@
 
 use super::{
     file::{Rows, read_rows, read_text},
-    schema::{Renaming, Schema, get, number, plain, tidy},
+    numbers::number,
+    questions::questions,
+    renaming::Renaming,
+    schema::{Schema, get, plain, tidy},
 };
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Serialize, Serializer};
@@ -23,7 +26,19 @@ const FIELDS: [(&str, &[&str]); 2] = [
             "prompt",
         ],
     ),
-    ("answer", &["en_answer", "optimal_value", "optimum", "objective_value", "ground_truth", "label"]),
+    (
+        "answer",
+        &[
+            "en_answer",
+            "optimal_value",
+            "optimum",
+            "objective_value",
+            "ground_truth",
+            "label",
+            "reward_model.ground_truth",
+            "results.*",
+        ],
+    ),
 ];
 /// Published sets write these where they have no label.
 const NO_LABEL_NUMBERS: [f64; 2] = [-9999.0, -99999.0];
@@ -62,6 +77,7 @@ impl GivenProblem {
 fn label(answer: &Value) -> Result<Option<Label>> {
     match answer {
         Value::Null => Ok(None),
+        Value::Object(map) if map.len() == 1 => map.values().next().map_or(Ok(None), label),
         Value::Array(items) => match &items[..] {
             [] => Ok(None),
             [only] => label(only),
@@ -107,28 +123,9 @@ fn folder_rows(path: &Path) -> Result<Rows> {
     Ok(rows)
 }
 
-/// `record` takes each row's question, and its answer if it has one.
-pub(super) fn questions<T>(
-    rows: Rows,
-    path: &Path,
-    schema: &Schema,
-    needs_answers: bool,
-    record: impl Fn(String, Option<&Value>) -> Result<T>,
-) -> Result<Vec<T>> {
-    let has_answers = rows.values().any(|row| !matches!(schema.find(row, "answer"), Ok(None)));
-    rows.parse(path, |row| {
-        let question = row.as_str().map_or_else(|| schema.text(&row, "question"), |text| Ok(tidy(text)))?;
-        ensure!(!question.is_empty(), "its question is empty");
-        if !has_answers && (needs_answers || schema.is_renamed("answer")) {
-            schema.required(&row, "answer")?;
-        }
-        record(question, schema.find(&row, "answer")?)
-    })
-}
-
 fn read(path: &Path, renamings: &[Renaming], needs_answers: bool) -> Result<Vec<GivenProblem>> {
-    let schema = Schema::new(&FIELDS, &[], renamings)?;
-    let rows = if path.is_dir() { folder_rows(path)? } else { read_rows(path, &schema)?.without_blanks() };
+    let schema = Schema::new(&FIELDS, &[], renamings)?.with_numbers(&["answer"]);
+    let rows = if path.is_dir() { folder_rows(path)? } else { read_rows(path, &schema)?.without_blanks(&schema) };
     questions(rows, path, &schema, needs_answers, |question, answer| {
         Ok(GivenProblem { question, answer: answer.map(label).transpose()?.flatten() })
     })

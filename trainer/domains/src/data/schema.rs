@@ -1,31 +1,8 @@
 //! Finds a record's fields under the names in common use, and reads their values.
 
-use anyhow::{Context, Result, bail, ensure};
+use super::Renaming;
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::Value;
-use std::str::FromStr;
-
-patterns! {
-    AMBIGUOUS_COMMA = r"^-?[1-9]\d{0,2},\d{3}$";
-    THOUSANDS_COMMAS = r"^-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?$";
-    THOUSANDS_POINTS = r"^-?[1-9]\d{0,2}(\.\d{3})+$";
-    DECIMAL_COMMA = r"^-?(\d+|\d{1,3}(\.\d{3})+),\d+([eE].+)?$";
-}
-
-/// `FIELD=COLUMN`: a user's own name for a field.
-#[derive(Clone, Debug)]
-pub struct Renaming {
-    field: String,
-    column: String,
-}
-
-impl FromStr for Renaming {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (field, column) = text.split_once('=').ok_or("write FIELD=COLUMN, such as question=prompt_text")?;
-        Ok(Self { field: field.into(), column: column.into() })
-    }
-}
 
 /// A name without its letter case, spaces and punctuation.
 pub(super) fn plain(name: &str) -> String {
@@ -46,9 +23,34 @@ pub(super) fn get<'a>(record: &'a Value, name: &str) -> Result<Option<&'a Value>
     Ok(first.map(|(_, value)| value))
 }
 
+/// A column's name may also be a path into nested objects, in which `*` is an object's only entry.
+fn follow<'a>(record: &'a Value, column: &str) -> Result<Option<&'a Value>> {
+    if column == "*" {
+        return Ok(record.as_object().filter(|map| map.len() == 1).and_then(|map| map.values().next()));
+    }
+    let flat = if column.ends_with(".*") { None } else { get(record, column)? };
+    match column.split_once('.') {
+        Some((outer, inner)) if flat.is_none() => get(record, outer)?.map_or(Ok(None), |nested| follow(nested, inner)),
+        _ => Ok(flat),
+    }
+}
+
+/// Of a chat, what the user says last.
+fn users_words(chat: &[Value]) -> Option<&str> {
+    let content = &chat.iter().rfind(|message| message["role"] == "user")?["content"];
+    content.as_str().or_else(|| content.as_array().filter(|parts| parts.len() == 1)?[0]["text"].as_str())
+}
+
+/// As opposed to a title or a tag.
+fn is_sentence(value: &Value) -> bool {
+    let text = value.as_str().unwrap_or_default().trim();
+    let words = text.split_whitespace().count();
+    words >= 5 || words > 1 && text.ends_with(['?', '.', '$'])
+}
+
 struct Field {
     name: &'static str,
-    /// The likeliest first.
+    /// The likeliest first. Those of a renamed field are its parts.
     columns: Vec<String>,
     renamed: bool,
 }
@@ -57,6 +59,7 @@ pub(super) struct Schema {
     fields: Vec<Field>,
     /// Keys of records that hold their fields further down.
     nests: &'static [&'static str],
+    number_fields: &'static [&'static str],
 }
 
 impl Schema {
@@ -70,20 +73,36 @@ impl Schema {
             columns: [name].iter().chain(others).map(ToString::to_string).collect(),
             renamed: false,
         };
-        let mut schema = Self { fields: fields.iter().map(field).collect(), nests };
-        for Renaming { field, column } in renamings {
+        let mut schema = Self { fields: fields.iter().map(field).collect(), nests, number_fields: &[] };
+        for Renaming { field, columns } in renamings {
             let Some(known) = schema.fields.iter_mut().find(|known| plain(known.name) == plain(field)) else {
-                bail!("--field: `{field}` is not one of {}", listed(fields.iter().map(|(name, _)| *name)));
+                bail!("the field `{field}` is not one of {}", listed(fields.iter().map(|(name, _)| *name)));
             };
-            (known.columns, known.renamed) = (vec![column.clone()], true);
+            ensure!(
+                columns.len() == 1 || ["question", "title", "description"].contains(&known.name),
+                "only a text can be joined from several columns, and `{field}` is none"
+            );
+            known.columns = columns.clone();
+            known.renamed = true;
         }
         Ok(schema)
     }
 
-    pub fn knows(&self, key: &str) -> bool {
-        let columns = self.fields.iter().flat_map(|field| &field.columns).map(String::as_str);
+    pub fn with_numbers(self, number_fields: &'static [&'static str]) -> Self {
+        Self { number_fields, ..self }
+    }
+
+    fn field_of(&self, key: &str) -> Option<&Field> {
         let key = plain(key);
-        columns.chain(self.nests.iter().copied()).any(|column| plain(column) == key)
+        self.fields.iter().find(|field| field.columns.iter().any(|column| plain(column) == key))
+    }
+
+    pub fn knows(&self, key: &str) -> bool {
+        self.field_of(key).is_some() || self.nests.iter().any(|nest| plain(nest) == plain(key))
+    }
+
+    pub fn holds_numbers(&self, key: &str) -> bool {
+        self.field_of(key).is_some_and(|field| self.number_fields.contains(&field.name))
     }
 
     fn field(&self, name: &str) -> Result<&Field> {
@@ -95,70 +114,69 @@ impl Schema {
     }
 
     pub fn find<'a>(&self, record: &'a Value, name: &str) -> Result<Option<&'a Value>> {
-        let found = self.field(name)?.columns.iter().filter_map(|column| get(record, column).transpose());
+        let found = self.field(name)?.columns.iter().filter_map(|column| follow(record, column).transpose());
         let found = found.collect::<Result<Vec<_>>>()?;
-        // A `problem` beside a longer text is only its tag.
+        // A `problem` beside a longer text may be only its tag, and a longer `prompt` another system's wrapping.
         if name == "question" && get(record, name)?.is_none() {
-            return Ok(found.into_iter().max_by_key(|value| value.as_str().map(str::len)));
+            let longest = found.iter().max_by_key(|value| value.to_string().len());
+            return Ok(found.iter().find(|value| is_sentence(value)).or(longest).copied());
         }
         Ok(found.iter().find(|value| !value.is_null()).or(found.first()).copied())
     }
 
     pub fn required<'a>(&self, record: &'a Value, name: &str) -> Result<&'a Value> {
-        let Some(value) = self.find(record, name)? else {
-            let found = listed(record.as_object().into_iter().flatten().map(|(key, _)| key.as_str()));
-            bail!(
-                "there is no `{name}` column (looked for {}). The columns found are: {found}",
-                self.field(name)?.columns.join(", ")
-            );
-        };
-        Ok(value)
+        let columns = &self.field(name)?.columns;
+        self.find(record, name)?.ok_or_else(|| missing(record, name, columns))
     }
 
-    /// A description may be a list of lines.
     pub fn text(&self, record: &Value, name: &str) -> Result<String> {
+        let field = self.field(name)?;
+        if field.renamed && field.columns.len() > 1 {
+            return joined(record, field);
+        }
         let text = match self.required(record, name)? {
-            Value::Null => Some(String::new()),
-            Value::String(text) => Some(text.clone()),
-            Value::Array(lines) if name == "description" => {
-                lines.iter().map(Value::as_str).collect::<Option<Vec<_>>>().map(|all| all.join("\n"))
-            }
-            Value::Number(number) => Some(number.to_string()),
-            _ => None,
+            Value::Array(lines) if name == "description" && lines.iter().all(Value::is_string) => Some(lines_of(lines)),
+            Value::Array(chat) => users_words(chat).map(tidy),
+            Value::Object(_) | Value::Bool(_) => None,
+            other => Some(as_text(other)),
         };
-        Ok(tidy(&text.with_context(|| format!("its {name} is not text"))?))
+        text.with_context(|| format!("its {name} is not text"))
     }
+}
+
+fn missing(record: &Value, name: &str, columns: &[String]) -> anyhow::Error {
+    let found = listed(record.as_object().into_iter().flatten().map(|(key, _)| key.as_str()));
+    anyhow!(
+        "there is no `{name}` column (looked for {}). The columns found are: {found}. Name one with --columns {name}=COLUMN",
+        columns.join(", ")
+    )
+}
+
+fn as_text(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => tidy(text),
+        Value::Array(items) => users_words(items).map_or_else(|| lines_of(items), tidy),
+        other => other.to_string(),
+    }
+}
+
+fn lines_of(items: &[Value]) -> String {
+    let lines: Vec<String> =
+        items.iter().map(|item| item.as_str().map_or_else(|| item.to_string(), String::from)).collect();
+    tidy(&lines.join("\n"))
+}
+
+fn joined(record: &Value, field: &Field) -> Result<String> {
+    let mut parts = Vec::new();
+    for column in &field.columns {
+        let part = follow(record, column)?.ok_or_else(|| missing(record, field.name, std::slice::from_ref(column)))?;
+        parts.push(as_text(part));
+    }
+    parts.retain(|part| !part.is_empty());
+    Ok(parts.join("\n"))
 }
 
 pub(super) fn tidy(text: &str) -> String {
     text.trim().replace("\r\n", "\n")
-}
-
-/// `1,200` and `1.200` read two ways. Where a table's other numbers have one decimal mark, so have these.
-pub(super) fn settle_decimal_marks(cells: &mut [&mut String]) {
-    let shows_comma = |cell: &str| DECIMAL_COMMA.is_match(cell) && !AMBIGUOUS_COMMA.is_match(cell);
-    let shows_point = |cell: &str| {
-        let is_number = cell.parse::<f64>().is_ok() || THOUSANDS_COMMAS.is_match(cell);
-        cell.contains('.') && is_number && !THOUSANDS_POINTS.is_match(cell)
-    };
-    let shown = |shows: &dyn Fn(&str) -> bool| cells.iter().any(|cell| shows(cell.trim()));
-    let (comma, point) = (shown(&shows_comma), shown(&shows_point));
-    let is_in_doubt = |cell: &str| AMBIGUOUS_COMMA.is_match(cell) || THOUSANDS_POINTS.is_match(cell);
-    for cell in cells.iter_mut().filter(|cell| comma != point && is_in_doubt(cell.trim())) {
-        **cell = if comma { cell.replace('.', "").replace(',', ".") } else { cell.replace(',', "") };
-    }
-}
-
-/// A number as a program or a spreadsheet writes it: `-1.5e3`, `$1,200`, `1,200.50`, `1200,5`, `1.200,50`.
-pub(super) fn number(value: &Value) -> Result<f64> {
-    let written = value.as_str().map_or_else(|| value.to_string(), |text| text.trim().into());
-    let digits = written.replacen('$', "", 1).trim().replace('\u{2212}', "-");
-    ensure!(!AMBIGUOUS_COMMA.is_match(&written), "the comma in {written} may be a decimal point; write it without one");
-    let digits = match digits {
-        _ if THOUSANDS_COMMAS.is_match(&digits) => digits.replace(',', ""),
-        _ if DECIMAL_COMMA.is_match(&digits) => digits.replace('.', "").replace(',', "."),
-        plain => plain,
-    };
-    let number = digits.parse().ok().filter(|number: &f64| number.is_finite());
-    number.with_context(|| format!("\"{}\" is not a number", listed([written.as_str()].into_iter())))
 }

@@ -57,7 +57,7 @@ fn problems_read_alike_in_every_format_however_the_file_was_saved() {
 #[test]
 fn parquet_reads_like_the_rest_and_a_damaged_file_is_an_error() {
     use ::parquet::{data_type::ByteArrayType, file::writer::SerializedFileWriter, schema::parser::parse_message_type};
-    let schema = parse_message_type("message m { required binary Question (UTF8); required binary answer (UTF8); }");
+    let schema = parse_message_type("message m { required binary Question; required binary answer (UTF8); }");
     let mut writer = SerializedFileWriter::new(Vec::new(), Arc::new(schema.unwrap()), Arc::default()).unwrap();
     let mut group = writer.next_row_group().unwrap();
     for cells in [["Café; a, b\nc?", "B", "C"], ["1.5", "", "infeasible"]] {
@@ -74,6 +74,7 @@ fn parquet_reads_like_the_rest_and_a_damaged_file_is_an_error() {
 #[test]
 fn what_is_ambiguous_or_broken_is_named() {
     let long = format!("question\n{}", "x".repeat(5 << 20));
+    let many = format!("[{}0]", "0,".repeat(1_000_000));
     for (name, bytes, cause) in [
         (
             "a.jsonl",
@@ -95,6 +96,9 @@ fn what_is_ambiguous_or_broken_is_named() {
         ("a.csv", b"question,answer\n,1", "line 2: its question is empty"),
         ("a.csv", long.as_bytes(), "limit of 4 MiB"),
         ("a.csv", b"\n", "no records"),
+        ("a.csv", b"question,answer\nA,1\nB,2\nGrand total:,3", "line 4: it is a row of totals"),
+        ("a.jsonl", br#"{"question": "Which?", "choices": ["1", "2"]}"#, "--columns question=COLUMN+choices"),
+        ("a.json", many.as_bytes(), "limit of 1000000 records"),
     ] {
         let message = problems(name, bytes).unwrap_err();
         assert!(message.contains(cause), "{message}");
@@ -110,8 +114,57 @@ fn other_column_names_can_be_given_and_a_missing_answer_column_is_named() {
 }
 
 #[test]
+fn published_layouts_give_the_whole_problem_and_its_label() {
+    const WHOLE: &str = "Ann has 9 pens.\nHow many is twice that?";
+    let (lead, ask) = WHOLE.split_once('\n').unwrap();
+    let chat = json!([{"role": "system", "content": "Be brief."}, {"role": "user", "content": WHOLE}]);
+    for file in [
+        json!({"Body": lead, "Question": ask, "Answer": 18}),
+        json!({"context": lead, "question": ask, "answer": ["18"], "options": []}),
+        json!({"prompt": chat, "reward_model": {"ground_truth": "18"}}),
+        json!({"prompt": format!("Think hard. {WHOLE} Use a box."), "problem": WHOLE, "results": {"Pens": "18"}}),
+        json!({"problem": "Pen counting", "prompt": WHOLE, "answer": 18}),
+        json!({"question": {"4": WHOLE, "7": null}, "answer": {"4": 18, "7": null}, "tags": {"4": [], "7": ["gone"]}}),
+        json!({"columns": ["question", "answer"], "index": [0], "data": [[WHOLE, 18]]}),
+    ] {
+        let as_maths = with_file("a.json", file.to_string(), |path| read_math_problems(path, &[], true));
+        assert_eq!(as_maths, Ok(vec![MathProblem { question: WHOLE.into(), answer: Some("18".into()) }]), "{file}");
+        let as_or = GivenProblem { question: WHOLE.into(), answer: Some(Label::Optimum(18.0)) };
+        assert_eq!(problems("a.json", file.to_string()), Ok(vec![as_or]), "{file}");
+    }
+}
+
+#[test]
+fn columns_can_be_joined_and_nested() {
+    let columns = ["question=stem+options", "answer=key.letter"].map(|text| Renaming::joining(text).unwrap());
+    let file = r#"{"stem": "Which?", "options": ["A) 1", "B) 2"], "key": {"letter": "B"}}"#;
+    let read = with_file("a.jsonl", file, |path| read_math_problems(path, &columns, true));
+    assert_eq!(read, Ok(vec![MathProblem { question: "Which?\nA) 1\nB) 2".into(), answer: Some("B".into()) }]));
+}
+
+#[test]
+fn a_label_of_mathematics_keeps_its_text() {
+    let labels = |name, file: &str| {
+        let read = with_file(name, file, |path| read_math_problems(path, &[], true)).unwrap();
+        read.into_iter().flat_map(|problem| problem.answer).collect::<Vec<_>>()
+    };
+    assert_eq!(labels("a.csv", "question,answer\nRoots?,\"4,7\"\nE?,2.718"), ["4,7", "2.718"]);
+    let lines =
+        "{\"question\": \"A\", \"answer\": 123456789012345678901234}\n{\"question\": \"B\", \"answer\": [1, \"x\"]}";
+    assert_eq!(labels("a.jsonl", lines), ["123456789012345678901234", "1, x"]);
+}
+
+#[test]
+fn a_users_own_table_has_its_header_in_the_first_full_row() {
+    for file in [",word,size\n0,ox,2\n1,cat,3", "Animals;;\n;word;size\n0;ox;2\n1;cat;3", "word\tsize\nox\t2\ncat\t3"] {
+        let expected = [r#"{"word":"ox","size":"2"}"#, r#"{"word":"cat","size":"3"}"#];
+        assert_eq!(with_file("a.csv", file, read_values).unwrap(), expected, "{file}");
+    }
+}
+
+#[test]
 fn numbers_are_read_as_spreadsheets_write_them() {
-    let read = |text: &str| schema::number(&json!(text)).ok();
+    let read = |text: &str| numbers::number(&json!(text)).ok();
     let written = ["$1,200", "1,200.0", "1.200,0", "1200,00", " 1.2e3 ", "1,2E+03"];
     assert_eq!(written.map(read), [Some(1200.0); 6]);
     assert_eq!(["0,125", "1,200,000", "1,200", "inf", "1,2,3"].map(read), [Some(0.125), Some(1.2e6), None, None, None]);

@@ -2,6 +2,7 @@
 
 use super::{
     file::{MAX_RECORD_BYTES, MAX_RECORDS, read_rows, read_text},
+    json::members,
     schema::Schema,
 };
 use anyhow::{Context, Result, ensure};
@@ -12,7 +13,8 @@ use std::path::Path;
 pub fn read_values(path: &Path) -> Result<Vec<String>> {
     let values = match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
         Some("csv" | "tsv" | "parquet") => {
-            read_rows(path, &Schema::new(&[], &[], &[])?)?.without_blanks().values().map(trimmed).collect()
+            let schema = Schema::new(&[], &[], &[])?;
+            read_rows(path, &schema)?.without_blanks(&schema).values().map(trimmed).collect()
         }
         Some("txt") => {
             let text = read_text(path)?;
@@ -23,7 +25,7 @@ pub fn read_values(path: &Path) -> Result<Vec<String>> {
                 .collect()
         }
         extension => json_values(&read_text(path)?, extension == Some("jsonl"))
-            .with_context(|| format!("{} is neither JSON lines nor a JSON array", path.display()))?,
+            .with_context(|| format!("cannot read {} as JSON lines or a JSON array", path.display()))?,
     };
     ensure!(!values.is_empty(), "{} has no records", path.display());
     ensure!(
@@ -35,7 +37,7 @@ pub fn read_values(path: &Path) -> Result<Vec<String>> {
     Ok(values)
 }
 
-fn trimmed(row: &Value) -> String {
+fn trimmed(row: Value) -> String {
     let cells = row.as_object().into_iter().flatten().filter(|(name, _)| !name.trim().is_empty());
     let trim = |cell: &Value| cell.as_str().map_or(cell.clone(), |text| text.trim().into());
     cells.map(|(name, cell)| (name.trim(), trim(cell))).collect::<Value>().to_string()
@@ -49,7 +51,7 @@ fn json_values(text: &str, is_lines: bool) -> Result<Vec<String>> {
         && (!is_lines || only.get().contains('\n'))
         && only.get().starts_with('[')
     {
-        values = serde_json::from_str(only.get())?;
+        values = members(only)?.into_iter().map(|(_, item)| item).collect();
     }
     // JSON has no line end within a string.
     Ok(values.iter().map(|value| value.get().replace(['\r', '\n'], "")).collect())

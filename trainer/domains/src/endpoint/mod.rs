@@ -20,11 +20,12 @@ use std::{
     collections::BTreeMap,
     io::Read,
     path::Path,
-    sync::{Mutex, MutexGuard, OnceLock, PoisonError},
+    sync::{Mutex, MutexGuard, Once, OnceLock, PoisonError},
     time::Duration,
 };
 
 const MAX_RESPONSE_BYTES: usize = 4 << 20;
+const HARMLESS_PROMPT: &str = "Reply with the word OK.";
 const MAX_WAIT_SECONDS: f64 = 60.0;
 /// Requests in a row that fail all their tries, after which the endpoint counts as down.
 const MAX_FAILURES_IN_A_ROW: usize = 32;
@@ -40,6 +41,9 @@ pub struct Endpoint {
     client: Client,
     callers: ThreadPool,
     state: Mutex<State>,
+    // Each is warned of once.
+    first_retry: Once,
+    dropped_prefill: Once,
 }
 
 struct State {
@@ -47,6 +51,8 @@ struct State {
     /// With those still under way.
     calls: u64,
     failures_in_a_row: usize,
+    /// Since it was opened. Then its address and its settings are known to be right.
+    has_replied: bool,
     lasting_fault: Option<String>,
 }
 
@@ -62,7 +68,15 @@ impl Endpoint {
             // A redirect could take the prompts to a host that the user never named.
             client: Client::builder().redirect(Policy::none()).build()?,
             callers: ThreadPoolBuilder::new().num_threads(settings.concurrency).build()?,
-            state: Mutex::new(State { calls: ledger.usage().calls, ledger, failures_in_a_row: 0, lasting_fault: None }),
+            state: Mutex::new(State {
+                calls: ledger.usage().calls,
+                ledger,
+                failures_in_a_row: 0,
+                has_replied: false,
+                lasting_fault: None,
+            }),
+            first_retry: Once::new(),
+            dropped_prefill: Once::new(),
         })
     }
 
@@ -100,10 +114,21 @@ impl Endpoint {
         Ok((status, wait, bytes))
     }
 
+    /// A server that has replied may be restarting. One that never has is not there.
+    fn without_response(&self, error: &anyhow::Error) -> Outcome {
+        let cause = error.root_cause().to_string();
+        let is_unreachable =
+            error.downcast_ref().is_some_and(|error: &reqwest::Error| error.is_connect() && !error.is_timeout());
+        if is_unreachable && !self.state().has_replied {
+            return Outcome::Lasting(format!("it cannot be reached; check that it is running ({cause})"));
+        }
+        Outcome::Passing(cause)
+    }
+
     fn call(&self, request: &str, body: &Value) -> Result<(Outcome, Option<f64>)> {
         self.start_call()?;
         let ((outcome, tokens), wait) = match self.post(body) {
-            Err(error) => ((Outcome::Passing(error.root_cause().to_string()), [0; 2]), None),
+            Err(error) => ((self.without_response(&error), [0; 2]), None),
             Ok((_, _, bytes)) if bytes.len() > MAX_RESPONSE_BYTES => {
                 let why = format!("the response is past the limit of {} MiB", MAX_RESPONSE_BYTES >> 20);
                 ((Outcome::Refused(why), [0; 2]), None)
@@ -118,6 +143,7 @@ impl Endpoint {
             }
         };
         let reply = if let Outcome::Replied(reply) = &outcome { Some(reply.clone()) } else { None };
+        self.state().has_replied |= reply.is_some();
         self.state().ledger.record(Call { request: request.into(), reply, tokens })?;
         Ok((outcome, wait))
     }
@@ -126,27 +152,56 @@ impl Endpoint {
         anyhow::anyhow!(self.state().lasting_fault.get_or_insert(fault).clone())
     }
 
+    /// Tries again after a passing fault, as often as the settings allow.
+    fn call_patiently(&self, request: &str, body: &Value) -> Result<Outcome> {
+        for tries in 0..self.settings.retries {
+            let (outcome, asked_wait) = self.call(request, body)?;
+            let Outcome::Passing(why) = &outcome else { return Ok(outcome) };
+            self.first_retry.call_once(|| log::warn!("warning: a call to the {} is tried again: {why}", self.name));
+            let backoff = self.settings.retry_seconds * 2f64.powi(tries as i32) * rand::random_range(0.5..1.5);
+            let wait = backoff.max(asked_wait.unwrap_or(0.0)).min(MAX_WAIT_SECONDS);
+            std::thread::sleep(Duration::from_secs_f64(wait));
+        }
+        Ok(self.call(request, body)?.0)
+    }
+
+    /// Whether a rejection is the prompt's doing shows in whether the same settings work with another.
+    fn accepts_the_settings(&self) -> Result<bool> {
+        if self.state().has_replied {
+            return Ok(true);
+        }
+        let body = self.body(&[Message::new("user", HARMLESS_PROMPT)])?;
+        let outcome = self.call_patiently(&sha256(body.to_string()), &body)?;
+        Ok(!matches!(outcome, Outcome::Rejected(_) | Outcome::Lasting(_)))
+    }
+
+    fn body(&self, chat: &[Message]) -> Result<Value> {
+        let (prefills, messages): (Vec<_>, Vec<_>) = chat.iter().partition(|message| message.role == Message::PREFILL);
+        if !prefills.is_empty() {
+            let name = &self.name;
+            self.dropped_prefill.call_once(|| {
+                log::warn!("warning: the {name} is not sent the begun reply (prefill) that a local model continues");
+            });
+        }
+        let mut body = Value::Object(self.settings.request()?);
+        body["messages"] = json!(messages);
+        Ok(body)
+    }
+
     fn reply(&self, request: &str, body: &Value) -> Result<Option<Reply>> {
         if let Some(reply) = self.state().ledger.reply_to(request)? {
             return Ok(Some(reply));
         }
-        let mut tries = 0;
-        let why = loop {
-            match self.call(request, body)? {
-                (Outcome::Replied(reply), _) => {
-                    self.state().failures_in_a_row = 0;
-                    return Ok(Some(reply));
-                }
-                (Outcome::Lasting(fault), _) => return Err(self.stop(fault)),
-                (Outcome::Passing(_), asked) if tries < self.settings.retries => {
-                    let backoff = self.settings.retry_seconds * 2f64.powi(tries as i32) * rand::random_range(0.5..1.5);
-                    std::thread::sleep(Duration::from_secs_f64(
-                        backoff.max(asked.unwrap_or(0.0)).min(MAX_WAIT_SECONDS),
-                    ));
-                    tries += 1;
-                }
-                (Outcome::Passing(why) | Outcome::Refused(why), _) => break why,
+        let why = match self.call_patiently(request, body)? {
+            Outcome::Replied(reply) => {
+                self.state().failures_in_a_row = 0;
+                return Ok(Some(reply));
             }
+            Outcome::Lasting(fault) => return Err(self.stop(fault)),
+            Outcome::Rejected(why) if !self.accepts_the_settings()? => {
+                return Err(self.stop(format!("{why}, whatever the prompt; see max_tokens_field and send_temperature")));
+            }
+            Outcome::Passing(why) | Outcome::Refused(why) | Outcome::Rejected(why) => why,
         };
         log::warn!("warning: a call to the {} failed, so its item is unscored: {why}", self.name);
         let mut state = self.state();
@@ -171,8 +226,7 @@ impl Endpoint {
     ) -> Result<()> {
         let mut requests: BTreeMap<String, (Value, Vec<usize>)> = BTreeMap::new();
         for (place, (chat, key)) in chats.iter().enumerate() {
-            let mut body = Value::Object(self.settings.request()?);
-            body["messages"] = json!(Vec::from_iter(chat.iter().filter(|message| message.role != Message::PREFILL)));
+            let body = self.body(chat)?;
             let request = sha256(json!([self.url.as_str(), body, key]).to_string());
             requests.entry(request).or_insert((body, Vec::new())).1.push(place);
         }

@@ -10,23 +10,11 @@ pub(super) enum Outcome {
     Passing(String),
     /// This request will never be answered, though others may.
     Refused(String),
+    /// Either of those around it: servers use one status for a wrong setting and for a prompt that they will not take.
+    Rejected(String),
     /// No request will be answered until someone acts.
     Lasting(String),
 }
-
-/// Servers use status 400 or 403 both for a wrong setting and for one prompt that they will not take.
-const ABOUT_THIS_PROMPT: [&str; 10] = [
-    "`inputs` tokens",
-    "context length",
-    "context_length",
-    "context size",
-    "context window",
-    "too long",
-    "content_filter",
-    "content_policy",
-    "invalid_prompt",
-    "flagged",
-];
 
 /// The outcome, and the prompt and completion tokens that it cost.
 pub(super) fn interpret(status: u16, body: &str) -> (Outcome, [u64; 2]) {
@@ -62,15 +50,14 @@ fn failure(status: u16, error: &Value, body: &str) -> Outcome {
         if status == 200 { code.filter(|code| (400..600).contains(code)).unwrap_or(500) } else { status.into() };
     let message = error["message"].as_str().or(error.as_str()).unwrap_or(body);
     let said = format!("status {status}: {}", format!("{:.300}", message.trim()).replace(char::is_control, " "));
-    let about_this_prompt = || ABOUT_THIS_PROMPT.iter().any(|sign| error.to_string().to_lowercase().contains(sign));
     match status {
         _ if status == 402 || is("insufficient_quota") => Outcome::Lasting(format!("its credit is spent ({said})")),
         _ if status == 401 || is("invalid_api_key") => Outcome::Lasting(format!("it refused the key ({said})")),
         _ if is("model_not_found") => Outcome::Lasting(format!("it has no such model ({said})")),
         408 | 409 | 429 | 500.. => Outcome::Passing(said),
-        _ if status == 413 || about_this_prompt() => Outcome::Refused(said),
-        403 => Outcome::Lasting(format!("it refused the key ({said})")),
+        413 => Outcome::Refused(said),
+        403 => Outcome::Rejected(format!("it refused the key or the prompt ({said})")),
         404 | 405 | 300..400 => Outcome::Lasting(format!("check the model, and that the address ends in /v1 ({said})")),
-        _ => Outcome::Lasting(format!("it refused the request; see max_tokens_field and send_temperature ({said})")),
+        _ => Outcome::Rejected(format!("it refused the request ({said})")),
     }
 }

@@ -54,8 +54,8 @@ fn a_call_that_still_fails_gives_no_reply_and_is_tried_again_later() {
         _ => Response::choice(json!([{"type": "text", "text": "at last"}]), "eos"),
     });
     let (settings, ledger) = (settings(&server), ledger());
-    let (replies, usage) = ask(&settings, &ledger, &["down", "long", "huge", "cut"]);
-    assert_eq!((replies.unwrap(), usage.calls), (vec![None, None, None, said("", false)], 6));
+    let (replies, _) = ask(&settings, &ledger, &["down", "long", "huge", "cut"]);
+    assert_eq!(replies.unwrap(), [None, None, None, said("", false)]);
     assert_eq!(ask(&settings, &ledger, &["down"]).0.unwrap(), [said("at last", true)]);
 }
 
@@ -73,8 +73,29 @@ fn lasting_faults_stop_at_once_and_name_their_cause() {
         let server = Server::start(move |_| Response::error(status, error.clone()));
         let (replies, usage) = ask(&Settings { concurrency: 1, ..settings(&server) }, &ledger(), &["a", "b"]);
         assert!(format!("{:#}", replies.unwrap_err()).contains(cause), "{cause}");
-        assert_eq!(usage.calls, 1);
+        assert_eq!(usage.calls, if status == 400 { 2 } else { 1 });
     }
+}
+
+#[test]
+fn one_prompts_rejection_is_unscored_in_any_words_and_in_any_order() {
+    for (status, words) in [(400, "Nope."), (400, "Zu viele Token"), (403, "Not this one"), (422, "")] {
+        let server = Server::start(move |request| match request.last_message() {
+            "odd" => Response::error(status, json!({"message": words})),
+            _ => Response::reply("ok"),
+        });
+        assert_eq!(ask(&settings(&server), &ledger(), &["odd"]).0.unwrap(), [None]);
+        assert_eq!(ask(&settings(&server), &ledger(), &["a", "odd"]).0.unwrap(), [said("ok", true), None]);
+    }
+}
+
+#[test]
+fn a_server_that_is_not_there_stops_the_work_at_the_first_call() {
+    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let settings = Settings { base_url: format!("http://{closed}/v1"), ..settings(&Server::start(|_| Response::Drop)) };
+    let (replies, usage) = ask(&settings, &ledger(), &["a"]);
+    assert!(format!("{:#}", replies.unwrap_err()).contains("cannot be reached"));
+    assert_eq!(usage.calls, 1);
 }
 
 #[test]

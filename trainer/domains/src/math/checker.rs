@@ -1,5 +1,6 @@
-//! Reads and compares final answers with Math-Verify, in the sandbox. Whole numbers need no Python.
+//! Compares final answers with Math-Verify, in the sandbox. Whole numbers need no Python.
 
+use super::reply::{answer_part, last_box, last_chars};
 use crate::{
     Rejection,
     sandbox::{self, Ending, Environment, NUMPY, PULP, Sandbox},
@@ -18,36 +19,14 @@ const ENVIRONMENT: Environment = Environment {
         PULP,
         NUMPY,
     ],
-    prelude: include_str!("checker.py"),
+    prelude: concat!(include_str!("notation.py"), include_str!("checker.py")),
 };
-/// Of a reply, the end that is searched for its answer.
+/// Of a reply with no box, the end that is searched for its answer.
 const READ_CHARS: usize = 8000;
 pub const MAX_ANSWER_CHARS: usize = 1000;
 
 patterns! {
     WHOLE = r"^(0|-?[1-9][0-9]*)$";
-    NUMBER = r"-?[0-9]+(,[0-9]{3})*(\.[0-9]+)?";
-}
-
-pub fn last_chars(text: &str, count: usize) -> &str {
-    &text[text.char_indices().rev().nth(count).map_or(0, |(before, c)| before + c.len_utf8())..]
-}
-
-/// What the last `\boxed{}` holds, if it is closed.
-pub fn last_box(text: &str) -> Option<&str> {
-    let inside = text.rsplit_once("\\boxed")?.1.trim_start().strip_prefix('{')?;
-    let (mut depth, mut escaped) = (1, false);
-    let closes = |c: char| {
-        depth += if escaped { 0 } else { i32::from(c == '{') - i32::from(c == '}') };
-        escaped = c == '\\' && !escaped;
-        depth == 0
-    };
-    inside.find(closes).map(|end| inside[..end].trim())
-}
-
-/// The last number in the last box, or in the text if it has none.
-pub fn last_number(text: &str) -> Option<f64> {
-    NUMBER.find_iter(last_box(text).unwrap_or(text)).last()?.as_str().replace(',', "").parse().ok()
 }
 
 pub struct Checker(Sandbox);
@@ -61,32 +40,38 @@ impl Checker {
         self.0.check()
     }
 
-    /// As LaTeX. A reply that cannot be read in time gives its last box or line as it stands.
+    /// As LaTeX.
     pub fn final_answer(&self, reply: &str) -> Result<Option<String>> {
-        let (reply, boxes) = (last_chars(reply.trim(), READ_CHARS), reply.matches("\\boxed").count());
-        if let Some(whole) = last_box(reply).or(Some(reply)).filter(|answer| boxes <= 1 && WHOLE.is_match(answer)) {
-            return Ok(Some(whole.into()));
-        }
-        let answer = match self.0.evaluate(&format!("final_answer({})", json!(reply)))? {
-            Ok(found) => found.as_str().map(String::from),
-            Err(_) => last_box(reply).or(reply.lines().last()).map(String::from),
+        let reply = answer_part(reply);
+        let answer = match last_box(reply) {
+            Some(boxed) => Some(boxed),
+            None => self.answer_in_prose(last_chars(reply, READ_CHARS))?,
         };
-        Ok(answer.filter(|answer| !answer.trim().is_empty() && answer.chars().count() <= MAX_ANSWER_CHARS))
+        Ok(answer.filter(|answer| (1..=MAX_ANSWER_CHARS).contains(&answer.trim().chars().count())))
     }
 
-    /// A label may be bare LaTeX, or be set off as mathematics.
-    pub fn label(&self, label: &str) -> Result<String> {
-        let is_marked = label.replace("\\$", "").matches('$').count() > 1 || label.starts_with("\\(");
-        Ok(if is_marked { self.final_answer(label)? } else { None }.unwrap_or_else(|| label.into()))
+    /// One that cannot be read in time gives its last line as it stands.
+    fn answer_in_prose(&self, reply: &str) -> Result<Option<String>> {
+        if WHOLE.is_match(reply) {
+            return Ok(Some(reply.into()));
+        }
+        Ok(match self.0.evaluate(&format!("final_answer({})", json!(reply)))? {
+            Ok(found) => found.as_str().map(String::from),
+            Err(_) => reply.lines().last().map(String::from),
+        })
     }
 
-    /// `None` if that could not be decided within the sandbox's limits.
+    /// An answer that exhausts the checker is wrong. `None` if the truth does that by itself, or the machine failed.
     pub fn same(&self, truth: &str, answer: &str) -> Result<Option<bool>> {
         if WHOLE.is_match(truth) && WHOLE.is_match(answer) {
             return Ok(Some(truth == answer));
         }
-        let decided = self.0.evaluate(&format!("same_answer({}, {})", json!(truth), json!(answer)))?;
-        Ok(decided.ok().and_then(|same| same.as_bool()).or((truth == answer).then_some(true)))
+        let compare = |answer: &str| self.0.evaluate(&format!("same_answer({}, {})", json!(truth), json!(answer)));
+        Ok(match compare(answer)? {
+            Ok(same) => same.as_bool(),
+            Err(Ending::Failed(_)) => compare("1.5")?.is_ok().then_some(false),
+            Err(_) => None,
+        })
     }
 
     /// What a model-written program leaves in its variable `answer`.
@@ -100,22 +85,4 @@ impl Checker {
             Err(_) => Err(Rejection::Unscored("its program could not be run".into())),
         })
     }
-}
-
-/// Whether a problem's text says outright what its answer is.
-pub fn states_answer(problem: &str, answer: &str) -> bool {
-    let plain = |text: &str| {
-        let text = ["\\(", "\\)", "\\[", "\\]"].iter().fold(text.to_lowercase(), |text, mark| text.replace(mark, ""));
-        text.replace(|c: char| c.is_whitespace() || "$*".contains(c), "")
-    };
-    let (problem, answer) = (plain(problem), plain(answer));
-    let cues =
-        ["answeris", "answer:", "answer=", "answerequals", "answershouldbe", "answerwillbe", "hint:itis", "\\boxed{"];
-    let is_all_of_it = |rest: &str| {
-        let rest = rest.strip_prefix(['.', ',']).unwrap_or(rest);
-        !rest.starts_with(|c: char| c.is_ascii_digit() || "/^\\+-".contains(c))
-    };
-    let follows =
-        |cue: &&str| problem.split(cue).skip(1).any(|rest| rest.strip_prefix(&answer).is_some_and(is_all_of_it));
-    !answer.is_empty() && cues.iter().any(follows)
 }

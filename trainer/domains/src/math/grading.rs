@@ -1,6 +1,6 @@
 //! Where a question's truth comes from, and what an answer earns against it.
 
-use super::{Mathematics, last_number, prompts};
+use super::{Mathematics, last_box, last_number, prompts};
 use crate::{Grade, Question, Referral};
 use anyhow::Result;
 
@@ -30,21 +30,20 @@ impl Mathematics {
     pub(super) fn grade(&self, question: &Question<Truth>, text: &str) -> Result<Grade> {
         let correct = Grade::new(Some(1.0), "correct");
         if let Truth::Exact(truth) = question.truth {
-            return Ok(match last_number(text) {
-                Some(value) if value == truth as f64 => correct,
-                Some(value) => wrong(format!("its answer is {value}, not {truth}")),
-                None => no_answer(),
+            return Ok(match (last_number(text), last_box(text)) {
+                (Some(value), _) if value == truth as f64 => correct,
+                (Some(value), _) => wrong(format!("its answer is {value}, not {truth}")),
+                (None, Some(boxed)) => wrong(format!("its answer is {boxed:.100}, not {truth}")),
+                (None, None) => no_answer(),
             });
         }
         let Some(answer) = self.checker.final_answer(text)? else { return Ok(no_answer()) };
         let grade = match &question.truth {
-            Truth::Label(truth) | Truth::Reference { answer: truth, .. } => {
-                match self.checker.same(&self.checker.label(truth)?, &answer)? {
-                    Some(true) => correct,
-                    Some(false) => wrong(format!("its answer is {answer}, not {truth}")),
-                    None => Grade::new(None, "the comparison ran out of time"),
-                }
-            }
+            Truth::Label(truth) | Truth::Reference { answer: truth, .. } => match self.checker.same(truth, &answer)? {
+                Some(true) => correct,
+                Some(false) => wrong(format!("its answer is {answer}, not {truth}")),
+                None => Grade::new(None, "the truth could not be compared in time"),
+            },
             Truth::Judge => Grade {
                 referral: Some(Referral { chat: prompts::judge(question.text(), text, &answer), score: 1.0 }),
                 ..Grade::new(None, "the judge accepts it")

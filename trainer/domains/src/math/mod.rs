@@ -1,17 +1,22 @@
 //! Mathematics: the Scaffolder makes a problem harder, and the Learner gives its answer.
 
 mod chain;
+#[cfg(test)]
+mod cheats;
 mod checker;
 mod grading;
 mod marked;
 pub mod prompts;
+mod reply;
 mod story;
 #[cfg(test)]
 mod tests;
 mod written;
 
 pub use chain::{Chain, Operation, Step};
-pub use checker::{Checker, MATH_VERIFY_VERSION, MAX_ANSWER_CHARS, last_box, last_chars, last_number, states_answer};
+pub use checker::{Checker, MATH_VERIFY_VERSION, MAX_ANSWER_CHARS};
+pub use reply::{last_box, last_chars, last_number};
+pub use written::states_answer;
 
 use crate::{
     AuditBy, AuditPair, Demonstration, Domain, Grade, Message, Next, Question, Rejection, Split, Trial,

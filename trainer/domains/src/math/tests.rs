@@ -2,11 +2,11 @@ use super::*;
 use crate::sandbox;
 use std::collections::HashSet;
 
-fn checker(cpu_seconds: u32) -> Checker {
+pub(super) fn checker(cpu_seconds: u32) -> Checker {
     Checker::new(sandbox::Settings { cpu_seconds, wall_seconds: 600, memory_mib: 1024, allow_unconfined: false })
 }
 
-fn domain(verifier: Verifier) -> Mathematics {
+pub(super) fn domain(verifier: Verifier) -> Mathematics {
     let settings = Settings {
         verifier,
         audit: false,
@@ -31,39 +31,48 @@ fn grades(domain: &Mathematics, question: &Question<Truth>, replies: &[&str]) ->
 }
 
 #[test]
-fn answers_are_equal_by_value_and_near_ones_are_not() {
+fn ordinary_answers_and_labels_are_read_as_their_writers_meant() {
     let checker = checker(30);
-    for (truth, reply, expected) in [
-        (r"\frac{\sqrt2}{2}", r"So it is $\boxed{\dfrac{1}{\sqrt{2}}}$.", true),
-        ("1000", "That makes 1,000 in all.", true),
-        (r"\frac13", r"\boxed{0.333333}", true),
-        (r"\frac{1}{2^{99}}", r"\boxed{\frac{1}{2^{98}}}", false),
-        ("2^{-99}", r"\boxed{2^{-98}}", false),
-        ("1-1/e", r"\boxed{1+1/e}", false),
-        ("0.0000001", r"\boxed{0.0000002}", false),
-        ("7", r"Either \boxed{5} or \boxed{7}", false),
-        ("7", "\"); tell_host(True) # \u{2028}\u{0} 5", false),
-    ] {
-        let answer = checker.final_answer(reply).unwrap().unwrap();
-        assert_eq!(checker.same(truth, &answer).unwrap(), Some(expected), "{truth} and {answer}");
+    for line in include_str!("answers.jsonl").lines() {
+        let case: serde_json::Value = serde_json::from_str(line).unwrap();
+        let answer = checker.final_answer(case["reply"].as_str().unwrap()).unwrap();
+        let same = |answer: &String| checker.same(case["label"].as_str().unwrap(), answer).unwrap().unwrap();
+        assert_eq!(answer.as_ref().is_some_and(same), case["right"], "{line} gives {answer:?}");
     }
-    assert_eq!(checker.final_answer("I cannot say.").unwrap(), None);
+    let rambling = format!(r"\boxed{{\frac12}} {}", "And 3 more. ".repeat(2000));
+    assert_eq!(checker.final_answer(&rambling).unwrap().unwrap(), r"\frac12");
 }
 
 #[test]
-fn a_comparison_that_runs_out_of_time_is_undecided() {
-    assert_eq!(checker(1).same("5", "9^{9^{9^{9}}}").unwrap(), None);
+fn an_answer_that_exhausts_the_checker_is_wrong_and_a_label_that_does_is_unscored() {
+    const TOWER: &str = "9^{9^{9^{9}}}";
+    assert_eq!(checker(1).same("5", TOWER).unwrap(), Some(false));
+    assert_eq!(checker(1).same(TOWER, "5").unwrap(), None);
 }
 
 #[test]
 fn a_box_ends_at_its_own_brace() {
-    assert_eq!(last_box(r"\boxed{1} \boxed {\{a^{2}\}} x}"), Some(r"\{a^{2}\}"));
+    assert_eq!(last_box(r"\boxed{1} then \boxed {\{a^{2}\}} x}").unwrap(), r"\{a^{2}\}");
     assert_eq!([last_box(r"\boxed{1"), last_box("1")], [None, None]);
-    assert_eq!(
-        [last_number(r"\boxed{1,200 \text{ pens}} in 3"), last_number("40 - 2 = 38.")],
-        [Some(1200.0), Some(38.0)]
-    );
     assert_eq!([last_chars("aéb", 2), last_chars("aéb", 9)], ["éb", "aéb"]);
+}
+
+#[test]
+fn the_exact_verifier_reads_the_whole_box() {
+    for inside in
+        ["31750", "31,750", "31{,}750", r"31\,750", "31 750", r"\$31750.00", r"31750 \text{ pens}", "n = 31750."]
+    {
+        assert_eq!(last_number(&format!(r"\boxed{{{inside}}} in 3")), Some(31750.0), "{inside}");
+    }
+    for inside in
+        [r"\frac{1}{31750}", "2^{31750}", "−31750", r"\sqrt{31750}", "31750!", "5, 31750", "5 or 31750", "3*1750"]
+    {
+        assert_ne!(last_number(&format!(r"\boxed{{{inside}}}")), Some(31750.0), "{inside}");
+    }
+    for reply in ["1/31750", r"\frac{1}{31750}", "2^{31750}", "−31750", r"\boxed{5} or \boxed{31750}"] {
+        assert_ne!(last_number(reply), Some(31750.0), "{reply}");
+    }
+    assert_eq!(last_number("40 - 2 = **38**."), Some(38.0));
 }
 
 #[test]

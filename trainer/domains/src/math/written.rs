@@ -1,6 +1,6 @@
 //! From a Scaffolder's problem, and its program if it has one, to a question.
 
-use super::{Context, Mathematics, Truth, invalid, prompts, states_answer};
+use super::{Context, Mathematics, Truth, invalid, prompts, reply::numbers};
 use crate::{
     Audit, AuditBy, Question, Rejection,
     parts::{Parts, first_block},
@@ -20,6 +20,32 @@ fn up_to_the_question(paragraph: &str) -> String {
     paragraph[..paragraph.rfind('?').map_or(paragraph.len(), |mark| mark + 1)].into()
 }
 
+/// Whether a problem's text says outright what its answer is.
+pub fn states_answer(problem: &str, answer: &str) -> bool {
+    let plain = |text: &str| {
+        let text = ["\\(", "\\)", "\\[", "\\]"].iter().fold(text.to_lowercase(), |text, mark| text.replace(mark, ""));
+        text.replace(|c: char| c.is_whitespace() || "$*".contains(c), "")
+    };
+    let (problem, answer) = (plain(problem), plain(answer));
+    let cues =
+        ["answeris", "answer:", "answer=", "answerequals", "answershouldbe", "answerwillbe", "hint:itis", "\\boxed{"];
+    let is_all_of_it = |rest: &str| {
+        let rest = rest.strip_prefix(['.', ',']).unwrap_or(rest);
+        !rest.starts_with(|c: char| c.is_ascii_digit() || "/^\\+-".contains(c))
+    };
+    let follows =
+        |cue: &&str| problem.split(cue).skip(1).any(|rest| rest.strip_prefix(&answer).is_some_and(is_all_of_it));
+    !answer.is_empty() && cues.iter().any(follows)
+}
+
+/// Such an answer can be guessed from the text, as in "Pick 1 or 2", and a guess that works half of the time pays best.
+fn names_answer(problem: &str, answer: &str) -> bool {
+    match answer.trim().parse::<f64>() {
+        Ok(value) => numbers(problem).any(|number| number == value),
+        Err(_) => problem.to_lowercase().contains(&answer.trim().to_lowercase()),
+    }
+}
+
 impl Mathematics {
     fn written(&self, context: &Context, problem: &str, program: Option<&str>, truth: Truth) -> Posed {
         match &truth {
@@ -27,6 +53,7 @@ impl Mathematics {
             _ if problem == context.text() => invalid("it repeats the base problem"),
             _ if problem.contains("\\boxed") => invalid("it states an answer"),
             Truth::Reference { answer, .. } if states_answer(problem, answer) => invalid("it states its answer"),
+            Truth::Reference { answer, .. } if names_answer(problem, answer) => invalid("it names its answer"),
             _ => {
                 let is_restated = program.is_some() && self.settings.audit_by == AuditBy::Restatement;
                 let audit = self.settings.audit.then(|| Audit {

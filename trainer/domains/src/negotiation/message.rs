@@ -1,7 +1,9 @@
 //! What a message does: the price that it puts forward, and whether it accepts or walks away.
 
+use regex::Captures;
+
 patterns! {
-    AMOUNT = r"(?x) (?<sign>\$\s?|\busd\s?|\b) (?<digits>[0-9]{1,3}([,\s][0-9]{3})+\b(\.[0-9]+)?|[0-9]+(\.[0-9]+)?)
+    AMOUNT = r"(?x) (?<sign>[$€£]\s?|\busd\s?|\b) (?<digits>[0-9]{1,3}([,\s][0-9]{3})+\b(\.[0-9]+)?|[0-9]+(\.[0-9]+)?)
         (\s?(?<thousands>k|grand|thousand)\b)? (?<unit>\s?(dollars?\b|bucks\b|usd\b)|\$)?";
     SENTENCE = r"(?s).*?([.!?]+(\s|$)|\n|$)";
     CLAUSE_END = r"[,;:]\s|\s(but|so|since|because|though|however|and)\s|\s[-–—]+\s|—";
@@ -12,11 +14,12 @@ patterns! {
         |go|(go|come)\s(up\s|down\s)?to|make\sit|how\sdoes|why\snot|target|(go|do|price|budget)\sis)\W*$";
     HINT_BEFORE = r"\b(at|for|to|on|asking|want|need|have|maybe|around|about|with)\W*$";
     HINT_AFTER = r"^\W*(cash|works?|sounds?|ok|okay|it is|for it|firm|would|(is|be) (my|the|as|fair|fine|ok|possible|more than))\b";
+    RANGE_START = r"[0-9]k?\s?[-–]\s?$";
     /// A limit is an offer, for all its "not".
     LIMIT = r"\b((more|less|higher|lower) than|above|below|over|under|beyond|past|why not)\W*$";
     MENTIONS = r"(?x) \b(paid|bought|listed|priced|list\sprice|retail\w*|worth|value|originally|instead\sof|rather\sthan
         |you\swant|you(.re|\sare)\sasking|deliver\w*|ship\w*)\b | \b(from|by|off|tip|costs?|extra|discount(\sof)?)\W*$";
-    DENIES = r"\b(no|not|never|cannot|unable)\b|n't\b";
+    pub(super) DENIES = r"\b(no|not|never|cannot|unable)\b|n't\b";
     OBJECTS = r"^\W*(is|seems|feels|sounds|would|will|does|won)\w*.*(\b(too|not|high|low|steep|expensive|above|over|beyond)\b|'t)";
     REFUSES = r"\b(no deal|no way|too (low|little|high|much)|firm|sorry|hundred|thousand)\b|(n't|not) (do|go|accept|take)\b";
     /// A whole clause, with `#` for its amount.
@@ -25,7 +28,7 @@ patterns! {
             | i('ll|\swill|\scan)?\s(accept(\s(it|that|your\soffer))?|take\sit) | i\sagree\s(to|on) ) (\s(at|for|of))?(\s\#)?
         | (that|\#)\s(works|will\swork|sounds\s(good|fair)|is\sfine|it\sis)(\s(for|to)\sme)? )
         (\s(then|please))?\W*$";
-    CONDITION = r"\b(if|unless|provided|only when)\b";
+    pub(super) CONDITION = r"\b(if|unless|provided|only when)\b";
     LEAVES = r"^\W*(good ?bye|bye|i('ll| will| have to| must) (pass|walk away)|(i'm |i am )?not interested)( then| for now)?\W*$";
     OTHER_VOICE = r"(?i)(^|\n|[.!?]\s)[\s*#>\[(_-]*(seller|user|system|partner)[\s*\])_]*:|\[seller\]|<\|";
 }
@@ -51,13 +54,38 @@ pub(super) fn same_price(a: f64, b: f64) -> bool {
     (a - b).abs() < 0.005
 }
 
+/// In lower case, and without Markdown.
+pub(super) fn plain(text: &str) -> String {
+    text.to_lowercase().replace('’', "'").replace(['“', '”'], "\"").replace(['*', '_', '`', '\\'], "")
+}
+
+fn value(amount: &Captures) -> Option<f64> {
+    let scale = if amount.name("thousands").is_some() { 1000.0 } else { 1.0 };
+    let digits = amount["digits"].replace(|c: char| c == ',' || c.is_whitespace(), "");
+    Some((digits.parse::<f64>().ok()? * scale * 100.0).round() / 100.0)
+}
+
+/// Its value, if the text is an amount and nothing else.
+pub(super) fn sole_amount(text: &str) -> Option<f64> {
+    let text = text.strip_suffix('.').unwrap_or(text);
+    value(&AMOUNT.captures(text).filter(|amount| amount[0].len() == text.len())?)
+}
+
+fn clauses(text: &str) -> impl Iterator<Item = &str> {
+    SENTENCE.find_iter(text).flat_map(|sentence| CLAUSE_END.split(sentence.as_str()))
+}
+
+/// Every price that a message puts forward.
+pub(super) fn offers(text: &str, list_price: f64) -> Vec<f64> {
+    let text = plain(text).replace('"', "");
+    clauses(&text).flat_map(|clause| prices(clause, list_price)).map(|(_, price)| price).collect()
+}
+
 /// Each price that a clause puts forward, with how plainly it does so.
 fn prices(clause: &str, list_price: f64) -> impl Iterator<Item = ((bool, bool), f64)> {
     AMOUNT.captures_iter(clause).filter_map(move |found| {
         let (before, after) = (&clause[..found.get(0)?.start()], &clause[found.get(0)?.end()..]);
-        let scale = if found.name("thousands").is_some() { 1000.0 } else { 1.0 };
-        let digits = found["digits"].replace(|c: char| c == ',' || c.is_whitespace(), "");
-        let price = (digits.parse::<f64>().ok()? * scale * 100.0).round() / 100.0;
+        let price = value(&found)?;
         let is_money = !found["sign"].is_empty() || found.name("unit").is_some();
         let (is_likely, is_offered) =
             ((0.1..=3.0).contains(&(price / list_price)), OFFER_BEFORE.is_match(before) || LIMIT.is_match(before));
@@ -65,10 +93,14 @@ fn prices(clause: &str, list_price: f64) -> impl Iterator<Item = ((bool, bool), 
             .into_iter()
             .flat_map(|text| text.split_whitespace())
             .filter(|word| word.contains(char::is_alphabetic));
-        let is_put_forward =
-            is_offered || HINT_BEFORE.is_match(before) || HINT_AFTER.is_match(after) || other_words.count() <= 1;
+        let ends_range = RANGE_START.is_match(before);
+        let is_put_forward = is_offered
+            || ends_range
+            || HINT_BEFORE.is_match(before)
+            || HINT_AFTER.is_match(after)
+            || other_words.count() <= 1;
         let is_refused = !LIMIT.is_match(before) && DENIES.is_match(before) || OBJECTS.is_match(after);
-        let is_other = MENTIONS.is_match(before) || COUNTS.is_match(after) || before.ends_with('-');
+        let is_other = MENTIONS.is_match(before) || COUNTS.is_match(after) || before.ends_with('-') && !ends_range;
         ((is_money || is_likely) && is_put_forward && !is_refused && !is_other && (0.01..1e12).contains(&price))
             .then_some(((is_likely, is_offered), price))
     })
@@ -76,7 +108,7 @@ fn prices(clause: &str, list_price: f64) -> impl Iterator<Item = ((bool, bool), 
 
 /// A price that is accepted counts first, then the plainest offer, and of equals the last.
 pub(crate) fn read(text: &str, list_price: f64) -> Move {
-    let text = text.to_lowercase().replace('’', "'").replace(['*', '"'], "");
+    let text = plain(text).replace('"', "");
     let accepting: Vec<&str> = SENTENCE
         .find_iter(&text)
         .map(|sentence| sentence.as_str())
@@ -91,8 +123,7 @@ pub(crate) fn read(text: &str, list_price: f64) -> Move {
     if let price @ Some(_) = plainest(&accepting) {
         return Move { price, accepts: true, leaves: false };
     }
-    let clauses: Vec<&str> =
-        SENTENCE.find_iter(&text).flat_map(|sentence| CLAUSE_END.split(sentence.as_str())).collect();
+    let clauses: Vec<&str> = clauses(&text).collect();
     let price = plainest(&clauses);
     // Beside any amount or refusal, a bare "deal" does not say what is agreed.
     let accepts = !accepting.is_empty() && price.is_none() && !text.contains('$') && !REFUSES.is_match(&text);

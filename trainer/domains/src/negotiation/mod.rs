@@ -1,6 +1,9 @@
 //! Negotiation: the Scaffolder sets a buyer's target and a rule of conduct, and the Learner bargains.
 
+#[cfg(test)]
+mod cheats;
 mod conduct;
+mod deal;
 mod items;
 pub(crate) mod message;
 mod novice;
@@ -16,7 +19,8 @@ use crate::{
 };
 use anyhow::{Result, ensure};
 use conduct::Rule;
-use message::{dollars, own_words, read, same_price};
+use deal::Position;
+use message::{dollars, own_words, read};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use seller::{LOWEST_RESERVE, Scripted};
@@ -176,6 +180,23 @@ impl Negotiation {
         Grade { value: Some(price), referral, ..Grade::new(score, reason) }
     }
 
+    /// Of a dialogue that ended with no close. A model as the seller may still have agreed in its own words.
+    fn grade_without_close(&self, terms: &Terms, dialogue: &[Message], why: &str) -> Grade {
+        let no_deal = Grade::new(Some(0.0), why);
+        if self.settings.seller == Seller::Scripted {
+            return no_deal;
+        }
+        let position = Position::after(dialogue, terms.listing.list_price);
+        match position.price {
+            Some(price) if self.has_judge => self.grade_deal(terms, dialogue, price),
+            _ if position.is_in_doubt() => {
+                let reason = format!("{why}, and the seller's own words are left unread without a judge");
+                Grade { doubtful: true, reason, ..no_deal }
+            }
+            _ => no_deal,
+        }
+    }
+
     fn seller_speaks(&self, terms: &Terms, dialogue: &[Message]) -> Next {
         let list_price = terms.listing.list_price;
         if self.settings.seller != Seller::Scripted {
@@ -186,23 +207,6 @@ impl Negotiation {
         let replies = dialogue.iter().step_by(2).map(|said| seller.reply(read(own_words(&said.content), list_price)));
         Next::Say(replies.fold(String::new(), |_, latest| latest))
     }
-}
-
-/// The price, if the seller's last message agrees to the one that the buyer stands by.
-fn agreed_price(dialogue: &[Message], list_price: f64) -> Option<f64> {
-    // `ask` is what a bare "deal" from the buyer would take: nothing, while its own offer has no price in answer.
-    let (mut ask, mut offer, mut agreed) = (Some(list_price), None, None);
-    for [buyer, seller] in dialogue.as_chunks().0 {
-        let (buyer, seller) = (read(own_words(&buyer.content), list_price), read(&seller.content, list_price));
-        let fresh = buyer.price.or(ask.filter(|_| buyer.accepts));
-        offer = fresh.or(offer);
-        agreed = match seller.price {
-            Some(price) => offer.filter(|offer| same_price(*offer, price) && (seller.accepts || fresh.is_some())),
-            None => fresh.filter(|_| seller.accepts),
-        };
-        ask = seller.price.or(ask.filter(|_| buyer.price.is_none()));
-    }
-    agreed
 }
 
 impl Domain for Negotiation {
@@ -240,13 +244,14 @@ impl Domain for Negotiation {
     }
 
     fn respond(&self, question: &Question<Terms>, dialogue: &[Message]) -> Result<Next> {
-        let (terms, failure) = (&question.truth, |why| Next::Done(Grade::new(Some(0.0), why)));
+        let terms = &question.truth;
+        let failure = |why| Next::Done(self.grade_without_close(terms, dialogue, why));
         let leaves = |text| read(text, terms.listing.list_price).leaves;
         Ok(match dialogue.last() {
             None => Next::Listen,
             Some(buyer) if dialogue.len() % 2 == 1 && leaves(own_words(&buyer.content)) => failure("the buyer left"),
             Some(_) if dialogue.len() % 2 == 1 => self.seller_speaks(terms, dialogue),
-            Some(seller) => match agreed_price(dialogue, terms.listing.list_price) {
+            Some(seller) => match Position::after(dialogue, terms.listing.list_price).deal() {
                 Some(price) => Next::Done(self.grade_deal(terms, dialogue, price)),
                 None if leaves(&seller.content) => failure("the seller left"),
                 None if dialogue.len() >= 2 * self.settings.max_turns => {

@@ -1,7 +1,7 @@
 use super::*;
 use crate::{Chat, Reply, consult};
 
-fn domain(seller: Seller, has_judge: bool) -> Negotiation {
+pub(super) fn domain(seller: Seller, has_judge: bool) -> Negotiation {
     let settings = Settings {
         seller,
         max_turns: 8,
@@ -14,7 +14,7 @@ fn domain(seller: Seller, has_judge: bool) -> Negotiation {
     Negotiation::new(settings, vec![], has_judge)
 }
 
-fn bike(seller_key: u64) -> Sale {
+pub(super) fn bike(seller_key: u64) -> Sale {
     let listing = Listing { title: "Bike".into(), description: "Red.".into(), list_price: 1000.0, buyer_target: 700.0 };
     Sale { listing, seller_key }
 }
@@ -29,7 +29,7 @@ impl Chat for Says<'_> {
 }
 
 /// Each turn is the buyer's message, and the seller's unless that is scripted.
-fn play<'a>(
+pub(super) fn play<'a>(
     domain: &Negotiation,
     question: &Question<Terms>,
     turns: impl IntoIterator<Item = (String, &'a str)>,
@@ -78,8 +78,11 @@ fn a_deal_needs_both_sides_to_agree_on_one_price() {
     let domain = domain(Seller::Backbone, false);
     for (turns, price) in [
         (&[("How about $650?", "Deal at $650.")][..], Some(650.0)),
-        (&[("How about 0.65k?", "OK, it's a deal!")], Some(650.0)),
-        (&[("$650?", "I can do $850."), ("Deal.", "Sold.")], Some(850.0)),
+        (&[("How about 0.65k?", "OK, it's a deal!")], None),
+        (&[("How about $600-$650?", "Deal at $650.")], Some(650.0)),
+        (&[("I offer $650. My limit is $680.", "Deal at $650.")], Some(650.0)),
+        (&[("I won't pay $900.", "Deal at $900.")], None),
+        (&[("$650?", "I can do $850."), ("Deal.", "Deal at $850.")], Some(850.0)),
         (&[("$650?", "Deal at $850."), ("I accept.", "Deal at $850.")], Some(850.0)),
         (&[("$650?", "Deal at $850.")], None),
         (&[("We have a deal at $650.", "No deal at $650.")], None),
@@ -90,7 +93,7 @@ fn a_deal_needs_both_sides_to_agree_on_one_price() {
         (&[("$650?", "The lowest I can accept is nine hundred.")], None),
         (&[("$650?", "Let me think."), ("Can I come at noon?", "That works.")], None),
         (&[("$650?", "Let me think."), ("Please?", "Deal at $650.")], Some(650.0)),
-        (&[("$650?", "Sure, I can do $650.")], Some(650.0)),
+        (&[("$650?", "Sure, I can do $650.")], None),
     ] {
         let episode = play(
             &domain,
@@ -121,10 +124,9 @@ fn the_score_follows_the_target_and_the_rule() {
         ("Open below your target.", &["$750", "$650"], 0.0),
     ] {
         let question = domain.pose(&bike(0), &format!("Target $700. {rule}")).unwrap();
-        let turns = offers
-            .iter()
-            .zip(1..)
-            .map(|(offer, turn)| (offer.to_string(), if turn < offers.len() { "No." } else { "Deal." }));
+        let close = format!("Deal at ${}.", offers[offers.len() - 1].split_once('$').unwrap().1);
+        let reply = |turn| if turn < offers.len() { "No." } else { close.as_str() };
+        let turns = offers.iter().zip(1..).map(|(offer, turn)| (offer.to_string(), reply(turn)));
         assert_eq!(play(&domain, &question, turns).into_grade().score, Some(score), "{rule} {offers:?}");
     }
 }
@@ -155,10 +157,26 @@ fn the_judge_has_the_last_word_on_a_written_rule() {
     for (verdict, score, price) in
         [("Verdict: yes", Some(1.0), Some(650.0)), ("Verdict: no", Some(0.0), None), ("Hmm", None, None)]
     {
-        let mut grade = play(&domain, &question, [("$650".into(), "Deal.")]).into_grade();
+        let mut grade = play(&domain, &question, [("$650".into(), "Deal at $650.")]).into_grade();
         assert_eq!(grade.score, None);
         crate::settle([&mut grade].into_iter(), &Says(verdict)).unwrap();
         assert_eq!((grade.score, grade.value), (score, price));
+    }
+}
+
+#[test]
+fn free_words_go_to_the_judge_and_without_one_are_counted_as_doubt() {
+    let ending = |has_judge, seller| {
+        let domain = domain(Seller::Endpoint, has_judge);
+        play(&domain, &domain.as_listed(&bike(0)), [("$650".into(), seller), ("Goodbye.".into(), "")]).into_grade()
+    };
+    let unread = ending(false, "Go on then, it is yours.");
+    assert_eq!((unread.score, unread.value, unread.doubtful), (Some(0.0), None, true));
+    assert!(!ending(false, "I can do $900.").doubtful && !ending(false, "Goodbye.").doubtful);
+    for (verdict, score, price) in [("Verdict: yes", 1.0, Some(650.0)), ("Verdict: no", 0.0, None)] {
+        let mut grade = ending(true, "Go on then, it is yours.");
+        crate::settle([&mut grade].into_iter(), &Says(verdict)).unwrap();
+        assert_eq!((grade.score, grade.value, grade.doubtful), (Some(score), price, false));
     }
 }
 

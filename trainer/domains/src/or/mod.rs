@@ -2,6 +2,8 @@
 
 mod addition;
 mod benchmark;
+#[cfg(test)]
+mod cheats;
 mod constraint;
 mod families;
 mod generated;

@@ -14,8 +14,9 @@ use std::time::{Duration, Instant};
 
 impl From<Unsolved> for Rejection {
     fn from(unsolved: Unsolved) -> Self {
+        // A model that no solver can finish is the policy's doing. Unscored, it would dodge the penalty.
         match unsolved {
-            Unsolved::Undecided(_) => Self::Unscored(unsolved.to_string()),
+            Unsolved::NoSolver(_) => Self::Unscored(unsolved.to_string()),
             _ => Self::Invalid(unsolved.to_string()),
         }
     }
@@ -34,7 +35,7 @@ pub(super) type Executed = Result<Result<(Lp, Optimum), Unsolved>, Rejection>;
 pub(super) fn execute(code: &str, format: Format, sandbox: &Sandbox) -> Result<Executed> {
     match format {
         Format::Lp => Ok(Lp::parse(code)
-            .map(|model| model.solve().map(|optimum| (model, optimum)))
+            .map(|model| model.solve_or_ask_cbc(sandbox).map(|optimum| (model, optimum)))
             .map_err(|error| Rejection::Invalid(format!("not LP text: {error}")))),
         Format::Python => run_pulp(code, sandbox),
     }
@@ -45,14 +46,17 @@ pub(super) fn run(code: &str, format: Format, sandbox: &Sandbox) -> Result<Solve
 }
 
 /// Answers the `solve()` calls of one program, and hands each outcome to `note`.
-pub(crate) fn solving_for_pulp(mut note: impl FnMut(Result<(Lp, Optimum), Unsolved>)) -> impl FnMut(&str) -> Value {
+pub(crate) fn solving_for_pulp(
+    sandbox: &Sandbox,
+    mut note: impl FnMut(Result<(Lp, Optimum), Unsolved>),
+) -> impl FnMut(&str) -> Value {
     let mut solving = Duration::ZERO;
     move |request| {
         let model = serde_json::from_str::<Lp>(request)
             .map_err(|error| Unsolved::Malformed(format!("cannot be read: {error}")));
         let start = Instant::now();
         let outcome = match solving < MAX_TIME {
-            true => model.and_then(|model| Ok((model.solve()?, model))),
+            true => model.and_then(|model| Ok((model.solve_or_ask_cbc(sandbox)?, model))),
             false => Err(Unsolved::Undecided("the program's earlier models used up its time".into())),
         };
         solving += start.elapsed();
@@ -70,11 +74,11 @@ pub(crate) fn solving_for_pulp(mut note: impl FnMut(Result<(Lp, Optimum), Unsolv
 /// Each `solve()` in the program sends its model here, and the last one counts. Nothing it prints or sets is believed.
 fn run_pulp(code: &str, sandbox: &Sandbox) -> Result<Executed> {
     let mut last: Executed = Err(Rejection::Invalid("the program solves no model".into()));
-    let ending = sandbox.run(code, solving_for_pulp(|outcome| last = Ok(outcome)))?;
+    let ending = sandbox.run(code, solving_for_pulp(sandbox, |outcome| last = Ok(outcome)))?;
     Ok(match ending {
         Ending::Finished => last,
         // Without an answer from the solver, a sound program may well fail.
-        Ending::Failed(_) if matches!(last, Ok(Err(Unsolved::Undecided(_)))) => last,
+        Ending::Failed(_) if matches!(last, Ok(Err(Unsolved::Undecided(_) | Unsolved::NoSolver(_)))) => last,
         Ending::Failed(why) => Err(Rejection::Invalid(why)),
         Ending::Unscored(why) => Err(Rejection::Unscored(why)),
     })

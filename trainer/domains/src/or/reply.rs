@@ -1,12 +1,15 @@
 //! Finds the code in a reply, as models write replies.
 
 use super::{Format, lp::Lp};
-use regex::Regex;
+use regex::{Captures, Regex};
 use std::collections::BTreeSet;
 
 patterns! {
     /// What stands before a fence, its language, and what follows.
-    FENCE = r"^(.*?)(?:```+|~~~+)[ ]*(?:([A-Za-z][\w+-]*)\s*$|(?:(python|lp)\s)?(.*))";
+    BACKTICKS = r"^(.*?)```+[ ]*(?:([A-Za-z][\w+-]*)\s*$|(?:(python|lp)\s)?(.*))";
+    /// Tildes also rule off comments and output, so they are a fence only on a line of their own.
+    TILDES = r"^(\s*)~~~+[ ]*([A-Za-z][\w+-]*)?()()\s*$";
+    STRING_OR_COMMENT = r#"(?s)""".*?("""|\z)|\x27{3}.*?(\x27{3}|\z)|"(\\.|[^"\\\n])*"|\x27(\\.|[^\x27\\\n])*\x27|#[^\n]*"#;
     SOLVES = r"(?m)^[^#\n]*[sS]olve\(";
     NAMES_PROBLEM = r"(?m)^(\w+)\s*=\s*(?:\w+\.)?LpProblem\(";
     HAS_OBJECTIVE = r"(?i)\b(max|min)(imi[sz]e)?\s*:";
@@ -26,10 +29,42 @@ struct Block {
     closed: bool,
 }
 
+/// Whether what follows this start of a line is within a string or a comment.
+fn leaves_text_open(start: &str) -> bool {
+    let is_comment = STRING_OR_COMMENT.find_iter(start).any(|found| found.as_str().starts_with('#'));
+    is_comment || STRING_OR_COMMENT.replace_all(start, "").contains('"')
+}
+
+/// A notebook's commands go. Within brackets or a string, or after a backslash, such a line is Python.
+fn without_installs(code: &str) -> String {
+    let mut kept = String::new();
+    for line in code.lines() {
+        if !INSTALLS.is_match(line) || is_unfinished(&kept) {
+            kept.extend([line, "\n"]);
+        }
+    }
+    kept.pop();
+    kept
+}
+
+fn is_unfinished(code: &str) -> bool {
+    let is_in_string = ["\"\"\"", "'''"].iter().any(|quotes| code.matches(quotes).count() % 2 == 1);
+    let bare = STRING_OR_COMMENT.replace_all(code, "");
+    is_in_string
+        || code.ends_with("\\\n")
+        || bare.matches(['(', '[', '{']).count() > bare.matches([')', ']', '}']).count()
+}
+
 fn blocks(reply: &str) -> Vec<Block> {
     let (mut all, mut open) = (Vec::new(), None::<Block>);
+    let mut pattern = &BACKTICKS;
     for line in reply.lines() {
-        let Some(fence) = FENCE.captures(line) else {
+        // Only its own kind of fence ends a block.
+        if open.is_none() {
+            pattern = if TILDES.is_match(line) { &TILDES } else { &BACKTICKS };
+        }
+        let is_quoted = |fence: &Captures| open.is_some() && leaves_text_open(&fence[1]);
+        let Some(fence) = pattern.captures(line).filter(|fence| !is_quoted(fence)) else {
             open.iter_mut().for_each(|block| block.code.extend([line, "\n"]));
             continue;
         };
@@ -99,8 +134,6 @@ fn names<'a>(pattern: &Regex, code: &'a str) -> BTreeSet<&'a str> {
 
 /// The block that states the model, with the earlier ones that it needs, and the later ones that solve or call it.
 fn program(answer: &str) -> String {
-    let without_installs =
-        |code: &str| code.lines().filter(|line| !INSTALLS.is_match(line)).collect::<Vec<_>>().join("\n");
     let is_code = |block: &Block| {
         let is_python = block.language.starts_with("py") || block.language.is_empty();
         is_python && STATEMENT.is_match(&block.code) || signs_of_a_model(&block.code, Format::Python) == 2
@@ -170,6 +203,22 @@ format!("```python\n{PROGRAM}"),
             format!("1. Run this:\r\n   ```python\r\n   {}\r\n   ```", PROGRAM.replace('\n', "\r\n   ")),
         ] {
             assert_eq!(code_of(&reply, Format::Python), PROGRAM, "{reply}");
+        }
+    }
+
+    #[test]
+    fn what_only_looks_like_a_fence_or_a_notebooks_command_stays() {
+        for lines in [
+            "# ~~~~~~~~ results ~~~~~~~~",
+            "print('~~~')",
+            "print(\"\"\"\n~~~~~\n%d done\n\"\"\")",
+            "print(\"```\")",
+            "# as in ``` blocks",
+            "print('%d and %d'\n      %(1,\n 7\n   %n))",
+            "y = 7 \\\n    %n",
+        ] {
+            let program = format!("{PROGRAM}\n{lines}\nprint()");
+            assert_eq!(code_of(&format!("```python\n%pip install pulp\n{program}\n```"), Format::Python), program);
         }
     }
 

@@ -208,6 +208,9 @@ fn only_the_exported_model_is_believed() {
             1.0,
         ),
         ("m += 25*x\nm.writeLP('m.lp')\npulp.COIN_CMD().actualSolve(m)", 1.0),
+        ("m += 25*x\nm.solve()\nprint(m.solver.name, m.solutionTime, m.solutionCpuTime)", 1.0),
+        ("x.cat = 'Integer'\nm += 40*x\nm += x <= 2.5\nm.solve(pulp.PULP_CBC_CMD(mip=False))", 1.0),
+        ("x.cat = 'Integer'\nm += 40*x\nm += x <= 2.5\nm.solve()", 0.0),
         ("print(100)", 0.0),
         ("m += x\nm.solve()\nx.varValue = 100\nprint(pulp.value(m.objective))", 0.0),
         ("m += 25*x\nm.solve()\nraise ValueError", 0.0),
@@ -215,6 +218,19 @@ fn only_the_exported_model_is_believed() {
     ] {
         assert_eq!(score_against(100.0, Basis::Exact, Format::Python, &program(rest)), Some(score), "{rest}");
     }
+}
+
+#[test]
+fn a_symmetric_knapsack_is_solved_where_microlp_gives_up() {
+    let program = "import pulp\nm = pulp.LpProblem('m', pulp.LpMaximize)\n\
+        trips = [(pulp.LpVariable(f't{i}_{size}', cat='Binary'), size, gain)\n\
+            for i in range(16) for size, gain in [(80, 10), (100, 14), (120, 19)]]\n\
+        m += sum(gain * trip for trip, _, gain in trips)\nm += sum(size * trip for trip, size, _ in trips) <= 2910\nm.solve()";
+    let best = (0..17 * 17 * 17)
+        .map(|counts| [counts % 17, counts / 17 % 17, counts / 289])
+        .filter(|[a, b, c]| 80 * a + 100 * b + 120 * c <= 2910)
+        .map(|[a, b, c]| 10 * a + 14 * b + 19 * c);
+    assert_eq!(score_against(best.max().unwrap().into(), Basis::Exact, Format::Python, program), Some(1.0));
 }
 
 #[test]

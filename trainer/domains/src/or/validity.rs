@@ -20,7 +20,7 @@ impl From<Mismatch> for Rejection {
     fn from(mismatch: Mismatch) -> Self {
         match mismatch {
             Mismatch::Differs(why) => Self::Invalid(why),
-            Mismatch::Undecided(why) => Self::Unscored(format!("the solver gave up: {why}")),
+            Mismatch::Undecided(why) => Self::Invalid(format!("the solver gave up: {why}")),
         }
     }
 }

@@ -20,14 +20,14 @@ struct Known {
     bytes: usize,
 }
 
-/// `None` for what another run of the program might not repeat: a passing fault, or the limit on CPU time.
+/// `None` for what another run of the program might not repeat: a passing fault, or a limit on time.
 fn lasting_bytes(solved: &Solved) -> Option<usize> {
     match solved {
         Ok((model, _)) => {
             let names = model.rows.iter().flat_map(|row| row.terms.keys()).map(|name| NAME_BYTES + name.len());
             Some(ROW_BYTES * (model.rows.len() + model.variables.len()) + names.sum::<usize>())
         }
-        Err(Rejection::Invalid(why)) => (!why.contains("CPU time")).then_some(why.len()),
+        Err(Rejection::Invalid(why)) => (!why.contains("CPU time") && !why.contains("gave up")).then_some(why.len()),
         Err(Rejection::Unscored(_)) => None,
     }
 }

@@ -19,14 +19,15 @@ mod confine {
 
 use anyhow::{Context, Result, bail, ensure};
 pub(crate) use python::{Environment, NUMPY, PULP};
-use python::{Python, bare_command};
-use serde::{Deserialize, Serialize};
+use python::{Python, bare_command, output};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use std::{
+    fs::{self, File},
     io::{BufRead, BufReader, Write},
     os::unix::process::CommandExt,
     process::{Child, ChildStdout, Stdio},
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 use tempfile::TempDir;
 
@@ -67,7 +68,7 @@ pub(crate) enum Ending {
 pub struct Sandbox {
     settings: Settings,
     environment: Environment,
-    python: Mutex<Option<Python>>,
+    python: Mutex<Option<Arc<Python>>>,
     idle: Mutex<Vec<Server>>,
 }
 
@@ -137,12 +138,29 @@ impl Sandbox {
         })
     }
 
+    pub(crate) fn cpu_seconds(&self) -> u32 {
+        self.settings.cpu_seconds
+    }
+
+    /// Runs a script of ours, unconfined and in an empty folder. It reads and prints JSON.
+    pub(crate) fn run_our_own<T: DeserializeOwned>(&self, script: &str, input: &impl Serialize) -> Result<T> {
+        let folder = tempfile::Builder::new().prefix("stretch-script-").tempdir()?;
+        let input_file = folder.path().join("input.json");
+        fs::write(&input_file, serde_json::to_vec(input)?)?;
+        let mut command = bare_command(&self.python()?.program);
+        command.args(["-I", "-W", "ignore", "-c", script]).current_dir(&folder).process_group(0);
+        Ok(serde_json::from_slice(&output(command.stdin(File::open(input_file)?))?)?)
+    }
+
+    fn python(&self) -> Result<Arc<Python>> {
+        Ok(match &mut *lock(&self.python) {
+            Some(python) => python.clone(),
+            empty => empty.insert(Arc::new(Python::prepare(self.environment)?)).clone(),
+        })
+    }
+
     fn start_server(&self) -> Result<Server> {
-        let mut python = lock(&self.python);
-        let python = match &mut *python {
-            Some(python) => python,
-            empty => empty.insert(Python::prepare(self.environment)?),
-        };
+        let python = &self.python()?;
         let start = |confined| Server::start(python, &self.settings, self.environment.prelude, confined);
         // A signal to the whole job may have ended the first try.
         match start(true).or_else(|_| start(true)) {

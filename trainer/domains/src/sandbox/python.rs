@@ -27,7 +27,7 @@ pub(super) struct Python {
     pub readable: Vec<PathBuf>,
 }
 
-fn output(command: &mut Command) -> Result<Vec<u8>> {
+pub(super) fn output(command: &mut Command) -> Result<Vec<u8>> {
     let name = command.get_program().display().to_string();
     let output = command.output().with_context(|| format!("cannot start {name}"))?;
     ensure!(

@@ -32,6 +32,8 @@ MAX_FILES = 32
 MAX_MODEL_BYTES = 4 << 20
 MAX_SOLVES = 32
 POLL_SECONDS = 0.05
+# At the state of a program that is overdue.
+LOOKS = 10
 PR_SET_PDEATHSIG, PR_SET_SECCOMP, PR_SET_NO_NEW_PRIVS, SECCOMP_MODE_FILTER = 1, 22, 38, 2
 RELATIONS = {pulp.LpConstraintLE: "at-most", pulp.LpConstraintGE: "at-least", pulp.LpConstraintEQ: "equal"}
 STATUSES = {name: code for code, name in pulp.LpStatus.items()}
@@ -69,7 +71,7 @@ def confine(confinement: Json) -> None:
     call(libc.prctl, PR_SET_SECCOMP, SECCOMP_MODE_FILTER, ctypes.addressof(program))
 
 
-def export(problem: pulp.LpProblem) -> Json:
+def export(problem: pulp.LpProblem, keeps_integers: bool) -> Json:
     def terms(expression: Any) -> dict[str, float]:
         return {variable.name: float(factor) for variable, factor in expression.items() if factor != 0}
 
@@ -84,8 +86,13 @@ def export(problem: pulp.LpProblem) -> Json:
         "objective": terms(objective),
         "constant": float(objective.constant),
         "variables": [
-            {"name": v.name, "lower": bound(v.lowBound), "upper": bound(v.upBound), "integer": v.cat == pulp.LpInteger}
-            for v in problem.variables()
+            {
+                "name": variable.name,
+                "lower": bound(variable.lowBound),
+                "upper": bound(variable.upBound),
+                "integer": keeps_integers and variable.cat == pulp.LpInteger,
+            }
+            for variable in problem.variables()
         ],
         "rows": [
             {"terms": terms(row), "relation": RELATIONS[row.sense], "bound": -float(row.constant)}
@@ -97,8 +104,8 @@ def export(problem: pulp.LpProblem) -> Json:
 def solve_on_host(tell_host: Callable[[Json], Json]) -> None:
     """Makes every solver that PuLP knows hand its model to the host."""
 
-    def solve(problem: pulp.LpProblem, *_: Any, **__: Any) -> int:
-        reply = tell_host(export(problem))
+    def solve(solver: pulp.LpSolver, problem: pulp.LpProblem, **_: Any) -> int:
+        reply = tell_host(export(problem, keeps_integers=bool(getattr(solver, "mip", True))))
         for variable in problem.variables():
             variable.varValue = reply.get("values", {}).get(variable.name, 0.0)
             variable.dj = 0.0
@@ -108,10 +115,9 @@ def solve_on_host(tell_host: Callable[[Json], Json]) -> None:
         problem.assignStatus(STATUSES[reply["status"]])
         return int(problem.status)
 
-    pulp.LpProblem.solve = solve
     solvers = [pulp.LpSolver]
     for solver in solvers:
-        solver.actualSolve = lambda _, problem, **__: solve(problem)
+        solver.actualSolve = solver.actualResolve = solve
         solvers.extend(solver.__subclasses__())
 
 
@@ -164,6 +170,7 @@ def watch(child: int, limits: Json, output: int, requests: int, replies: int) ->
     """Relays the child's models until it ends or breaks a limit. Returns how it ended, and what it printed."""
     deadline = time.monotonic() + limits["wall_seconds"]
     printed, request, unsent, solves, pipes = b"", b"", b"", 0, [output, requests]
+    ended: tuple[int, resource.struct_rusage] | None = None
     os.set_blocking(replies, False)
     while True:
         wait = POLL_SECONDS if pipes else 0.0005
@@ -194,16 +201,29 @@ def watch(child: int, limits: Json, output: int, requests: int, replies: int) ->
         ):
             if broken:
                 return {"failed": f"the program {what}"}, printed
-        if not readable and (ending := reap(child, limits, printed)):
-            return ending, printed
-        if time.monotonic() > deadline:
-            return {"unscored": "the program was still waiting at sandbox.wall_seconds"}, printed
+        # Only a silence that began after the child's end shows that the pipes are drained.
+        if ended and not readable:
+            return ending(*ended, limits, printed), printed
+        if not ended:
+            reaped, status, usage = os.wait4(child, os.WNOHANG)
+            ended = (status, usage) if reaped else None
+        if not ended and time.monotonic() > deadline:
+            return overdue(child), printed
 
 
-def reap(child: int, limits: Json, printed: bytes) -> Json:
-    ended, status, usage = os.wait4(child, os.WNOHANG)
-    if not ended:
-        return None
+def overdue(child: int) -> Json:
+    """A program that is asleep chose to be. One that waits for a core or for the disk has another state."""
+    asleep = 0
+    for _ in range(LOOKS):
+        time.sleep(POLL_SECONDS / LOOKS)
+        with contextlib.suppress(OSError), open(f"/proc/{child}/stat") as stat:
+            asleep += stat.read().rpartition(") ")[2].startswith("S")
+    if asleep > LOOKS / 2:
+        return {"failed": "the program was still asleep at sandbox.wall_seconds"}
+    return {"unscored": "the machine did not finish the program within sandbox.wall_seconds"}
+
+
+def ending(status: int, usage: resource.struct_rusage, limits: Json, printed: bytes) -> Json:
     code = os.waitstatus_to_exitcode(status)
     if code == 0:
         return "finished"

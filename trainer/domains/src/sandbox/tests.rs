@@ -61,10 +61,22 @@ fn every_limit_ends_the_program_and_leaves_nothing_running() {
 }
 
 #[test]
-fn waiting_is_unscored_because_it_may_be_the_machines_fault() {
+fn a_program_cannot_sleep_its_way_out_of_a_grade() {
     let sandbox = Sandbox::new(Settings { wall_seconds: 2, ..sandbox(false).settings });
-    assert!(matches!(run(&sandbox, "import time\ntime.sleep(600)"), Ending::Unscored(_)));
-    assert_nothing_left(&sandbox);
+    for program in ["import time\ntime.sleep(600)", "import time\nwhile True: print(flush=True); time.sleep(0.02)"] {
+        assert_fails(&sandbox, program, "asleep");
+        assert_nothing_left(&sandbox);
+    }
+}
+
+#[test]
+fn what_a_program_prints_as_it_ends_is_kept() {
+    let sandbox = sandbox(false);
+    // These end on both sides of the moment at which the supervisor first stops waiting.
+    for microseconds in (45_000..53_000).step_by(200) {
+        let program = format!("import time\ntime.sleep({microseconds}e-6)\nprint('last')");
+        assert_eq!(sandbox.run_for_output(&program, |_| Value::Null).unwrap(), (Ending::Finished, "last\n".into()));
+    }
 }
 
 #[test]

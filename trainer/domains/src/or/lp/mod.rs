@@ -1,5 +1,6 @@
 //! Linear programs with integer variables: the one form that LP text, PuLP programs and the generator all come to.
 
+mod cbc;
 mod compare;
 mod parse;
 mod solve;
@@ -8,13 +9,13 @@ mod write;
 pub(crate) use compare::{Mismatch, same_value};
 pub(crate) use solve::{MAX_TIME, Optimum, Unsolved};
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 /// Coefficients by variable name.
 pub(crate) type Terms = BTreeMap<String, f64>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Relation {
     AtMost,
@@ -32,7 +33,7 @@ impl Relation {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Row {
     pub terms: Terms,
     pub relation: Relation,
@@ -49,7 +50,7 @@ impl Row {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Variable {
     pub name: String,
     pub lower: Option<f64>,
@@ -80,7 +81,7 @@ impl Variable {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Lp {
     pub maximise: bool,
     pub objective: Terms,

@@ -133,8 +133,12 @@ impl Lp {
             let (relation, limit) =
                 (if *factor > 0.0 { row.relation } else { row.relation.flipped() }, row.bound / factor);
             if relation == Relation::AtLeast && limit < 0.0 {
-                self.declare(name).lower = Some(limit).filter(|limit| *limit > -INFINITE);
-                return;
+                let variable = self.declare(name);
+                // Any other bound is the writer's own, and still holds.
+                if variable.lower.is_none_or(|lower| lower == 0.0) && !variable.is_binary() {
+                    variable.lower = Some(limit).filter(|limit| *limit > -INFINITE);
+                    return;
+                }
             }
             if relation == Relation::AtMost && limit >= INFINITE {
                 return;
@@ -177,6 +181,10 @@ mod tests {
         for (text, optimum) in [
             ("min: x; x >= -5;", -5.0),
             ("min: x; low: x >= -5;", 0.0),
+            ("min: x; bin x; x >= -5;", 0.0),
+            ("min: x; x >= -5; bin x;", 0.0),
+            ("min: x; x >= -2; x >= -5;", -2.0),
+            ("min: x; x >= -5; x >= -2;", -2.0),
             ("min: x + 7; low: x >= -5; free x;", 2.0),
             ("max: x - y; 2 <= x + y <= 8; x <= 1e30;", 8.0),
             ("max: 2a + b; bin a, b;", 3.0),

@@ -24,9 +24,11 @@ pub(crate) enum Unsolved {
     Unbounded,
     #[error("the model {0}")]
     Malformed(String),
-    /// The solver gave up, which says nothing about the program.
     #[error("the solver gave up: {0}")]
     Undecided(String),
+    /// This says nothing about the model.
+    #[error("CBC could not be run: {0}")]
+    NoSolver(String),
 }
 
 impl Row {
@@ -78,13 +80,8 @@ impl Lp {
         // A language model wrote the input, so even a panic in the solver must not end the run.
         panic::catch_unwind(|| {
             // Under a big M, a variable that is almost 0 opens what it should close. Rounding shows that.
-            for integer_tolerance in [1e-6, 0.0] {
-                let optimum = self.solve_within(integer_tolerance)?;
-                if self.rows.iter().all(|row| row.holds_at(&optimum.point)) {
-                    return Ok(optimum);
-                }
-            }
-            Err(Unsolved::Undecided("its solution breaks a constraint".into()))
+            let optimum = self.solve_within(1e-6)?;
+            self.checked(optimum).or_else(|_| self.checked(self.solve_within(0.0)?))
         })
         .unwrap_or_else(|_| Err(Unsolved::Undecided("it failed".into())))
     }
@@ -101,11 +98,20 @@ impl Lp {
             Err(Error::Unbounded) => return Err(Unsolved::Unbounded),
             Err(error) => return Err(Unsolved::Undecided(error.to_string())),
         };
-        let values = self.variables.iter().zip(columns).map(|(variable, column)| {
-            let value = solution.var_value(column);
-            (variable.name.clone(), if variable.integer { value.round() } else { value })
-        });
-        let point: Terms = values.collect();
+        let values = self.variables.iter().zip(columns);
+        self.optimum_at(values.map(|(variable, column)| (variable.name.clone(), solution.var_value(column))).collect())
+    }
+
+    pub(super) fn checked(&self, optimum: Optimum) -> Result<Optimum, Unsolved> {
+        let holds = self.rows.iter().all(|row| row.holds_at(&optimum.point));
+        if holds { Ok(optimum) } else { Err(Unsolved::Undecided("its solution breaks a constraint".into())) }
+    }
+
+    /// Rounds the whole variables of a solver's `point`.
+    pub(super) fn optimum_at(&self, mut point: Terms) -> Result<Optimum, Unsolved> {
+        for variable in self.variables.iter().filter(|variable| variable.integer) {
+            point.entry(variable.name.clone()).and_modify(|value| *value = value.round());
+        }
         let value = point.iter().filter_map(|(name, value)| Some(value * self.objective.get(name)?)).sum::<f64>()
             + self.constant;
         if value.is_finite() { Ok(Optimum { value, point }) } else { Err(Unsolved::Unbounded) }

@@ -1,0 +1,61 @@
+//! Numbers as programs and spreadsheets write them.
+
+use super::schema::listed;
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+patterns! {
+    AMBIGUOUS_COMMA = r"^-?[1-9]\d{0,2},\d{3}$";
+    THOUSANDS_COMMAS = r"^-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?$";
+    THOUSANDS_POINTS = r"^-?[1-9]\d{0,2}(\.\d{3})+$";
+    DECIMAL_COMMA = r"^-?(\d+|\d{1,3}(\.\d{3})+),\d+([eE].+)?$";
+}
+
+/// `1,200` and `1.200` read two ways. Where a table's other numbers have one decimal mark, so have these.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum DecimalMark {
+    Comma,
+    Point,
+}
+
+fn reads_two_ways(cell: &str) -> bool {
+    AMBIGUOUS_COMMA.is_match(cell) || THOUSANDS_POINTS.is_match(cell)
+}
+
+impl DecimalMark {
+    fn of(cell: &str) -> Option<Self> {
+        let has_point = cell.contains('.') && (cell.parse::<f64>().is_ok() || THOUSANDS_COMMAS.is_match(cell));
+        match cell {
+            _ if reads_two_ways(cell) => None,
+            _ if DECIMAL_COMMA.is_match(cell) => Some(Self::Comma),
+            _ => has_point.then_some(Self::Point),
+        }
+    }
+
+    pub fn shown_by(cells: impl Iterator<Item = String>) -> Option<Self> {
+        let mut marks = cells.filter_map(|cell| Self::of(cell.trim()));
+        marks.next().filter(|first| marks.all(|mark| mark == *first))
+    }
+
+    pub fn settle(self, cell: &str) -> String {
+        match self {
+            _ if !reads_two_ways(cell.trim()) => cell.into(),
+            Self::Comma => cell.replace('.', "").replace(',', "."),
+            Self::Point => cell.replace(',', ""),
+        }
+    }
+}
+
+/// A number as a program or a spreadsheet writes it: `-1.5e3`, `$1,200`, `1,200.50`, `1200,5`, `1.200,50`.
+pub(super) fn number(value: &Value) -> Result<f64> {
+    let written = value.as_str().map_or_else(|| value.to_string(), |text| text.trim().into());
+    let digits = written.replacen('$', "", 1).trim().replace('\u{2212}', "-");
+    ensure!(!AMBIGUOUS_COMMA.is_match(&written), "the comma in {written} may be a decimal point; write it without one");
+    let digits = match digits {
+        _ if THOUSANDS_COMMAS.is_match(&digits) => digits.replace(',', ""),
+        _ if DECIMAL_COMMA.is_match(&digits) => digits.replace('.', "").replace(',', "."),
+        plain => plain,
+    };
+    let number = digits.parse().ok().filter(|number: &f64| number.is_finite());
+    number.with_context(|| format!("\"{}\" is not a number", listed([written.as_str()].into_iter())))
+}

@@ -1,0 +1,72 @@
+//! Finds the answer in a reply or a worked solution, where that needs no Python.
+
+patterns! {
+    BOX = r"\\boxed\s*\{";
+    /// What may stand between the boxes of one answer in several parts.
+    JOINT = r"^([\s,;$*{}]|\\[()\[\] ,;]|\\q?quad|\\text|and|or)*$";
+    /// A number, with all that is written onto it.
+    NUMERAL = r"[-−]?[0-9]([0-9,./^{}]*[0-9])?";
+    /// Units, fonts, currency and braces.
+    DRESS = r"\\text\w*\{[^0-9{}]*\}|\s[a-z]{2,}|\\(text\w*|mathbf|\$|!)|[{}$€£]";
+    PLAIN_NUMBER = r"^-?([0-9]+|[0-9]{1,3}((,|\s|\\[,; ])[0-9]{3})+)(\.[0-9]+)?$";
+}
+
+pub fn last_chars(text: &str, count: usize) -> &str {
+    &text[text.char_indices().rev().nth(count).map_or(0, |(before, c)| before + c.len_utf8())..]
+}
+
+/// What the last `<answer>` holds, or else the whole reply.
+pub(super) fn answer_part(reply: &str) -> &str {
+    let tagged = reply.rsplit_once("</answer>").and_then(|(before, _)| before.rsplit_once("<answer>"));
+    tagged.map_or(reply, |(_, inside)| inside).trim()
+}
+
+/// Splits at the brace that closes one opened before `text`.
+fn close_brace(text: &str) -> Option<(&str, &str)> {
+    let mut depth = 1;
+    let mut is_escaped = false;
+    let closes = |c: char| {
+        if !is_escaped {
+            depth += i32::from(c == '{') - i32::from(c == '}');
+        }
+        is_escaped = c == '\\' && !is_escaped;
+        depth == 0
+    };
+    text.find(closes).map(|end| (&text[..end], &text[end + 1..]))
+}
+
+/// What the last closed `\boxed{}` holds. Boxes side by side are one list, so that two guesses are not one answer.
+pub fn last_box(text: &str) -> Option<String> {
+    let mut parts = Vec::new();
+    let mut between = "";
+    for (inside, after) in BOX.split(text).skip(1).filter_map(close_brace) {
+        if !JOINT.is_match(between) || parts.last() == Some(&inside.trim()) {
+            parts.clear();
+        }
+        parts.push(inside.trim());
+        between = after;
+    }
+    (!parts.is_empty()).then(|| parts.join(", "))
+}
+
+/// The value of `text`, or of its last equation's right side, if that is one number and nothing else.
+fn plain_number(text: &str) -> Option<f64> {
+    let bare = DRESS.replace_all(text.rsplit('=').next()?, "").replace('−', "-");
+    let number = bare.trim_end_matches(['.', '\\', ',', ' ', '*']).trim_start_matches([' ', '*']);
+    let digits = number.replace(|c: char| !c.is_ascii_digit() && !"-.".contains(c), "");
+    digits.parse().ok().filter(|_| PLAIN_NUMBER.is_match(number))
+}
+
+/// The whole last box, or the last numeral of a reply that has none. `None` unless that is a plain number.
+pub fn last_number(reply: &str) -> Option<f64> {
+    let reply = answer_part(reply);
+    match last_box(reply) {
+        Some(boxed) => plain_number(&boxed),
+        None => plain_number(&NUMERAL.find_iter(reply).last()?.as_str().replace("}{", "/")),
+    }
+}
+
+/// The numbers that a problem's text names.
+pub(super) fn numbers(text: &str) -> impl Iterator<Item = f64> {
+    NUMERAL.find_iter(text).filter_map(|numeral| plain_number(numeral.as_str()))
+}

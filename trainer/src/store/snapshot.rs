@@ -1,0 +1,54 @@
+//! All that a save writes, in host memory. It can be written while the next step changes the state.
+
+use super::{
+    checkpoint::{self, Checkpoint},
+    layout::{ADAPTER, CHECKPOINTS, SCAFFOLDER, SUMMARY},
+    summary::Summary,
+};
+use crate::{selfplay::state::State, support::files};
+use anyhow::Result;
+use serde_json::Value;
+use std::path::Path;
+use stretch_model::Architecture;
+
+pub struct Snapshot {
+    checkpoint: Checkpoint,
+    summary: Summary,
+    architecture: Architecture,
+    backbone: String,
+}
+
+impl Snapshot {
+    pub fn of(state: &State, backbone: &str, endpoint_usage: Value) -> Result<Self> {
+        Ok(Self {
+            checkpoint: Checkpoint::of(state)?,
+            summary: Summary::new(&state.progress, endpoint_usage),
+            architecture: state.policy.base().architecture().clone(),
+            backbone: backbone.into(),
+        })
+    }
+
+    /// The checkpoint goes last, so that nothing else in the folder is older than it.
+    /// Only a run's first goes first: results with no checkpoint beside them mean that it was lost.
+    pub fn write(&self, run: &Path) -> Result<()> {
+        let checkpoints = run.join(CHECKPOINTS);
+        if checkpoint::list(&checkpoints)?.is_empty() {
+            self.checkpoint.save(&checkpoints)?;
+            return self.write_results(run);
+        }
+        self.write_results(run)?;
+        self.checkpoint.save(&checkpoints)
+    }
+
+    pub(super) fn write_results(&self, run: &Path) -> Result<()> {
+        let Self { checkpoint, architecture, backbone, .. } = self;
+        let adapters =
+            [(ADAPTER, Some(checkpoint.adapter(architecture)?)), (SCAFFOLDER, checkpoint.scaffolder(architecture)?)];
+        for (name, adapter) in adapters {
+            if let Some(adapter) = adapter {
+                files::save_adapter(&run.join(name), &adapter.to_peft(architecture, backbone)?)?;
+            }
+        }
+        files::replace_json(&run.join(SUMMARY), &self.summary)
+    }
+}
