@@ -25,6 +25,8 @@ interface Run {
   /** Evenly thinned if there are fewer than `steps`. */
   metrics: Metrics[];
   alarms: { step: number; name: string; message: string }[];
+  /** With fewer steps than this, nothing was checked for alarms. */
+  alarm_window: number;
   transcripts: Line[];
   transcripts_left_out: number;
 }

@@ -1,4 +1,4 @@
-// What the arms are compared on: held-out accuracy, and what went wrong.
+// What the arms are compared on: held-out accuracy.
 
 /** The runs that stand for an arm. One that is half done would drag down the mean of finished ones. @param {Arm} arm */
 function standing(arm) {
@@ -82,15 +82,4 @@ function accuracyByKind(arms) {
     table(["Arm", "All", ...kinds], rows),
     note("% right after the warm-up → at the end, as the mean over seeds."),
   ];
-}
-
-/** @param {{run: Run, prefix: string}[]} runs */
-function alarmList(runs) {
-  /** @param {string} head @param {string} text */
-  const item = (head, text) => html("li", {}, html("strong", {}, head), ` ${text}`);
-  const items = runs.flatMap(({ run, prefix }) => [
-    ...(run.error === null ? [] : [item(`${prefix}failed:`, run.error)]),
-    ...run.alarms.map((alarm) => item(`${prefix}step ${alarm.step}, ${alarm.name}:`, alarm.message)),
-  ]);
-  return items.length ? html("ul", { class: "alarms" }, ...items) : note("No alarms.");
 }
