@@ -60,4 +60,6 @@ interface Line {
   text: string;
   reward: number | null;
   reason: string;
+  /** Whether the text ended at the token limit. */
+  cut_off?: boolean;
 }

@@ -2,6 +2,7 @@
 
 /** @typedef {Node | string | null} Child */
 /** @typedef {Record<string, string | number>} Attributes */
+/** @typedef {HTMLSelectElement | HTMLInputElement} Control */
 
 /** @template {Element} E @param {E} element @param {Attributes} attributes @param {Child[]} children */
 function fill(element, attributes, children) {
@@ -36,8 +37,24 @@ function table(header, rows) {
   return html("div", { class: "scroll" }, html("table", {}, head, body));
 }
 
-/** @param {string} name @param {string[]} choices */
-const select = (name, choices) => html("select", { name }, ...choices.map((text) => html("option", {}, text)));
+/** @param {string} name @param {{value: string, text: string}[]} choices */
+function select(name, choices) {
+  const options = choices.map(({ value, text }) => html("option", { value }, text));
+  // The address restores the choice, and the browser's own memory could contradict it.
+  return html("select", { name, autocomplete: "off" }, ...options);
+}
 
-/** @param {HTMLSelectElement | HTMLInputElement} control */
+/**
+ * "any" has the empty value, because a kind or a player may be called "any".
+ * @param {string} name @param {string[]} values
+ */
+function filterSelect(name, values) {
+  const choices = [...new Set(values)].filter(Boolean).map((value) => ({ value, text: value }));
+  return select(name, [{ value: "", text: "any" }, ...choices]);
+}
+
+/** @param {HTMLSelectElement} filter @param {string | null} value */
+const allows = (filter, value) => filter.value === "" || filter.value === value;
+
+/** @param {Control} control */
 const labelled = (control) => html("label", {}, html("span", {}, control.name), control);

@@ -46,7 +46,7 @@ function problemCard(problem, rating) {
   const prose = (pieces) => html("p", { class: "prose" }, ...withFormulas(pieces));
   return html(
     "article",
-    {},
+    { tabindex: -1 },
     html("strong", {}, `${problem.author}, problem ${problem.number}`),
     html("small", {}, `${problem.field}${rating === undefined ? "" : `, difficulty ${rating.toFixed(0)}`}`),
     prose(problem.text),
@@ -61,31 +61,51 @@ function problemCard(problem, rating) {
 function problemBrowser({ problems, ratings }) {
   const difficulties = new Map(ratings.problems.map((p) => [`${p.problem} ${p.author}`, p.rating]));
   const keys = /** @type {const} */ (["author", "field", "status"]);
-  const filters = keys.map((key) => select(key, ["any", ...new Set(problems.map((problem) => problem[key]))]));
-  const [list, count, more] = [
-    html("div"),
-    html("p", { class: "note" }),
-    html("button", { type: "button" }, "Show more"),
-  ];
-  const showMore = () => {
-    const chosen = problems.filter((problem) =>
-      filters.every((filter, index) => filter.selectedIndex === 0 || problem[keys[index]] === filter.value),
+  const filters = keys.map((key) =>
+    filterSelect(
+      key,
+      problems.map((problem) => problem[key]),
+    ),
+  );
+  const list = html("div");
+  const count = html("p", { class: "note", role: "status" });
+  const more = html("button", { type: "button" }, "Show more");
+  let lastPage = 0;
+
+  /** Adds the cards that are missing up to the end of `page`, and returns them. @param {number} page */
+  function showThrough(page) {
+    const chosen = problems.filter((problem) => filters.every((filter, i) => allows(filter, problem[keys[i]])));
+    const missing = chosen.slice(list.childElementCount, (page + 1) * PROBLEMS_ON_A_PAGE);
+    const cards = missing.map((problem) =>
+      problemCard(problem, difficulties.get(`${problem.number} ${problem.author}`)),
     );
-    const next = chosen.slice(list.childElementCount, list.childElementCount + PROBLEMS_ON_A_PAGE);
-    list.append(
-      ...next.map((problem) => problemCard(problem, difficulties.get(`${problem.number} ${problem.author}`))),
-    );
+    list.append(...cards);
     count.textContent = counted(chosen.length, "problem");
     more.hidden = list.childElementCount === chosen.length;
-  };
-  for (const filter of filters)
-    filter.addEventListener("change", () => {
-      list.replaceChildren();
-      showMore();
-    });
-  more.addEventListener("click", showMore);
-  showMore();
-  return [html("div", { class: "controls" }, ...filters.map(labelled)), count, list, more];
+    lastPage = page;
+    return cards;
+  }
+
+  function followAddress() {
+    for (const filter of filters) restore(filter);
+    list.replaceChildren();
+    showThrough(rememberedPage());
+  }
+
+  const panel = html("div", { class: "controls" }, ...filters.map(labelled));
+  panel.addEventListener("change", () => {
+    list.replaceChildren();
+    showThrough(0);
+    rememberView(filters, lastPage);
+  });
+  more.addEventListener("click", () => {
+    // The button moves past the new cards or goes, so the keyboard carries on from the first of them.
+    showThrough(lastPage + 1)[0].focus();
+    rememberView(filters, lastPage);
+  });
+  window.addEventListener("hashchange", followAddress);
+  followAddress();
+  return [panel, count, list, more];
 }
 
 /** @param {DuelProblem[]} problems */

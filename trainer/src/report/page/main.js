@@ -2,15 +2,24 @@
 
 /** @param {{run: Run, name: string}[]} runs */
 function runChooser(runs) {
-  const names = runs.map(({ run, name }) => (run.state === "finished" ? name : `${name} (${run.state})`));
-  const [chooser, view] = [select("run", names), html("div")];
+  const choices = runs.map(({ run, name }) => ({
+    value: name,
+    text: run.state === "finished" ? name : `${name} (${run.state})`,
+  }));
+  const [chooser, view] = [select("run", choices), html("div")];
+  const firstStarted = runs.find(({ run }) => run.steps > 0) ?? runs[0];
   const show = () => view.replaceChildren(runView(runs[chooser.selectedIndex].run));
-  chooser.addEventListener("change", show);
-  chooser.selectedIndex = Math.max(
-    0,
-    runs.findIndex(({ run }) => run.steps > 0),
-  );
-  show();
+  const followAddress = () => {
+    restore(chooser, firstStarted.name);
+    show();
+  };
+  chooser.addEventListener("change", () => {
+    // The filters stay, so that runs can be compared under them.
+    rememberView([chooser], 0);
+    show();
+  });
+  window.addEventListener("hashchange", followAddress);
+  followAddress();
   return [runs.length > 1 ? html("div", { class: "controls" }, labelled(chooser)) : null, view];
 }
 

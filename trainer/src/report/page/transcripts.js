@@ -1,64 +1,61 @@
-// Questions with the attempts at them, to filter and page through.
+// Filters a run's questions and attempts, and pages through them.
 
-/** @typedef {{line: Line, attempts: Line[], outcome: string, searched: string}} Question */
+/** @typedef {{question: Question, shown: Line[]}} Match */
 
 const PAGE_SIZE = 20;
-const OUTCOMES = ["invalid", "never solved", "mixed", "always solved", "unscored"];
+const ATTEMPT_TESTS = new Map([
+  ["wrong", isWrong],
+  ["solved", isSolved],
+  ["cut off", isCutOff],
+]);
 
-/**
- * Read from the reason, because a repeated question shares a result and has no attempts of its own.
- * @param {Line} line
- */
-function outcomeOf(line) {
-  const p = /^valid, p = ([\d.]+)/.exec(line.reason)?.[1];
-  if (p === undefined) return line.reason.startsWith("invalid") ? "invalid" : "unscored";
-  return Number(p) === 0 ? "never solved" : Number(p) === 1 ? "always solved" : "mixed";
+/** @param {Line} line @param {string} words In lower case. */
+const mentions = (line, words) =>
+  [line.question, line.text, line.reason].some((text) => text?.toLowerCase().includes(words));
+
+/** @param {Question[]} questions */
+function transcriptFilters(questions) {
+  const lines = questions.map(({ line }) => line);
+  // An older run does not say what was cut off, and an empty list would claim that nothing was.
+  const recordsCutOffs = lines.some((line) => line.cut_off !== undefined);
+  const steps = lines.map((line) => String(line.step));
+  const turns = lines.map((line) => line.turn);
+  const kinds = lines.flatMap((line) => line.kind ?? []);
+  const attempts = [...ATTEMPT_TESTS.keys()].filter((name) => name !== "cut off" || recordsCutOffs);
+  return {
+    step: filterSelect("step", steps),
+    turn: filterSelect("turn", turns),
+    kind: filterSelect("kind", kinds),
+    outcome: filterSelect("outcome", OUTCOMES),
+    attempts: filterSelect("attempts", attempts),
+    text: html("input", { name: "text", type: "search", autocomplete: "off" }),
+  };
 }
 
-/** @param {Line[]} lines */
-function joinAttempts(lines) {
-  /** @type {Question[]} */
-  const questions = [];
-  /** @type {Map<string, Question>} */
-  const byPlace = new Map();
-  for (const line of lines) {
-    const place = [line.step, line.turn, line.context, line.index].join();
-    if (line.role === "scaffolder") {
-      questions.push({ line, attempts: [], outcome: outcomeOf(line), searched: "" });
-      byPlace.set(place, questions[questions.length - 1]);
-    }
-    const question = byPlace.get(place);
-    if (!question) continue;
-    if (line !== question.line) question.attempts.push(line);
-    question.searched += `${line.question ?? ""}\n${line.text}\n${line.reason}\n`.toLowerCase();
-  }
-  return questions;
+/** @param {Question[]} questions @param {ReturnType<typeof transcriptFilters>} filters @returns {Match[]} */
+function matching(questions, filters) {
+  const words = filters.text.value.toLowerCase();
+  const attemptTest = ATTEMPT_TESTS.get(filters.attempts.value);
+  return questions.flatMap((question) => {
+    const { line, attempts, outcome } = question;
+    const shown = attemptTest ? attempts.filter(attemptTest) : attempts;
+    const passes =
+      allows(filters.step, String(line.step)) &&
+      allows(filters.turn, line.turn) &&
+      allows(filters.kind, line.kind) &&
+      allows(filters.outcome, outcome) &&
+      (!attemptTest || shown.length > 0) &&
+      (words === "" || [line, ...shown].some((one) => mentions(one, words)));
+    return passes ? [{ question, shown }] : [];
+  });
 }
 
-/** @param {Line} line */
-const verdict = ({ reward, reason }) => (reward === null ? reason : `reward ${Number(reward.toFixed(3))}: ${reason}`);
-
-/** @param {Question} question @param {boolean} open */
-function questionCard({ line, attempts, outcome }, open) {
-  /** @param {Line} attempt */
-  const solves = (attempt) => (attempt.reward ?? 0) >= 1;
-  /** @param {string} caption @param {string | null} text */
-  const quote = (caption, text) => (text ? [note(caption), html("pre", {}, text)] : []);
-  const items = attempts.map((attempt) =>
-    html("li", { class: solves(attempt) ? "solved" : "" }, note(verdict(attempt)), html("pre", {}, attempt.text)),
-  );
-  const tally = html("summary", {}, `${counted(attempts.length, "attempt")}, ${attempts.filter(solves).length} solved`);
-  const place = [`step ${line.step}`, `${line.turn} turn`, `context ${line.context}`, line.kind, verdict(line)];
-  const repeat =
-    outcome.startsWith("invalid") || outcome === "unscored" ? "" : "Its attempts are under an equal question.";
-  return html(
-    "article",
-    {},
-    html("header", {}, html("strong", {}, outcome), place.filter(Boolean).join(" · ")),
-    ...quote("As written", line.text),
-    ...quote("As the Learner reads it", line.question),
-    items.length ? html("details", open ? { open: "" } : {}, tally, html("ol", {}, ...items)) : note(repeat),
-  );
+/** @param {Match[]} found @param {string} attemptsChosen */
+function foundText(found, attemptsChosen) {
+  const questions = counted(found.length, "question");
+  if (!attemptsChosen) return questions;
+  const attempts = sum(found.map(({ shown }) => shown.length));
+  return `${questions}, ${counted(attempts, `${attemptsChosen} attempt`)}`;
 }
 
 /** @param {Run} run */
@@ -70,47 +67,43 @@ function transcriptBrowser(run) {
   );
   if (!questions.length) return [partial ?? note("No transcripts.")];
 
-  /** @param {string} name @param {(question: Question) => string | null} field */
-  function filter(name, field, choices = [...new Set(questions.map(field))].filter((choice) => choice !== null)) {
-    const control = select(name, ["any", ...choices]);
-    /** By position, because a kind may be called "any". @param {Question} question */
-    const passes = (question) => control.selectedIndex === 0 || field(question) === choices[control.selectedIndex - 1];
-    return { control, passes };
-  }
-  const filters = [
-    filter("step", ({ line }) => String(line.step)),
-    filter("turn", ({ line }) => line.turn),
-    filter("kind", ({ line }) => line.kind),
-    filter("outcome", ({ outcome }) => outcome, OUTCOMES),
-  ];
-  const search = html("input", { name: "text", type: "search" });
-  const controls = html(
-    "div",
-    { class: "controls" },
-    ...filters.map(({ control }) => labelled(control)),
-    labelled(search),
-  );
+  const filters = transcriptFilters(questions);
+  const controls = Object.values(filters);
+  const panel = html("div", { class: "controls" }, ...controls.map(labelled));
   const [previous, next] = ["Previous", "Next"].map((text) => html("button", { type: "button" }, text));
   const [status, list] = [html("span", { role: "status" }), html("div")];
   let page = 0;
 
   /** @param {number} wanted */
   function show(wanted) {
-    page = wanted;
-    const words = search.value.toLowerCase();
-    const found = questions.filter((one) => filters.every(({ passes }) => passes(one)) && one.searched.includes(words));
+    const found = matching(questions, filters);
     const pages = Math.max(1, Math.ceil(found.length / PAGE_SIZE));
-    status.textContent = `${counted(found.length, "question")}, page ${page + 1} of ${pages}`;
-    previous.disabled = page === 0;
-    next.disabled = page === pages - 1;
-    // The words may be in an attempt, so a search opens them.
-    const shown = found.slice(page * PAGE_SIZE, (page + 1) * PAGE_SIZE);
-    list.replaceChildren(...shown.map((question) => questionCard(question, words !== "")));
-    if (list.getBoundingClientRect().top < 0) controls.scrollIntoView();
+    page = Math.min(wanted, pages - 1);
+    status.textContent = `${foundText(found, filters.attempts.value)}, page ${page + 1} of ${pages}`;
+    // A button that is really disabled would drop the keyboard's focus.
+    previous.setAttribute("aria-disabled", String(page === 0));
+    next.setAttribute("aria-disabled", String(page === pages - 1));
+    // What the reader looks for is then among the attempts.
+    const open = filters.text.value !== "" || filters.attempts.value !== "";
+    const onPage = found.slice(page * PAGE_SIZE, (page + 1) * PAGE_SIZE);
+    list.replaceChildren(...onPage.map(({ question, shown }) => questionCard(question, shown, open)));
   }
-  controls.addEventListener("input", () => show(0));
-  previous.addEventListener("click", () => show(page - 1));
-  next.addEventListener("click", () => show(page + 1));
-  show(0);
-  return [partial, controls, html("nav", {}, previous, next, status), list];
+
+  /** @param {number} wanted */
+  function turnTo(wanted) {
+    show(wanted);
+    rememberView(controls, page);
+    if (list.getBoundingClientRect().top < 0) panel.scrollIntoView();
+  }
+
+  /** @param {HTMLButtonElement} button @param {number} by */
+  const turnWith = (button, by) => {
+    if (button.getAttribute("aria-disabled") === "false") turnTo(page + by);
+  };
+  panel.addEventListener("input", () => turnTo(0));
+  previous.addEventListener("click", () => turnWith(previous, -1));
+  next.addEventListener("click", () => turnWith(next, 1));
+  for (const control of controls) restore(control);
+  show(rememberedPage());
+  return [partial, panel, html("nav", {}, previous, next, status), list];
 }
