@@ -72,64 +72,54 @@ function strokes({ points = [] }, x, y) {
   return d ? [svg("path", { class: "line", d }), ...dots] : [];
 }
 
-/**
- * Pointing at the entry picks out its marks, which tells apart more series than colour can.
- * @param {Series} series @param {Element[]} marks
- */
-function legendEntry(series, marks) {
-  const swatch = series.boxes
+/** @param {Series} series */
+function legendEntry(series) {
+  const mark = series.boxes
     ? svg("rect", { class: "box", x: 14, width: 12, height: 12 })
     : svg("path", { class: "line", d: "M0,6H26" });
-  const entry = html("li", { tabindex: 0 }, svg("svg", { class: series.look, width: 26, height: 12 }, swatch));
-  entry.append(series.label);
-  for (const event of ["pointerenter", "pointerleave", "focus", "blur"]) {
-    entry.addEventListener(event, () => {
-      for (const mark of marks) mark.classList.toggle("picked", event === "pointerenter" || event === "focus");
-    });
-  }
-  return entry;
+  return { swatch: svg("svg", { class: series.look, width: 26, height: 12 }, mark), label: [series.label] };
 }
 
-/** @param {{id: string, title: string, x: Axis, y: Axis, series: Series[], note?: string, wide?: boolean}} spec */
-function chart(spec) {
-  const figure = html("figure", { id: spec.id }, html("figcaption", {}, spec.title));
-  const series = spec.series.filter((one) => one.boxes?.length || one.points?.some((point) => point.y != null));
-  if (!series.length) return fill(figure, {}, [html("p", { class: "empty" }, "No data.")]);
-
-  // The drawing is about as wide as it will be shown, so that its text stays readable on a phone.
-  const width = spec.wide ? Math.max(320, Math.min(document.body.clientWidth - 64, 860)) : 360;
-  const height = spec.wide ? Math.max(260, Math.round(width * 0.48)) : 220;
+/** @param {{x: Axis, y: Axis}} axes @param {Series[]} series @param {number} width @param {number} height */
+function drawChart(axes, series, width, height) {
   const [left, right, top, bottom] = [58, width - 16, 8, height - 40];
   const [points, boxes] = [series.flatMap((one) => one.points ?? []), series.flatMap((one) => one.boxes ?? [])];
   const xs = [...points.map((point) => point.x), ...boxes.flatMap((box) => [box.left, box.right])];
   const ys = known(
     [...points, ...boxes].flatMap((mark) => [mark.low, mark.high]).concat(known(points.map((p) => p.y))),
   );
-  const [x, y] = [
-    layOut(spec.x, xs, left, right, spec.wide ? width / 80 : 6),
-    layOut(spec.y, ys, bottom, top, height / 36),
-  ];
+  const x = layOut(axes.x, xs, left, right, Math.max(2, (right - left) / 50));
+  const y = layOut(axes.y, ys, bottom, top, height / 36);
 
   const frame = [
     ...y.ticks.flatMap((tick) => [
       svg("path", { class: "grid", d: `M${left},${y.place(tick)}H${right}` }),
-      svg("text", { class: "end", x: left - 6, y: y.place(tick) + 4 }, tickText(tick, spec.y)),
+      svg("text", { class: "end", x: left - 6, y: y.place(tick) + 4 }, tickText(tick, axes.y)),
     ]),
     ...x.ticks.flatMap((tick) => [
       svg("path", { class: "grid", d: `M${x.place(tick)},${bottom}v4` }),
-      svg("text", { x: x.place(tick), y: bottom + 17 }, tickText(tick, spec.x)),
+      svg("text", { x: x.place(tick), y: bottom + 17 }, tickText(tick, axes.x)),
     ]),
-    svg("text", { x: (left + right) / 2, y: height - 5 }, spec.x.label),
-    svg("text", { transform: `translate(11 ${(top + bottom) / 2}) rotate(-90)` }, spec.y.label),
+    svg("text", { x: (left + right) / 2, y: height - 5 }, axes.x.label),
+    svg("text", { transform: `translate(11 ${(top + bottom) / 2}) rotate(-90)` }, axes.y.label),
   ];
   // Every area lies under every line.
-  const [under, over] = [areas, strokes].map((draw) =>
-    series.map((one) => svg("g", { class: one.look }, ...draw(one, x.place, y.place))),
+  const marks = [areas, strokes].flatMap((draw) =>
+    series.map((one, index) => svg("g", { class: one.look, "data-series": index }, ...draw(one, x.place, y.place))),
   );
-  const attributes = { class: "plot", viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": spec.title };
+  return [...frame, ...marks];
+}
+
+/** @param {{id: string, title: string, x: Axis, y: Axis, series: Series[], note?: string}} spec */
+function chart(spec) {
+  const figure = html("figure", { id: spec.id }, html("figcaption", {}, spec.title));
+  const series = spec.series.filter((one) => one.boxes?.length || one.points?.some((point) => point.y != null));
+  if (!series.length) return fill(figure, {}, [html("p", { class: "empty" }, "No data.")]);
+
+  const drawing = canvas(spec.title, (width, height) => drawChart(spec, series, width, height));
   return fill(figure, { class: series.length > COLOURS ? "crowded" : "" }, [
-    svg("svg", attributes, ...frame, ...under, ...over),
-    html("ul", { class: "legend" }, ...series.map((one, i) => legendEntry(one, [under[i], over[i]]))),
+    drawing,
+    legend(drawing, series.map(legendEntry)),
     note(spec.note ?? ""),
   ]);
 }

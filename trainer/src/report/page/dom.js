@@ -30,13 +30,6 @@ const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count =
 /** @param {string} id @param {string} title @param {Child[]} children */
 const section = (id, title, ...children) => html("section", { id }, html("h2", {}, title), ...children);
 
-/** @param {string[]} header @param {string[][]} rows */
-function table(header, rows) {
-  const head = html("thead", {}, html("tr", {}, ...header.map((text) => html("th", {}, text))));
-  const body = html("tbody", {}, ...rows.map((row) => html("tr", {}, ...row.map((text) => html("td", {}, text)))));
-  return html("div", { class: "scroll" }, html("table", {}, head, body));
-}
-
 /** @param {string} name @param {{value: string, text: string}[]} choices */
 function select(name, choices) {
   const options = choices.map(({ value, text }) => html("option", { value }, text));

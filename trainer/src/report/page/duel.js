@@ -6,23 +6,25 @@ const PROBLEMS_ON_A_PAGE = 20;
 const scoredAttempts = (problem) => problem.attempts.filter(({ correct }) => correct !== null);
 
 /** The share that each solver got right of each row's problems.
- * @param {string} corner @param {[string, DuelProblem[]][]} rows @param {string[]} solvers */
-function accuracyGrid(corner, rows, solvers) {
+ * @param {string} corner @param {[Child[], DuelProblem[]][]} rows @param {Tags} tags */
+function accuracyGrid(corner, rows, tags) {
+  const solvers = [...tags.keys()];
   /** @param {DuelAttempt[]} attempts */
   const cell = (attempts) => {
     if (!attempts.length) return html("td");
     const right = attempts.filter(({ correct }) => correct).length;
     const percent = Math.round((100 * right) / attempts.length);
     const style = `background: color-mix(in srgb, var(--good) ${percent / 2}%, transparent)`;
-    return html("td", { title: `${right} of ${attempts.length}`, style }, String(percent));
+    return html("td", { style }, String(percent), html("small", {}, `${right} of ${attempts.length}`));
   };
-  const body = rows.map(([name, problems]) => {
+  const body = rows.map(([label, problems]) => {
     const all = problems.flatMap(scoredAttempts);
     const cells = solvers.map((solver) => cell(all.filter((attempt) => attempt.solver === solver)));
-    return html("tr", {}, html("td", {}, name), ...cells, cell(all));
+    return html("tr", {}, html("td", {}, ...label), ...cells, cell(all));
   });
-  const head = html("tr", {}, ...[corner, ...solvers, "All"].map((name) => html("th", {}, name)));
-  return html("div", { class: "scroll" }, html("table", {}, html("thead", {}, head), html("tbody", {}, ...body)));
+  const heads = [...tags].map(([name, tag]) => html("th", { title: name }, tag));
+  const head = html("tr", {}, html("th", {}, corner), ...heads, html("th", {}, "All"));
+  return scrolling(html("table", { class: "matrix" }, html("thead", {}, head), html("tbody", {}, ...body)));
 }
 
 /** @param {DuelProblem} problem @param {number | undefined} rating */
@@ -129,8 +131,12 @@ function duelPage(data) {
   const unordered = Object.entries(ratings.players).map(([name, standing]) => ({ ...standing, name }));
   const entrants = sortedBy(sortedBy(unordered, 3, 1), 1, 1);
   const names = entrants.map(({ name }) => name);
-  /** @param {"author" | "field"} key @param {string[]} values @returns {[string, DuelProblem[]][]} */
-  const by = (key, values) => values.map((value) => [value, problems.filter((problem) => problem[key] === value)]);
+  const tags = playerTags(names);
+  const fields = [...new Set(problems.map(({ field }) => field))];
+  /** @type {[Child[], DuelProblem[]][]} */
+  const byAuthor = names.map((name) => [taggedName(name, tags), problems.filter(({ author }) => author === name)]);
+  /** @type {[Child[], DuelProblem[]][]} */
+  const byField = fields.map((name) => [[name], problems.filter(({ field }) => field === name)]);
   const scale = `Ranges are 95% intervals. 1500 is the solve rating of ${ratings.anchor ?? "the mean player"}, and 400 points are ten times the odds.`;
   document.title = title;
   return html(
@@ -139,13 +145,9 @@ function duelPage(data) {
     html("h1", {}, title),
     duelSummary(problems),
     section("leaderboard", "Ratings", leaderboard(entrants), note(scale), ...ratings.notes.map(note)),
-    section("roles", "Author against solver", solveAgainstAuthor(entrants)),
-    section("grid", "Per cent solved, by author", accuracyGrid("Author \\ solver", by("author", names), names)),
-    section(
-      "fields",
-      "Per cent solved, by field",
-      accuracyGrid("Field \\ solver", by("field", [...new Set(problems.map(({ field }) => field))]), names),
-    ),
+    section("roles", "Author against solver", solveAgainstAuthor(entrants, tags)),
+    section("grid", "Per cent solved, by author", accuracyGrid("Author \\ solver", byAuthor, tags)),
+    section("fields", "Per cent solved, by field", accuracyGrid("Field \\ solver", byField, tags), tagKey(tags)),
     section("problems", "Problems", ...problemBrowser(data)),
   );
 }

@@ -8,7 +8,7 @@ function runChooser(runs) {
   }));
   const [chooser, view] = [select("run", choices), html("div")];
   const firstStarted = runs.find(({ run }) => run.steps > 0) ?? runs[0];
-  const show = () => view.replaceChildren(runView(runs[chooser.selectedIndex].run));
+  const show = () => view.replaceChildren(runView(runs[chooser.selectedIndex]));
   const followAddress = () => {
     restore(chooser, firstStarted.name);
     show();

@@ -58,7 +58,6 @@ function heldoutChart(arms) {
     note:
       (banded ? "A line is the mean over seeds, and its band runs from the lowest seed to the highest. " : "") +
       (absent.length ? `No data for ${absent.join(", ")}.` : ""),
-    wide: true,
   });
 }
 

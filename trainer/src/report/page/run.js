@@ -133,12 +133,13 @@ function runCharts(columns, run) {
   ];
 }
 
-/** @param {Run} run */
-function runView(run) {
+/** @param {{run: Run, name: string}} named */
+function runView({ run, name }) {
   const columns = pool(run.metrics);
   const pooled = columns[0]?.lines.length ?? 1;
   const facts = [
-    `Seed ${run.seed}, ${run.state}, ${counted(run.steps, "step")}.`,
+    // In full, because the chooser may be too narrow for it.
+    `${name}: ${run.state}, ${counted(run.steps, "step")}.`,
     run.metrics.length < run.steps ? `The charts use ${run.metrics.length} of them, evenly spaced.` : "",
     pooled > 1 ? `A point is the mean of ${pooled} steps, or for the gap their largest.` : "",
   ];
