@@ -20,7 +20,7 @@ interface Run {
   target: number;
   settings: string;
   summary: { heldout: Record<"base" | "after_warmup" | "final", Accuracy | null> } | null;
-  curve: { step: number; generated_tokens: number; accuracy: number }[];
+  curve: { step: number; generated_tokens: number; accuracy: number; n: number }[];
   steps: number;
   /** Evenly thinned if there are fewer than `steps`. */
   metrics: Metrics[];
@@ -33,6 +33,8 @@ interface Run {
 
 interface Accuracy {
   accuracy: number | null;
+  /** Scored problems, of all kinds together. */
+  n: number;
   by_kind: Record<string, number>;
 }
 

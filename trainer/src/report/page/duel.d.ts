@@ -4,6 +4,7 @@ interface Piece {
   text: string;
   mathml?: string;
 }
+/** A figure that is fixed, as the anchor's solve rating is, has none. */
 type Interval = [number, number] | null;
 interface Standing {
   solve: number | null;

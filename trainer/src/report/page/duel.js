@@ -44,13 +44,15 @@ function problemCard(problem, rating) {
     problem.status === "overruled" && problem.answer ? row("The verdict", problem.answer, true) : null,
     ...problem.attempts.map(({ solver, answer, correct }) => row(solver, answer, correct)),
   ];
+  const basis = counted(scoredAttempts(problem).length, "attempt");
+  const difficulty = rating === undefined ? "" : `, difficulty ${rating.toFixed(0)} from ${basis}`;
   /** @param {Piece[]} pieces */
   const prose = (pieces) => html("p", { class: "prose" }, ...withFormulas(pieces));
   return html(
     "article",
     { tabindex: -1 },
     html("strong", {}, `${problem.author}, problem ${problem.number}`),
-    html("small", {}, `${problem.field}${rating === undefined ? "" : `, difficulty ${rating.toFixed(0)}`}`),
+    html("small", {}, `${problem.field}${difficulty}`),
     prose(problem.text),
     html("ol", {}, ...answers),
     note(`${problem.status}: ${problem.reason}`),
@@ -120,7 +122,7 @@ function duelSummary(problems) {
     (status) => `${problems.filter((problem) => problem.status === status).length} ${status}`,
   );
   const extremes = tried.length
-    ? ` Of those that count, everyone solved ${share(true)}, and nobody ${share(false)}.`
+    ? ` Of the ${tried.length} with a scored attempt, everyone solved ${share(true)}, and nobody ${share(false)}.`
     : "";
   return html("p", { id: "summary" }, `${counted(problems.length, "problem")}: ${statuses.join(", ")}.${extremes}`);
 }

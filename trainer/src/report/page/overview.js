@@ -9,6 +9,13 @@ function standing(arm) {
 /** @param {Maybe} share */
 const percent = (share) => (share == null ? "–" : (100 * share).toFixed(1));
 
+/** Seeds may differ in how many problems could be scored. @param {Maybe[]} counts One for each seed. */
+function sizeText(counts) {
+  if (!known(counts).length) return "–";
+  const ends = [Math.min(...known(counts)), Math.max(...known(counts))];
+  return [...new Set(ends)].map((count) => count.toLocaleString("en")).join("–");
+}
+
 /** @param {Run["curve"]} curve */
 const lastTokens = (curve) => curve[curve.length - 1].generated_tokens;
 
@@ -41,7 +48,8 @@ function armSeries(arm, index) {
       return { x: fraction * tokens, y: mean(values), ...band };
     });
   const seeds = counted(curves.length, `${runs[0]?.state} seed`);
-  return { label: `${arm.name}: ${percent(points.at(-1)?.y)}% (${seeds})`, look: look(index), points };
+  const n = sizeText(curves.map((curve) => curve.at(-1)?.n));
+  return { label: `${arm.name}: ${percent(points.at(-1)?.y)}% (n = ${n}, ${seeds})`, look: look(index), points };
 }
 
 /** @param {Arm[]} arms */
@@ -56,29 +64,41 @@ function heldoutChart(arms) {
     y: { label: "Held-out accuracy", percent: true },
     series,
     note:
+      "n counts the scored problems of one seed. " +
       (banded ? "A line is the mean over seeds, and its band runs from the lowest seed to the highest. " : "") +
       (absent.length ? `No data for ${absent.join(", ")}.` : ""),
   });
 }
 
+/** Each seed's evaluation, after the warm-up and at the end. @param {Arm} arm */
+function evaluations(arm) {
+  const stages = /** @type {const} */ (["after_warmup", "final"]);
+  return stages.map((stage) => standing(arm).flatMap((run) => run.summary?.heldout[stage] ?? []));
+}
+
+/** @param {Arm} arm @param {string[]} kinds */
+function kindsRow(arm, kinds) {
+  /** @param {(seeds: Accuracy[]) => string} describe */
+  const change = (describe) => evaluations(arm).map(describe).join(" → ");
+  /** @param {(result: Accuracy) => Maybe} share */
+  const meanChange = (share) => change((seeds) => percent(mean(seeds.map(share))));
+  const n = change((seeds) => sizeText(seeds.map((result) => result.n)));
+  return [
+    arm.name,
+    change((seeds) => String(seeds.length)),
+    [meanChange((result) => result.accuracy), html("small", {}, `n = ${n}`)],
+    ...kinds.map((kind) => meanChange((result) => result.by_kind[kind])),
+  ];
+}
+
 /** @param {Arm[]} arms */
 function accuracyByKind(arms) {
-  /** Each seed's scores, with the overall one under null. @param {Arm} arm @param {"after_warmup" | "final"} stage */
-  const scores = (arm, stage) =>
-    standing(arm).map((run) => {
-      const result = run.summary?.heldout[stage];
-      /** @type {Map<string | null, Maybe>} */
-      const byKind = new Map(Object.entries(result?.by_kind ?? {}));
-      return byKind.set(null, result?.accuracy);
-    });
-  const stages = arms.map((arm) => [scores(arm, "after_warmup"), scores(arm, "final")]);
-  const kinds = [...new Set(stages.flat(2).flatMap((seed) => [...seed.keys()]))].filter((kind) => kind !== null).sort();
+  const results = arms.flatMap(evaluations).flat();
+  const kinds = [...new Set(results.flatMap((result) => Object.keys(result.by_kind)))].sort();
   if (!kinds.length) return [note("No data.")];
-  /** @param {number} arm @param {string | null} kind */
-  const cell = (arm, kind) => stages[arm].map((seeds) => percent(mean(seeds.map((one) => one.get(kind))))).join(" → ");
-  const rows = arms.map((arm, i) => [arm.name, ...[null, ...kinds].map((kind) => cell(i, kind))]);
+  const rows = arms.map((arm) => kindsRow(arm, kinds));
   return [
-    table(["Arm", "All", ...kinds], rows),
-    note("% right after the warm-up → at the end, as the mean over seeds."),
+    table(["Arm", "Seeds", "All", ...kinds], rows),
+    note("% right after the warm-up → at the end, as the mean over seeds. The kinds share a seed's n scored problems."),
   ];
 }
