@@ -6,7 +6,7 @@
 const PLAYER_COLOURS = 7;
 const PIXELS_PER_TICK = 50;
 const LABEL_HEIGHT = 13;
-const LETTER_WIDTH = 8;
+const LETTER_WIDTH = 9;
 
 /** @param {number} index */
 const playerColour = (index) => `colour-${index % PLAYER_COLOURS}`;
@@ -27,9 +27,18 @@ function ratingTicks(ratings, room) {
  */
 function labelPlace(x, y, text, taken, rightEdge) {
   const width = LETTER_WIDTH * text.length;
-  const starts = [x + 7, x - 7 - width].filter((start) => start >= 0 && start + width <= rightEdge);
-  const baselines = [y - 5, y + 14, y - 5 - LABEL_HEIGHT, y + 14 + LABEL_HEIGHT].filter((line) => line >= LABEL_HEIGHT);
-  const places = baselines.flatMap((baseline) => starts.map((start) => ({ x: start, y: baseline, width })));
+  const [after, before, centred] = [x + 7, x - 7 - width, x - width / 2];
+  const nearestFirst = [
+    { x: centred, y: y - 8 },
+    { x: centred, y: y + 19 },
+    { x: after, y: y + 5 },
+    { x: before, y: y + 5 },
+    { x: centred, y: y - 8 - LABEL_HEIGHT },
+    { x: centred, y: y + 19 + LABEL_HEIGHT },
+  ];
+  const places = nearestFirst
+    .map((place) => ({ ...place, width }))
+    .filter((place) => place.x >= 0 && place.x + width <= rightEdge && place.y >= LABEL_HEIGHT);
   /** @param {LabelPlace} a @param {LabelPlace} b */
   const overlap = (a, b) => Math.abs(a.y - b.y) < LABEL_HEIGHT && a.x < b.x + b.width && b.x < a.x + a.width;
   return places.find((place) => !taken.some((other) => overlap(place, other))) ?? places[0] ?? { x, y, width };
@@ -48,8 +57,8 @@ function drawRatings(rated, tags, width, height) {
   /** @param {string} kind @param {number[]} from @param {number[]} to */
   const line = (kind, from, to) =>
     svg("line", { class: kind, x1: x(from[0]), y1: y(from[1]), x2: x(to[0]), y2: y(to[1]) });
-  /** @type {LabelPlace[]} */
-  const taken = [];
+  // A label on top of a dot would seem to be that dot's.
+  const taken = rated.map(({ solve, author }) => ({ x: x(solve) - 5, y: y(author) + 5, width: 10 }));
   const players = rated.map(({ name, solve, author, solve_interval: across, author_interval: up }, index) => {
     const tag = tags.get(name) ?? name;
     const place = labelPlace(x(solve), y(author), tag, taken, width);
