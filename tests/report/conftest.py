@@ -2,9 +2,12 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
+import tempfile
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 import tokenizers
@@ -15,6 +18,7 @@ from playwright.sync_api import sync_playwright
 STRETCH = Path(os.environ.get("STRETCH_BUILD_DIR", Path(__file__).parents[2] / "target" / "debug")) / "stretch"
 MARKUP = "</script><!--<img src=pixel.png onerror=\"document.title='ran'\"><b id=planted>/*DATA*/ "
 REPLIES = [f"Make it {most} at most.\n```lp\nmax: 2x; x <= {most};\n```\n" for most in (3, 4)] + [MARKUP]
+PAGE_DATA = re.compile(r'(?<=<script type="application/json" id="data">).*?(?=</script>)', re.DOTALL)
 SETTINGS = """
 domain = "or"
 backbone = "model"
@@ -44,6 +48,25 @@ class Lab:
 
     def lines(self, name):
         return [json.loads(line) for line in (self.path / name).read_text().splitlines()]
+
+    def edited(self, folder, edit):
+        """A new folder with a copy of a report whose data `edit` has changed, for states that are slow to reach."""
+        page = (self.path / folder / "report.html").read_text()
+        data = json.loads(PAGE_DATA.search(page)[0])
+        edit(data)
+        text = json.dumps(data).replace("<", "\\u003c")
+        copy = Path(tempfile.mkdtemp(dir=self.path))
+        (copy / "report.html").write_text(PAGE_DATA.sub(lambda _: text, page, count=1))
+        return copy.name
+
+
+def runs_of(data):
+    return [run for arm in data["arms"] for run in arm["runs"]]
+
+
+def found(page):
+    """How many questions, or a duel's problems, pass the filters."""
+    return int(page.get_by_role("status").inner_text().split()[0])
 
 
 def save_model(folder):
@@ -78,16 +101,20 @@ def browser():
         yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
 
 
+def is_a_report(url):
+    return urlsplit(url).path.endswith("/report.html")
+
+
 @pytest.fixture
 def report(lab, browser):
     """Opens a folder's report. The test fails if the page raises an error or asks for anything else."""
     page, faults = browser.new_page(), []
     page.on("pageerror", faults.append)
     page.on("console", lambda message: faults.append(message.text))
-    page.on("request", lambda request: request.url.endswith("/report.html") or faults.append(request.url))
+    page.on("request", lambda request: is_a_report(request.url) or faults.append(request.url))
 
-    def open_report(folder):
-        page.goto((lab.path / folder / "report.html").as_uri())
+    def open_report(folder, fragment=""):
+        page.goto((lab.path / folder / "report.html").as_uri() + fragment)
         return page
 
     yield open_report

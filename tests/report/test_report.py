@@ -4,6 +4,7 @@ import json
 import subprocess
 
 import pytest
+from conftest import found, runs_of
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 FIGURES = ["heldout", "spread", "valid", "kinds", "lengths", "entropy", "gap", "time"]
@@ -11,10 +12,6 @@ FIGURES = ["heldout", "spread", "valid", "kinds", "lengths", "entropy", "gap", "
 
 def questions(lab):
     return [line for line in lab.lines("run/transcripts.jsonl") if line["role"] == "scaffolder"]
-
-
-def found(page):
-    return int(page.get_by_role("status").inner_text().split()[0])
 
 
 @pytest.mark.parametrize("folder", ["run", "sweep"])
@@ -56,6 +53,51 @@ def test_a_sweep_shows_its_table_and_each_of_its_runs(lab, report):
     assert found(page) == sum(
         line["role"] == "scaffolder" for line in lab.lines("sweep/static/seed-2/transcripts.jsonl")
     )
+
+
+def test_no_alarms_is_said_only_of_runs_that_were_checked(lab, report):
+    page = report("sweep")
+    assert (
+        page.inner_text("#alarms .checks") == "Too few steps to check for alarms in 4 of 4 runs: a check needs 5 steps."
+    )
+    assert "a check needs 5 steps, and this run has 4." in page.inner_text("#run .checks")
+    assert "No alarms" not in page.inner_text("main")
+
+    def lengthen_the_first(data):
+        runs_of(data)[0]["steps"] = 5
+
+    page = report(lab.edited("sweep", lengthen_the_first))
+    assert "in 3 of 4 runs" in page.inner_text("#alarms")
+    assert "No alarms in the other 1 run." in page.inner_text("#alarms")
+    assert page.inner_text("#run .checks") == "No alarms."
+
+
+def test_an_alarm_does_not_hide_that_other_runs_were_not_checked(lab, report):
+    def alarm_in_the_first(data):
+        runs_of(data)[0].update(steps=5, alarms=[{"step": 5, "name": "too hard", "message": "Never solved."}])
+
+    text = report(lab.edited("sweep", alarm_in_the_first)).inner_text("#alarms")
+    assert "too hard" in text
+    assert "in 3 of 4 runs" in text
+    assert "No alarms" not in text
+
+
+def test_heldout_accuracies_have_their_n(lab, report):
+    heldout = json.loads((lab.path / "run/summary.json").read_text())["heldout"]
+    before, after = heldout["after_warmup"]["n"], heldout["final"]["n"]
+    page = report("run")
+    assert f"(n = {after}, 1 finished seed)" in page.inner_text("#heldout .legend")
+    assert f"n = {before} → {after}" in page.inner_text("#by-kind tbody")
+
+
+def test_seeds_that_differ_in_n_show_its_range(lab, report):
+    def vary(data):
+        for run, n in zip(data["arms"][0]["runs"], (200, 198), strict=True):
+            run["summary"]["heldout"]["final"]["n"] = run["curve"][-1]["n"] = n
+
+    page = report(lab.edited("sweep", vary))
+    for part in ("#heldout .legend", "#by-kind tbody"):
+        assert "198\N{EN DASH}200" in page.inner_text(part)
 
 
 def test_a_report_can_be_made_while_the_run_is_going(lab, report):
