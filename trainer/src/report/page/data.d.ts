@@ -20,17 +20,21 @@ interface Run {
   target: number;
   settings: string;
   summary: { heldout: Record<"base" | "after_warmup" | "final", Accuracy | null> } | null;
-  curve: { step: number; generated_tokens: number; accuracy: number }[];
+  curve: { step: number; generated_tokens: number; accuracy: number; n: number }[];
   steps: number;
   /** Evenly thinned if there are fewer than `steps`. */
   metrics: Metrics[];
   alarms: { step: number; name: string; message: string }[];
+  /** With fewer steps than this, nothing was checked for alarms. */
+  alarm_window: number;
   transcripts: Line[];
   transcripts_left_out: number;
 }
 
 interface Accuracy {
   accuracy: number | null;
+  /** Scored problems, of all kinds together. */
+  n: number;
   by_kind: Record<string, number>;
 }
 
@@ -58,4 +62,6 @@ interface Line {
   text: string;
   reward: number | null;
   reason: string;
+  /** Whether the text ended at the token limit. */
+  cut_off?: boolean;
 }
