@@ -10,9 +10,14 @@ pub const FILE: &str = "report.html";
 
 const SCRIPT: &str = concat!(
     include_str!("page/dom.js"),
+    include_str!("page/address.js"),
+    include_str!("page/tables.js"),
+    include_str!("page/canvas.js"),
     include_str!("page/charts.js"),
     include_str!("page/overview.js"),
+    include_str!("page/alarms.js"),
     include_str!("page/run.js"),
+    include_str!("page/questions.js"),
     include_str!("page/transcripts.js"),
     include_str!("page/main.js"),
 );

@@ -11,7 +11,7 @@ const authorBasis = (entrant) => counted(entrant.valid_problems, "problem");
  */
 function withRange(value, interval, ...bases) {
   if (value === null) return ["none"];
-  const range = interval ? [`${interval[0].toFixed(0)} to ${interval[1].toFixed(0)}`] : [];
+  const range = interval && interval[0] < interval[1] ? [`${interval[0].toFixed(0)} to ${interval[1].toFixed(0)}`] : [];
   return [value.toFixed(0), ...[...range, ...bases].map((text) => html("small", {}, text))];
 }
 
