@@ -9,8 +9,13 @@ use stretch_domains::math::last_chars;
 
 const SCRIPT: &str = concat!(
     include_str!("../report/page/dom.js"),
+    include_str!("../report/page/address.js"),
+    include_str!("../report/page/tables.js"),
+    include_str!("../report/page/canvas.js"),
     include_str!("../report/page/formulas.js"),
+    include_str!("../report/page/duel-tags.js"),
     include_str!("../report/page/duel-ratings.js"),
+    include_str!("../report/page/duel-chart.js"),
     include_str!("../report/page/duel.js"),
 );
 /// Of a verifier's reply, and of a malformed problem. calls.jsonl has them whole.
