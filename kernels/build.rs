@@ -1,4 +1,4 @@
-//! With the `cuda` feature, compiles the kernels to PTX, once for each activation type, and lists the driver's functions.
+//! With the `cuda` feature, compiles the kernels, and lists the driver's functions.
 
 use std::{
     collections::BTreeSet,
@@ -24,6 +24,17 @@ fn list_driver_functions(out: &Path) -> Result<(), Box<dyn Error>> {
     Ok(fs::write(out.join("driver_functions.rs"), format!("forward!({});", Vec::from_iter(names).join(" ")))?)
 }
 
+fn compile(source: &str, flags: &[String], to: &Path) -> Result<(), Box<dyn Error>> {
+    let status = Command::new("nvcc")
+        .args(["-O3", "-std=c++17", "-Werror=all-warnings", "-Isrc/gpu", "-Isrc/ops", source])
+        .args(flags)
+        .arg("-o")
+        .arg(to)
+        .status()
+        .map_err(|error| format!("cannot start nvcc ({error}); put the CUDA toolkit's bin folder on PATH"))?;
+    if status.success() { Ok(()) } else { Err("nvcc failed".into()) }
+}
+
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=build.rs");
     if env::var_os("CARGO_FEATURE_CUDA").is_none() {
@@ -35,17 +46,12 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rustc-env=KERNEL_CAPABILITY={capability}");
     let out = PathBuf::from(env::var("OUT_DIR")?);
     for act in ["float", "bf16"] {
-        let status = Command::new("nvcc")
-            .args(["--ptx", "-O3", "-std=c++17", "-Werror=all-warnings", "-Isrc/ops", "src/gpu/kernels.cu"])
-            .arg(format!("-arch=compute_{capability}"))
-            .arg(format!("-DACT={act}"))
-            .arg("-o")
-            .arg(out.join(format!("{act}.ptx")))
-            .status()
-            .map_err(|error| format!("cannot start nvcc ({error}); put the CUDA toolkit's bin folder on PATH"))?;
-        if !status.success() {
-            return Err("nvcc failed".into());
-        }
+        let flags = ["--ptx".into(), format!("-arch=compute_{capability}"), format!("-DACT={act}")];
+        compile("src/gpu/kernels.cu", &flags, &out.join(format!("{act}.ptx")))?;
     }
+    // Machine code, and PTX for later cards. An older card gets the code of 8.0, which it refuses, and so runs the twins.
+    let fast = if capability.parse().is_ok_and(|number: u32| number < 80) { "80" } else { &capability };
+    let flags = ["--fatbin".into(), format!("-arch=sm_{fast}"), "-DACT=bf16".into()];
+    compile("src/gpu/fast_kernels.cu", &flags, &out.join("fast.fatbin"))?;
     list_driver_functions(&out)
 }

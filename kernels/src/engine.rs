@@ -1,7 +1,7 @@
 //! Where operations run, and in what precision.
 
-use crate::{cpu::Isa, gpu::Gpu, gpu::emulator::Emulator, graph::check_not_capturing, profile::Profile};
-use anyhow::Result;
+use crate::{FastPath, FastPaths, Heads, cpu::Isa, gpu::{Gpu, WIDE, counter::Counter, emulator::Emulator, planted::FAULTS}, graph::check_not_capturing, profile::Profile};
+use anyhow::{Context, Result, bail};
 use candle_core::{DType, Device, Shape, Tensor, WithDType};
 use std::sync::Arc;
 
@@ -11,15 +11,6 @@ pub enum Precision {
     F32,
     /// On a GPU, bf16 activations. On a CPU, bf16 instructions where the processor has them.
     Bf16,
-}
-
-/// Faster ways to run on a GPU. Each has a plain way beside it that gives the same result.
-#[derive(Clone, Copy, Debug)]
-pub struct FastPaths {
-    /// Replays a decode step as a captured graph instead of launching its kernels one by one.
-    pub graphs: bool,
-    /// Multiplies by a frozen weight and the adapter's B in one product.
-    pub fused_lora: bool,
 }
 
 #[derive(Clone)]
@@ -40,11 +31,30 @@ pub struct Engine {
 
 impl Engine {
     fn new(backend: Backend, precision: Precision, device: Device) -> Self {
-        Self { backend, precision, fast: FastPaths { graphs: true, fused_lora: true }, profile: None, device }
+        Self { backend, precision, fast: FastPaths::default(), profile: None, device }
     }
 
     pub fn with_fast_paths(self, fast: FastPaths) -> Self {
         Self { fast, ..self }
+    }
+
+    pub fn fast_paths(&self) -> FastPaths {
+        self.fast
+    }
+
+    /// Whether attention with these heads takes that path.
+    pub(crate) fn attends_by(&self, path: FastPath, heads: Heads) -> bool {
+        self.is_gpu() && self.fast.has(path) && path.obstacle(self.precision, heads).is_none()
+    }
+
+    /// Whether an elementwise kernel over runs of this width takes its 16-byte version.
+    pub(crate) fn is_wide(&self, width: usize) -> bool {
+        self.dtype() == DType::BF16 && self.fast.has(FastPath::WideKernels) && width.is_multiple_of(WIDE)
+    }
+
+    pub(crate) fn gpu(&self) -> Result<&dyn Gpu> {
+        let Backend::Gpu(gpu) = &self.backend else { bail!("this operation needs a GPU") };
+        Ok(&**gpu)
     }
 
     /// The CPU, with the best vector instructions that it has.
@@ -58,7 +68,18 @@ impl Engine {
 
     /// The CUDA kernels, compiled for the CPU with a C++ compiler. For tests: it is very slow.
     pub fn emulated(precision: Precision) -> Result<Self> {
-        Ok(Self::new(Backend::Gpu(Arc::new(Emulator::start(precision)?)), precision, Device::Cpu))
+        Ok(Self::new(Backend::Gpu(Arc::new(Emulator::start(precision, None)?)), precision, Device::Cpu))
+    }
+
+    /// The same in bf16, with one of planted.rs's faults.
+    pub fn emulated_with_fault(name: &str) -> Result<Self> {
+        let number = FAULTS.iter().position(|fault| fault.name == name).context("no such fault")?;
+        Ok(Self::new(Backend::Gpu(Arc::new(Emulator::start(Precision::Bf16, Some(number))?)), Precision::Bf16, Device::Cpu))
+    }
+
+    /// A GPU in bf16 that only counts what it is asked to do.
+    pub fn counted(counter: Arc<Counter>, fast: FastPaths) -> Self {
+        Self::new(Backend::Gpu(counter), Precision::Bf16, Device::Cpu).with_fast_paths(fast.without(FastPath::Graphs))
     }
 
     #[cfg(feature = "cuda")]
@@ -70,7 +91,7 @@ impl Engine {
 
     #[cfg(not(feature = "cuda"))]
     pub fn cuda(_ordinal: usize, _precision: Precision) -> Result<Self> {
-        anyhow::bail!("this build has no CUDA support; rebuild with `cargo build --release --features cuda`")
+        bail!("this build has no CUDA support; rebuild with `cargo build --release --features cuda`")
     }
 
     /// How many GPUs the driver shows, which follows CUDA_VISIBLE_DEVICES. It opens none.

@@ -1,6 +1,6 @@
 //! Work that is done many times over on the same buffers: on a GPU, one captured graph.
 
-use crate::{Engine, engine::Backend, gpu::Replay};
+use crate::{Engine, FastPath, engine::Backend, gpu::Replay};
 use anyhow::{Result, ensure};
 use std::cell::Cell;
 
@@ -24,7 +24,7 @@ impl Engine {
         // The first run is plain: it loads the kernels and does whatever else is done only once.
         step()?;
         if let Backend::Gpu(gpu) = &self.backend
-            && self.fast.graphs
+            && self.fast.has(FastPath::Graphs)
             && self.profile.is_none()
         {
             CAPTURING.set(true);

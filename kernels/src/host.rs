@@ -52,7 +52,7 @@ macro_rules! writable {
         }
     )*};
 }
-writable!(f32 => F32, bf16 => BF16, u32 => U32, f64 => F64);
+writable!(f32 => F32, bf16 => BF16, u8 => U8, u32 => U32, f64 => F64);
 
 /// Holds the storage's lock while `edit` runs, so `edit` must not touch another view of the same storage.
 pub(crate) fn write<T: Writable, R>(tensor: &Tensor, edit: impl FnOnce(&mut [T]) -> R) -> Result<R> {

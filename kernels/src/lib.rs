@@ -10,26 +10,34 @@
 mod check;
 mod cpu;
 mod engine;
+mod fast_paths;
 mod gpu;
 mod graph;
 mod host;
 mod ops;
 mod profile;
+mod start_up;
 
 use ops::matmul::Write;
 
-pub use engine::{Engine, FastPaths, Precision};
+pub use engine::{Engine, Precision};
+pub use fast_paths::{FastPath, FastPaths};
+pub use gpu::counter::{Counter, Counts};
 #[cfg(feature = "cuda")]
 pub use gpu::nccl::Nccl;
 pub use graph::Graph;
 pub use ops::{
     adamw::AdamStep,
-    attention::{Packing, Span},
-    dropout::{Dropout, mix},
+    attention::{Attended, Packing, Span},
+    dropout::{Mask, mix},
+    flash_attention::EXTRA_ITEMS_PER_TILE,
+    fp8::FP8_MULTIPLE,
     frozen::Frozen,
     lora::{Input, Lora, LoraWeights},
     rope::{Frequencies, Heads, KeyValues, Rotation},
-    rows::{Row, Rows},
+    row::{PAGE, Row},
+    rows::Rows,
     sample::Softmax,
     stash::Stash,
 };
+pub use start_up::{Finding, Widths};

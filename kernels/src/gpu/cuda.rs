@@ -1,6 +1,6 @@
 //! A real GPU: our PTX and cuBLAS through cudarc, on the stream that candle allocates on.
 
-use super::{Arg, BlasCall, BlasMatrix, Gpu, Launch, Replay};
+use super::{Arg, BlasCall, BlasMatrix, Fp8Call, Gpu, Launch, Replay, blas_lt::{BlasLt, Operands}};
 use crate::Precision;
 use anyhow::{Context, Result, bail, ensure};
 use candle_core::{
@@ -9,14 +9,15 @@ use candle_core::{
         CudaStorageSlice,
         cudarc::{
             cublas::{result::gemm_strided_batched_ex, sys as blas},
-            driver::{CudaFunction, CudaModule, CudaSlice, DevicePtr, LaunchConfig, PushKernelArg, sys as driver},
+            nvrtc::Ptx,
+            driver::{CudaFunction, CudaGraph, CudaModule, CudaSlice, DevicePtr, LaunchConfig, PushKernelArg, sys as driver},
         },
     },
 };
 use std::{
     collections::{HashMap, hash_map::Entry},
     ffi::c_void,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex, OnceLock, PoisonError},
 };
 
 /// What NVIDIA recommends for Hopper.
@@ -33,9 +34,30 @@ const REFUSED: &str = concat!(
 pub(crate) struct Cuda {
     device: CudaDevice,
     module: Arc<CudaModule>,
+    /// Loaded on first use, as is cuBLASLt, so that a failure costs only the fast paths.
+    fast_module: OnceLock<Arc<CudaModule>>,
+    blas_lt: OnceLock<BlasLt>,
     functions: Mutex<HashMap<&'static str, CudaFunction>>,
     /// Without one of its own, cuBLAS would put allocations into a captured graph.
-    _blas_workspace: CudaSlice<u8>,
+    blas_workspace: CudaSlice<u8>,
+}
+
+struct Captured(CudaGraph);
+
+// SAFETY: a graph may move between threads, and is not `Sync`, so that two never use it at once.
+unsafe impl Send for Captured {}
+
+impl Captured {
+    fn launch(&self) -> Result<()> {
+        Ok(self.0.launch()?)
+    }
+}
+
+fn on_first_use<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
+    match cell.get() {
+        Some(made) => Ok(made),
+        None => make().map(|made| cell.get_or_init(|| made)),
+    }
 }
 
 /// By default the driver's pool unmaps its free memory at every wait for the stream, and maps it again after.
@@ -82,7 +104,14 @@ impl Cuda {
         };
         let module = device.cuda_stream().context().load_module(ptx.into()).context(REFUSED)?;
         run_a_kernel_of_candle(&device).context(REFUSED)?;
-        Ok(Self { device, module, functions: Mutex::default(), _blas_workspace: workspace })
+        let (fast_module, blas_lt) = (OnceLock::new(), OnceLock::new());
+        Ok(Self { device, module, fast_module, blas_lt, functions: Mutex::default(), blas_workspace: workspace })
+    }
+
+    /// It holds machine code for the build's capability, so that most cards need not compile it first.
+    fn fast_module(&self) -> Result<&Arc<CudaModule>> {
+        let image = || Ptx::from_binary(include_bytes!(concat!(env!("OUT_DIR"), "/fast.fatbin")).to_vec());
+        on_first_use(&self.fast_module, || self.device.cuda_stream().context().load_module(image()).context(REFUSED))
     }
 
     pub(crate) fn device(&self) -> Device {
@@ -98,6 +127,7 @@ impl Cuda {
             CudaStorageSlice::BF16(slice) => slice.device_ptr(&stream).0,
             CudaStorageSlice::F32(slice) => slice.device_ptr(&stream).0,
             CudaStorageSlice::F64(slice) => slice.device_ptr(&stream).0,
+            CudaStorageSlice::U8(slice) => slice.device_ptr(&stream).0,
             CudaStorageSlice::U32(slice) => slice.device_ptr(&stream).0,
             _ => bail!("no kernel takes {:?}", tensor.dtype()),
         };
@@ -118,7 +148,10 @@ impl Gpu for Cuda {
         let mut functions = self.functions.lock().unwrap_or_else(PoisonError::into_inner);
         let function = match functions.entry(launch.kernel) {
             Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert(self.module.load_function(launch.kernel)?),
+            Entry::Vacant(entry) => {
+                let module = if launch.is_fast { self.fast_module()? } else { &self.module };
+                entry.insert(module.load_function(launch.kernel)?)
+            }
         };
         // The driver reads as many bytes as each parameter has: on a little-endian host, the low ones.
         let words = launch.args.iter().map(|arg| match arg {
@@ -182,6 +215,25 @@ impl Gpu for Cuda {
         .context("cuBLAS")
     }
 
+    fn fp8_gemm(&self, Fp8Call { y, x, weight, adds }: &Fp8Call) -> Result<()> {
+        let stream = self.device.cuda_stream();
+        stream.context().bind_to_thread()?;
+        let operands = Operands {
+            y: self.address(y)?,
+            x: self.address(&x.bytes)?,
+            x_scales: self.address(&x.scales)?,
+            weight: self.address(&weight.bytes)?,
+            weight_scales: self.address(&weight.scales)?,
+            rows: y.dim(0)?,
+            inputs: x.bytes.dim(1)?,
+            outputs: y.dim(1)?,
+            adds: *adds,
+        };
+        let workspace = (self.blas_workspace.device_ptr(&stream).0, BLAS_WORKSPACE_BYTES);
+        // SAFETY: the sizes are those of live tensors. One stream orders all work, so the workspace can be shared.
+        unsafe { on_first_use(&self.blas_lt, BlasLt::open)?.multiply(&operands, workspace, stream.cu_stream().cast()) }
+    }
+
     fn capture(self: Arc<Self>, work: &dyn Fn() -> Result<()>) -> Result<Replay> {
         const ADVICE: &str = "cannot capture a CUDA graph; the setting gpu.graphs = false does without";
         let stream = self.device.cuda_stream();
@@ -189,7 +241,7 @@ impl Gpu for Cuda {
         // The capture must end even if the work fails.
         let (worked, graph) = (work(), stream.end_capture(driver::CUgraphInstantiate_flags(0)));
         worked.context(ADVICE)?;
-        let graph = graph.context(ADVICE)?.context(ADVICE)?;
-        Ok(Box::new(move || Ok(graph.launch()?)))
+        let graph = Captured(graph.context(ADVICE)?.context(ADVICE)?);
+        Ok(Box::new(move || graph.launch()))
     }
 }

@@ -9,6 +9,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <deque>
 #include <functional>
 #include <map>
 #include <numeric>
@@ -24,11 +25,14 @@
 struct Dim { unsigned x, y, z; };
 static Dim threadIdx, blockIdx, blockDim, gridDim;
 
+struct Copy { void* to; const void* from; unsigned group; };
+
 // The compiler's own longjmp switches stacks without the system call and the sanitizer's work that swapcontext costs.
 struct Fiber {
   void* resume[5];
   bool started, finished;
-  unsigned shuffles;
+  unsigned shuffles, groups_of_copies;
+  std::deque<Copy> copies;  // started, and not yet waited for
   alignas(16) char stack[32 * 1024];
 };
 struct Barrier { unsigned waiting, round; };
@@ -92,7 +96,11 @@ static void run_block() {
   std::vector<unsigned> live(blockDim.x);
   std::iota(live.begin(), live.end(), 0);
   std::shuffle(live.begin(), live.end(), random);
-  for (unsigned thread : live) fibers[thread].finished = false, fibers[thread].shuffles = 0;
+  for (unsigned thread : live) {
+    fibers[thread].finished = false;
+    fibers[thread].shuffles = 0;
+    fibers[thread].copies.clear();
+  }
   while (!live.empty()) {
     const unsigned long before = progress;
     for (unsigned thread : live) take_turn(fibers[threadIdx.x = thread]);
@@ -118,6 +126,23 @@ template <class To, class From> static To same_bits(From from) {
 
 #include "kernels.cu"
 
+#ifdef FAST
+// Which of planted.rs's faults is on, in a build that has them.
+[[maybe_unused]] static const int planted = getenv("STRETCH_PLANTED_FAULT") ? atoi(getenv("STRETCH_PLANTED_FAULT")) : -1;
+
+// Each of the selector's four digits picks one of the eight bytes.
+static unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
+  const unsigned long long bytes = static_cast<unsigned long long>(high) << 32 | low;
+  unsigned picked = 0;
+  for (int i = 0; i < 4; i++) picked |= (bytes >> 8 * (selector >> 4 * i & 7) & 0xff) << 8 * i;
+  return picked;
+}
+
+#define EMULATED
+#include "emulated_instructions.cpp"
+#include "fast_kernels.cu"
+#endif
+
 struct Argument {
   std::string type;
   unsigned long long value;  // a scalar's bits, or a buffer's bytes
@@ -129,7 +154,8 @@ template <class T> static std::string type_name() {
     using E = std::remove_pointer_t<T>;
     using Bare = std::remove_const_t<E>;
     return std::string(std::is_const_v<E> ? "in:" : "out:") +
-           (std::is_same_v<Bare, bf16> ? "bf16" : std::is_same_v<Bare, float> ? "f32" : std::is_same_v<Bare, double> ? "f64" : "u32");
+           (std::is_same_v<Bare, bf16> ? "bf16" : std::is_same_v<Bare, float> ? "f32" : std::is_same_v<Bare, double> ? "f64"
+            : sizeof(Bare) == 1 ? "u8" : "u32");
   } else {
     return std::is_same_v<T, float> ? "float" : sizeof(T) == 8 ? "long" : "int";
   }
@@ -174,7 +200,17 @@ int main() {
       ENTRY(decode_attention_4), ENTRY(decode_attention_7), ENTRY(dropout), ENTRY(logprob), ENTRY(logprob_backward),
       ENTRY(head_norm), ENTRY(head_norm_backward),
       ENTRY(rms_norm), ENTRY(rms_norm_backward), ENTRY(rope), ENTRY(rope_backward), ENTRY(embed_rows),
-      ENTRY(row_uniforms), ENTRY(record_draws), ENTRY(sample), ENTRY(swiglu), ENTRY(swiglu_backward), ENTRY(transpose)};
+      ENTRY(row_uniforms), ENTRY(record_draws), ENTRY(sample), ENTRY(swiglu), ENTRY(swiglu_backward), ENTRY(transpose),
+#ifdef FAST
+      ENTRY(flash_forward_64), ENTRY(flash_queries_64), ENTRY(flash_keys_64), ENTRY(flash_add_shares),
+      ENTRY(flash_forward_128), ENTRY(flash_queries_128), ENTRY(flash_keys_128),
+      ENTRY(decode_prompt_64), ENTRY(decode_own_64_4), ENTRY(decode_own_64_8),
+      ENTRY(decode_prompt_128), ENTRY(decode_own_128_4), ENTRY(decode_own_128_8),
+      ENTRY(rms_norm_wide), ENTRY(add_rms_norm_wide), ENTRY(rms_norm_backward_wide), ENTRY(swiglu_wide),
+      ENTRY(swiglu_backward_wide), ENTRY(rope_wide), ENTRY(rope_backward_wide), ENTRY(quantise_rows),
+      ENTRY(instruction_probe),
+#endif
+  };
   char name[64];
   size_t count;
   while (scanf("%63s %u %u %u %u %zu", name, &gridDim.x, &gridDim.y, &gridDim.z, &blockDim.x, &count) == 6) {

@@ -1,10 +1,10 @@
 //! Runs the .cu sources on the CPU, in a child process under AddressSanitizer (see emulator.cpp).
 //!
-//! It shows wrong arithmetic, wrong launch sizes and argument types, reads and writes out of bounds, and missing
-//! barriers. It cannot show races between blocks, cuBLAS itself, or speed.
+//! It shows wrong arithmetic, wrong launch sizes and argument types, reads and writes out of bounds, misaligned
+//! loads, and missing barriers and waits. It cannot show races between blocks, cuBLAS itself, or speed.
 
-use super::{Arg, BlasCall, BlasMatrix, Gpu, Launch, Replay};
-use crate::{Precision, host};
+use super::{Arg, BlasCall, BlasMatrix, Fp8Call, Gpu, Launch, Replay, planted};
+use crate::{Precision, host, ops::fp8::{FP8_MULTIPLE, Quantised, from_e4m3}};
 use anyhow::{Context, Result, bail, ensure};
 use candle_core::{DType, Tensor, WithDType};
 use half::bf16;
@@ -21,30 +21,36 @@ macro_rules! sources {
     ($($folder:literal $name:literal),*) => { [$(($name, include_str!(concat!("../", $folder, "/", $name)))),*] };
 }
 
-const SOURCES: [(&str, &str); 15] = sources![
-    "gpu" "emulator.cpp", "gpu" "kernels.cu", "ops" "adamw.cu", "ops" "add.cu", "ops" "attention.cu",
-    "ops" "decode_attention.cu", "ops" "dropout.cu", "ops" "head_norm.cu", "ops" "logprob.cu", "ops" "rms_norm.cu",
-    "ops" "rope.cu", "ops" "rows.cu", "ops" "sample.cu", "ops" "swiglu.cu", "ops" "transpose.cu"
+const SOURCES: &[(&str, &str)] = &sources![
+    "gpu" "emulator.cpp", "gpu" "emulated_instructions.cpp", "gpu" "common.cu", "gpu" "kernels.cu",
+    "gpu" "fast_kernels.cu", "gpu" "instruction_probe.cu", "gpu" "tiles.cu", "ops" "adamw.cu", "ops" "add.cu",
+    "ops" "attention.cu", "ops" "decode_attention.cu", "ops" "dropout.cu", "ops" "flash_attention.cu", "ops" "fp8.cu",
+    "ops" "head_norm.cu", "ops" "logprob.cu", "ops" "mma_decode.cu", "ops" "rms_norm.cu", "ops" "rope.cu",
+    "ops" "rope_place.cu", "ops" "row.cu", "ops" "rows.cu", "ops" "sample.cu", "ops" "swiglu.cu", "ops" "transpose.cu",
+    "ops" "wide.cu"
 ];
 
 /// Builds the emulator beside the running program, once for each version of the sources.
-fn compile(act: &str) -> Result<PathBuf> {
+fn compile(precision: Precision, with_faults: bool) -> Result<PathBuf> {
     static COMPILING: Mutex<()> = Mutex::new(());
     let _turn = COMPILING.lock();
+    let defines = if precision == Precision::F32 { &["-DACT=float"][..] } else { &["-DACT=bf16", "-DFAST"] };
+    let prepared = |&(name, text): &(_, &str)| Ok((name, if with_faults { planted::plant(name, text)? } else { text.into() }));
+    let sources: Vec<(&str, String)> = SOURCES.iter().map(prepared).collect::<Result<_>>()?;
     let mut hasher = DefaultHasher::new();
-    SOURCES.hash(&mut hasher);
-    let program = env::current_exe()?.with_file_name(format!("emulator-{act}-{:016x}", hasher.finish()));
+    (defines, &sources).hash(&mut hasher);
+    let program = env::current_exe()?.with_file_name(format!("emulator-{:016x}", hasher.finish()));
     if program.exists() {
         return Ok(program);
     }
     let folder = tempfile::tempdir_in(program.parent().context("the program has no folder")?)?;
-    for (name, text) in SOURCES {
+    for (name, text) in sources {
         fs::write(folder.path().join(name), text)?;
     }
     let output = Command::new(env::var("CXX").unwrap_or("c++".into()))
-        .args(["-std=c++17", "-O1", "-g", "-Wall", "-Wextra", "-Werror", "-Wno-unknown-pragmas"])
+        .args(["-std=c++17", "-O1", "-g", "-Wall", "-Wextra", "-Werror", "-Wno-unknown-pragmas", "-fno-strict-aliasing"])
         .args(["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "emulator.cpp", "-o", "emulator"])
-        .arg(format!("-DACT={act}"))
+        .args(defines)
         .current_dir(&folder)
         .output()
         .context("the CUDA emulator needs a C++ compiler, as `c++` or in CXX")?;
@@ -62,9 +68,10 @@ pub(crate) struct Emulator {
 }
 
 impl Emulator {
-    pub(crate) fn start(precision: Precision) -> Result<Self> {
-        let program = compile(if precision == Precision::F32 { "float" } else { "bf16" })?;
-        let child = Command::new(program)
+    /// `fault` is a place in `planted::FAULTS`.
+    pub(crate) fn start(precision: Precision, fault: Option<usize>) -> Result<Self> {
+        let child = Command::new(compile(precision, fault.is_some())?)
+            .envs(fault.map(|number| (planted::VARIABLE, number.to_string())))
             .env("ASAN_OPTIONS", "detect_leaks=0:detect_stack_use_after_return=0")
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
@@ -121,7 +128,7 @@ impl Gpu for Emulator {
 
     fn launch(&self, launch: &Launch) -> Result<()> {
         if let Some(calls) = &mut *self.captured() {
-            let Launch { kernel, grid, block, args } = *launch;
+            let Launch { kernel, grid, block, args, .. } = *launch;
             let owned: Vec<Arg<Tensor>> = args.iter().map(|arg| arg.map(|tensor| (*tensor).clone())).collect();
             calls.push(Box::new(move |emulator| {
                 let args: Vec<_> = owned.iter().map(|arg| arg.map(|tensor| tensor)).collect();
@@ -143,6 +150,7 @@ impl Gpu for Emulator {
                     match tensor.dtype() {
                         DType::BF16 => send::<bf16>(&mut pipe, way, tensor)?,
                         DType::F64 => send::<f64>(&mut pipe, way, tensor)?,
+                        DType::U8 => send::<u8>(&mut pipe, way, tensor)?,
                         DType::U32 => send::<u32>(&mut pipe, way, tensor)?,
                         _ => send::<f32>(&mut pipe, way, tensor)?,
                     }
@@ -157,6 +165,7 @@ impl Gpu for Emulator {
             match tensor.dtype() {
                 DType::BF16 => receive::<bf16>(pipe, tensor),
                 DType::F64 => receive::<f64>(pipe, tensor),
+                DType::U8 => receive::<u8>(pipe, tensor),
                 DType::U32 => receive::<u32>(pipe, tensor),
                 _ => receive::<f32>(pipe, tensor),
             }
@@ -170,6 +179,30 @@ impl Gpu for Emulator {
         let (worked, calls) = (work(), self.captured().take().unwrap_or_default());
         worked?;
         Ok(Box::new(move || calls.iter().try_for_each(|call| call(&self))))
+    }
+
+    /// cuBLASLt's documented contract.
+    fn fp8_gemm(&self, call: &Fp8Call) -> Result<()> {
+        if let Some(calls) = &mut *self.captured() {
+            let call = call.clone();
+            calls.push(Box::new(move |emulator| emulator.fp8_gemm(&call)));
+            return Ok(());
+        }
+        let (outputs, inputs) = call.weight.bytes.dims2()?;
+        let sizes = [call.y.dim(0)?, outputs, inputs];
+        ensure!(call.y.is_contiguous() && sizes.iter().all(|size| size.is_multiple_of(FP8_MULTIPLE)), "bad sizes for FP8");
+        let unpacked = |Quantised { bytes, scales }: &Quantised| {
+            let (bytes, scales) = (host::read::<u8>(bytes)?, host::read::<f32>(scales)?);
+            anyhow::Ok(Vec::from_iter(bytes.iter().enumerate().map(|(i, byte)| from_e4m3(*byte) * scales[i / inputs])))
+        };
+        let (x, weight) = (unpacked(&call.x)?, unpacked(&call.weight)?);
+        let dot = |x: &[f32], w: &[f32]| x.iter().zip(w).map(|(x, w)| x * w).sum::<f32>();
+        let sums = x.chunks(inputs).flat_map(|x| weight.chunks(inputs).map(|w| dot(x, w)));
+        host::write(&call.y, |y: &mut [bf16]| {
+            for (y, sum) in y.iter_mut().zip(sums) {
+                *y = bf16::from_f32(if call.adds { sum + y.to_f32() } else { sum });
+            }
+        })
     }
 
     /// cuBLAS's documented contract: its checks on arguments, then the column-major product.
@@ -198,6 +231,26 @@ impl Gpu for Emulator {
                 c.iter_mut().zip(&out).for_each(|(c, out)| *c = bf16::from_f32(*out));
             }),
             _ => host::write(&c.tensor, |c: &mut [f32]| c.copy_from_slice(&out)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{Engine, Precision, check::*, gpu::{Arg::*, Launch, WARP}};
+    use candle_core::DType::{F32, U32};
+
+    #[test]
+    fn mma_and_ldmatrix_give_exactly_what_an_h100_gave() {
+        let recorded: serde_json::Value = serde_json::from_str(include_str!("recorded_instructions.json")).unwrap();
+        let numbers = |name: &str| serde_json::from_value::<Vec<f64>>(recorded[name].clone()).unwrap();
+        for engine in Engine::all_for_cuda_kernels(Precision::Bf16).unwrap() {
+            let given = |name, dtype| typed(&engine, &numbers(name), numbers(name).len(), dtype);
+            let (a, b, c, rows) = (given("mma_a", U32), given("mma_b", U32), given("mma_c", F32), given("ldmatrix_row", U32));
+            let [plain, transposed] = [(); 2].map(|()| engine.output(4 * WARP, U32).unwrap());
+            let args = [Out(&c), Out(&plain), Out(&transposed), In(&a), In(&b), In(&rows)];
+            Launch::new("instruction_probe", [1; 3], WARP, &args).run_fast(engine.gpu().unwrap()).unwrap();
+            assert_eq!([&c, &plain, &transposed].map(values), ["mma_d", "ldmatrix", "ldmatrix_trans"].map(numbers));
         }
     }
 }

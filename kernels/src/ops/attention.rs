@@ -3,8 +3,9 @@
 //! A span's scores are one matrix: all its tokens against the prefix, and to the right of that each branch
 //! against itself. The backward pass computes the weights again instead of keeping them.
 
+use super::flash_attention::{ITEM_ROWS, Tree};
 use crate::{
-    Engine, Heads, KeyValues, Write,
+    Engine, FastPath, Heads, KeyValues, Write,
     cpu::{each_row, math},
     engine::Backend,
     gpu::{Arg::*, Launch, WARP},
@@ -49,7 +50,6 @@ struct Block {
 struct PlacedSpan {
     span: Span,
     start: usize,
-    first_slot: usize,
     /// The prefix's block comes first, and covers every token.
     blocks: Vec<Block>,
     /// [tokens, 2]: how many keys of the prefix, and of its own branch, a token sees.
@@ -57,7 +57,21 @@ struct PlacedSpan {
 }
 
 /// The spans of a batch, one after another; the same for every layer.
-pub struct Packing(Vec<PlacedSpan>);
+pub struct Packing(Layout);
+
+enum Layout {
+    Plain(Vec<PlacedSpan>),
+    Flash(Tree),
+}
+
+/// What attention writes, and its backward pass reads.
+#[derive(Clone, Copy)]
+pub struct Attended<'a> {
+    /// [T, J G D]
+    pub y: &'a Tensor,
+    /// From `Engine::log_sums`. Only flash attention uses them.
+    pub log_sums: &'a Tensor,
+}
 
 impl PlacedSpan {
     /// A block's rows of a tensor shaped like the queries.
@@ -66,7 +80,7 @@ impl PlacedSpan {
     }
 
     fn keys(&self, k: &Tensor, block: &Block) -> Result<Tensor> {
-        Ok(k.narrow(1, self.first_slot + block.keys.start, block.keys.len())?)
+        Ok(k.narrow(1, self.start + block.keys.start, block.keys.len())?)
     }
 
     fn scores(&self, scores: &Tensor, block: &Block, heads: Heads) -> Result<Tensor> {
@@ -76,10 +90,20 @@ impl PlacedSpan {
 }
 
 impl Engine {
-    /// Each span comes with the first of its keys' consecutive slots. For a backward pass that is its first token.
-    pub fn packing(&self, spans: impl IntoIterator<Item = (Span, usize)>) -> Result<Packing> {
+    pub fn log_sums(&self, tokens: usize, heads: Heads) -> Result<Tensor> {
+        self.output((tokens, heads.kv * heads.group), DType::F32)
+    }
+
+    pub fn packing(&self, spans: &[Span], heads: Heads) -> Result<Packing> {
+        self.packing_in_items(spans, heads, ITEM_ROWS)
+    }
+
+    pub(crate) fn packing_in_items(&self, spans: &[Span], heads: Heads, least_item_rows: usize) -> Result<Packing> {
+        if self.attends_by(FastPath::FlashAttention, heads) {
+            return Ok(Packing(Layout::Flash(Tree::new(self, spans, heads.group, least_item_rows)?)));
+        }
         let (mut placed, mut start) = (Vec::new(), 0);
-        for (span, first_slot) in spans {
+        for span in spans.iter().cloned() {
             let mut blocks = vec![Block { tokens: 0..span.tokens(), keys: 0..span.prefix, column: 0 }];
             let mut visible: Vec<u32> = (1..=span.prefix as u32).flat_map(|seen| [seen, 0]).collect();
             for &length in span.branches.iter().filter(|length| **length > 0) {
@@ -88,26 +112,31 @@ impl Engine {
                 visible.extend((1..=length as u32).flat_map(|seen| [span.prefix as u32, seen]));
             }
             let tokens = span.tokens();
-            placed.push(PlacedSpan { span, start, first_slot, blocks, visible: self.upload(&visible, (tokens, 2))? });
+            placed.push(PlacedSpan { span, start, blocks, visible: self.upload(&visible, (tokens, 2))? });
             start += tokens;
         }
-        Ok(Packing(placed))
+        Ok(Packing(Layout::Plain(placed)))
     }
 
-    /// Queries [J, T G, D] and keys and values [J, S, D], to [T, J G D].
-    pub fn attention(&self, y: &Tensor, q: &Tensor, kv: &KeyValues, heads: Heads, packing: &Packing) -> Result<()> {
+    /// Queries [J, T G, D] and keys and values [J, T, D].
+    pub fn attention(&self, attended: Attended, q: &Tensor, kv: &KeyValues, heads: Heads, packing: &Packing) -> Result<()> {
         let _timer = self.timer("attention");
+        let spans = match &packing.0 {
+            Layout::Flash(tree) => return tree.forward(self.gpu()?, attended, q, kv, heads),
+            Layout::Plain(spans) => spans,
+        };
         let out = self.output(q.shape(), self.dtype())?;
-        for span in &packing.0 {
+        for span in spans {
             let weights = self.softmax(&self.compare(q, &kv.keys, heads.scale(), heads, span)?, heads, span)?;
             self.mix_into_queries(&weights, &kv.values, 1.0, &out, heads, span)?;
         }
-        self.transpose(y, &out.reshape((heads.kv, (), heads.group * heads.width))?)
+        self.transpose(attended.y, &out.reshape((heads.kv, (), heads.group * heads.width))?)
     }
 
     /// The gradients of the queries, and of the keys and values.
     pub fn attention_backward(
         &self,
+        attended: Attended,
         q: &Tensor,
         kv: &KeyValues,
         heads: Heads,
@@ -115,10 +144,14 @@ impl Engine {
         dy: &Tensor,
     ) -> Result<(Tensor, KeyValues)> {
         let (_timer, t) = (self.timer("attention_backward"), dy.dim(0)?);
+        let spans = match &packing.0 {
+            Layout::Flash(tree) => return tree.backward(self, attended, q, kv, heads, dy),
+            Layout::Plain(spans) => spans,
+        };
         let (by_token, dy) = (dy.reshape((t, heads.kv, ()))?, self.output(q.shape(), self.dtype())?);
         self.transpose(&dy.reshape((heads.kv, ()))?, &by_token)?;
         let (dq, dkv) = (self.output(q.shape(), self.dtype())?, self.key_values(heads, t)?);
-        for span in &packing.0 {
+        for span in spans {
             let weights = self.softmax(&self.compare(q, &kv.keys, heads.scale(), heads, span)?, heads, span)?;
             let d_weights = self.compare(&dy, &kv.values, 1.0, heads, span)?;
             let d_scores = self.softmax_backward(&weights, &d_weights, heads, span)?;
@@ -239,7 +272,7 @@ impl Engine {
 #[cfg(test)]
 pub(crate) mod tests {
     use super::*;
-    use crate::{check::*, ops::rope::tests::HEADS};
+    use crate::{FastPaths, Precision, check::*, ops::rope::tests::HEADS};
 
     /// One query at a time, given the slots that each token sees. Returns the output, then dq, dk and dv.
     pub fn reference(heads: Heads, [q, k, v]: [&[f64]; 3], seen: &[Vec<usize>], dy: &[f64]) -> [Vec<f64>; 4] {
@@ -265,10 +298,30 @@ pub(crate) mod tests {
         [y, dq, dk, dv]
     }
 
+    /// Of the supported models, in turn with each width that the kernels on tensor cores take.
+    pub fn every_group() -> impl Iterator<Item = Heads> {
+        [1, 2, 3, 4, 5, 6, 7, 8, 12].into_iter().map(|group| Heads { kv: if group < 3 { 2 } else { 1 }, group, width: 64 << (group % 2) })
+    }
+
     #[test]
     fn value_and_gradients_match_the_reference() {
-        let spans =
-            [(35, vec![3, 0, 1, 5]), (1, vec![]), (2, vec![17])].map(|(prefix, branches)| Span { prefix, branches });
+        let twins: Vec<_> = engines().into_iter().map(|engine| engine.with_fast_paths(FastPaths::NONE)).collect();
+        let spans = [(35, vec![3, 0, 1, 5]), (1, vec![]), (2, vec![17])];
+        HEADS.into_iter().for_each(|heads| check(&twins, heads, &spans));
+    }
+
+    #[test]
+    fn flash_attention_matches_the_reference_for_every_group_and_across_tiles() {
+        let engines = Engine::all_for_cuda_kernels(Precision::Bf16).unwrap();
+        every_group().for_each(|heads| check(&engines, heads, &[(5, vec![3, 0, 1, 9]), (1, vec![])]));
+        // Whole tiles that are seen, masked and skipped, and spans that begin within one.
+        let spans = [(131, vec![1, 140, 0, 63]), (1, vec![]), (64, vec![2, 7])];
+        check(&engines, Heads { kv: 2, group: 1, width: 64 }, &spans);
+        check(&engines, Heads { kv: 1, group: 3, width: 128 }, &[(67, vec![70, 9]), (3, vec![1])]);
+    }
+
+    fn check(engines: &[Engine], heads: Heads, spans: &[(usize, Vec<usize>)]) {
+        let spans: Vec<_> = spans.iter().cloned().map(|(prefix, branches)| Span { prefix, branches }).collect();
         let mut seen: Vec<Vec<usize>> = Vec::new();
         for span in &spans {
             let prefix = seen.len()..seen.len() + span.prefix;
@@ -278,27 +331,26 @@ pub(crate) mod tests {
                 seen.extend((start..start + length).map(|token| prefix.clone().chain(start..=token).collect()));
             }
         }
-        let (t, engines) = (seen.len(), engines());
-        for heads @ Heads { kv: j, group: g, width: d } in HEADS {
+        let (t, Heads { kv: j, group: g, width: d }) = (seen.len(), heads);
             let [q, dy, k, v] = [(1, g), (2, g), (3, 1), (4, 1)].map(|(seed, g)| random(seed, j * t * g * d));
             let [y, dq, dk, dv] = reference(heads, [&q, &k, &v], &seen, &dy);
             let forward = |inputs: [&[f64]; 3]| reference(heads, inputs, &seen, &dy)[0].clone();
             assert_is_gradient(|q| forward([q, &k, &v]), &q, &dy, &dq);
             assert_is_gradient(|k| forward([&q, k, &v]), &k, &dy, &dk);
             assert_is_gradient(|v| forward([&q, &k, v]), &v, &dy, &dv);
-            for engine in &engines {
-                let packing = engine.packing(spans.clone().into_iter().zip([0, 44, 45])).unwrap();
+            for engine in engines {
+                let packing = engine.packing_in_items(&spans, heads, 1).unwrap();
                 let (q, dy) = (activation(engine, &q, (j, t * g, d)), activation(engine, &dy, (t, j * g * d)));
                 let kv =
                     KeyValues { keys: activation(engine, &k, (j, t, d)), values: activation(engine, &v, (j, t, d)) };
                 let out = product_input(engine, t, j * g * d);
-                engine.attention(&out, &q, &kv, heads, &packing).unwrap();
+                let attended = Attended { y: &out, log_sums: &engine.log_sums(t, heads).unwrap() };
+                engine.attention(attended, &q, &kv, heads, &packing).unwrap();
                 assert_close(engine, &out, &y);
-                let (actual_dq, actual) = engine.attention_backward(&q, &kv, heads, &packing, &dy).unwrap();
+                let (actual_dq, actual) = engine.attention_backward(attended, &q, &kv, heads, &packing, &dy).unwrap();
                 assert_close(engine, &actual_dq, &dq);
                 assert_close(engine, &actual.keys, &dk);
                 assert_close(engine, &actual.values, &dv);
             }
-        }
     }
 }

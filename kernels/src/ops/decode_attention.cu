@@ -6,15 +6,19 @@ struct alignas(16) HeadPart { act values[PART]; };
 
 template <int HEADS>
 __device__ __forceinline__ void decode_attention(act* out, const act* q, const act* k, const act* v, const Row& row,
-                                                 int out_stride, int slot_count, int group, int width, float scale) {
+                                                 const unsigned* pages, int out_stride, int slot_count, int group,
+                                                 int width, float scale) {
   struct alignas(16) ByHead { float of[HEADS]; };
   __shared__ ByHead queries[WIDEST_HEAD], weights[DECODE_WARPS][WARP], tops[DECODE_WARPS], sums[DECODE_WARPS];
   __shared__ float mixes[DECODE_WARPS][HEADS][WIDEST_HEAD];
   const int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP, first_head = blockIdx.z * HEADS;
-  const int heads = min(HEADS, group - first_head), prompt = row.prompt_length, length = prompt + row.drawn;
-  const long long kv_head = blockIdx.y, prompt_start = kv_head * slot_count + row.prompt_start;
-  const long long own_start = kv_head * slot_count + row.own_start;
-  const auto start_of = [=](int key) { return (key < prompt ? prompt_start + key : own_start + key - prompt) * width; };
+  const int heads = min(HEADS, group - first_head), prompt = row.prompt_length, length = prompt + row.own_length;
+  const long long kv_head = blockIdx.y;
+  const int prompt_pages = row.prompt_pages, own_pages = row.own_pages;
+  const auto start_of = [=](int key) {
+    const bool is_own = key >= prompt;
+    return (kv_head * slot_count + slot_in(pages + (is_own ? own_pages : prompt_pages), is_own ? key - prompt : key)) * width;
+  };
   q += ((kv_head * gridDim.x + blockIdx.x) * group + first_head) * width;
   out += (long long)blockIdx.x * out_stride + (kv_head * group + first_head) * width;
 
@@ -94,8 +98,10 @@ __device__ __forceinline__ void decode_attention(act* out, const act* q, const a
 #define DECODE_ATTENTION(HEADS)                                                                                      \
   KERNEL __launch_bounds__(DECODE_WARPS * WARP, 2)                                                                   \
       decode_attention_##HEADS(act* out, const act* q, const act* k, const act* v, const unsigned* rows,             \
-                               int out_stride, int slot_count, int group, int width, float scale) {                  \
-    decode_attention<HEADS>(out, q, k, v, ((const Row*)rows)[blockIdx.x], out_stride, slot_count, group, width, scale); \
+                               const unsigned* pages, int out_stride, int slot_count, int group, int width,          \
+                               float scale) {                                                                        \
+    const Row& row = ((const Row*)rows)[blockIdx.x];                                                                 \
+    decode_attention<HEADS>(out, q, k, v, row, pages, out_stride, slot_count, group, width, scale);                  \
   }
 // The groups of Llama-3.1-8B and Qwen2.5-7B.
 DECODE_ATTENTION(4)

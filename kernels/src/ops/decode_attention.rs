@@ -1,8 +1,8 @@
 //! Attention for one new token in each row, over a prompt that rows share and the row's own earlier tokens.
 
-use super::rows::as_rows;
+use super::{mma_decode, row::as_rows};
 use crate::{
-    Engine, Heads, KeyValues, Row, Rows,
+    Engine, FastPath, Heads, KeyValues, PAGE, Row, Rows,
     cpu::{
         Isa, Scratch, each_row,
         gemm::{Shape, Target, multiply},
@@ -28,12 +28,22 @@ const TASK_ROWS: usize = 16;
 struct Cached<'a> {
     keys: &'a [f32],
     values: &'a [f32],
+    pages: &'a [u32],
     heads: Heads,
     isa: Isa,
 }
 
 impl Cached<'_> {
-    fn score(self, scores: &mut [[f32; LANES]], slots: Range<usize>, by_lane: &[f32]) {
+    fn score(self, scores: &mut [[f32; LANES]], pages: impl Iterator<Item = Range<usize>>, by_lane: &[f32]) {
+        scores.chunks_mut(PAGE).zip(pages).for_each(|(scores, slots)| self.score_page(scores, slots, by_lane));
+    }
+
+    /// Adds to the queries of `lanes`. Always page by page, so that a sum's order does not depend on where pages lie.
+    fn mix(self, out: &mut [f32], weights: &[[f32; LANES]], pages: impl Iterator<Item = Range<usize>>, lanes: Range<usize>) {
+        weights.chunks(PAGE).zip(pages).for_each(|(weights, slots)| self.mix_page(out, weights, slots, lanes.clone()));
+    }
+
+    fn score_page(self, scores: &mut [[f32; LANES]], slots: Range<usize>, by_lane: &[f32]) {
         let (n, d) = (slots.len(), self.heads.width);
         let to = Target {
             c: scores.as_flattened_mut(),
@@ -44,8 +54,7 @@ impl Cached<'_> {
         multiply(self.isa, (&self.keys[slots.start * d..], Shape::dense(n, d)), (by_lane, Shape::dense(d, LANES)), to);
     }
 
-    /// Adds to the queries of `lanes`.
-    fn mix(self, out: &mut [f32], weights: &[[f32; LANES]], slots: Range<usize>, lanes: Range<usize>) {
+    fn mix_page(self, out: &mut [f32], weights: &[[f32; LANES]], slots: Range<usize>, lanes: Range<usize>) {
         let (n, d) = (slots.len(), self.heads.width);
         let weights =
             (&weights.as_flattened()[lanes.start..], Shape { sizes: [1, lanes.len(), n], strides: [0, 1, LANES] });
@@ -57,27 +66,27 @@ impl Cached<'_> {
     /// so that neither the scores nor the softmax needs a sum across lanes.
     #[inline(always)]
     fn attend(self, out: &mut [f32], queries: &[f32], rows: &[Row], first: usize) {
-        let (d, g, prompt) = (self.heads.width, self.heads.group, rows[0].prompt());
+        let (d, g, prompt) = (self.heads.width, self.heads.group, rows[0].prompt_length as usize);
         let count = out.len() / d;
         let owners = (first / g..(first + count).div_ceil(g)).map(|row| {
             (
-                rows[row].own().start..rows[row].slot() + 1,
+                &rows[row],
                 (row * g).max(first) - first..((row + 1) * g - first).min(count),
             )
         });
-        let longest = owners.clone().map(|(own, _)| own.len()).max().unwrap_or(0);
-        let mut scratch = Scratch::new((d + prompt.len() + 2 * longest) * LANES);
+        let longest = owners.clone().map(|(row, _)| row.own_length as usize).max().unwrap_or(0);
+        let mut scratch = Scratch::new((d + prompt + 2 * longest) * LANES);
         let (by_lane, lines) = scratch.as_chunks_mut::<LANES>().0.split_at_mut(d);
         let (one_rows, weights) = lines.split_at_mut(longest);
         by_lane.fill([0.0; LANES]);
         for (lane, query) in queries.chunks(d).take(count).enumerate() {
             by_lane.iter_mut().zip(query).for_each(|(lanes, element)| lanes[lane] = *element);
         }
-        self.score(weights, prompt.clone(), by_lane.as_flattened());
-        weights[prompt.len()..].fill([f32::NEG_INFINITY; LANES]);
-        for (own, lanes) in owners.clone() {
-            self.score(one_rows, own.clone(), by_lane.as_flattened());
-            for (line, scores) in weights[prompt.len()..].iter_mut().zip(&one_rows[..own.len()]) {
+        self.score(weights, rows[0].prompt_slots(self.pages), by_lane.as_flattened());
+        weights[prompt..].fill([f32::NEG_INFINITY; LANES]);
+        for (row, lanes) in owners.clone() {
+            self.score(one_rows, row.own_slots(self.pages), by_lane.as_flattened());
+            for (line, scores) in weights[prompt..].iter_mut().zip(&one_rows[..row.own_length as usize]) {
                 *line = std::array::from_fn(|lane| if lanes.contains(&lane) { scores[lane] } else { line[lane] });
             }
         }
@@ -96,8 +105,8 @@ impl Cached<'_> {
             }
         }
         out.fill(0.0);
-        self.mix(out, weights, prompt.clone(), 0..count);
-        owners.for_each(|(own, lanes)| self.mix(out, &weights[prompt.len()..], own, lanes));
+        self.mix(out, weights, rows[0].prompt_slots(self.pages), 0..count);
+        owners.for_each(|(row, lanes)| self.mix(out, &weights[prompt..], row.own_slots(self.pages), lanes));
         for (out, sum) in out.chunks_mut(d).zip(sums) {
             out.iter_mut().for_each(|element| *element /= sum);
         }
@@ -106,7 +115,7 @@ impl Cached<'_> {
     #[inline(always)]
     fn attend_rows(self, out: &mut [f32], queries: &[f32], rows: &[Row]) {
         let (d, mut start) = (self.heads.width, 0);
-        for rows in rows.chunk_by(|a, b| a.prompt() == b.prompt()) {
+        for rows in rows.chunk_by(Row::shares_prompt) {
             let length = rows.len() * self.heads.group * d;
             for (index, out) in out[start..][..length].chunks_mut(LANES * d).enumerate() {
                 self.attend(out, &queries[start + index * LANES * d..], rows, index * LANES);
@@ -125,9 +134,10 @@ impl Engine {
             Backend::Cpu(isa) => {
                 let (q, words): (&[f32], &[u32]) = (&host::read(q)?, &host::read(&rows.words)?);
                 let (k, v): (&[f32], &[f32]) = (&host::read(&cache.keys)?, &host::read(&cache.values)?);
+                let pages: &[u32] = &host::read(&rows.pages)?;
                 let mut by_head = Scratch::new(q.len());
                 by_head.par_chunks_mut(r * g * d).enumerate().for_each(|(head, out)| {
-                    let cached = Cached { keys: &k[head * s * d..], values: &v[head * s * d..], heads, isa: *isa };
+                    let cached = Cached { keys: &k[head * s * d..], values: &v[head * s * d..], pages, heads, isa: *isa };
                     out.par_chunks_mut(TASK_ROWS * g * d)
                         .zip(as_rows(words).par_chunks(TASK_ROWS))
                         .enumerate()
@@ -143,13 +153,14 @@ impl Engine {
                     .copy_from_slice(&by_head[(index % j * r + index / j) * g * d..][..g * d]));
                 Ok(())
             }
+            Backend::Gpu(gpu) if self.attends_by(FastPath::MmaDecode, heads) => mma_decode::launch(&**gpu, y, q, cache, heads, rows),
             Backend::Gpu(gpu) => {
                 ensure!(
                     d <= WIDEST_HEAD && d % 8 == 0,
                     "on a GPU, head_dim must be a multiple of 8 up to 128, not {d}"
                 );
-                let (k, v, rows) = (In(&cache.keys), In(&cache.values), In(&rows.words));
-                let args = [Out(y), In(q), k, v, rows, stride(y), Int(s), Int(g), Int(d), Float(heads.scale())];
+                let (k, v, pages, rows) = (In(&cache.keys), In(&cache.values), In(&rows.pages), In(&rows.words));
+                let args = [Out(y), In(q), k, v, rows, pages, stride(y), Int(s), Int(g), Int(d), Float(heads.scale())];
                 let (kernel, block_heads) = if g <= 4 { ("decode_attention_4", 4) } else { ("decode_attention_7", 7) };
                 Launch::new(kernel, [r, j, g.div_ceil(block_heads)], THREADS, &args).run(&**gpu)
             }
@@ -161,32 +172,68 @@ impl Engine {
 mod tests {
     use super::*;
     use crate::{
+        FastPaths, Precision,
         check::*,
-        ops::{attention::tests::reference, rope::tests::HEADS},
+        ops::{attention::tests::{every_group, reference}, rope::tests::HEADS},
     };
+
+    /// Each is a prompt's length, and the own lengths of the rows that share it. Pages are dealt out in a shuffled order.
+    fn check(engines: &[Engine], heads: Heads, prompts: &[(usize, Vec<usize>)]) {
+        let Heads { kv: j, group: g, width: d } = heads;
+        let mut state = Vec::new();
+        let mut used = 0;
+        let mut take = |length: usize| {
+            used += length.div_ceil(PAGE) as u32;
+            (used - length.div_ceil(PAGE) as u32, length as u32)
+        };
+        for (prompt, owns) in prompts {
+            let mut row = Row::idle();
+            (row.prompt_pages, row.prompt_length) = take(*prompt);
+            for own in owns {
+                (row.own_pages, row.own_length) = take(*own);
+                state.push(row);
+            }
+        }
+        let mut pages = Vec::from_iter(0..used);
+        pages.sort_by_key(|page| crate::mix(u64::from(*page)));
+        let seen: Vec<Vec<usize>> =
+            state.iter().map(|row| row.prompt_slots(&pages).chain(row.own_slots(&pages)).flatten().collect()).collect();
+
+        let (r, s) = (state.len(), pages.len() * PAGE);
+        let q: Vec<f64> = random(1, j * r * g * d).iter().map(|x| 8.0 * x).collect();
+        // A slot that no row has written may hold anything.
+        let [k, v] = [2, 3].map(|seed| {
+            let mut part = vec![f64::NAN; j * s * d];
+            for (slot, head) in seen.iter().flatten().flat_map(|slot| (0..j).map(move |head| (slot, head))) {
+                part[(head * s + slot) * d..][..d].copy_from_slice(&random((seed * j * s + head * s + slot) as u64, d));
+            }
+            part
+        });
+        let [expected, ..] = reference(heads, [&q, &k, &v], &seen, &q);
+        for engine in engines {
+            let [keys, values] = [&k, &v].map(|part| activation(engine, part, (j, s, d)));
+            let rows = engine.rows(r, pages.len(), heads, &[]).unwrap();
+            rows.write(&mut state, &pages).unwrap();
+            let (q, actual) = (activation(engine, &q, (j, r * g, d)), product_input(engine, r, j * g * d));
+            engine.decode_attention(&actual, &q, &KeyValues { keys, values }, heads, &rows).unwrap();
+            assert_close(engine, &actual, &expected);
+        }
+    }
 
     #[test]
     fn shared_prompts_and_ragged_rows_match_the_reference() {
-        let slots = [(0..131, 134..135), (0..131, 140..270), (131..134, 270..300)];
-        let seen: Vec<Vec<usize>> =
-            slots.iter().map(|(prompt, own)| prompt.clone().chain(own.clone()).collect()).collect();
-        let state = slots.map(|(prompt, own)| {
-            let mut row = Row::new(prompt, own.clone(), 0);
-            row.drawn = own.len() as u32;
-            row
-        });
-        for engine in engines() {
-            for heads @ Heads { kv: j, group: g, width: d } in HEADS {
-                let q: Vec<f64> = random(1, j * 3 * g * d).iter().map(|x| 8.0 * x).collect();
-                let [k, v] = [2, 3].map(|seed| random(seed, j * 300 * d));
-                let [expected, ..] = reference(heads, [&q, &k, &v], &seen, &q);
-                let [keys, values] = [k, v].map(|part| activation(&engine, &part, (j, 300, d)));
-                let (q, rows) = (activation(&engine, &q, (j, 3 * g, d)), engine.rows(3, 300, d, &[]).unwrap());
-                rows.write(&state).unwrap();
-                let actual = product_input(&engine, 3, j * g * d);
-                engine.decode_attention(&actual, &q, &KeyValues { keys, values }, heads, &rows).unwrap();
-                assert_close(&engine, &actual, &expected);
-            }
+        let twins: Vec<_> = engines().into_iter().map(|engine| engine.with_fast_paths(FastPaths::NONE)).collect();
+        HEADS.into_iter().for_each(|heads| check(&twins, heads, &[(131, vec![1, 130]), (3, vec![30]), (0, vec![2])]));
+    }
+
+    #[test]
+    fn on_tensor_cores_too_for_every_group_and_for_few_rows_and_many() {
+        let engines = Engine::all_for_cuda_kernels(Precision::Bf16).unwrap();
+        // More pages than splits, more rows to a prompt than one block stacks, and a row with no prompt.
+        let prompts = [(323, vec![1, 147]), (64, vec![16, 17, 1, 1, 2, 3, 1, 1, 1, 64]), (0, vec![2])];
+        every_group().for_each(|heads| check(&engines, heads, &prompts));
+        for width in [64, 128] {
+            check(&engines, Heads { kv: 8, group: 2, width }, &[(70, Vec::from_iter((0..65).map(|row| 1 + row % 7 * row % 80)))]);
         }
     }
 }

@@ -1,7 +1,8 @@
 //! Products with a frozen weight: forward, and the gradient of the input alone.
 
+use super::fp8::Fp8Weight;
 use crate::{
-    Engine, Precision, Write,
+    Engine, FastPath, Precision, Write,
     cpu::{
         Isa,
         gemm::{self, Left, Packed, Shape, Target},
@@ -20,6 +21,13 @@ pub(super) const SPARE_COLUMNS: usize = 64;
 pub struct Frozen {
     pub(super) inputs: usize,
     pub(super) storage: Storage,
+    pub(super) fp8: Option<Fp8Weight>,
+}
+
+impl Frozen {
+    pub(super) fn on_gpu(&self) -> Option<&Tensor> {
+        if let Storage::Gpu { weight, .. } = &self.storage { Some(weight) } else { None }
+    }
 }
 
 pub(super) enum Storage {
@@ -57,14 +65,14 @@ impl Engine {
     pub fn freeze(&self, weight: &Tensor) -> Result<Frozen> {
         let inputs = weight.dim(1)?;
         let storage = if self.is_gpu() {
-            let spare = if self.fast.fused_lora { SPARE_COLUMNS } else { 0 };
+            let spare = if self.fast.has(FastPath::FusedLora) { SPARE_COLUMNS } else { 0 };
             let wide = weight.to_dtype(self.dtype())?.to_device(self.device())?.pad_with_zeros(1, 0, spare)?;
             Storage::Gpu { weight: wide.narrow(1, 0, inputs)?, wide, holds: AtomicU64::new(0) }
         } else {
             let bf16 = weight.dtype() == DType::BF16 || self.precision == Precision::Bf16;
             Storage::Cpu([pack(weight, true, bf16)?, pack(weight, false, bf16)?])
         };
-        Ok(Frozen { inputs, storage })
+        Ok(Frozen { inputs, storage, fp8: None })
     }
 
     /// Whether a CPU rounds both operands of a product with a weight to bf16.

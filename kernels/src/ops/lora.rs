@@ -2,9 +2,9 @@
 //! A side by side and their B on a diagonal, so that all of them take one product for `low`. The second is part of
 //! the frozen one: on a CPU in the same tile, and on a GPU as `[x low] [W B']'`.
 
-use super::frozen::{Direction, SPARE_COLUMNS, Storage, pack};
+use super::{fp8::Quantised, frozen::{Direction, SPARE_COLUMNS, Storage, pack}};
 use crate::{
-    Dropout, Engine, Frozen, Write,
+    Engine, FastPath, Frozen, Mask, Write,
     cpu::gemm::{Left, Packed, Shape, Target, multiply_packed},
     engine::Backend,
     host,
@@ -42,7 +42,7 @@ impl LoraWeights {
     }
 }
 
-/// Weights made ready for products. They must not change while it lives.
+/// Weights made ready for products. Only `replace` may change them.
 pub struct Lora {
     weights: LoraWeights,
     scale: f32,
@@ -56,12 +56,45 @@ enum Fused {
     Appended { a: Tensor, id: u64 },
 }
 
+impl Lora {
+    /// Becomes `newer`, which has the same shape. On a GPU it keeps its memory, which graphs may refer to.
+    pub fn replace(&mut self, newer: Self) -> Result<()> {
+        if let Some(Fused::Packed(_)) = self.fused {
+            *self = newer;
+            return Ok(());
+        }
+        self.weights.a.slice_set(&newer.weights.a, 0, 0)?;
+        for (b, newer) in self.weights.b.iter().zip(&newer.weights.b) {
+            b.slice_set(newer, 0, 0)?;
+        }
+        if let (Some(Fused::Appended { a, id }), Some(Fused::Appended { a: newer, id: newer_id })) = (&mut self.fused, &newer.fused) {
+            a.slice_set(newer, 0, 0)?;
+            *id = *newer_id;
+        }
+        Ok(())
+    }
+
+    /// Puts B in the weight's spare columns, where it is to be there. Policies share a base, and take turns at those.
+    pub fn install(&self, weight: &Frozen) -> Result<()> {
+        if let (Some(Fused::Appended { id, .. }), Storage::Gpu { wide, holds, .. }) = (&self.fused, &weight.storage)
+            && holds.load(Relaxed) != *id
+        {
+            let b = self.weights.diagonal()?.pad_with_zeros(0, 0, SPARE_COLUMNS - self.weights.a.dim(1)?)?;
+            wide.slice_set(&b.t()?.contiguous()?, 1, weight.inputs)?;
+            holds.store(*id, Relaxed);
+        }
+        Ok(())
+    }
+}
+
 /// A product's input, with its low-rank activation.
 pub struct Input {
     pub x: Tensor,
     pub low: Tensor,
     /// Where the two are columns of one matrix: that, and all its spare columns.
     joined: Option<[Tensor; 2]>,
+    /// Room for `x` in FP8, if the product is to be in that.
+    fp8: Option<Quantised>,
 }
 
 impl Input {
@@ -69,24 +102,31 @@ impl Input {
     pub fn first(&self, rows: usize) -> Result<Self> {
         let first = |tensor: &Tensor| tensor.narrow(0, 0, rows);
         let joined = self.joined.as_ref().map(|[wide, spare]| anyhow::Ok([first(wide)?, first(spare)?])).transpose()?;
-        Ok(Self { x: first(&self.x)?, low: first(&self.low)?, joined })
+        let fp8 = self.fp8.as_ref().map(|fp8| fp8.first(rows)).transpose()?;
+        Ok(Self { x: first(&self.x)?, low: first(&self.low)?, joined, fp8 })
     }
 }
 
 impl Engine {
     fn appends(&self, ranks: usize) -> bool {
-        self.is_gpu() && self.fast.fused_lora && ranks <= SPARE_COLUMNS
+        self.is_gpu() && self.fast.has(FastPath::FusedLora) && ranks <= SPARE_COLUMNS
     }
 
     /// `ranks` is the rank times the fused projections, and 0 without an adapter.
     pub fn input(&self, tokens: usize, width: usize, ranks: usize) -> Result<Input> {
         if ranks == 0 || !self.appends(ranks) {
             let (x, low) = (self.activations(tokens, width)?, self.activations(tokens, ranks.max(1))?);
-            return Ok(Input { x, low, joined: None });
+            return Ok(Input { x, low, joined: None, fp8: None });
         }
         let wide = self.activations(tokens, width + SPARE_COLUMNS)?;
         let (x, spare) = (wide.narrow(1, 0, width)?, wide.narrow(1, width, SPARE_COLUMNS)?);
-        Ok(Input { x, low: spare.narrow(1, 0, ranks)?, joined: Some([wide, spare]) })
+        Ok(Input { x, low: spare.narrow(1, 0, ranks)?, joined: Some([wide, spare]), fp8: None })
+    }
+
+    /// The same for a decode step, whose products are in FP8 if that is switched on.
+    pub fn input_for_sampling(&self, tokens: usize, width: usize, ranks: usize) -> Result<Input> {
+        let fp8 = self.fast.has(FastPath::Fp8).then(|| self.quantised(tokens, width)).transpose()?;
+        Ok(Input { fp8, ..self.input(tokens, width, ranks)? })
     }
 
     /// `weights` have the type of activations. Without `backward`, that direction takes the plain path.
@@ -118,32 +158,36 @@ impl Engine {
         input: &Input,
         weight: &Frozen,
         lora: Option<&Lora>,
-        dropout: Option<Dropout>,
+        dropout: Option<&Mask>,
     ) -> Result<()> {
-        let (_timer, Input { x, low, joined }) = (self.timer("project"), input);
-        let Some(lora) = lora else { return self.frozen_product(y, x, weight, Direction::Forward, Write::Replace) };
-        if dropout.is_none() && self.packed_product([y, x, low], weight, lora, Direction::Forward)? {
+        let (_timer, Input { x, low, joined, fp8 }) = (self.timer("project"), input);
+        let in_fp8 = fp8.as_ref().zip(weight.fp8.as_ref());
+        let frozen_product = |write| match in_fp8 {
+            Some((scratch, weight)) => self.fp8_product(y, x, scratch, weight, write),
+            None => self.frozen_product(y, x, weight, Direction::Forward, write),
+        };
+        let Some(lora) = lora else { return frozen_product(Write::Replace) };
+        if dropout.is_none() && in_fp8.is_none() && self.packed_product([y, x, low], weight, lora, Direction::Forward)? {
             return Ok(());
         }
         let kept = dropout.map_or(Ok(x.clone()), |dropout| self.dropout(x, dropout))?;
-        if let (Some(Fused::Appended { a, id }), Storage::Gpu { wide, holds, .. }, Some([both, spare])) =
+        if let (Some(Fused::Appended { a, .. }), Storage::Gpu { wide, .. }, Some([both, spare])) =
             (&lora.fused, &weight.storage, joined)
         {
-            // Policies share a base and take turns at it, so B is written whenever the turn changes.
-            if holds.load(Relaxed) != *id {
-                let b = lora.weights.diagonal()?.pad_with_zeros(0, 0, SPARE_COLUMNS - low.dim(1)?)?;
-                wide.slice_set(&b.t()?.contiguous()?, 1, weight.inputs)?;
-                holds.store(*id, Relaxed);
-            }
+            lora.install(weight)?;
             self.matmul(&kept, a, lora.scale, Write::Replace, spare)?;
-            return self.matmul(both, &wide.t()?, 1.0, Write::Replace, y);
+            if in_fp8.is_none() {
+                return self.matmul(both, &wide.t()?, 1.0, Write::Replace, y);
+            }
+            self.matmul(spare, &wide.narrow(1, weight.inputs, SPARE_COLUMNS)?.t()?, 1.0, Write::Replace, y)?;
+            return frozen_product(Write::Add);
         }
         // The adapter's part goes first: added to a sum already rounded to bf16, a small one would be rounded away.
         self.matmul(&kept, &lora.weights.a, lora.scale, Write::Replace, low)?;
         for (b, (low, y)) in lora.weights.b.iter().zip(lora.weights.parts(low, y)?) {
             self.matmul(&low, b, 1.0, Write::Replace, &y)?;
         }
-        self.frozen_product(y, x, weight, Direction::Forward, Write::Add)
+        frozen_product(Write::Add)
     }
 
     /// Adds to the adapter's `gradient`, and returns that of the input.
@@ -153,7 +197,7 @@ impl Engine {
         input: &Input,
         weight: &Frozen,
         lora: &Lora,
-        dropout: Option<Dropout>,
+        dropout: Option<&Mask>,
         gradient: &LoraWeights,
     ) -> Result<Tensor> {
         let (timer, t, weights) = (self.timer("project_backward"), dy.dim(0)?, &lora.weights);
@@ -225,7 +269,7 @@ mod tests {
 
     #[test]
     fn value_and_gradients_match_the_reference_on_fused_and_plain_paths_for_adapters_that_take_turns() {
-        let plain = |engine: Engine| engine.with_fast_paths(FastPaths { graphs: false, fused_lora: false });
+        let plain = |engine: Engine| engine.with_fast_paths(FastPaths::NONE);
         for engine in engines().into_iter().chain(engines().into_iter().filter(Engine::is_gpu).map(plain)) {
             for (t, inputs, parts, rank) in
                 [(2, 3584, &[64, 16, 16][..], 16), (14, 37, &[70, 3], 5), (3, 8, &[9, 9], 33)]

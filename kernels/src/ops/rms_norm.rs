@@ -4,7 +4,7 @@ use crate::{
     Engine,
     cpu::{each_row, math::dot},
     engine::Backend,
-    gpu::{Arg::*, Launch, WARP, stride},
+    gpu::{Arg::*, Launch, WARP, WIDE, stride},
     host,
 };
 use anyhow::Result;
@@ -14,7 +14,28 @@ fn threads(width: usize) -> usize {
     width.next_multiple_of(WARP).min(512)
 }
 
+/// The wide kernels give a thread to every eight columns, in one block.
+fn wide_threads(width: usize) -> usize {
+    (width / WIDE).next_multiple_of(WARP)
+}
+
 impl Engine {
+    fn norms_wide(&self, width: usize) -> bool {
+        self.is_wide(width) && wide_threads(width) <= 1024
+    }
+
+    /// Writes `sum = a + b`, and its norm to `y`.
+    pub fn add_rms_norm(&self, sum: &Tensor, [a, b]: [&Tensor; 2], y: &Tensor, weight: &Tensor, epsilon: f32) -> Result<()> {
+        let (t, h) = sum.dims2()?;
+        if !self.norms_wide(h) {
+            self.add(sum, a, b)?;
+            return self.rms_norm(y, sum, weight, epsilon);
+        }
+        let _timer = self.timer("rms_norm");
+        let args = [Out(sum), In(a), In(b), Out(y), In(weight), stride(y), Int(h), Float(epsilon)];
+        Launch::new("add_rms_norm_wide", [t, 1, 1], wide_threads(h), &args).run_fast(self.gpu()?)
+    }
+
     pub fn rms_norm(&self, y: &Tensor, x: &Tensor, weight: &Tensor, epsilon: f32) -> Result<()> {
         let (_timer, (t, h)) = (self.timer("rms_norm"), x.dims2()?);
         match &self.backend {
@@ -30,7 +51,11 @@ impl Engine {
             }
             Backend::Gpu(gpu) => {
                 let args = [Out(y), In(x), In(weight), stride(y), Int(h), Float(epsilon)];
-                Launch::new("rms_norm", [t, 1, 1], threads(h), &args).run(&**gpu)?;
+                if self.norms_wide(h) {
+                    Launch::new("rms_norm_wide", [t, 1, 1], wide_threads(h), &args).run_fast(&**gpu)?;
+                } else {
+                    Launch::new("rms_norm", [t, 1, 1], threads(h), &args).run(&**gpu)?;
+                }
             }
         }
         Ok(())
@@ -65,7 +90,11 @@ impl Engine {
             }
             Backend::Gpu(gpu) => {
                 let args = [Out(&dx), In(x), In(weight), In(dy), In(residual), Int(h), Float(epsilon)];
-                Launch::new("rms_norm_backward", [t, 1, 1], threads(h), &args).run(&**gpu)?;
+                if self.norms_wide(h) {
+                    Launch::new("rms_norm_backward_wide", [t, 1, 1], wide_threads(h), &args).run_fast(&**gpu)?;
+                } else {
+                    Launch::new("rms_norm_backward", [t, 1, 1], threads(h), &args).run(&**gpu)?;
+                }
             }
         }
         Ok(dx)
@@ -80,7 +109,7 @@ mod tests {
     #[test]
     fn value_and_gradient_match_the_reference() {
         for engine in engines() {
-            for (t, h) in [(2, 3584), (3, 4096), (5, 37), (1, 1)] {
+            for (t, h) in [(2, 3584), (3, 4096), (2, 296), (5, 37), (1, 1)] {
                 let (x, w, dy, residual) = (random(1, t * h), random(2, h), random(3, t * h), random(4, t * h));
                 let rms = |x: &[f64]| (dot(x, x) / h as f64 + 0.01).sqrt();
                 let forward = |x: &[f64]| -> Vec<f64> {
@@ -104,6 +133,11 @@ mod tests {
                 let y = product_input(&engine, t, h);
                 engine.rms_norm(&y, &input, &weight, 0.01).unwrap();
                 assert_close(&engine, &y, &forward(&x));
+                let sum = engine.activations(t, h).unwrap();
+                let expected_sum: Vec<f64> = x.iter().zip(values(&dy)).map(|(a, b)| a + b).collect();
+                engine.add_rms_norm(&sum, [&input, &dy], &y, &weight, 0.01).unwrap();
+                assert_close(&engine, &sum, &expected_sum);
+                assert_close(&engine, &y, &forward(&expected_sum));
                 assert_close(
                     &engine,
                     &engine.rms_norm_backward(&input, &weight, 0.01, &dy, &residual).unwrap(),

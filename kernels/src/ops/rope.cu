@@ -1,26 +1,15 @@
-// blockIdx.x is the token, and a thread takes one pair (i, i + D/2) of one head in qkv [T, JG + J + J, D].
-// Queries are [J, T, G, D], keys and values [J, S, D]; a row of `angles` is D/2 cosines, then D/2 sines.
+// A thread takes one pair of one head.
 
-__device__ __forceinline__ int pair_index() { return blockIdx.y * blockDim.x + threadIdx.x; }
+DEVICE int pair_index() { return blockIdx.y * blockDim.x + threadIdx.x; }
 
-struct RopePair {
-  int column;               // where the pair starts in a row of qkv
-  long long packed, split;  // where it starts in qkv, and in its own tensor
-  int part;                 // 0 query, 1 key, 2 value
+struct RopePair : RopePlace {
   float cos, sin;
 
-  __device__ RopePair(const float* angles, long long slot, int slot_count, int kv_heads, int group, int width,
-                      bool rotates) {
-    const int half = width / 2, queries = kv_heads * group, i = pair_index() % half, head = pair_index() / half;
-    const long long token = blockIdx.x;
-    column = head * width + i;
-    packed = token * (queries + 2 * kv_heads) * width + column;
-    part = head < queries ? 0 : 1 + (head - queries) / kv_heads;
-    split = i + width * (part == 0 ? ((long long)(head / group) * gridDim.x + token) * group + head % group
-                                   : (long long)((head - queries) % kv_heads) * slot_count + slot);
+  DEVICE RopePair(const float* angles, long long slot, int slot_count, int kv_heads, int group, int width, bool rotates)
+      : RopePlace(pair_index(), slot, slot_count, kv_heads, group, width) {
     const bool turns = rotates && part != 2;
-    cos = turns ? angles[token * width + i] : 1.0f;
-    sin = turns ? angles[token * width + half + i] : 0.0f;
+    cos = turns ? angles[angle] : 1.0f;
+    sin = turns ? angles[angle + width / 2] : 0.0f;
   }
 };
 

@@ -66,6 +66,12 @@ pub struct Rotation {
 }
 
 impl Rotation {
+    /// The same angles, for tokens that are stored elsewhere.
+    pub fn in_slots(&self, engine: &Engine, slots: &[u32]) -> Result<Self> {
+        let slots_needed = slots.iter().max().map_or(0, |last| *last as usize + 1);
+        Ok(Self { slots: engine.upload(slots, slots.len())?, slots_needed, ..self.clone() })
+    }
+
     /// The same slots, for a layer that has no RoPE.
     pub fn without_angles(&self) -> Self {
         Self { rotates: false, ..self.clone() }
@@ -147,7 +153,11 @@ impl Engine {
                 let (k, v, angles, slots) = (Out(&cache.keys), Out(&cache.values), In(&at.angles), In(&at.slots));
                 let rotates = Int(at.rotates.into());
                 let args = [Out(q), k, v, In(qkv), In(bias), angles, slots, Int(s), Int(j), Int(g), Int(d), rotates];
-                Launch::new("rope", [t, (fused / 2).div_ceil(THREADS), 1], THREADS, &args).run(&**gpu)?;
+                if self.is_wide(d / 2) {
+                    Launch::wide("rope_wide", t, fused / 2, &args).run_fast(&**gpu)?;
+                } else {
+                    Launch::new("rope", [t, (fused / 2).div_ceil(THREADS), 1], THREADS, &args).run(&**gpu)?;
+                }
             }
         }
         Ok(())
@@ -178,7 +188,11 @@ impl Engine {
             Backend::Gpu(gpu) => {
                 let (dk, dv) = (In(&dkv.keys), In(&dkv.values));
                 let args = [Out(&dqkv), In(dq), dk, dv, In(&at.angles), Int(j), Int(g), Int(d), Int(at.rotates.into())];
-                Launch::new("rope_backward", [t, (fused / 2).div_ceil(THREADS), 1], THREADS, &args).run(&**gpu)?;
+                if self.is_wide(d / 2) {
+                    Launch::wide("rope_backward_wide", t, fused / 2, &args).run_fast(&**gpu)?;
+                } else {
+                    Launch::new("rope_backward", [t, (fused / 2).div_ceil(THREADS), 1], THREADS, &args).run(&**gpu)?;
+                }
             }
         }
         Ok(dqkv)
@@ -208,7 +222,7 @@ pub(crate) mod tests {
         for engine in engines() {
             // Plain at each shape, then sharpened as by YaRN, and then not rotated.
             let cases =
-                HEADS.map(|heads| (heads, Some(1.0))).into_iter().chain([(HEADS[2], Some(1.25)), (HEADS[2], None)]);
+                HEADS.map(|heads| (heads, Some(1.0))).into_iter().chain([(HEADS[2], Some(1.25)), (HEADS[2], None), (HEADS[0], None)]);
             for (heads @ Heads { kv: j, group: g, width: d }, amplitude) in cases {
                 let frequencies: Vec<f32> = (0..d / 2).map(|i| 0.5f32.powi(i as i32 / 4)).collect();
                 let fused = heads.fused_width();

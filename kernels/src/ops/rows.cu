@@ -1,17 +1,11 @@
-// As `Row` in rows.rs.
-constexpr int ROW_DRAWS = 16;
-struct Row {
-  unsigned prompt_start, prompt_length, own_start, drawn, limit, stopped, key[2], draws[ROW_DRAWS][2];
-};
-
-KERNEL embed_rows(act* x, float* angles, unsigned* slots, const unsigned* rows, const act* embedding, const float* table,
-                  int hidden, int width) {
+KERNEL embed_rows(act* x, float* angles, unsigned* slots, const unsigned* rows, const unsigned* pages, const act* embedding,
+                  const float* table, int hidden, int width) {
   const Row& row = ((const Row*)rows)[blockIdx.x];
-  const long long last = row.drawn - 1, id = row.draws[last % ROW_DRAWS][0], out = blockIdx.x;
+  const long long last = row.own_length - 1, id = row.last_id, out = blockIdx.x;
   for (int i = threadIdx.x; i < hidden; i += blockDim.x) x[out * hidden + i] = embedding[id * hidden + i];
   for (int i = threadIdx.x; i < width; i += blockDim.x)
     angles[out * width + i] = table[(row.prompt_length + last) * width + i];
-  if (threadIdx.x == 0) slots[out] = row.own_start + last;
+  if (threadIdx.x == 0) slots[out] = slot_in(pages + row.own_pages, last);
 }
 
 KERNEL row_uniforms(double* uniforms, const unsigned* rows, int count) {
@@ -27,5 +21,7 @@ KERNEL record_draws(unsigned* rows, const unsigned* draws, const unsigned* stop_
   if (row.stopped || row.drawn == row.limit) return;
   for (int i = 0; i < 2; i++) row.draws[row.drawn % ROW_DRAWS][i] = draws[2 * flat_index() + i];
   for (int i = 0; i < stop_count; i++) row.stopped |= stop_tokens[i] == draws[2 * flat_index()];
+  row.last_id = draws[2 * flat_index()];
   row.drawn++;
+  row.own_length++;
 }

@@ -1,114 +1,30 @@
 //! The state of the answers being sampled. It lives on the device, so that steps follow each other without the host.
 
+use super::{
+    mma_decode::{mark_sharers, part_rows},
+    row::{WORDS, as_rows, as_rows_mut, as_words},
+};
 use crate::{
-    Engine, Rotation, Softmax,
+    Engine, FastPath, Heads, PAGE, Rotation, Row, Softmax,
     cpu::each_row,
     engine::Backend,
     gpu::{Arg::*, Launch},
-    host, mix,
+    host,
 };
 use anyhow::{Result, ensure};
 use candle_core::{DType, Tensor};
 use half::bf16;
-use std::ops::Range;
-
-/// One answer, as `Row` in rows.cu. A finished row may stay in the batch: it repeats its step, and draws no more.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-#[repr(C)]
-pub struct Row {
-    pub(super) prompt_start: u32,
-    pub(super) prompt_length: u32,
-    pub(super) own_start: u32,
-    pub(super) drawn: u32,
-    limit: u32,
-    stopped: u32,
-    key: [u32; 2],
-    /// A ring of ids, each with the bits of its log-probability.
-    draws: [[u32; 2]; Row::DRAWS],
-}
-
-const WORDS: usize = size_of::<Row>() / size_of::<u32>();
-
-impl Row {
-    /// The latest draws that a row holds, and so the steps that may pass before the host reads it.
-    pub const DRAWS: usize = 16;
-
-    /// An answer with these cache slots, which must be below 2^32. It may draw a token for each of its own.
-    pub fn new(prompt: Range<usize>, own: Range<usize>, key: u64) -> Self {
-        let [prompt_start, prompt_length, own_start, limit] =
-            [prompt.start, prompt.len(), own.start, own.len()].map(|x| x as u32);
-        let key = [mix(key) as u32, (mix(key) >> 32) as u32];
-        Self { prompt_start, prompt_length, own_start, limit, key, ..Self::default() }
-    }
-
-    /// Fills a batch up to a graph's size, and touches only `slot`.
-    pub fn idle(slot: usize) -> Self {
-        Self { drawn: 1, ..Self::new(0..0, slot..slot + 1, 0) }
-    }
-
-    pub fn prompt(&self) -> Range<usize> {
-        self.prompt_start as usize..(self.prompt_start + self.prompt_length) as usize
-    }
-
-    pub fn own(&self) -> Range<usize> {
-        self.own_start as usize..(self.own_start + self.limit) as usize
-    }
-
-    /// The slot of the token that the next step reads.
-    pub fn slot(&self) -> usize {
-        (self.own_start + self.drawn - 1) as usize
-    }
-
-    /// Ids and log-probabilities, from the `first`th draw on.
-    pub fn draws_from(&self, first: usize) -> impl Iterator<Item = (u32, f32)> {
-        (first..self.drawn as usize)
-            .map(|index| self.draws[index % Self::DRAWS])
-            .map(|[id, bits]| (id, f32::from_bits(bits)))
-    }
-
-    pub fn draws_left(&self) -> usize {
-        if self.stopped() { 0 } else { (self.limit - self.drawn) as usize }
-    }
-
-    /// Whether it drew a stop token.
-    pub fn stopped(&self) -> bool {
-        self.stopped != 0
-    }
-
-    fn last_id(&self) -> usize {
-        self.draws[(self.drawn as usize - 1) % Self::DRAWS][0] as usize
-    }
-
-    fn uniform(&self) -> f64 {
-        let key = u64::from(self.key[1]) << 32 | u64::from(self.key[0]);
-        (mix(key ^ u64::from(self.drawn)) >> 11) as f64 / (1u64 << 53) as f64
-    }
-
-    fn record(&mut self, draw: [u32; 2], stop_tokens: &[u32]) {
-        if self.draws_left() > 0 {
-            self.draws[self.drawn as usize % Self::DRAWS] = draw;
-            self.stopped = stop_tokens.contains(&draw[0]).into();
-            self.drawn += 1;
-        }
-    }
-}
-
-pub(super) fn as_rows(words: &[u32]) -> &[Row] {
-    // SAFETY: a `Row` is u32s and nothing else, so each is any bits of the other. Likewise below.
-    unsafe { words.align_to() }.1
-}
-
-fn as_rows_mut(words: &mut [u32]) -> &mut [Row] {
-    unsafe { words.align_to_mut() }.1
-}
-
-fn as_words(rows: &[Row]) -> &[u32] {
-    unsafe { rows.align_to() }.1
-}
 
 /// A batch of rows on the device, with the small buffers that its steps use.
+#[derive(Clone)]
 pub struct Rows {
     pub(super) words: Tensor,
+    /// The cache's pages that they use, in the order in which they count them.
+    pub(super) pages: Tensor,
+    group: usize,
+    /// What `mma_decode` finds in their prompts.
+    pub(super) prompt_parts: Tensor,
+    pub(super) prompt_log_sums: Tensor,
     /// As of the last `embed_rows`.
     pub at: Rotation,
     uniforms: Tensor,
@@ -126,20 +42,21 @@ impl Rows {
             at: Rotation { angles: first(&self.at.angles)?, slots: first(&self.at.slots)?, ..self.at },
             uniforms: first(&self.uniforms)?,
             draws: first(&self.draws)?,
-            stop_tokens: self.stop_tokens.clone(),
+            ..self.clone()
         })
     }
 
-    pub fn write(&self, rows: &[Row]) -> Result<()> {
+    /// A row's pages must hold all that it will read before the next write.
+    pub fn write(&self, rows: &mut [Row], pages: &[u32]) -> Result<()> {
+        let cache_pages = self.pages.elem_count();
         ensure!(rows.len() == self.words.dim(0)?, "the rows are for another batch");
         ensure!(
-            rows.iter().all(|row| row.prompt().end.max(row.own().end) <= self.at.slots_needed),
-            "a row is outside the cache"
+            pages.len() <= cache_pages && pages.iter().all(|page| (*page as usize) < cache_pages),
+            "a page is outside the cache"
         );
-        if self.words.device().is_cpu() {
-            return host::write(&self.words, |words| words.copy_from_slice(as_words(rows)));
-        }
-        Ok(self.words.slice_set(&Tensor::from_slice(as_words(rows), self.words.shape(), self.words.device())?, 0, 0)?)
+        mark_sharers(rows, self.group);
+        overwrite(&self.words, as_words(rows))?;
+        overwrite(&self.pages, pages)
     }
 
     /// Fills `rows` with the first ones.
@@ -150,13 +67,27 @@ impl Rows {
     }
 }
 
+/// The first rows of `tensor`.
+fn overwrite(tensor: &Tensor, words: &[u32]) -> Result<()> {
+    if tensor.device().is_cpu() {
+        return host::write(tensor, |all: &mut [u32]| all[..words.len()].copy_from_slice(words));
+    }
+    Ok(tensor.flatten_all()?.slice_set(&Tensor::from_slice(words, words.len(), tensor.device())?, 0, 0)?)
+}
+
 impl Engine {
-    /// Room for `count` rows in a cache of `slots`, whose heads are `head_width` wide.
-    pub fn rows(&self, count: usize, slots: usize, head_width: usize, stop_tokens: &[u32]) -> Result<Rows> {
-        ensure!(u32::try_from(slots).is_ok(), "the cache has too many slots");
-        let angles = self.output((count, head_width), DType::F32)?;
+    /// Room for `count` rows in a cache of `pages`.
+    pub fn rows(&self, count: usize, pages: usize, heads: Heads, stop_tokens: &[u32]) -> Result<Rows> {
+        let slots = pages * PAGE;
+        ensure!(i32::try_from(slots).is_ok(), "the cache has too many slots");
+        let angles = self.output((count, heads.width), DType::F32)?;
+        let parts = if self.attends_by(FastPath::MmaDecode, heads) { part_rows(count) } else { 1 };
         Ok(Rows {
             words: self.output((count, WORDS), DType::U32)?,
+            pages: Tensor::zeros(pages, DType::U32, self.device())?,
+            group: heads.group,
+            prompt_parts: self.output((parts, heads.query_width()), DType::F32)?,
+            prompt_log_sums: self.log_sums(parts, heads)?,
             at: Rotation { angles, slots: self.output(count, DType::U32)?, slots_needed: slots, rotates: true },
             uniforms: self.output(count, DType::F64)?,
             draws: self.output((count, 2), DType::U32)?,
@@ -171,27 +102,28 @@ impl Engine {
         match &self.backend {
             Backend::Cpu(isa) => {
                 let (words, table): (&[u32], &[f32]) = (&host::read(&rows.words)?, &host::read(&positions.angles)?);
+                let pages: &[u32] = &host::read(&rows.pages)?;
                 let rows = as_rows(words);
                 if embedding.dtype() == DType::BF16 {
                     let embedding: &[bf16] = &host::read(embedding)?;
                     each_row!(isa, x, h, h, |row, x| for (x, value) in
-                        x.iter_mut().zip(&embedding[rows[row].last_id() * h..])
+                        x.iter_mut().zip(&embedding[rows[row].last_id as usize * h..])
                     {
                         *x = value.to_f32();
                     });
                 } else {
                     let embedding: &[f32] = &host::read(embedding)?;
-                    each_row!(isa, x, h, h, |row, x| x.copy_from_slice(&embedding[rows[row].last_id() * h..][..h]));
+                    each_row!(isa, x, h, h, |row, x| x.copy_from_slice(&embedding[rows[row].last_id as usize * h..][..h]));
                 }
                 each_row!(isa, angles, d, d, |row, angles| {
-                    angles.copy_from_slice(&table[(rows[row].prompt_length + rows[row].drawn - 1) as usize * d..][..d]);
+                    angles.copy_from_slice(&table[rows[row].position() * d..][..d]);
                 });
-                each_row!(isa, slots, 1, 1, |row, slot: u32| slot[0] = rows[row].slot() as u32);
+                each_row!(isa, slots, 1, 1, |row, slot: u32| slot[0] = rows[row].slot(pages));
                 Ok(())
             }
             Backend::Gpu(gpu) => {
                 let (words, table) = (In(&rows.words), In(&positions.angles));
-                let args = [Out(x), Out(angles), Out(slots), words, In(embedding), table, Int(h), Int(d)];
+                let args = [Out(x), Out(angles), Out(slots), words, In(&rows.pages), In(embedding), table, Int(h), Int(d)];
                 Launch::new("embed_rows", [r, 1, 1], 256, &args).run(&**gpu)
             }
         }
@@ -238,13 +170,14 @@ mod tests {
         let id = |key: u64, index: usize| (mix(mix(key) ^ index as u64) >> 56) as u32;
         let (stop, lengths) = (id(6, 2), [18, 3, 2]);
         for engine in engines() {
-            let mut state = [(0..2, 2..22), (0..2, 22..42), (42..49, 49..51)]
-                .into_iter()
-                .zip(keys)
-                .map(|((prompt, own), key)| Row::new(prompt, own, key))
-                .collect::<Vec<_>>();
-            let rows = engine.rows(5, 51, 2, &[999, stop]).unwrap().first(3).unwrap();
-            rows.write(&state).unwrap();
+            let place = |((prompt_length, own_pages, own_length, limit), key)| {
+                let mut row = Row::new(key, limit);
+                (row.prompt_length, row.own_pages, row.own_length) = (prompt_length, own_pages, own_length);
+                row
+            };
+            let mut state = Vec::from_iter([(2, 1, 50, 20), (2, 3, 1, 20), (7, 4, 1, 2)].into_iter().zip(keys).map(place));
+            let rows = engine.rows(5, 5, Heads { kv: 1, group: 1, width: 2 }, &[999, stop]).unwrap().first(3).unwrap();
+            rows.write(&mut state, &[0, 4, 2, 1, 3]).unwrap();
             let logits = typed(&engine, &[0.0; 3 * 256], (3, 256), DType::F32);
             (0..18).for_each(|_| engine.draw(&rows, &logits, Softmax { vocabulary: 256, temperature: 1.0 }).unwrap());
             rows.read(&mut state).unwrap();
@@ -258,14 +191,14 @@ mod tests {
                 [(false, 2), (true, 0), (false, 0)]
             );
 
-            let (embedding, x, all) = (random(1, 256 * h), engine.activations(3, h).unwrap(), Vec::from_iter(0..22));
+            let (embedding, x, all) = (random(1, 256 * h), engine.activations(3, h).unwrap(), Vec::from_iter(0..72));
             let positions = engine.rotation(&one_radian(), &all, &all).unwrap();
             engine.embed_rows(&x, &rows, &activation(&engine, &embedding, (256, h)), &positions).unwrap();
             let last =
                 keys.into_iter().zip(lengths).map(|(key, length)| &embedding[id(key, length - 1) as usize * h..][..h]);
             assert_close(&engine, &x, &last.collect::<Vec<_>>().concat());
-            assert_close(&engine, &rows.at.angles, [19f64, 4.0, 8.0].map(|at| [at.cos(), at.sin()]).as_flattened());
-            assert_eq!(values(&rows.at.slots), [19.0, 24.0, 50.0]);
+            assert_close(&engine, &rows.at.angles, [69f64, 5.0, 9.0].map(|at| [at.cos(), at.sin()]).as_flattened());
+            assert_eq!(values(&rows.at.slots), [131.0, 67.0, 194.0]);
         }
     }
 }

@@ -25,7 +25,12 @@ impl Engine {
                 });
             }
             Backend::Gpu(gpu) => {
-                Launch::rows("swiglu", t, f, &[Out(y), In(gate_up), stride(y), Int(f)]).run(&**gpu)?;
+                let args = [Out(y), In(gate_up), stride(y), Int(f)];
+                if self.is_wide(f) {
+                    Launch::wide("swiglu_wide", t, f, &args).run_fast(&**gpu)?;
+                } else {
+                    Launch::rows("swiglu", t, f, &args).run(&**gpu)?;
+                }
             }
         }
         Ok(())
@@ -49,7 +54,12 @@ impl Engine {
                 });
             }
             Backend::Gpu(gpu) => {
-                Launch::rows("swiglu_backward", t, f, &[Out(&dx), In(gate_up), In(dy), Int(f)]).run(&**gpu)?;
+                let args = [Out(&dx), In(gate_up), In(dy), Int(f)];
+                if self.is_wide(f) {
+                    Launch::wide("swiglu_backward_wide", t, f, &args).run_fast(&**gpu)?;
+                } else {
+                    Launch::rows("swiglu_backward", t, f, &args).run(&**gpu)?;
+                }
             }
         }
         Ok(dx)
@@ -64,7 +74,7 @@ mod tests {
     fn value_and_gradient_match_the_reference() {
         let silu = |x: f64| x / (1.0 + (-x).exp());
         for engine in engines() {
-            for (t, f, range) in [(2, 18_944, 4.0), (2, 14_336, 4.0), (3, 37, 128.0)] {
+            for (t, f, range) in [(2, 18_944, 4.0), (2, 14_336, 4.0), (3, 40, 128.0), (3, 37, 128.0)] {
                 let x: Vec<f64> = random(1, 2 * t * f).iter().map(|x| x * range).collect();
                 let dy = random(2, t * f);
                 let forward = |x: &[f64]| -> Vec<f64> {

@@ -3,12 +3,16 @@
 use crate::{
     Architecture, WeightFiles,
     architecture::Fused,
+    sampler::Sampler,
     weight_files::{EMBEDDING, HEAD, expected_tensors},
 };
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use candle_core::{DType, Device, Tensor};
 use rayon::prelude::*;
-use std::collections::HashMap;
+use std::{
+    collections::HashMap,
+    sync::{Mutex, PoisonError},
+};
 use stretch_kernels::{Engine, Frozen, mix};
 
 pub(crate) struct Layer {
@@ -23,6 +27,8 @@ pub(crate) struct Layer {
 }
 
 pub struct Base {
+    /// Shared by its policies. First, so that graphs are dropped before the weights that they read.
+    pub(crate) sampler: Mutex<Option<Sampler>>,
     pub(crate) engine: Engine,
     pub(crate) architecture: Architecture,
     /// Tokens that the tokenizer has; the head's further rows are padding.
@@ -84,7 +90,7 @@ impl Base {
                 qkv_bias: vector(qkv_bias)?,
                 products: Fused::ALL
                     .into_iter()
-                    .map(|f| engine.freeze(&stacked(f, "weight")?))
+                    .map(|f| engine.freeze_for_sampling(&stacked(f, "weight")?))
                     .collect::<Result<_>>()?,
             })
         };
@@ -94,7 +100,16 @@ impl Base {
         let kept_as = if embedding.dtype() == DType::BF16 && !engine.is_gpu() { DType::BF16 } else { engine.dtype() };
         let (embedding, final_norm) =
             (embedding.to_dtype(kept_as)?.to_device(engine.device())?, vector(read("model.norm.weight")?)?);
-        Ok(Self { engine, architecture, tokens, embedding, layers, final_norm, head })
+        Ok(Self { sampler: Mutex::default(), engine, architecture, tokens, embedding, layers, final_norm, head })
+    }
+
+    pub(crate) fn replace_sampler(&self, sampler: Option<Sampler>) -> Option<Sampler> {
+        std::mem::replace(&mut self.sampler.lock().unwrap_or_else(PoisonError::into_inner), sampler)
+    }
+
+    pub(crate) fn check_tokens(&self, ids: &[u32]) -> Result<()> {
+        ensure!(ids.iter().all(|id| (*id as usize) < self.tokens), "a token is outside the model's vocabulary");
+        Ok(())
     }
 
     pub fn engine(&self) -> &Engine {

@@ -3,7 +3,7 @@
 
 use crate::{Continuation, Example, decoder::Decoder, kept::Kept, policy::batches};
 use anyhow::{Result, ensure};
-use stretch_kernels::{Packing, Rotation, Span};
+use stretch_kernels::{Packing, Rotation, Span, mix};
 
 /// A prompt and its distinct continuations, each with how often it came.
 pub(crate) struct Tree<'a> {
@@ -50,11 +50,21 @@ impl<'a> Tree<'a> {
         prompt.into_iter().chain(continuations[0].as_ref()[..self.shared].iter().chain(branches).copied()).collect()
     }
 
-    /// The same, for lists that each count up from a start.
-    fn counted(&self, prompt: u32, starts: impl Iterator<Item = u32>) -> Vec<u32> {
+    /// The same, where each continuation's list counts up from a start.
+    fn counted(&self, prompt: impl IntoIterator<Item = u32>, starts: impl Iterator<Item = u32>) -> Vec<u32> {
         let runs: Vec<Vec<u32>> =
             starts.zip(&self.continuations).map(|(start, (c, _))| (start..).take(c.ids.len()).collect()).collect();
-        self.packed((prompt..).take(self.prompt.len()), &runs)
+        self.packed(prompt, &runs)
+    }
+
+    fn ids(&self) -> Vec<u32> {
+        let all: Vec<&[u32]> = self.continuations.iter().map(|(c, _)| &c.ids[..]).collect();
+        self.packed(self.prompt.iter().copied(), &all)
+    }
+
+    /// It follows from the tokens, so a mask is the same whatever else is in the batch, and whichever rank has it.
+    pub fn dropout_key(&self, key: u64) -> u64 {
+        self.ids().into_iter().fold(key, |key, id| mix(key) ^ u64::from(id))
     }
 
     /// Where the sampler kept its tokens, if it kept them all.
@@ -95,9 +105,9 @@ impl Batch {
         let (mut predictions, mut sequences) = (Vec::<Prediction>::new(), 0);
         for tree in trees {
             let (start, first_prediction, span) = (ids.len(), predictions.len(), tree.span());
-            let all: Vec<&[u32]> = tree.continuations.iter().map(|(c, _)| &c.ids[..]).collect();
-            ids.extend(tree.packed(tree.prompt.iter().copied(), &all));
-            positions.extend(tree.counted(0, std::iter::repeat(tree.prompt.len() as u32)));
+            let prompt_length = tree.prompt.len() as u32;
+            ids.extend(tree.ids());
+            positions.extend(tree.counted(0..prompt_length, std::iter::repeat(prompt_length)));
             let mut branch = start + span.prefix;
             for (index, (c, count)) in tree.continuations.iter().enumerate() {
                 for (i, target) in c.ids.iter().enumerate() {
@@ -119,10 +129,9 @@ impl Batch {
                 branch += span.branches[index];
                 sequences += 1;
             }
-            spans.push((span, start));
+            spans.push(span);
         }
         predictions.retain(|prediction| !prediction.terms.is_empty());
-        let at = decoder.rotation(&positions, &(0..ids.len() as u32).collect::<Vec<_>>())?;
-        Ok(Self { at, packing: decoder.engine.packing(spans)?, ids, predictions, sequences })
+        Ok(Self { at: decoder.rotation(&positions)?, packing: decoder.packing(&spans)?, ids, predictions, sequences })
     }
 }

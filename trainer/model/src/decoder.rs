@@ -1,11 +1,9 @@
 //! The decoder's layers, forward and backward. Only the adapter gets gradients.
 
-use crate::{Architecture, Base, Policy, adapter::views, architecture::Fused};
-use anyhow::{Result, ensure};
+use crate::{Architecture, Base, activations::Activations, architecture::Fused, ready_adapter::ReadyAdapter};
+use anyhow::{Context, Result};
 use candle_core::{DType, Tensor};
-use stretch_kernels::{
-    Dropout, Engine, Input, KeyValues, Lora, LoraWeights, Packing, Rotation, Rows, Softmax, Stash, mix,
-};
+use stretch_kernels::{Engine, KeyValues, LoraWeights, Mask, Packing, Rotation, Rows, Softmax, Span, Stash};
 
 /// What a batch's tokens attend to.
 pub(crate) enum Attend<'a> {
@@ -15,44 +13,6 @@ pub(crate) enum Attend<'a> {
     Cached(&'a Rows),
 }
 
-/// What one layer computes. The backward pass reads it; the sampler uses one for every layer and step.
-pub(crate) struct Activations {
-    /// Indexed by `Fused`.
-    inputs: [Input; 4],
-    qkv: Tensor,
-    /// After the norm of its heads, where the family has one.
-    normed_qkv: Option<Tensor>,
-    queries: Tensor,
-    /// What attention, and then the feed-forward part, adds to the residual stream.
-    update: Tensor,
-    middle: Tensor,
-    gate_up: Tensor,
-}
-
-impl Activations {
-    /// For fewer tokens, in the same memory.
-    pub fn first(&self, tokens: usize) -> Result<Self> {
-        let (first, (j, all, d)) = (|tensor: &Tensor| tensor.narrow(0, 0, tokens), self.queries.dims3()?);
-        let (rows, [a, b, c, e]) =
-            (all / self.qkv.dim(0)? * tokens, self.inputs.each_ref().map(|input| input.first(tokens)));
-        Ok(Self {
-            inputs: [a?, b?, c?, e?],
-            qkv: first(&self.qkv)?,
-            normed_qkv: self.normed_qkv.as_ref().map(first).transpose()?,
-            queries: self.queries.flatten_all()?.narrow(0, 0, j * rows * d)?.reshape((j, rows, d))?,
-            update: first(&self.update)?,
-            middle: first(&self.middle)?,
-            gate_up: first(&self.gate_up)?,
-        })
-    }
-
-    /// The layer's input `x`, and what took a product or attention to compute. The rest follows at little cost.
-    pub fn costly<'a>(&'a self, x: &'a Tensor) -> [&'a Tensor; 9] {
-        let [qkv, output, gate_up, down] = &self.inputs;
-        [x, &self.qkv, &output.x, &self.middle, &self.gate_up, &qkv.low, &output.low, &gate_up.low, &down.low]
-    }
-}
-
 /// What one layer's backward pass needs.
 pub(crate) struct Tape {
     pub input: Tensor,
@@ -60,36 +20,31 @@ pub(crate) struct Tape {
     pub key_values: KeyValues,
 }
 
-/// A policy's weights as of now, ready to run.
 pub(crate) struct Decoder<'a> {
     pub base: &'a Base,
     pub engine: &'a Engine,
-    /// By layer, then by `Fused`. Empty without an adapter.
-    lora: Vec<Vec<Lora>>,
-    rank: usize,
-    pub dropout: Option<Dropout>,
+    adapter: &'a ReadyAdapter,
+    /// For the batch at hand.
+    pub dropout: Option<Mask>,
 }
 
 impl<'a> Decoder<'a> {
-    pub fn new(policy: &'a Policy, backward: bool) -> Result<Self> {
-        let (base, engine) = (&*policy.base, &policy.base.engine);
-        let Some(adapter) = &policy.adapter else {
-            return Ok(Self { base, engine, lora: vec![], rank: 0, dropout: None });
-        };
-        let (working_copy, rank) = (adapter.weights.to_dtype(engine.dtype())?, adapter.shape.rank);
-        let ready = |layer: Vec<_>| {
-            layer.into_iter().map(|weights| engine.lora(weights, adapter.shape.scale(), backward)).collect()
-        };
-        let lora = views(&working_copy, &base.architecture, rank)?.into_iter().map(ready).collect::<Result<_>>()?;
-        Ok(Self { base, engine, lora, rank, dropout: None })
+    pub fn new(base: &'a Base, adapter: &'a ReadyAdapter) -> Self {
+        Self { base, engine: &base.engine, adapter, dropout: None }
     }
 
     pub fn softmax(&self, temperature: f32) -> Softmax {
         Softmax { vocabulary: self.base.tokens, temperature }
     }
 
-    pub fn rotation(&self, positions: &[u32], slots: &[u32]) -> Result<Rotation> {
-        self.engine.rotation(&self.base.architecture.frequencies, positions, slots)
+    /// For tokens whose keys and values are stored in their order.
+    pub fn rotation(&self, positions: &[u32]) -> Result<Rotation> {
+        let slots: Vec<u32> = (0..positions.len() as u32).collect();
+        self.engine.rotation(&self.base.architecture.frequencies, positions, &slots)
+    }
+
+    pub fn packing(&self, spans: &[Span]) -> Result<Packing> {
+        self.engine.packing(spans, self.base.architecture.heads)
     }
 
     pub fn select(&self, x: &Tensor, rows: &[u32]) -> Result<Tensor> {
@@ -97,7 +52,7 @@ impl<'a> Decoder<'a> {
     }
 
     pub fn embed(&self, ids: &[u32]) -> Result<Tensor> {
-        ensure!(ids.iter().all(|id| (*id as usize) < self.base.tokens), "a token is outside the model's vocabulary");
+        self.base.check_tokens(ids)?;
         Ok(self.select(&self.base.embedding, ids)?.to_dtype(self.engine.dtype())?)
     }
 
@@ -106,29 +61,10 @@ impl<'a> Decoder<'a> {
         self.engine.activations(tokens, self.base.architecture.hidden)
     }
 
-    pub fn activations(&self, tokens: usize) -> Result<Activations> {
-        let (engine, architecture) = (self.engine, &self.base.architecture);
-        let heads = architecture.heads;
-        let [a, b, c, d] = Fused::ALL.map(|fused| {
-            let (inputs, parts) = architecture.projections(fused);
-            engine.input(tokens, inputs, parts.len() * self.rank)
-        });
-        let qkv = || engine.activations(tokens, heads.fused_width());
-        Ok(Activations {
-            inputs: [a?, b?, c?, d?],
-            qkv: qkv()?,
-            normed_qkv: architecture.family.head_norm.then(qkv).transpose()?,
-            queries: engine.output((heads.kv, tokens * heads.group, heads.width), engine.dtype())?,
-            update: self.hidden(tokens)?,
-            middle: self.hidden(tokens)?,
-            gate_up: engine.activations(tokens, 2 * architecture.feed_forward)?,
-        })
-    }
-
     pub fn tape(&self, input: Tensor) -> Result<Tape> {
         let tokens = input.dim(0)?;
         let key_values = self.engine.key_values(self.base.architecture.heads, tokens)?;
-        Ok(Tape { input, activations: self.activations(tokens)?, key_values })
+        Ok(Tape { input, activations: Activations::new(self.base, self.adapter.rank, tokens)?, key_values })
     }
 
     /// Uninitialised, for `logits`: [R, H] and [R, V].
@@ -143,8 +79,8 @@ impl<'a> Decoder<'a> {
     }
 
     pub fn logits_backward(&self, hidden: &Tensor, d_logits: &Tensor) -> Result<Tensor> {
-        let (d_normed, epsilon) =
-            (self.engine.logits_backward(d_logits, &self.base.head)?, self.base.architecture.norm_epsilon);
+        let d_normed = self.engine.logits_backward(d_logits, &self.base.head)?;
+        let epsilon = self.base.architecture.norm_epsilon;
         self.engine.rms_norm_backward(hidden, &self.base.final_norm, epsilon, &d_normed, &hidden.zeros_like()?)
     }
 
@@ -153,7 +89,7 @@ impl<'a> Decoder<'a> {
     }
 
     /// From the fused projection to attention's queries, keys and values.
-    fn split_heads(&self, index: usize, now: &Activations, cache: &KeyValues, at: &Rotation) -> Result<()> {
+    pub fn split_heads(&self, index: usize, now: &Activations, cache: &KeyValues, at: &Rotation) -> Result<()> {
         let layer = &self.base.layers[index];
         let Architecture { heads, norm_epsilon, .. } = self.base.architecture;
         if let Some((normed, weight)) = now.normed_qkv.as_ref().zip(layer.head_norm.as_ref()) {
@@ -163,51 +99,63 @@ impl<'a> Decoder<'a> {
         self.engine.rope(&now.queries, cache, qkv, &layer.qkv_bias, heads, &self.rotation_in(index, at))
     }
 
-    /// The layer's whole work but for its last sum, which is `finish_layer`'s.
+    /// Norms the layer's input `x`. Given the layer `before`, it first writes that one's output there.
+    pub fn begin_layer(&self, index: usize, x: &Tensor, now: &Activations, before: Option<&Activations>) -> Result<()> {
+        let normed = &now.input(Fused::Qkv).x;
+        let weight = &self.base.layers[index].attention_norm;
+        let epsilon = self.base.architecture.norm_epsilon;
+        match before {
+            Some(before) => self.engine.add_rms_norm(x, [&before.middle, &before.update], normed, weight, epsilon),
+            None => self.engine.rms_norm(normed, x, weight, epsilon),
+        }
+    }
+
+    /// The rest of the layer, but for its last sum, which is left to the next `begin_layer` or to `finish`.
     pub fn layer(&self, index: usize, x: &Tensor, now: &Activations, cache: &KeyValues, attend: &Attend) -> Result<()> {
-        let (engine, layer) = (self.engine, &self.base.layers[index]);
-        let (heads, epsilon) = (self.base.architecture.heads, self.base.architecture.norm_epsilon);
-        let input = |fused: Fused| &now.inputs[fused as usize].x;
+        let engine = self.engine;
+        let layer = &self.base.layers[index];
+        let Architecture { heads, norm_epsilon, .. } = self.base.architecture;
         let project = |y: &Tensor, fused: Fused| {
-            let (at, lora) = (fused as usize, self.lora.get(index).map(|products| &products[fused as usize]));
-            engine.project(y, &now.inputs[at], &layer.products[at], lora, self.dropout(index, fused))
+            let weight = &layer.products[fused as usize];
+            engine.project(y, now.input(fused), weight, self.adapter.of(index, fused), self.mask(index, fused).as_ref())
         };
 
-        engine.rms_norm(input(Fused::Qkv), x, &layer.attention_norm, epsilon)?;
         project(&now.qkv, Fused::Qkv)?;
         match attend {
             Attend::Packed(at, packing) => {
                 self.split_heads(index, now, cache, at)?;
-                engine.attention(input(Fused::Output), &now.queries, cache, heads, packing)?;
+                engine.attention(now.attended(), &now.queries, cache, heads, packing)?;
             }
             Attend::Cached(rows) => {
                 self.split_heads(index, now, cache, &rows.at)?;
-                engine.decode_attention(input(Fused::Output), &now.queries, cache, heads, rows)?;
+                engine.decode_attention(now.attended().y, &now.queries, cache, heads, rows)?;
             }
         }
         project(&now.update, Fused::Output)?;
-        engine.add(&now.middle, x, &now.update)?;
 
-        engine.rms_norm(input(Fused::GateUp), &now.middle, &layer.feed_forward_norm, epsilon)?;
+        let normed = &now.input(Fused::GateUp).x;
+        engine.add_rms_norm(&now.middle, [x, &now.update], normed, &layer.feed_forward_norm, norm_epsilon)?;
         project(&now.gate_up, Fused::GateUp)?;
-        engine.swiglu(input(Fused::Down), &now.gate_up)?;
+        engine.swiglu(&now.input(Fused::Down).x, &now.gate_up)?;
         project(&now.update, Fused::Down)
     }
 
-    /// Writes the layer's output, which may replace its input.
-    pub fn finish_layer(&self, y: &Tensor, now: &Activations) -> Result<()> {
-        self.engine.add(y, &now.middle, &now.update)
+    /// Writes the last layer's output, which may replace its input.
+    pub fn finish(&self, y: &Tensor, last: &Activations) -> Result<()> {
+        self.engine.add(y, &last.middle, &last.update)
     }
 
     /// A layer's tape from what the sampler kept of it in `slots`.
     pub fn restore_layer(&self, index: usize, stash: &Stash, slots: &[u32], at: &Rotation) -> Result<Tape> {
-        let (engine, layer, tape) = (self.engine, &self.base.layers[index], self.tape(self.hidden(slots.len())?)?);
-        let (now, epsilon) = (&tape.activations, self.base.architecture.norm_epsilon);
+        let engine = self.engine;
+        let tape = self.tape(self.hidden(slots.len())?)?;
+        let now = &tape.activations;
         engine.restore(&now.costly(&tape.input), stash, slots)?;
-        engine.rms_norm(&now.inputs[Fused::Qkv as usize].x, &tape.input, &layer.attention_norm, epsilon)?;
+        self.begin_layer(index, &tape.input, now, None)?;
         self.split_heads(index, now, &tape.key_values, at)?;
-        engine.rms_norm(&now.inputs[Fused::GateUp as usize].x, &now.middle, &layer.feed_forward_norm, epsilon)?;
-        engine.swiglu(&now.inputs[Fused::Down as usize].x, &now.gate_up)?;
+        let weight = &self.base.layers[index].feed_forward_norm;
+        engine.rms_norm(&now.input(Fused::GateUp).x, &now.middle, weight, self.base.architecture.norm_epsilon)?;
+        engine.swiglu(&now.input(Fused::Down).x, &now.gate_up)?;
         Ok(tape)
     }
 
@@ -220,18 +168,14 @@ impl<'a> Decoder<'a> {
         dy: &Tensor,
         gradients: &[LoraWeights],
     ) -> Result<Tensor> {
-        let (engine, layer) = (self.engine, &self.base.layers[index]);
-        let (heads, epsilon) = (self.base.architecture.heads, self.base.architecture.norm_epsilon);
+        let engine = self.engine;
+        let layer = &self.base.layers[index];
+        let Architecture { heads, norm_epsilon: epsilon, .. } = self.base.architecture;
         let back = |fused: Fused, dy: &Tensor| {
-            let (at, dropout) = (fused as usize, self.dropout(index, fused));
-            engine.project_backward(
-                dy,
-                &now.inputs[at],
-                &layer.products[at],
-                &self.lora[index][at],
-                dropout,
-                &gradients[at],
-            )
+            let weight = &layer.products[fused as usize];
+            let lora = self.adapter.of(index, fused).context("the policy has no adapter")?;
+            let mask = self.mask(index, fused);
+            engine.project_backward(dy, now.input(fused), weight, lora, mask.as_ref(), &gradients[fused as usize])
         };
 
         let d_gate_up = engine.swiglu_backward(&now.gate_up, &back(Fused::Down, dy)?)?;
@@ -239,7 +183,7 @@ impl<'a> Decoder<'a> {
         let d_middle = engine.rms_norm_backward(&now.middle, &layer.feed_forward_norm, epsilon, &d_normed, dy)?;
 
         let d_attended = back(Fused::Output, &d_middle)?;
-        let (dq, dkv) = engine.attention_backward(&now.queries, key_values, heads, packing, &d_attended)?;
+        let (dq, dkv) = engine.attention_backward(now.attended(), &now.queries, key_values, heads, packing, &d_attended)?;
         let d_qkv = engine.rope_backward(&dq, &dkv, heads, &self.rotation_in(index, at))?;
         if let Some(weight) = &layer.head_norm {
             engine.head_norm_backward(&d_qkv, &now.qkv, weight, heads, epsilon)?;
@@ -248,7 +192,7 @@ impl<'a> Decoder<'a> {
         engine.rms_norm_backward(input, &layer.attention_norm, epsilon, &d_normed, &d_middle)
     }
 
-    fn dropout(&self, layer: usize, fused: Fused) -> Option<Dropout> {
-        self.dropout.map(|Dropout { rate, key }| Dropout { rate, key: mix(key) ^ (4 * layer + fused as usize) as u64 })
+    fn mask(&self, layer: usize, fused: Fused) -> Option<Mask> {
+        self.dropout.as_ref().map(|mask| mask.at(Fused::ALL.len() * layer + fused as usize))
     }
 }

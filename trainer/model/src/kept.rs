@@ -1,19 +1,27 @@
 //! The sampler's activations, kept so that an update on the same weights needs no forward pass.
 
-use crate::{Architecture, Request, Trace, decoder::Decoder};
+use crate::{Architecture, Policy, Request, Retain, Sampling};
 use anyhow::Result;
 use std::collections::HashMap;
-use stretch_kernels::{Row, Stash};
+use stretch_kernels::{FastPath, Stash};
 
 type ByTokens<T> = HashMap<Vec<u32>, T>;
 
+/// The first slots of a request.
+struct Starts {
+    prompt: u32,
+    /// Each answer has room for the most new tokens, and begins with the prompt's last token.
+    answers: u32,
+}
+
 pub(crate) struct Kept {
-    /// Cache slots below this are kept.
-    pub slots: usize,
     pub layers: Vec<Stash>,
     /// The last layer's output.
     pub hidden: Stash,
-    /// The first slot of each prompt and answer. Equal ones have equal activations, so any copy serves.
+    /// For the first requests, as many as fit.
+    starts: Vec<Starts>,
+    new_tokens: u32,
+    /// The first slot of each finished prompt and answer. Equal ones have equal activations, so any copy serves.
     places: ByTokens<(u32, ByTokens<u32>)>,
 }
 
@@ -24,24 +32,56 @@ impl Kept {
         2 * architecture.hidden + heads.fused_width() + heads.query_width() + 2 * architecture.feed_forward + 7 * rank
     }
 
-    pub fn new(decoder: &Decoder, rank: usize, slots: usize) -> Result<Self> {
-        let (engine, architecture) = (decoder.engine, &decoder.base.architecture);
-        let layers = (0..architecture.layers).map(|_| engine.stash(slots, Self::width(architecture, rank), false));
-        let hidden = engine.stash(slots, architecture.hidden, true)?;
-        Ok(Self { slots, layers: layers.collect::<Result<_>>()?, hidden, places: HashMap::new() })
-    }
+    /// `None` if nothing is to be kept, or can be.
+    pub fn for_requests(policy: &Policy, requests: &[Request], sampling: &Sampling) -> Result<Option<Self>> {
+        let engine = &policy.base.engine;
+        let architecture = &policy.base.architecture;
+        let is_exact_cpu = !engine.is_gpu() && !engine.fast_paths().has(FastPath::Fp8);
+        let is_wanted = sampling.retain == Retain::Activations && is_exact_cpu;
+        let Some(adapter) = policy.adapter.as_ref().filter(|_| is_wanted) else { return Ok(None) };
 
-    pub fn record(&mut self, request: &Request, row: &Row, trace: &Trace) {
-        if row.own().start < self.slots {
-            let place =
-                self.places.entry(request.prompt.clone()).or_insert((row.prompt().start as u32, HashMap::new()));
-            place.1.insert(trace.ids.clone(), row.own().start as u32);
+        let mut starts = Vec::new();
+        let mut slots = 0;
+        for request in requests {
+            let answers = slots + request.prompt.len();
+            let end = answers + request.keys.len() * sampling.max_new_tokens;
+            if end > policy.limits.reused_tokens || !request.so_far.is_empty() {
+                break;
+            }
+            starts.push(Starts { prompt: slots as u32, answers: answers as u32 });
+            slots = end;
         }
+        if starts.is_empty() {
+            return Ok(None);
+        }
+        let width = Self::width(architecture, adapter.shape.rank);
+        Ok(Some(Self {
+            layers: (0..architecture.layers).map(|_| engine.stash(slots, width, false)).collect::<Result<_>>()?,
+            hidden: engine.stash(slots, architecture.hidden, true)?,
+            starts,
+            new_tokens: sampling.max_new_tokens as u32,
+            places: HashMap::new(),
+        }))
     }
 
-    /// The first slot of a prompt and of each answer; `None` unless all were kept.
-    pub fn find<'a>(&self, prompt: &[u32], answers: impl Iterator<Item = &'a [u32]>) -> Option<(u32, Vec<u32>)> {
+    pub fn prompt_slot(&self, request: usize) -> Option<u32> {
+        Some(self.starts.get(request)?.prompt)
+    }
+
+    pub fn answer_slot(&self, request: usize, answer: usize) -> Option<u32> {
+        Some(self.starts.get(request)?.answers + answer as u32 * self.new_tokens)
+    }
+
+    pub fn record(&mut self, prompt: &[u32], prompt_slot: u32, answer: &[u32], answer_slot: u32) {
+        let (_, answers) = self.places.entry(prompt.into()).or_insert((prompt_slot, HashMap::new()));
+        answers.insert(answer.into(), answer_slot);
+    }
+
+    /// The slot of each token of the prompt, and of each answer's first. `None` unless all were kept.
+    pub fn find<'a>(&self, prompt: &[u32], answers: impl Iterator<Item = &'a [u32]>) -> Option<(Vec<u32>, Vec<u32>)> {
         let (start, places) = self.places.get(prompt)?;
-        Some((*start, answers.map(|ids| places.get(ids).copied()).collect::<Option<_>>()?))
+        let answer_slots: Vec<u32> = answers.map(|ids| places.get(ids).copied()).collect::<Option<_>>()?;
+        let prompt_slots = (*start..).take(prompt.len() - 1).chain([*answer_slots.first()?]).collect();
+        Some((prompt_slots, answer_slots.into_iter().map(|slot| slot + 1).collect()))
     }
 }

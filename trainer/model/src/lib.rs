@@ -1,6 +1,7 @@
 //! Tokens and tensors: one decoder for every family of models, with a LoRA adapter. It knows nothing of rewards.
 //! Internal: no stability is promised.
 
+mod activations;
 mod adapter;
 mod architecture;
 mod base;
@@ -17,14 +18,15 @@ mod objective;
 mod optimiser;
 mod peft;
 mod policy;
+mod ready_adapter;
 mod rope;
 mod sampler;
-mod scheduler;
 mod source;
 mod template;
 #[cfg(test)]
 mod tests;
 mod tokenizer;
+mod trace;
 mod weight_files;
 
 pub use adapter::{Adapter, LoraShape};
@@ -35,15 +37,16 @@ pub use hub::Unreachable;
 pub use loss::{Continuation, Count, Example, Gradient};
 pub use memory::{Hardware, Limits, Plan, Workload};
 pub use merge::save_merged;
-pub use objective::Loss;
+pub use objective::{Dropout, Loss};
 pub use optimiser::{Optimiser, Step, StepSize};
 pub use peft::PeftAdapter;
 pub use policy::Policy;
-pub use sampler::{Request, Sampling, Trace};
+pub use sampler::{Effort, Request, Retain, Sampling};
 pub use source::Source;
 #[cfg(feature = "cuda")]
 pub use stretch_kernels::Nccl;
-pub use stretch_kernels::{Dropout, Engine, FastPaths, Precision, mix};
+pub use stretch_kernels::{Counter, Counts, Engine, FastPath, FastPaths, Finding, Precision, mix};
 pub use template::{Clock, TemplateOptions};
 pub use tokenizer::ChatTokenizer;
+pub use trace::Trace;
 pub use weight_files::WeightFiles;

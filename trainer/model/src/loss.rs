@@ -9,11 +9,12 @@ use crate::{
     kept::Kept,
     objective::{divergence, sequences},
     policy::batches,
+    ready_adapter::ReadyAdapter,
 };
 use anyhow::Result;
 use candle_core::{DType, Tensor};
 use std::ops::Range;
-use stretch_kernels::{Dropout, LoraWeights, mix};
+use stretch_kernels::LoraWeights;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Continuation {
@@ -93,26 +94,27 @@ impl Gradient {
     }
 }
 
-fn forward_layer(decoder: &Decoder, batch: &Batch, index: usize, x: Tensor) -> Result<Tape> {
+/// `x` is the layer's input, or gets that from the layer `before`.
+fn forward_layer(decoder: &Decoder, batch: &Batch, index: usize, x: Tensor, before: Option<&Tape>) -> Result<Tape> {
     let tape = decoder.tape(x)?;
-    decoder.layer(
-        index,
-        &tape.input,
-        &tape.activations,
-        &tape.key_values,
-        &Attend::Packed(&batch.at, &batch.packing),
-    )?;
+    let Tape { input, activations, key_values } = &tape;
+    decoder.begin_layer(index, input, activations, before.map(|before| &before.activations))?;
+    decoder.layer(index, input, activations, key_values, &Attend::Packed(&batch.at, &batch.packing))?;
     Ok(tape)
 }
 
 /// The last layer's output. `each` gets every layer's tape.
 fn forward(decoder: &Decoder, batch: &Batch, mut each: impl FnMut(Tape)) -> Result<Tensor> {
-    (0..decoder.base.layers.len()).try_fold(decoder.embed(&batch.ids)?, |x, index| {
-        let (tape, y) = (forward_layer(decoder, batch, index, x)?, decoder.hidden(batch.ids.len())?);
-        decoder.finish_layer(&y, &tape.activations)?;
-        each(tape);
-        Ok(y)
-    })
+    let tokens = batch.ids.len();
+    let mut tape = forward_layer(decoder, batch, 0, decoder.embed(&batch.ids)?, None)?;
+    for index in 1..decoder.base.layers.len() {
+        let next = forward_layer(decoder, batch, index, decoder.hidden(tokens)?, Some(&tape))?;
+        each(std::mem::replace(&mut tape, next));
+    }
+    let y = decoder.hidden(tokens)?;
+    decoder.finish(&y, &tape.activations)?;
+    each(tape);
+    Ok(y)
 }
 
 fn rows_and_targets(predictions: &[Prediction]) -> (Vec<u32>, Vec<u32>) {
@@ -151,9 +153,9 @@ impl Sum<'_> {
         if self.loss.kl == 0.0 {
             return Ok(Vec::new());
         }
-        let base = self.policy.with_adapter(None)?;
-        let decoder = Decoder::new(&base, false)?;
-        predicted(&decoder, batch, &forward(&decoder, batch, drop)?, self.loss.temperature, base.limits.head_rows)
+        let no_adapter = ReadyAdapter::default();
+        let decoder = Decoder::new(&self.policy.base, &no_adapter);
+        predicted(&decoder, batch, &forward(&decoder, batch, drop)?, self.loss.temperature, self.policy.limits.head_rows)
     }
 
     fn add_computed(&mut self, batch: &Batch) -> Result<()> {
@@ -161,7 +163,7 @@ impl Sum<'_> {
         let x = forward(&self.decoder, batch, |tape| if keep { tapes.push(tape) } else { inputs.push(tape.input) })?;
         self.backward(batch, &x, |decoder, index| match tapes.pop() {
             Some(tape) => Ok(tape),
-            None => forward_layer(decoder, batch, index, inputs.remove(index)),
+            None => forward_layer(decoder, batch, index, inputs.remove(index), None),
         })
     }
 
@@ -221,7 +223,9 @@ impl Policy {
     /// The log-probability of each token of `ids` after `prompt`, at temperature 1.
     pub fn logprobs(&self, prompt: &[u32], ids: &[u32]) -> Result<Vec<f32>> {
         self.base.engine.run(|| {
-            let (decoder, example) = (Decoder::new(self, false)?, Example::supervised(prompt.into(), ids.into()));
+            let adapter = ReadyAdapter::for_forward(self)?;
+            let decoder = Decoder::new(&self.base, &adapter);
+            let example = Example::supervised(prompt.into(), ids.into());
             let batch = Batch::new(&decoder, &Tree::of(&example, usize::MAX)?)?;
             predicted(&decoder, &batch, &forward(&decoder, &batch, drop)?, 1.0, self.limits.head_rows)
         })
@@ -239,6 +243,10 @@ impl Policy {
 
     /// What these examples, which may be none, add to the gradient and the means of a larger update.
     pub fn gradient_share(&self, examples: &[Example], whole: Count, loss: &Loss) -> Result<Gradient> {
+        // A CPU has no graphs to lose, so the update gets the cache's memory.
+        if !self.base.engine.is_gpu() {
+            self.base.replace_sampler(None);
+        }
         self.base.engine.run(|| {
             let (adapter, continuations) =
                 (self.adapter()?, examples.iter().flat_map(|example| &example.continuations));
@@ -251,7 +259,8 @@ impl Policy {
             let kl = (loss.kl != 0.0).then_some(0.0);
             let divisor = if loss.per_sequence { whole.continuations } else { tokens };
             let total = Gradient { flat, loss: 0.0, kl, tokens, reused_tokens: 0, logprob_gap: 0.0 };
-            let mut sum = Sum { policy: self, decoder: Decoder::new(self, true)?, loss, divisor, total, parts };
+            let ready = ReadyAdapter::for_both_ways(self)?;
+            let mut sum = Sum { policy: self, decoder: Decoder::new(&self.base, &ready), loss, divisor, total, parts };
 
             let trees = examples
                 .iter()
@@ -259,10 +268,7 @@ impl Policy {
                 .collect::<Result<Vec<_>>>()?;
             let is_kept = |tree: &Tree| kept.as_ref().is_some_and(|kept| tree.kept_slots(kept).is_some());
             let (reused, computed): (Vec<_>, Vec<_>) = trees.into_iter().flatten().partition(is_kept);
-            // A dropout mask follows a row's place in its batch. With a batch for each tree, keyed by what it holds,
-            // the mask is the same whatever else is in the update and whichever rank has it.
-            let most_tokens = if loss.dropout.is_some() { 0 } else { self.limits.micro_batch_tokens };
-            let split = |trees| batches(trees, most_tokens, |tree: &Tree| tree.span().tokens());
+            let split = |trees| batches(trees, self.limits.micro_batch_tokens, |tree: &Tree| tree.span().tokens());
             if let Some(kept) = kept {
                 for trees in split(&reused) {
                     let slots: Vec<u32> = trees.iter().filter_map(|tree| tree.kept_slots(&kept)).flatten().collect();
@@ -270,10 +276,11 @@ impl Policy {
                 }
             }
             for trees in split(&computed) {
-                let batch = Batch::new(&sum.decoder, trees)?;
-                let key = |key| batch.ids.iter().fold(key, |key, id| mix(key) ^ u64::from(*id));
-                sum.decoder.dropout = loss.dropout.map(|dropout| Dropout { key: key(dropout.key), ..dropout });
-                sum.add_computed(&batch)?;
+                if let Some(dropout) = loss.dropout {
+                    let keyed = trees.iter().map(|tree| (tree.dropout_key(dropout.key), tree.span().tokens()));
+                    sum.decoder.dropout = Some(self.base.engine.mask(dropout.rate, keyed)?);
+                }
+                sum.add_computed(&Batch::new(&sum.decoder, trees)?)?;
             }
             Ok(sum.total)
         })

@@ -1,12 +1,18 @@
 //! What one token or sequence adds to the loss, and the derivative of that by its log-probability.
 
 use crate::batch::{Batch, Term};
-use stretch_kernels::Dropout;
 
 /// Clipping leaves the ratio unbounded where the advantage is negative; past this it counts as this.
 const MAX_RATIO: f32 = 3.0;
 /// In the KL term, a token that the base finds likelier by more nats than this counts as this.
 const MAX_LOG_RATIO: f32 = 10.0;
+
+/// Of the adapter's input.
+#[derive(Clone, Copy)]
+pub struct Dropout {
+    pub rate: f32,
+    pub key: u64,
+}
 
 #[derive(Clone, Copy)]
 pub struct Loss {

@@ -49,12 +49,12 @@ impl Optimiser {
         let gradient_norm = engine.norm(&gradient.flat)?;
         if gradient_norm.is_finite() {
             self.steps += 1;
-            policy.replace_kept(None);
             // PyTorch's clip_grad_norm_ adds the same 1e-6.
             let gradient_scale = (size.max_gradient_norm / (gradient_norm + 1e-6)).min(1.0) as f32;
             let step =
                 AdamStep { number: self.steps, rate: size.rate, weight_decay: size.weight_decay, gradient_scale };
             engine.adamw(&policy.adapter()?.weights, &self.moments, &gradient.flat, &step)?;
+            policy.mark_changed();
         }
         Ok(Step { gradient_norm, taken: gradient_norm.is_finite() })
     }

@@ -1,23 +1,37 @@
-//! A frozen base with one adapter. Sampling (sampler.rs) and training (loss.rs) read the same weights.
+//! A frozen base with one adapter. Sampling (sampler/) and training (loss.rs) read the same weights.
 
 use crate::{Adapter, Base, Limits, kept::Kept};
 use anyhow::Result;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{
+    Arc, Mutex, PoisonError,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+const BACKBONE_VERSION: u64 = 0;
+
+fn next_version() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(BACKBONE_VERSION + 1);
+    NEXT.fetch_add(1, Relaxed)
+}
 
 pub struct Policy {
     pub(crate) base: Arc<Base>,
     pub(crate) adapter: Option<Adapter>,
     pub(crate) limits: Limits,
+    /// Policies on one base with the same version have the same weights.
+    pub(crate) version: u64,
     /// From the last sampling that asked for it, until a gradient takes it or the weights change.
     kept: Mutex<Option<Kept>>,
 }
 
 impl Policy {
+    /// It gets a copy of the adapter, which no other policy can change.
     pub fn new(base: Arc<Base>, adapter: Option<Adapter>, limits: Limits) -> Result<Self> {
         let place = |adapter: Adapter| {
-            anyhow::Ok(Adapter { weights: adapter.weights.to_device(base.engine.device())?, ..adapter })
+            anyhow::Ok(Adapter { weights: adapter.weights.to_device(base.engine.device())?.copy()?, ..adapter })
         };
-        Ok(Self { adapter: adapter.map(place).transpose()?, base, limits, kept: Mutex::default() })
+        let version = if adapter.is_some() { next_version() } else { BACKBONE_VERSION };
+        Ok(Self { adapter: adapter.map(place).transpose()?, base, limits, version, kept: Mutex::default() })
     }
 
     /// The same base with another adapter, or with none.
@@ -27,8 +41,13 @@ impl Policy {
 
     /// A copy that later updates do not move. Only the adapter is copied.
     pub fn snapshot(&self) -> Result<Self> {
-        let adapter = self.adapter()?;
-        self.with_adapter(Some(Adapter { shape: adapter.shape, weights: adapter.weights.copy()? }))
+        self.with_adapter(Some(self.adapter()?.clone()))
+    }
+
+    /// Nothing that was computed from the weights so far is used again.
+    pub(crate) fn mark_changed(&mut self) {
+        self.replace_kept(None);
+        self.version = next_version();
     }
 
     pub(crate) fn replace_kept(&self, kept: Option<Kept>) -> Option<Kept> {

@@ -1,0 +1,159 @@
+// Decode attention on tensor cores, in two kernels. The first reads a prompt once for all the rows that share it, with
+// their queries stacked. The second reads each row's own keys, and merges the two by their log-sums.
+// Queries are [J, R G, D], and the cache [J, S, D]. blockIdx.x is the row, and blockIdx.y the key-value head.
+
+// Only the first of the rows that share a prompt has work. blockIdx.z takes every gridDim.z-th page of it.
+// `parts` is [splits, J, R G, D].
+template <int D>
+DEVICE void decode_prompt(float* parts, float* log_sums, const bf16* q, const bf16* k, const bf16* v, const Row& row,
+                          const unsigned* pages, int slot_count, int group, float scale) {
+  alignas(16) __shared__ bf16 keys[TILE * PITCH<D>], values[TILE * PITCH<D>];
+  const int count = row.sharers * group, length = row.prompt_length;
+  if (count == 0 || (int)blockIdx.z * PAGE >= length) return;
+  const long long first = ((long long)blockIdx.y * gridDim.x + blockIdx.x) * group;
+  Attention<D> attention;
+  load_left<D>(attention.queries, keys, DenseRows<D>{q + first * D, 0, count});
+  for (int start = blockIdx.z * PAGE; start < length; start += gridDim.z * PAGE) {
+    const long long at = ((long long)blockIdx.y * slot_count + slot_in(pages + row.prompt_pages, start)) * D;
+    const int filled = length - start;
+    attention.add_tile(keys, values, {k + at, 0, filled}, {v + at, 0, filled}, scale, [=](float (&scores)[TILE / 8][4]) {
+      if (filled >= TILE) return;
+#pragma unroll
+      for (int i = 0; i < TILE / 2; i++)
+        if (own_column(i / 4, i % 4) >= filled) scores[i / 4][i % 4] = -INFINITY;
+    });
+  }
+  const long long out = (long long)blockIdx.z * gridDim.y * gridDim.x * group + first;
+  attention.store([=](int own) { return parts + (out + own) * D; }, log_sums + out, count);
+}
+
+// Up to eight query heads are the upper half of mma's left operand: a lane's quad is its head.
+// A dot product's terms may come in any order, so operands come straight from 16-byte loads.
+constexpr int OWN_HEADS = 8, OWN_KEYS = 16;
+
+template <int D> struct OwnAttention {
+  Eight query[D / 32];
+  // Element e of [n] is column `column(n, e)`.
+  float blended[D / 8][2] = {}, top = FAR_BELOW, mass = 0.0f;
+
+  static DEVICE int column(int n, int element) { return n / 8 * 64 + own_column(0, element) * 8 + n % 8; }
+
+  // `filled` of the 16 keys exist.
+  DEVICE void add_keys(const bf16* __restrict__ k, const bf16* __restrict__ v, int filled, float scale) {
+    Eight keys[2][D / 32], values[4][D / 64];
+#pragma unroll
+    for (int i = 0; i < 2 * D / 32; i++) {
+      const int n = i / (D / 32), piece = i % (D / 32);
+      keys[n][piece] = *(const Eight*)(k + min(8 * n + lane() / 4, filled - 1) * D + 32 * piece + lane() % 4 * 8);
+    }
+#pragma unroll
+    for (int i = 0; i < 4 * D / 64; i++) {
+      const int key = i / (D / 64), piece = i % (D / 64);
+      values[key][piece] = *(const Eight*)(v + min(own_column(key / 2, key), filled - 1) * D + 64 * piece + lane() / 4 * 8);
+    }
+
+    float weights[4], highest = top;
+#pragma unroll
+    for (int n = 0; n < 2; n++) {
+      float scores[4] = {};
+#pragma unroll
+      for (int k16 = 0; k16 < D / 16; k16++) {
+        const unsigned *left = query[k16 / 2].pairs + k16 % 2 * 2, *right = keys[n][k16 / 2].pairs + k16 % 2 * 2;
+        mma(scores, {left[0], 0, left[1], 0}, right[0], right[1]);
+      }
+#pragma unroll
+      for (int element = 0; element < 2; element++) {
+        weights[2 * n + element] = own_column(n, element) < filled ? scores[element] * scale : -INFINITY;
+        highest = fmaxf(highest, weights[2 * n + element]);
+      }
+    }
+    highest = row_reduce(highest, Max());
+    const float shrink = exp2f(top - highest);
+    top = highest;
+    mass *= shrink;
+#pragma unroll
+    for (int key = 0; key < 4; key++) {
+      weights[key] = exp2f(weights[key] - top);
+      mass += weights[key];
+    }
+
+    const unsigned left[4] = {to_pair(weights[0], weights[1]), 0, to_pair(weights[2], weights[3]), 0};
+#pragma unroll
+    for (int n = 0; n < D / 8; n++) {
+      // One column of two keys' values.
+      const auto both = [&](int key) {
+        const unsigned first = values[key][n / 8].pairs[n % 8 / 2], second = values[key + 1][n / 8].pairs[n % 8 / 2];
+        return __byte_perm(first, second, n % 2 == 0 ? 0x5410 : 0x7632);
+      };
+      float sums[4] = {blended[n][0] * shrink, blended[n][1] * shrink, 0.0f, 0.0f};
+      mma(sums, left, both(0), both(2));
+      blended[n][0] = sums[0];
+      blended[n][1] = sums[1];
+    }
+  }
+};
+
+// The warps take turns at 16 keys. blockIdx.z takes eight of the group's heads.
+template <int D, int WARPS>
+DEVICE void decode_own(bf16* y, const float* parts, const float* log_sums, const bf16* q, const bf16* k, const bf16* v,
+                       const Row& row, const unsigned* pages, int slot_count, int group, int y_stride, int splits, float scale) {
+  __shared__ float blends[WARPS][OWN_HEADS][D + 1], tops[WARPS][OWN_HEADS], masses[WARPS][OWN_HEADS];
+  const int warp = threadIdx.x / WARP, quad = lane() / 4, length = row.own_length;
+  const int first_head = blockIdx.z * OWN_HEADS, heads = min(OWN_HEADS, group - first_head);
+  const long long first = ((long long)blockIdx.y * gridDim.x + blockIdx.x) * group + first_head;
+
+  OwnAttention<D> own;
+#pragma unroll
+  for (int piece = 0; piece < D / 32; piece++)
+    own.query[piece] = *(const Eight*)(q + (first + min(quad, heads - 1)) * D + 32 * piece + lane() % 4 * 8);
+  for (int start = warp * OWN_KEYS; start < length; start += WARPS * OWN_KEYS) {
+    const long long at = ((long long)blockIdx.y * slot_count + slot_in(pages + row.own_pages, start)) * D;
+    own.add_keys(k + at, v + at, length - start, scale);
+  }
+  const float mass = row_reduce(own.mass, Sum());
+  if (lane() % 4 == 0) {
+    tops[warp][quad] = own.top;
+    masses[warp][quad] = mass;
+  }
+#pragma unroll
+  for (int i = 0; i < D / 4; i++) blends[warp][quad][own.column(i / 2, i % 2)] = own.blended[i / 2][i % 2];
+  __syncthreads();
+
+  const int prompt_parts = min(splits, ((int)row.prompt_length + PAGE - 1) / PAGE);
+  const long long per_part = (long long)gridDim.y * gridDim.x * group;
+  y += (long long)blockIdx.x * y_stride + (blockIdx.y * group + first_head) * D;
+  for (int i = threadIdx.x; i < heads * D; i += WARPS * WARP) {
+    const int head = i / D;
+    float highest = FAR_BELOW, total = 0.0f, value = 0.0f;
+    for (int w = 0; w < WARPS; w++) highest = fmaxf(highest, tops[w][head]);
+    for (int part = 0; part < prompt_parts; part++) highest = fmaxf(highest, log_sums[part * per_part + first + head]);
+    for (int w = 0; w < WARPS; w++) {
+      const float share = exp2f(tops[w][head] - highest);
+      total += share * masses[w][head];
+      value += share * blends[w][head][i % D];
+    }
+    for (int part = 0; part < prompt_parts; part++) {
+      const float share = exp2f(log_sums[part * per_part + first + head] - highest);
+      total += share;
+      value += share * parts[(part * per_part + first) * D + i];
+    }
+    y[i] = value / total;
+  }
+}
+
+#define CACHE_PARAMETERS \
+  const bf16 *q, const bf16 *k, const bf16 *v, const unsigned *rows, const unsigned *pages, int slot_count, int group, float scale
+#define DECODE_OWN(D, WARPS)                                                                                             \
+  KERNEL __launch_bounds__(WARPS * WARP, 16 / WARPS)                                                                     \
+      decode_own_##D##_##WARPS(bf16* y, int y_stride, const float* parts, const float* log_sums, int splits, CACHE_PARAMETERS) { \
+    const Row& row = ((const Row*)rows)[blockIdx.x];                                                                     \
+    decode_own<D, WARPS>(y, parts, log_sums, q, k, v, row, pages, slot_count, group, y_stride, splits, scale);           \
+  }
+#define MMA_DECODE(D)                                                                                              \
+  KERNEL __launch_bounds__(TILE_THREADS, 3) decode_prompt_##D(float* parts, float* log_sums, CACHE_PARAMETERS) {   \
+    decode_prompt<D>(parts, log_sums, q, k, v, ((const Row*)rows)[blockIdx.x], pages, slot_count, group, scale);   \
+  }                                                                                                                \
+  DECODE_OWN(D, 4)                                                                                                 \
+  DECODE_OWN(D, 8)
+MMA_DECODE(64)
+MMA_DECODE(128)

@@ -1,0 +1,114 @@
+//! Tries each fast path beside its plain twin before anything relies on it.
+
+mod trials;
+
+use crate::{Engine, FastPath, FastPaths, Heads};
+use anyhow::{Context, Result, ensure};
+use candle_core::{DType, Tensor};
+use std::fmt;
+
+/// Of the twin's result, by length. Rounding in bf16 gives about 0.4%, and in FP8 about 4%.
+const TOLERANCE: f64 = 0.015;
+const FP8_TOLERANCE: f64 = 0.08;
+
+/// The widths of the model that is to run.
+#[derive(Clone, Copy)]
+pub struct Widths {
+    pub heads: Heads,
+    pub hidden: usize,
+    pub feed_forward: usize,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Finding {
+    Agrees,
+    SwitchedOff,
+    Unsuited(&'static str),
+    Failed(String),
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Agrees => write!(f, "agrees with its twin"),
+            Self::SwitchedOff => write!(f, "is switched off"),
+            Self::Unsuited(why) => write!(f, "is not used, since {why}"),
+            Self::Failed(why) => write!(f, "failed, so its twin is used: {why}"),
+        }
+    }
+}
+
+/// NaN if either holds one.
+fn distance(fast: &Tensor, twin: &Tensor) -> Result<f64> {
+    let on_host = |tensor: &Tensor| tensor.flatten_all()?.to_dtype(DType::F32)?.to_vec1::<f32>();
+    let (fast, twin) = (on_host(fast)?, on_host(twin)?);
+    let squared_gap: f64 = fast.iter().zip(&twin).map(|(a, b)| f64::from(a - b).powi(2)).sum();
+    Ok((squared_gap / twin.iter().map(|b| f64::from(*b).powi(2)).sum::<f64>()).sqrt())
+}
+
+impl Engine {
+    fn compare_with_twin(&self, path: FastPath, widths: Widths) -> Result<()> {
+        let with = |paths| self.clone().with_fast_paths(paths);
+        // A product is tried as it will run: with the paths before it that have passed.
+        let is_product = matches!(path, FastPath::FusedLora | FastPath::Fp8);
+        let goes_along = |other| is_product && matches!(other, FastPath::Graphs | FastPath::FusedLora) && self.fast.has(other);
+        let fast = FastPaths::those(goes_along).with(path);
+        let twins = trials::run(&with(FastPaths::NONE), path, widths).context("its twin cannot run")?;
+        let tolerance = if path == FastPath::Fp8 { FP8_TOLERANCE } else { TOLERANCE };
+        for ((name, fast), (_, twin)) in trials::run(&with(fast), path, widths)?.iter().zip(&twins) {
+            let distance = distance(fast, twin)?;
+            ensure!(distance <= tolerance, "its {name} is off by {distance:.3} of the twin's");
+        }
+        Ok(())
+    }
+
+    /// The engine with only those of its fast paths that work here, and what was found of each. A CPU has none to try.
+    pub fn checked(mut self, widths: Widths) -> Result<(Self, Vec<(FastPath, Finding)>)> {
+        let mut findings = Vec::new();
+        for path in FastPath::ALL.into_iter().filter(|_| self.is_gpu()).collect::<Vec<_>>() {
+            let finding = match path.obstacle(self.precision, widths.heads) {
+                _ if !self.fast.has(path) => Finding::SwitchedOff,
+                Some(why) => Finding::Unsuited(why),
+                None => self.compare_with_twin(path, widths).map_or_else(|error| Finding::Failed(format!("{error:#}")), |()| Finding::Agrees),
+            };
+            // After some faults, such as a bad address, CUDA lets a process do nothing more.
+            let name = path.name();
+            self.device().synchronize().with_context(|| format!("the GPU failed on a fast path; set gpu.{name} = false"))?;
+            if finding != Finding::Agrees {
+                self.fast = self.fast.without(path);
+            }
+            findings.push((path, finding));
+        }
+        Ok((self, findings))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Precision, gpu::planted::FAULTS};
+
+    const SMALL: Widths = Widths { heads: Heads { kv: 1, group: 2, width: 64 }, hidden: 80, feed_forward: 48 };
+
+    #[test]
+    fn every_sound_path_agrees_with_its_twin() {
+        let all = FastPaths::default().with(FastPath::Fp8);
+        for engine in Engine::all_for_cuda_kernels(Precision::Bf16).unwrap() {
+            let (engine, findings) = engine.with_fast_paths(all).checked(SMALL).unwrap();
+            assert_eq!(engine.fast_paths(), all, "{findings:?}");
+        }
+    }
+
+    #[test]
+    fn every_planted_fault_switches_its_path_off() {
+        if std::env::var_os("STRETCH_TEST_DEVICE").is_some() {
+            return;
+        }
+        for fault in FAULTS {
+            let own = FastPaths::those(|path| fault.name.starts_with(path.name()));
+            let (engine, findings) = Engine::emulated_with_fault(fault.name).unwrap().with_fast_paths(own).checked(SMALL).unwrap();
+            let differs = |(_, finding): &(_, Finding)| finding.to_string().contains("is off by");
+            assert!(engine.fast_paths() == FastPaths::NONE && findings.iter().any(differs), "{}: {findings:?}", fault.name);
+        }
+    }
+}

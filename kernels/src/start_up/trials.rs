@@ -1,0 +1,164 @@
+//! For each fast path, a little work at ragged sizes that goes through all its kernels.
+
+use super::Widths;
+use crate::{
+    Attended, Engine, FastPath, Frequencies, Graph, Heads, KeyValues, LoraWeights, PAGE, Row, Span, mix,
+    ops::fp8::FP8_MULTIPLE,
+};
+use anyhow::Result;
+use candle_core::{Device, Shape, Tensor};
+use std::cell::Cell;
+
+const RANK: usize = 8;
+const EPSILON: f32 = 1e-5;
+
+type Results = Vec<(&'static str, Tensor)>;
+
+struct Trial<'a> {
+    engine: &'a Engine,
+    widths: Widths,
+    draws: Cell<u64>,
+}
+
+pub(super) fn run(engine: &Engine, path: FastPath, widths: Widths) -> Result<Results> {
+    let trial = Trial { engine, widths, draws: Cell::new(0) };
+    match path {
+        FastPath::Graphs => trial.graph(),
+        FastPath::FusedLora | FastPath::Fp8 => trial.product(),
+        FastPath::FlashAttention => trial.attention(),
+        FastPath::MmaDecode => trial.decode_attention(),
+        FastPath::WideKernels => Ok([trial.norms()?, trial.swiglu()?, trial.rope()?].concat()),
+    }
+}
+
+impl Trial<'_> {
+    /// From -2 to 2, and the same for the path and its twin.
+    fn on_host(&self, shape: impl Into<Shape>) -> Result<Tensor> {
+        let key = mix(self.draws.replace(self.draws.get() + 1));
+        let shape = shape.into();
+        let values = (0..shape.elem_count() as u64).map(|i| (mix(key ^ i) % 256) as f32 / 64.0 - 2.0);
+        Ok(Tensor::from_vec(values.collect(), shape, &Device::Cpu)?)
+    }
+
+    fn floats(&self, shape: impl Into<Shape>) -> Result<Tensor> {
+        Ok(self.on_host(shape)?.to_device(self.engine.device())?)
+    }
+
+    fn random(&self, shape: impl Into<Shape>) -> Result<Tensor> {
+        Ok(self.floats(shape)?.to_dtype(self.engine.dtype())?)
+    }
+
+    /// So that what a kernel fails to write shows.
+    fn spoilt(&self, shape: impl Into<Shape>) -> Result<Tensor> {
+        let shape = shape.into();
+        Ok(self.engine.upload(&vec![f32::NAN; shape.elem_count()], shape)?.to_dtype(self.engine.dtype())?)
+    }
+
+    /// Some columns of a wider matrix, as a product's input is.
+    fn columns(&self, rows: usize, width: usize) -> Result<Tensor> {
+        Ok(self.spoilt((rows, width + 64))?.narrow(1, 0, width)?)
+    }
+
+    fn key_values(&self, slots: usize) -> Result<KeyValues> {
+        let Heads { kv, width, .. } = self.widths.heads;
+        Ok(KeyValues { keys: self.random((kv, slots, width))?, values: self.random((kv, slots, width))? })
+    }
+
+    fn graph(&self) -> Result<Results> {
+        let shape = (3, self.widths.hidden);
+        let (a, b, step) = (self.random(shape)?, self.spoilt(shape)?, self.random(shape)?);
+        let mut graph = Graph::default();
+        for _ in 0..3 {
+            self.engine.replay(&mut graph, &|| self.engine.add(&b, &a, &step).and_then(|()| self.engine.add(&a, &b, &step)))?;
+        }
+        self.engine.device().synchronize()?;
+        Ok(vec![("sum", a)])
+    }
+
+    fn product(&self) -> Result<Results> {
+        let engine = self.engine;
+        let (rows, inputs, outputs) = (FP8_MULTIPLE, self.widths.hidden, 256);
+        let weight = engine.freeze_for_sampling(&self.on_host((outputs, inputs))?)?;
+        let b = vec![self.random((RANK, outputs / 2))?, self.random((RANK, outputs / 2))?];
+        let lora = engine.lora(LoraWeights { a: self.random((inputs, 2 * RANK))?, b }, 0.125, false)?;
+        let input = engine.input_for_sampling(rows, inputs, 2 * RANK)?;
+        engine.transpose(&input.x, &self.random((1, rows, inputs))?)?;
+        let (with, without) = (self.spoilt((rows, outputs))?, self.spoilt((rows, outputs))?);
+        let both = || {
+            engine.project(&with, &input, &weight, Some(&lora), None)?;
+            engine.project(&without, &input, &weight, None, None)
+        };
+        // As in a decode step, the second time is a graph's if those are on.
+        let mut graph = Graph::default();
+        (0..2).try_for_each(|_| engine.replay(&mut graph, &both))?;
+        engine.device().synchronize()?;
+        Ok(vec![("product with an adapter", with), ("product", without)])
+    }
+
+    fn attention(&self) -> Result<Results> {
+        let heads = self.widths.heads;
+        let spans = [Span { prefix: 70, branches: vec![1, 67, 9] }, Span { prefix: 3, branches: vec![] }];
+        let t: usize = spans.iter().map(Span::tokens).sum();
+        let packing = self.engine.packing_in_items(&spans, heads, 1)?;
+        let q = self.random((heads.kv, t * heads.group, heads.width))?;
+        let kv = self.key_values(t)?;
+        let y = self.columns(t, heads.query_width())?;
+        let out = Attended { y: &y, log_sums: &self.engine.log_sums(t, heads)? };
+        self.engine.attention(out, &q, &kv, heads, &packing)?;
+        let dy = self.random((t, heads.query_width()))?;
+        let (dq, dkv) = self.engine.attention_backward(out, &q, &kv, heads, &packing, &dy)?;
+        Ok(vec![("output", y), ("dq", dq), ("dk", dkv.keys), ("dv", dkv.values)])
+    }
+
+    fn decode_attention(&self) -> Result<Results> {
+        let heads = self.widths.heads;
+        let pages = [7, 2, 5, 0, 6, 1, 3, 4];
+        let cache = self.key_values(pages.len() * PAGE)?;
+        let row = |prompt_length, own_pages, own_length| {
+            let mut row = Row::idle();
+            (row.prompt_length, row.own_pages, row.own_length) = (prompt_length, own_pages, own_length);
+            row
+        };
+        let ragged = [row(2 * PAGE as u32 + 3, 3, 1), row(2 * PAGE as u32 + 3, 4, 149), row(0, 7, 18)];
+        // A batch with many rows takes another kernel, but only a real card has the time for it.
+        let many = if self.engine.device().is_cpu() { 0 } else { 520 };
+        let mut results = Vec::new();
+        for count in [ragged.len(), many].into_iter().filter(|count| *count > 0) {
+            let rows = self.engine.rows(count, pages.len(), heads, &[])?;
+            rows.write(&mut Vec::from_iter(ragged.into_iter().cycle().take(count)), &pages)?;
+            let y = self.columns(count, heads.query_width())?;
+            self.engine.decode_attention(&y, &self.random((heads.kv, count * heads.group, heads.width))?, &cache, heads, &rows)?;
+            results.push(("output", y));
+        }
+        Ok(results)
+    }
+
+    fn norms(&self) -> Result<Results> {
+        let engine = self.engine;
+        let shape @ (t, h) = (3, self.widths.hidden);
+        let (a, b, weight) = (self.random(shape)?, self.random(shape)?, self.floats(h)?);
+        let (sum, of_sum, normed) = (self.spoilt(shape)?, self.columns(t, h)?, self.columns(t, h)?);
+        engine.rms_norm(&normed, &a, &weight, EPSILON)?;
+        engine.add_rms_norm(&sum, [&a, &b], &of_sum, &weight, EPSILON)?;
+        let gradient = engine.rms_norm_backward(&a, &weight, EPSILON, &b, &sum)?;
+        Ok(vec![("norm", normed), ("sum", sum), ("sum's norm", of_sum), ("norm's gradient", gradient)])
+    }
+
+    fn swiglu(&self) -> Result<Results> {
+        let (t, f) = (3, self.widths.feed_forward);
+        let (gate_up, y) = (self.random((t, 2 * f))?, self.columns(t, f)?);
+        self.engine.swiglu(&y, &gate_up)?;
+        Ok(vec![("SwiGLU", y), ("SwiGLU's gradient", self.engine.swiglu_backward(&gate_up, &self.random((t, f))?)?)])
+    }
+
+    fn rope(&self) -> Result<Results> {
+        let (engine, heads) = (self.engine, self.widths.heads);
+        let radians = (0..heads.width / 2).map(|pair| 0.9f32.powi(pair as i32)).collect();
+        let at = engine.rotation(&Frequencies { radians, amplitude: 1.0 }, &[1, 257, 4000], &[2, 0, 1])?;
+        let (q, kv) = (self.spoilt((heads.kv, 3 * heads.group, heads.width))?, self.key_values(3)?);
+        let bias = self.floats(heads.fused_width())?;
+        engine.rope(&q, &kv, &self.random((3, heads.fused_width()))?, &bias, heads, &at)?;
+        let gradient = engine.rope_backward(&q, &kv, heads, &at)?;
+        Ok(vec![("queries", q), ("keys", kv.keys), ("values", kv.values), ("RoPE's gradient", gradient)])
+    }
+}

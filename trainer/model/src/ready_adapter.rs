@@ -1,0 +1,54 @@
+//! A policy's adapter as of now, in the form that products take.
+
+use crate::{Base, Policy, adapter::views, architecture::Fused};
+use anyhow::Result;
+use stretch_kernels::Lora;
+
+/// The default is that of the backbone alone.
+#[derive(Default)]
+pub(crate) struct ReadyAdapter {
+    /// By layer, then by `Fused`.
+    products: Vec<Vec<Lora>>,
+    pub rank: usize,
+}
+
+impl ReadyAdapter {
+    pub fn for_forward(policy: &Policy) -> Result<Self> {
+        Self::new(policy, false)
+    }
+
+    pub fn for_both_ways(policy: &Policy) -> Result<Self> {
+        Self::new(policy, true)
+    }
+
+    fn new(policy: &Policy, backward: bool) -> Result<Self> {
+        let Some(adapter) = &policy.adapter else { return Ok(Self::default()) };
+        let engine = &policy.base.engine;
+        let mut weights = adapter.weights.to_dtype(engine.dtype())?;
+        // On a GPU `replace` writes to them, and in f32 they would still be the policy's own.
+        if engine.is_gpu() {
+            weights = weights.copy()?;
+        }
+        let ready = |weights| engine.lora(weights, adapter.shape.scale(), backward);
+        let mut products = Vec::new();
+        for layer in views(&weights, &policy.base.architecture, adapter.shape.rank)? {
+            products.push(layer.into_iter().map(ready).collect::<Result<_>>()?);
+        }
+        Ok(Self { products, rank: adapter.shape.rank })
+    }
+
+    pub fn of(&self, layer: usize, fused: Fused) -> Option<&Lora> {
+        self.products.get(layer).map(|products| &products[fused as usize])
+    }
+
+    /// Becomes `newer`, which has the same shape, in the memory that graphs know.
+    pub fn replace(&mut self, newer: Self) -> Result<()> {
+        let mut pairs = self.products.iter_mut().flatten().zip(newer.products.into_iter().flatten());
+        pairs.try_for_each(|(lora, newer)| lora.replace(newer))
+    }
+
+    pub fn install(&self, base: &Base) -> Result<()> {
+        let weights = base.layers.iter().flat_map(|layer| &layer.products);
+        self.products.iter().flatten().zip(weights).try_for_each(|(lora, weight)| lora.install(weight))
+    }
+}

@@ -1,0 +1,136 @@
+//! An answer under way, the prompt that it shares, and their places in a batch.
+
+use super::{
+    pages::{IDLE_PAGE, pages_for},
+    request::Request,
+};
+use crate::Trace;
+use stretch_kernels::{PAGE, Row};
+
+pub(super) struct Prompt<'a> {
+    pub ids: &'a [u32],
+    /// The first that has it.
+    pub request: usize,
+    /// Empty while no running sequence has it.
+    pub pages: Vec<u32>,
+    pub running: usize,
+}
+
+impl Prompt<'_> {
+    pub fn slots(&self) -> impl Iterator<Item = u32> {
+        let page_slots = |page: &u32| (page * PAGE as u32..).take(PAGE);
+        self.pages.iter().flat_map(page_slots).take(self.ids.len())
+    }
+}
+
+/// Its own tokens are the prompt's last, the dialogue so far, and those that it has drawn.
+pub(super) struct Sequence<'a> {
+    pub request: usize,
+    pub answer: usize,
+    pub prompt: usize,
+    asked: &'a Request,
+    pub row: Row,
+    pub trace: Trace,
+    pub pages: Vec<u32>,
+    /// How many of its own tokens they hold.
+    pub cached: usize,
+}
+
+impl<'a> Sequence<'a> {
+    pub fn new(requests: &'a [Request], request: usize, answer: usize, prompt: usize, new_tokens: usize) -> Self {
+        let asked = &requests[request];
+        let row = Row::new(asked.keys[answer], new_tokens);
+        let mut sequence =
+            Self { request, answer, prompt, asked, row, trace: Trace::default(), pages: Vec::new(), cached: 0 };
+        sequence.row.own_length = asked.own_tokens(0) as u32;
+        sequence.row.last_id = sequence.token(sequence.last());
+        sequence
+    }
+
+    /// The place of the token that the next step reads.
+    pub fn last(&self) -> usize {
+        self.row.own_length as usize - 1
+    }
+
+    pub fn token(&self, place: usize) -> u32 {
+        let Request { prompt, so_far, .. } = self.asked;
+        match place.checked_sub(1) {
+            None => prompt[prompt.len() - 1],
+            Some(said) if said < so_far.len() => so_far[said],
+            Some(said) => self.trace.ids[said - so_far.len()],
+        }
+    }
+
+    /// Those that the cache must hold before its next step.
+    pub fn earlier_tokens(&self) -> Vec<u32> {
+        (0..self.last()).map(|place| self.token(place)).collect()
+    }
+
+    /// The most own tokens that it can have after so many steps.
+    pub fn length_after(&self, steps: usize) -> usize {
+        self.row.own_length as usize + steps.min(self.row.draws_left())
+    }
+
+    /// So that a step allocates nothing.
+    pub fn reserve(&mut self) {
+        let draws = self.row.draws_left();
+        self.pages.reserve(pages_for(self.length_after(draws)));
+        self.trace.ids.reserve(draws);
+        self.trace.logprobs.reserve(draws);
+    }
+
+    /// Takes the row as some steps have left it. False if a draw was not finite.
+    pub fn take_draws(&mut self, row: Row) -> bool {
+        for (id, logprob) in row.draws_from(self.trace.ids.len()) {
+            if !logprob.is_finite() {
+                return false;
+            }
+            self.trace.ids.push(id);
+            self.trace.logprobs.push(logprob);
+        }
+        self.trace.stopped = row.stopped();
+        self.row = row;
+        self.cached = self.last();
+        true
+    }
+}
+
+/// Rows as the kernels take them, with the list of pages that they point into.
+pub(super) struct Batch {
+    pub rows: Vec<Row>,
+    pub pages: Vec<u32>,
+    /// The last prompt in the list, and where it starts.
+    listed: Option<(usize, u32)>,
+}
+
+impl Batch {
+    pub fn with_capacity(rows: usize, pages: usize) -> Self {
+        Self { rows: Vec::with_capacity(rows), pages: Vec::with_capacity(pages), listed: None }
+    }
+
+    pub fn clear(&mut self) {
+        self.rows.clear();
+        self.pages.clear();
+        self.pages.push(IDLE_PAGE);
+        self.listed = None;
+    }
+
+    /// Lists the sequence's pages, and returns its row as it points to them.
+    pub fn list(&mut self, sequence: &Sequence, prompt: &Prompt) -> Row {
+        let mut row = sequence.row;
+        row.prompt_length = prompt.ids.len() as u32;
+        row.prompt_pages = match self.listed {
+            Some((listed, start)) if listed == sequence.prompt => start,
+            _ => self.append(&prompt.pages),
+        };
+        self.listed = Some((sequence.prompt, row.prompt_pages));
+        row.own_pages = self.append(&sequence.pages);
+        row
+    }
+
+    fn append(&mut self, pages: &[u32]) -> u32 {
+        let start = self.pages.len();
+        self.pages.extend(pages);
+        start as u32
+    }
+}
