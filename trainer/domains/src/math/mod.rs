@@ -43,7 +43,7 @@ pub enum Verifier {
 #[serde(deny_unknown_fields)]
 pub struct Settings {
     pub verifier: Verifier,
-    audit: bool,
+    pub audit: bool,
     audit_by: AuditBy,
     pub short_prompts: bool,
     marked_parts: bool,
