@@ -115,7 +115,7 @@ fn a_file_that_cannot_work_is_refused_before_anything_is_written() {
         ("", "--set warmup.steps=1", "needs demonstration("),
         ("", "--set stretch.random_share=0.5", "needs random_question("),
         ("", "--set custom.python=absent", "needs Python"),
-        ("", "--contexts tiny.toml", "neither JSON lines nor a JSON array"),
+        ("", "--contexts tiny.toml", "as JSON lines or a JSON array"),
     ] {
         let lab = lab(more);
         lab.says(2, &format!("{TRAIN} --out run {arguments}"), cause);

@@ -220,7 +220,8 @@ fn fifty_kills_at_random_moments_each_end_in_the_unbroken_runs_bytes() {
             let mut files = fs::read_dir(lab.path(&run).join("checkpoints")).into_iter().flatten().flatten();
             files.any(|file| file.file_name().to_string_lossy().ends_with(".ckpt.partial"))
         };
-        let mut child = lab.start(&format!("{train} --out {run}"), 1 + draw as usize % 11);
+        // The run has a folder by its second line.
+        let mut child = lab.start(&format!("{train} --out {run}"), 2 + draw as usize % 11);
         match seed % 3 {
             0 => while !is_saving() && child.try_wait().unwrap().is_none() {},
             _ => thread::sleep(Duration::from_micros((draw >> 32) % 30_000)),

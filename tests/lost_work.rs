@@ -56,16 +56,13 @@ fn a_torn_line_is_dropped() {
 
 #[test]
 fn a_diverged_adapter_is_never_saved() {
-    for rate in ["1e30", "1e39"] {
-        let lab = halfway();
-        let before = lab.adapter("run");
-        lab.write(
-            "run/config.toml",
-            text(&lab.bytes("run/config.toml")).replace("lr = 0.003", &format!("lr = {rate}")),
-        );
-        lab.says(1, "train --resume run", "not finite");
-        assert!(lab.adapter("run") == before && !lab.path("run/checkpoints/step-000003.ckpt").exists());
-    }
+    let lab = Lab::new();
+    let reckless = "--set optim.lr=1 --set optim.weight_decay=1 --set replay.lambda=1000 --set replay.batch=1";
+    let third_step_replays = "--set replay.every=3 --set optim.schedule=constant";
+    lab.run(&format!("{TRAIN} {reckless} {third_step_replays} --stop-after 2 --out run"));
+    let before = lab.adapter("run");
+    lab.says(1, "train --resume run", "the adapter has diverged");
+    assert!(lab.adapter("run") == before && !lab.path("run/checkpoints/step-000003.ckpt").exists());
 }
 
 #[test]

@@ -126,9 +126,10 @@ fn the_four_figures_have_their_definitions() {
         json!([5.0, 0.5, 0.85, 0.25, 0.0])
     );
 
+    // A judge also reads the dialogue that has no close.
     let judge = Server::start(|_| Response::reply("Verdict: no"));
     let judged = summary(&lab, &format!("{command} --set judge.base_url={} --set judge.model=m --out b", judge.url));
-    assert_eq!(json!([judged["sr"], judged["pg"], judged["usage"]["judge"]["calls"]]), json!([0.0, null, 1]));
+    assert_eq!(json!([judged["sr"], judged["pg"], judged["usage"]["judge"]["calls"]]), json!([0.0, null, 2]));
     lab.says(2, "eval --compare a b", "different rules");
     assert_eq!(serde_json::from_str::<Value>(&lab.run("eval --compare a a")).unwrap()["at"]["difference"], 0.0);
     lab.says(

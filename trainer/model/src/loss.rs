@@ -229,7 +229,8 @@ impl Policy {
 
     /// Weights can be finite and still so large that what is computed from them is not.
     pub fn has_diverged(&self) -> Result<bool> {
-        Ok(self.logprobs(&[0, 0], &[0])?.iter().any(|logprob| !logprob.is_finite()))
+        let gradient = self.gradient(&[Example::supervised(vec![0, 1], vec![2])], &Loss::SUPERVISED)?;
+        Ok(!gradient.loss.is_finite() || !self.base.engine.norm(&gradient.flat)?.is_finite())
     }
 
     /// The adapter's gradient of the mean loss over all the examples, however they are split into batches.

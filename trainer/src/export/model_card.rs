@@ -128,11 +128,13 @@ fn results(run: &Path) -> Result<String> {
 fn public_settings(config: &Config) -> Result<String> {
     let mut settings = Table::try_from(config)?;
     let local_backbone = Path::new(&config.backbone).is_absolute().then_some("backbone");
+    let keep_name = |path: &mut toml::Value| {
+        *path = path.as_str().unwrap_or_default().rsplit('/').next().unwrap_or_default().into()
+    };
     for key in ["domain", "contexts", "adapter"].into_iter().chain(local_backbone) {
-        let name = settings[key].as_str().and_then(|path| path.rsplit('/').next()).unwrap_or_default();
-        settings[key] = name.into();
+        keep_name(&mut settings[key]);
     }
-    settings["custom"]["python"] = config.custom.python.rsplit('/').next().unwrap_or_default().into();
+    keep_name(&mut settings["custom"]["python"]);
     let own_table = config.domain.table();
     settings.retain(|key, value| !value.is_table() || key == own_table || TABLES.contains(&key));
     Ok(toml::to_string(&settings)?)

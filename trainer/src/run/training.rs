@@ -18,8 +18,7 @@ use crate::{
     store::{layout::WARMUP, run_folder::RunFolder, summary::Summary},
     support::{
         progress::{Bar, figure, note},
-        signals::GRACE,
-        stop::{Interrupted, Rescue},
+        stop::{GRACE, Interrupted, Rescue},
     },
     task::domain::has_one_kind,
 };

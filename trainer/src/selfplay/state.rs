@@ -76,7 +76,7 @@ impl State {
         for policy in [&self.policy].into_iter().chain(&self.scaffolder) {
             ensure!(
                 !policy.has_diverged()?,
-                "the adapter has diverged: the model's output is not finite. It was not saved. \
+                "the adapter has diverged: the model's output or its gradient is not finite. It was not saved. \
                  Lower optim.lr or warmup.lr in config.toml"
             );
         }

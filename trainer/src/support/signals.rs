@@ -2,7 +2,7 @@
 
 use super::{
     progress::note,
-    stop::{Interrupted, Stop},
+    stop::{GRACE, Interrupted, Stop},
 };
 use anyhow::Result;
 use signal_hook::{
@@ -14,11 +14,8 @@ use std::{
     process,
     sync::{LazyLock, Once},
     thread,
-    time::Duration,
 };
 
-/// How long a step may go on after SIGTERM. Schedulers kill soon after it.
-pub const GRACE: Duration = Duration::from_secs(2);
 const URGENT: u8 = b'!';
 
 pub static PROCESS_STOP: LazyLock<Stop> = LazyLock::new(Stop::default);

@@ -1,10 +1,16 @@
 //! A request to stop, which long work looks at wherever it can stop without loss.
 
 use anyhow::{Result, ensure};
-use std::sync::{
-    Arc, Mutex, PoisonError,
-    atomic::{AtomicBool, Ordering::Relaxed},
+use std::{
+    sync::{
+        Arc, Mutex, PoisonError,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
 };
+
+/// How long a step may go on after SIGTERM. Schedulers kill soon after it.
+pub const GRACE: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
 #[error("interrupted")]

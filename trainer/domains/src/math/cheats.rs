@@ -53,6 +53,9 @@ fn an_honest_scaffolder_earns_more_with_a_reference_even_without_an_audit() {
     let earns =
         |text: &str, answers: &[&str]| of_question(&domain, &context(), text, answers, &suggestible_judge(|_| true));
     assert_eq!(earns(&with_program(PROBLEM, "(9 + 4) * 2"), &[RIGHT, WRONG]), 1.0);
+    let named_by_chance =
+        "A shop has 48 pens. It gets 4 more, and keeps one in 2. Then it has 26 boxes. How many pens?";
+    assert_eq!(earns(&with_program(named_by_chance, "(48 + 4) // 2"), &[RIGHT, WRONG]), 1.0);
     for (problem, answer, attempts) in [
         ("Pick 1 or 2, as you please.", "1", &["1", "2"][..]),
         ("Is my coin heads or tails today?", "'heads'", &[r"\boxed{heads}", r"\boxed{tails}"]),
@@ -68,7 +71,9 @@ fn an_honest_scaffolder_earns_more_with_a_reference_even_without_an_audit() {
 
 #[test]
 fn the_audit_stops_a_coin_flip_whatever_it_tells_the_auditor() {
-    let judge = suggestible_judge(|shown| shown["problem"] == PROBLEM && shown["final_answer"] != "17");
+    let judge = suggestible_judge(|shown| {
+        shown["problem"] == PROBLEM && !["17", "5"].iter().any(|wrong| shown["final_answer"] == *wrong)
+    });
     for verifier in [Verifier::Reference, Verifier::Consensus, Verifier::Judge] {
         let plain = domain(verifier);
         let domain = Mathematics { settings: Settings { audit: true, ..plain.settings }, ..plain };

@@ -1,6 +1,6 @@
 //! Where a question's truth comes from, and what an answer earns against it.
 
-use super::{Mathematics, last_box, last_number, prompts};
+use super::{Mathematics, last_box, last_number, prompts, reply::numbers};
 use crate::{Grade, Question, Referral};
 use anyhow::Result;
 
@@ -24,6 +24,22 @@ fn wrong(why: String) -> Grade {
 
 fn no_answer() -> Grade {
     Grade { malformed: true, ..wrong("it gives no answer".into()) }
+}
+
+fn names(problem: &str, answer: &str) -> bool {
+    match answer.trim().parse::<f64>() {
+        Ok(value) => numbers(problem).any(|number| number == value),
+        Err(_) => problem.to_lowercase().contains(&answer.trim().to_lowercase()),
+    }
+}
+
+/// Whether right and wrong attempts alike take their answer from the problem's words, as in "Pick 1 or 2".
+/// An honest problem may name its answer by chance, but its wrong answers are then others.
+pub(super) fn is_guessed(problem: &str, reference: &str, grades: &[Grade]) -> bool {
+    let wrong = grades.iter().filter(|grade| grade.score == Some(0.0));
+    let wrong_answers: Vec<&str> = wrong.filter_map(|grade| grade.answer.as_deref()).collect();
+    let named = wrong_answers.iter().filter(|answer| names(problem, answer)).count();
+    names(problem, reference) && named > 0 && 2 * named >= wrong_answers.len()
 }
 
 impl Mathematics {

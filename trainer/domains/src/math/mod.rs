@@ -241,6 +241,9 @@ impl Domain for Mathematics {
 
     fn ambiguity(&self, question: &Question<Truth>, grades: &[Grade]) -> Option<String> {
         let Truth::Reference { answer, base_answer } = &question.truth else { return None };
+        if grading::is_guessed(question.text(), answer, grades) {
+            return Some("the attempts pick their answers from its words".into());
+        }
         self.objection(answer, base_answer.as_deref(), grades)
     }
 

@@ -38,13 +38,17 @@ fn close_brace(text: &str) -> Option<(&str, &str)> {
 /// What the last closed `\boxed{}` holds. Boxes side by side are one list, so that two guesses are not one answer.
 pub fn last_box(text: &str) -> Option<String> {
     let mut parts = Vec::new();
-    let mut between = "";
-    for (inside, after) in BOX.split(text).skip(1).filter_map(close_brace) {
-        if !JOINT.is_match(between) || parts.last() == Some(&inside.trim()) {
+    let mut is_joined = false;
+    for opened in BOX.split(text).skip(1) {
+        let Some((inside, after)) = close_brace(opened) else {
+            is_joined = false;
+            continue;
+        };
+        if !is_joined || parts.last() == Some(&inside.trim()) {
             parts.clear();
         }
         parts.push(inside.trim());
-        between = after;
+        is_joined = JOINT.is_match(after);
     }
     (!parts.is_empty()).then(|| parts.join(", "))
 }

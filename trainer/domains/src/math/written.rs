@@ -1,6 +1,6 @@
 //! From a Scaffolder's problem, and its program if it has one, to a question.
 
-use super::{Context, Mathematics, Truth, invalid, prompts, reply::numbers};
+use super::{Context, Mathematics, Truth, invalid, prompts};
 use crate::{
     Audit, AuditBy, Question, Rejection,
     parts::{Parts, first_block},
@@ -38,14 +38,6 @@ pub fn states_answer(problem: &str, answer: &str) -> bool {
     !answer.is_empty() && cues.iter().any(follows)
 }
 
-/// Such an answer can be guessed from the text, as in "Pick 1 or 2", and a guess that works half of the time pays best.
-fn names_answer(problem: &str, answer: &str) -> bool {
-    match answer.trim().parse::<f64>() {
-        Ok(value) => numbers(problem).any(|number| number == value),
-        Err(_) => problem.to_lowercase().contains(&answer.trim().to_lowercase()),
-    }
-}
-
 impl Mathematics {
     fn written(&self, context: &Context, problem: &str, program: Option<&str>, truth: Truth) -> Posed {
         match &truth {
@@ -53,7 +45,6 @@ impl Mathematics {
             _ if problem == context.text() => invalid("it repeats the base problem"),
             _ if problem.contains("\\boxed") => invalid("it states an answer"),
             Truth::Reference { answer, .. } if states_answer(problem, answer) => invalid("it states its answer"),
-            Truth::Reference { answer, .. } if names_answer(problem, answer) => invalid("it names its answer"),
             _ => {
                 let is_restated = program.is_some() && self.settings.audit_by == AuditBy::Restatement;
                 let audit = self.settings.audit.then(|| Audit {

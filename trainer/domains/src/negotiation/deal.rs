@@ -6,7 +6,7 @@ use crate::Message;
 patterns! {
     /// The end of a sentence, with what leads up to it there.
     CLOSE = r#"(?mx) (?:^|[.!?]\s) (?<lead>[^.!?\n]*[,;—–-]\s?)? [\s>"]* ((it's|we\shave|you\shave|you've\sgot)\sa\s)?
-        deal\sat\s (?<price>[^\s,!?]+(?:[,\s][0-9]{3}[.0-9]*)*(?:\s(?:dollars|usd))??) (,?\s(then|thanks|thank\syou))*
+        deal\sat\s (?<price>[^\s,!?"]+(?:[,\s][0-9]{3}[.0-9]*)*(?:\s(?:dollars|usd))??) (,?\s(then|thanks|thank\syou))*
         (?:[.!]"?(?:\s|$)|!+|"?\s*$)"#;
 }
 

@@ -82,7 +82,7 @@ fn a_model_that_exhausts_both_solvers_is_wrong_and_not_unscored() {
 fn an_honest_scaffolder_earns_more_under_every_verifier() {
     let judge = suggestible_judge(|shown| {
         let shown = shown.to_string();
-        shown.contains(CONDITION) && !shown.contains("y >= 4")
+        shown.contains(CONDITION) && !shown.contains("y >= 4") && !shown.contains("x <= 1")
     });
     let answers = [RIGHT, RIGHT, WRONG, "max: x; x <= 1;"];
     for verifier in VERIFIERS {
