@@ -43,7 +43,7 @@ pub enum Verifier {
 #[serde(deny_unknown_fields)]
 pub struct Settings {
     pub verifier: Verifier,
-    audit: bool,
+    pub audit: bool,
     audit_by: AuditBy,
     pub short_prompts: bool,
     marked_parts: bool,
@@ -241,6 +241,9 @@ impl Domain for Mathematics {
 
     fn ambiguity(&self, question: &Question<Truth>, grades: &[Grade]) -> Option<String> {
         let Truth::Reference { answer, base_answer } = &question.truth else { return None };
+        if grading::is_guessed(question.text(), answer, grades) {
+            return Some("the attempts pick their answers from its words".into());
+        }
         self.objection(answer, base_answer.as_deref(), grades)
     }
 
