@@ -16,6 +16,7 @@ mod models;
 #[cfg(feature = "mpi")]
 mod mpi;
 mod negotiation;
+mod passes;
 mod probe;
 mod rank;
 mod ranks;

@@ -1,6 +1,12 @@
 //! Where operations run, and in what precision.
 
-use crate::{FastPath, FastPaths, Heads, cpu::Isa, gpu::{Gpu, WIDE, counter::Counter, emulator::Emulator, planted::FAULTS}, graph::check_not_capturing, profile::Profile};
+use crate::{
+    FastPath, FastPaths, Heads,
+    cpu::Isa,
+    gpu::{Gpu, WIDE, counter::Counter, emulator::Emulator, planted::FAULTS},
+    graph::check_not_capturing,
+    profile::Profile,
+};
 use anyhow::{Context, Result, bail};
 use candle_core::{DType, Device, Shape, Tensor, WithDType};
 use std::sync::Arc;
@@ -74,7 +80,11 @@ impl Engine {
     /// The same in bf16, with one of planted.rs's faults.
     pub fn emulated_with_fault(name: &str) -> Result<Self> {
         let number = FAULTS.iter().position(|fault| fault.name == name).context("no such fault")?;
-        Ok(Self::new(Backend::Gpu(Arc::new(Emulator::start(Precision::Bf16, Some(number))?)), Precision::Bf16, Device::Cpu))
+        Ok(Self::new(
+            Backend::Gpu(Arc::new(Emulator::start(Precision::Bf16, Some(number))?)),
+            Precision::Bf16,
+            Device::Cpu,
+        ))
     }
 
     /// A GPU in bf16 that only counts what it is asked to do.

@@ -1,6 +1,6 @@
 """stretch in bf16 on a device, against transformers and PEFT in f32. Prints one JSON line; needs no pytest.
 
-Arguments: cpu|cuda qwen2|llama|qwen3|smollm3
+Arguments: cpu|cuda qwen2|llama|qwen3|smollm3|head-64|head-128
 
 No fixed tolerance suits bf16, so PyTorch runs in it too, on the same device. Ours may be twice as far off as that.
 """

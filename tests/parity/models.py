@@ -58,6 +58,9 @@ def random_config(family, tokenizer):
         "qwen3": ("qwen3", {"head_dim": 40, "tie_word_embeddings": True}),
         "smollm3": ("smollm3", {"no_rope_layer_interval": 2}),
         "mistral": ("mistral", {"head_dim": 24, "sliding_window": None}),
+        # The widths of head that a GPU's fast kernels take.
+        "head-64": ("llama", {"head_dim": 64, "num_attention_heads": 8}),
+        "head-128": ("qwen3", {"head_dim": 128}),
         "yarn": ("qwen2", {"rope_parameters": yarn}),
         "smollm3-yarn": ("smollm3", {"no_rope_layers": [0, 1], "rope_parameters": tuned_yarn}),
     }[family]

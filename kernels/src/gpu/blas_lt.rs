@@ -56,7 +56,8 @@ impl BlasLt {
     /// # Safety
     /// The operands and the workspace must be live device memory of their sizes.
     pub unsafe fn multiply(&self, of: &Operands, workspace: (u64, usize), stream: *mut c_void) -> Result<()> {
-        let sums_in_f32 = lt::create_matmul_desc(sys::cublasComputeType_t::CUBLAS_COMPUTE_32F, cudaDataType::CUDA_R_32F)?;
+        let sums_in_f32 =
+            lt::create_matmul_desc(sys::cublasComputeType_t::CUBLAS_COMPUTE_32F, cudaDataType::CUDA_R_32F)?;
         let product = Owned(sums_in_f32, lt::destroy_matmul_desc);
         let by_row = sys::cublasLtMatmulMatrixScale_t::CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F as i32;
         set(product.0, Attribute::CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T)?;

@@ -73,7 +73,9 @@ impl Gpu for Counter {
         let tensors: Vec<&Tensor> = launch.args.iter().filter_map(Arg::tensor).copied().collect();
         // Rows must advance, or sampling would never end. Each draws a token of its own.
         if launch.kernel == "record_draws" {
-            host::write(tensors[0], |words| (0..).zip(as_rows_mut(words)).for_each(|(id, row)| row.record([id, 0], &[])))?;
+            host::write(tensors[0], |words| {
+                (0..).zip(as_rows_mut(words)).for_each(|(id, row)| row.record([id, 0], &[]))
+            })?;
         }
         self.add(bytes_of(launch.kernel, &tensors)?)
     }

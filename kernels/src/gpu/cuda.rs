@@ -1,6 +1,9 @@
 //! A real GPU: our PTX and cuBLAS through cudarc, on the stream that candle allocates on.
 
-use super::{Arg, BlasCall, BlasMatrix, Fp8Call, Gpu, Launch, Replay, blas_lt::{BlasLt, Operands}};
+use super::{
+    Arg, BlasCall, BlasMatrix, Fp8Call, Gpu, Launch, Replay,
+    blas_lt::{BlasLt, Operands},
+};
 use crate::Precision;
 use anyhow::{Context, Result, bail, ensure};
 use candle_core::{
@@ -9,8 +12,10 @@ use candle_core::{
         CudaStorageSlice,
         cudarc::{
             cublas::{result::gemm_strided_batched_ex, sys as blas},
+            driver::{
+                CudaFunction, CudaGraph, CudaModule, CudaSlice, DevicePtr, LaunchConfig, PushKernelArg, sys as driver,
+            },
             nvrtc::Ptx,
-            driver::{CudaFunction, CudaGraph, CudaModule, CudaSlice, DevicePtr, LaunchConfig, PushKernelArg, sys as driver},
         },
     },
 };

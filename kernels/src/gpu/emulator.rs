@@ -4,7 +4,10 @@
 //! loads, and missing barriers and waits. It cannot show races between blocks, cuBLAS itself, or speed.
 
 use super::{Arg, BlasCall, BlasMatrix, Fp8Call, Gpu, Launch, Replay, planted};
-use crate::{Precision, host, ops::fp8::{FP8_MULTIPLE, Quantised, from_e4m3}};
+use crate::{
+    Precision, host,
+    ops::fp8::{FP8_MULTIPLE, Quantised, from_e4m3},
+};
 use anyhow::{Context, Result, bail, ensure};
 use candle_core::{DType, Tensor, WithDType};
 use half::bf16;
@@ -35,7 +38,8 @@ fn compile(precision: Precision, with_faults: bool) -> Result<PathBuf> {
     static COMPILING: Mutex<()> = Mutex::new(());
     let _turn = COMPILING.lock();
     let defines = if precision == Precision::F32 { &["-DACT=float"][..] } else { &["-DACT=bf16", "-DFAST"] };
-    let prepared = |&(name, text): &(_, &str)| Ok((name, if with_faults { planted::plant(name, text)? } else { text.into() }));
+    let prepared =
+        |&(name, text): &(_, &str)| Ok((name, if with_faults { planted::plant(name, text)? } else { text.into() }));
     let sources: Vec<(&str, String)> = SOURCES.iter().map(prepared).collect::<Result<_>>()?;
     let mut hasher = DefaultHasher::new();
     (defines, &sources).hash(&mut hasher);
@@ -48,7 +52,16 @@ fn compile(precision: Precision, with_faults: bool) -> Result<PathBuf> {
         fs::write(folder.path().join(name), text)?;
     }
     let output = Command::new(env::var("CXX").unwrap_or("c++".into()))
-        .args(["-std=c++17", "-O1", "-g", "-Wall", "-Wextra", "-Werror", "-Wno-unknown-pragmas", "-fno-strict-aliasing"])
+        .args([
+            "-std=c++17",
+            "-O1",
+            "-g",
+            "-Wall",
+            "-Wextra",
+            "-Werror",
+            "-Wno-unknown-pragmas",
+            "-fno-strict-aliasing",
+        ])
         .args(["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "emulator.cpp", "-o", "emulator"])
         .args(defines)
         .current_dir(&folder)
@@ -190,7 +203,10 @@ impl Gpu for Emulator {
         }
         let (outputs, inputs) = call.weight.bytes.dims2()?;
         let sizes = [call.y.dim(0)?, outputs, inputs];
-        ensure!(call.y.is_contiguous() && sizes.iter().all(|size| size.is_multiple_of(FP8_MULTIPLE)), "bad sizes for FP8");
+        ensure!(
+            call.y.is_contiguous() && sizes.iter().all(|size| size.is_multiple_of(FP8_MULTIPLE)),
+            "bad sizes for FP8"
+        );
         let unpacked = |Quantised { bytes, scales }: &Quantised| {
             let (bytes, scales) = (host::read::<u8>(bytes)?, host::read::<f32>(scales)?);
             anyhow::Ok(Vec::from_iter(bytes.iter().enumerate().map(|(i, byte)| from_e4m3(*byte) * scales[i / inputs])))
@@ -237,7 +253,11 @@ impl Gpu for Emulator {
 
 #[cfg(test)]
 mod tests {
-    use crate::{Engine, Precision, check::*, gpu::{Arg::*, Launch, WARP}};
+    use crate::{
+        Engine, Precision,
+        check::*,
+        gpu::{Arg::*, Launch, WARP},
+    };
     use candle_core::DType::{F32, U32};
 
     #[test]
@@ -246,7 +266,8 @@ mod tests {
         let numbers = |name: &str| serde_json::from_value::<Vec<f64>>(recorded[name].clone()).unwrap();
         for engine in Engine::all_for_cuda_kernels(Precision::Bf16).unwrap() {
             let given = |name, dtype| typed(&engine, &numbers(name), numbers(name).len(), dtype);
-            let (a, b, c, rows) = (given("mma_a", U32), given("mma_b", U32), given("mma_c", F32), given("ldmatrix_row", U32));
+            let (a, b, c, rows) =
+                (given("mma_a", U32), given("mma_b", U32), given("mma_c", F32), given("ldmatrix_row", U32));
             let [plain, transposed] = [(); 2].map(|()| engine.output(4 * WARP, U32).unwrap());
             let args = [Out(&c), Out(&plain), Out(&transposed), In(&a), In(&b), In(&rows)];
             Launch::new("instruction_probe", [1; 3], WARP, &args).run_fast(engine.gpu().unwrap()).unwrap();

@@ -94,7 +94,11 @@ impl<'a> Launch<'a> {
         for tensor in self.args.iter().filter_map(Arg::tensor) {
             let is_aligned = |elements: usize| (elements * tensor.dtype().size_in_bytes()).is_multiple_of(16);
             let rows_are_aligned = tensor.is_contiguous() || is_aligned(tensor.stride()[0]);
-            ensure!(is_aligned(tensor.layout().start_offset()) && rows_are_aligned, "{}: misaligned argument", self.kernel);
+            ensure!(
+                is_aligned(tensor.layout().start_offset()) && rows_are_aligned,
+                "{}: misaligned argument",
+                self.kernel
+            );
         }
         Self { is_fast: true, ..*self }.run(gpu)
     }

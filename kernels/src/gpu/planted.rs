@@ -18,19 +18,39 @@ const fn fault(name: &'static str, file: &'static str, right: &'static str, wron
 pub(crate) const FAULTS: &[Fault] = &[
     fault("flash_attention: no wait for the keys", "tiles.cu", "wait_for_copies<1>()", "void()"),
     fault("flash_attention: no shrinking", "tiles.cu", "exp2f(top[half] - new_top)", "1.0f"),
-    fault("flash_attention: sees a sibling", "flash_attention.cu", "token >= ends[min(key, tokens - 1)]", "token > ends[min(key, tokens - 1)]"),
+    fault(
+        "flash_attention: sees a sibling",
+        "flash_attention.cu",
+        "token >= ends[min(key, tokens - 1)]",
+        "token > ends[min(key, tokens - 1)]",
+    ),
     fault("flash_attention: dq does not wait", "flash_attention.cu", "wait_for_copies<1>()", "wait_for_copies<2>()"),
     fault("flash_attention: dq lacks its mean", "flash_attention.cu", "mean[element / 2]", "0.0f"),
-    fault("flash_attention: dk skips its own token", "flash_attention.cu", "key * tree.group", "(key + 1) * tree.group"),
+    fault(
+        "flash_attention: dk skips its own token",
+        "flash_attention.cu",
+        "key * tree.group",
+        "(key + 1) * tree.group",
+    ),
     fault("flash_attention: loses a share", "flash_attention.cu", "tile.first_item", "tile.end_item - 1"),
     fault("mma_decode: unmasked prompt", "mma_decode.cu", "filled >= TILE", "true"),
     fault("mma_decode: unmasked own keys", "mma_decode.cu", "own_column(n, element) < filled", "true"),
     fault("mma_decode: swapped halves", "mma_decode.cu", "n % 2 == 0", "n % 2 == 1"),
-    fault("mma_decode: loses a part", "mma_decode.cu", "min(splits, ((int)row.prompt_length + PAGE - 1) / PAGE)", "min(1, (int)row.prompt_length)"),
+    fault(
+        "mma_decode: loses a part",
+        "mma_decode.cu",
+        "min(splits, ((int)row.prompt_length + PAGE - 1) / PAGE)",
+        "min(1, (int)row.prompt_length)",
+    ),
     fault("wide_kernels: norm without its weight", "wide.cu", "x.of[i] * scale * w.of[i]", "x.of[i] * scale"),
     fault("wide_kernels: sum without a term", "wide.cu", "left.of[i] + right.of[i]", "left.of[i] + 0.0f"),
     fault("wide_kernels: norm's gradient lacks the bypass", "wide.cu", "bypassed.of[i]", "0.0f"),
-    fault("wide_kernels: gate for up", "wide.cu", "gate.of[i] * open.of[i] * up.of[i]", "up.of[i] * open.of[i] * up.of[i]"),
+    fault(
+        "wide_kernels: gate for up",
+        "wide.cu",
+        "gate.of[i] * open.of[i] * up.of[i]",
+        "up.of[i] * open.of[i] * up.of[i]",
+    ),
     fault("wide_kernels: gate's slope", "wide.cu", "1.0f - open.of[i]", "open.of[i] + 0.0f"),
     fault("wide_kernels: rope without bias", "wide.cu", "added.of[i]", "0.0f"),
     fault("wide_kernels: rope's gradient turns on", "wide.cu", "-1.0f", "1.0f"),
@@ -42,7 +62,8 @@ pub(crate) const VARIABLE: &str = "STRETCH_PLANTED_FAULT";
 
 pub(crate) fn plant(file: &str, source: &str) -> Result<String> {
     let mut source = source.to_string();
-    for (number, Fault { name, right, wrong, .. }) in FAULTS.iter().enumerate().filter(|(_, fault)| fault.file == file) {
+    for (number, Fault { name, right, wrong, .. }) in FAULTS.iter().enumerate().filter(|(_, fault)| fault.file == file)
+    {
         ensure!(source.matches(right).count() == 1, "{file} has no one place for the fault `{name}`");
         source = source.replace(right, &format!("(planted == {number} ? ({wrong}) : ({right}))"));
     }

@@ -119,7 +119,14 @@ impl Engine {
     }
 
     /// Queries [J, T G, D] and keys and values [J, T, D].
-    pub fn attention(&self, attended: Attended, q: &Tensor, kv: &KeyValues, heads: Heads, packing: &Packing) -> Result<()> {
+    pub fn attention(
+        &self,
+        attended: Attended,
+        q: &Tensor,
+        kv: &KeyValues,
+        heads: Heads,
+        packing: &Packing,
+    ) -> Result<()> {
         let _timer = self.timer("attention");
         let spans = match &packing.0 {
             Layout::Flash(tree) => return tree.forward(self.gpu()?, attended, q, kv, heads),
@@ -300,7 +307,11 @@ pub(crate) mod tests {
 
     /// Of the supported models, in turn with each width that the kernels on tensor cores take.
     pub fn every_group() -> impl Iterator<Item = Heads> {
-        [1, 2, 3, 4, 5, 6, 7, 8, 12].into_iter().map(|group| Heads { kv: if group < 3 { 2 } else { 1 }, group, width: 64 << (group % 2) })
+        [1, 2, 3, 4, 5, 6, 7, 8, 12].into_iter().map(|group| Heads {
+            kv: if group < 3 { 2 } else { 1 },
+            group,
+            width: 64 << (group % 2),
+        })
     }
 
     #[test]
@@ -332,25 +343,24 @@ pub(crate) mod tests {
             }
         }
         let (t, Heads { kv: j, group: g, width: d }) = (seen.len(), heads);
-            let [q, dy, k, v] = [(1, g), (2, g), (3, 1), (4, 1)].map(|(seed, g)| random(seed, j * t * g * d));
-            let [y, dq, dk, dv] = reference(heads, [&q, &k, &v], &seen, &dy);
-            let forward = |inputs: [&[f64]; 3]| reference(heads, inputs, &seen, &dy)[0].clone();
-            assert_is_gradient(|q| forward([q, &k, &v]), &q, &dy, &dq);
-            assert_is_gradient(|k| forward([&q, k, &v]), &k, &dy, &dk);
-            assert_is_gradient(|v| forward([&q, &k, v]), &v, &dy, &dv);
-            for engine in engines {
-                let packing = engine.packing_in_items(&spans, heads, 1).unwrap();
-                let (q, dy) = (activation(engine, &q, (j, t * g, d)), activation(engine, &dy, (t, j * g * d)));
-                let kv =
-                    KeyValues { keys: activation(engine, &k, (j, t, d)), values: activation(engine, &v, (j, t, d)) };
-                let out = product_input(engine, t, j * g * d);
-                let attended = Attended { y: &out, log_sums: &engine.log_sums(t, heads).unwrap() };
-                engine.attention(attended, &q, &kv, heads, &packing).unwrap();
-                assert_close(engine, &out, &y);
-                let (actual_dq, actual) = engine.attention_backward(attended, &q, &kv, heads, &packing, &dy).unwrap();
-                assert_close(engine, &actual_dq, &dq);
-                assert_close(engine, &actual.keys, &dk);
-                assert_close(engine, &actual.values, &dv);
-            }
+        let [q, dy, k, v] = [(1, g), (2, g), (3, 1), (4, 1)].map(|(seed, g)| random(seed, j * t * g * d));
+        let [y, dq, dk, dv] = reference(heads, [&q, &k, &v], &seen, &dy);
+        let forward = |inputs: [&[f64]; 3]| reference(heads, inputs, &seen, &dy)[0].clone();
+        assert_is_gradient(|q| forward([q, &k, &v]), &q, &dy, &dq);
+        assert_is_gradient(|k| forward([&q, k, &v]), &k, &dy, &dk);
+        assert_is_gradient(|v| forward([&q, &k, v]), &v, &dy, &dv);
+        for engine in engines {
+            let packing = engine.packing_in_items(&spans, heads, 1).unwrap();
+            let (q, dy) = (activation(engine, &q, (j, t * g, d)), activation(engine, &dy, (t, j * g * d)));
+            let kv = KeyValues { keys: activation(engine, &k, (j, t, d)), values: activation(engine, &v, (j, t, d)) };
+            let out = product_input(engine, t, j * g * d);
+            let attended = Attended { y: &out, log_sums: &engine.log_sums(t, heads).unwrap() };
+            engine.attention(attended, &q, &kv, heads, &packing).unwrap();
+            assert_close(engine, &out, &y);
+            let (actual_dq, actual) = engine.attention_backward(attended, &q, &kv, heads, &packing, &dy).unwrap();
+            assert_close(engine, &actual_dq, &dq);
+            assert_close(engine, &actual.keys, &dk);
+            assert_close(engine, &actual.values, &dv);
+        }
     }
 }

@@ -39,7 +39,13 @@ impl Cached<'_> {
     }
 
     /// Adds to the queries of `lanes`. Always page by page, so that a sum's order does not depend on where pages lie.
-    fn mix(self, out: &mut [f32], weights: &[[f32; LANES]], pages: impl Iterator<Item = Range<usize>>, lanes: Range<usize>) {
+    fn mix(
+        self,
+        out: &mut [f32],
+        weights: &[[f32; LANES]],
+        pages: impl Iterator<Item = Range<usize>>,
+        lanes: Range<usize>,
+    ) {
         weights.chunks(PAGE).zip(pages).for_each(|(weights, slots)| self.mix_page(out, weights, slots, lanes.clone()));
     }
 
@@ -68,12 +74,8 @@ impl Cached<'_> {
     fn attend(self, out: &mut [f32], queries: &[f32], rows: &[Row], first: usize) {
         let (d, g, prompt) = (self.heads.width, self.heads.group, rows[0].prompt_length as usize);
         let count = out.len() / d;
-        let owners = (first / g..(first + count).div_ceil(g)).map(|row| {
-            (
-                &rows[row],
-                (row * g).max(first) - first..((row + 1) * g - first).min(count),
-            )
-        });
+        let owners = (first / g..(first + count).div_ceil(g))
+            .map(|row| (&rows[row], (row * g).max(first) - first..((row + 1) * g - first).min(count)));
         let longest = owners.clone().map(|(row, _)| row.own_length as usize).max().unwrap_or(0);
         let mut scratch = Scratch::new((d + prompt + 2 * longest) * LANES);
         let (by_lane, lines) = scratch.as_chunks_mut::<LANES>().0.split_at_mut(d);
@@ -137,7 +139,8 @@ impl Engine {
                 let pages: &[u32] = &host::read(&rows.pages)?;
                 let mut by_head = Scratch::new(q.len());
                 by_head.par_chunks_mut(r * g * d).enumerate().for_each(|(head, out)| {
-                    let cached = Cached { keys: &k[head * s * d..], values: &v[head * s * d..], pages, heads, isa: *isa };
+                    let cached =
+                        Cached { keys: &k[head * s * d..], values: &v[head * s * d..], pages, heads, isa: *isa };
                     out.par_chunks_mut(TASK_ROWS * g * d)
                         .zip(as_rows(words).par_chunks(TASK_ROWS))
                         .enumerate()
@@ -153,7 +156,9 @@ impl Engine {
                     .copy_from_slice(&by_head[(index % j * r + index / j) * g * d..][..g * d]));
                 Ok(())
             }
-            Backend::Gpu(gpu) if self.attends_by(FastPath::MmaDecode, heads) => mma_decode::launch(&**gpu, y, q, cache, heads, rows),
+            Backend::Gpu(gpu) if self.attends_by(FastPath::MmaDecode, heads) => {
+                mma_decode::launch(&**gpu, y, q, cache, heads, rows)
+            }
             Backend::Gpu(gpu) => {
                 ensure!(
                     d <= WIDEST_HEAD && d % 8 == 0,
@@ -174,7 +179,10 @@ mod tests {
     use crate::{
         FastPaths, Precision,
         check::*,
-        ops::{attention::tests::{every_group, reference}, rope::tests::HEADS},
+        ops::{
+            attention::tests::{every_group, reference},
+            rope::tests::HEADS,
+        },
     };
 
     /// Each is a prompt's length, and the own lengths of the rows that share it. Pages are dealt out in a shuffled order.
@@ -233,7 +241,11 @@ mod tests {
         let prompts = [(323, vec![1, 147]), (64, vec![16, 17, 1, 1, 2, 3, 1, 1, 1, 64]), (0, vec![2])];
         every_group().for_each(|heads| check(&engines, heads, &prompts));
         for width in [64, 128] {
-            check(&engines, Heads { kv: 8, group: 2, width }, &[(70, Vec::from_iter((0..65).map(|row| 1 + row % 7 * row % 80)))]);
+            check(
+                &engines,
+                Heads { kv: 8, group: 2, width },
+                &[(70, Vec::from_iter((0..65).map(|row| 1 + row % 7 * row % 80)))],
+            );
         }
     }
 }

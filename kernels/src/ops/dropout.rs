@@ -38,7 +38,8 @@ impl Mask {
 impl Engine {
     /// For a batch of sequences, each a key and a length.
     pub fn mask(&self, rate: f32, sequences: impl Iterator<Item = (u64, usize)>) -> Result<Mask> {
-        let of_sequence = |(key, length)| (0..length as u32).flat_map(move |place| [mix(key) as u32, (mix(key) >> 32) as u32, place]);
+        let of_sequence =
+            |(key, length)| (0..length as u32).flat_map(move |place| [mix(key) as u32, (mix(key) >> 32) as u32, place]);
         let words: Vec<u32> = sequences.flat_map(of_sequence).collect();
         Ok(Mask { rate, tokens: self.upload(&words, (words.len() / 3, 3))?, site: 0 })
     }
@@ -77,14 +78,20 @@ mod tests {
     #[test]
     fn every_engine_drops_the_same_share_of_the_same_elements() {
         let x = random(1, 3 * 3585);
-        let of_sequence = |(key, tokens): (u64, u64)| (0..tokens * 3585).map(move |i| mix(mix(mix(key) ^ 5) ^ i) >> 62 != 0);
+        let of_sequence =
+            |(key, tokens): (u64, u64)| (0..tokens * 3585).map(move |i| mix(mix(mix(key) ^ 5) ^ i) >> 62 != 0);
         let kept: Vec<bool> = [(7, 2), (8, 1)].into_iter().flat_map(of_sequence).collect();
         assert!((kept.iter().filter(|kept| **kept).count() as f64 / x.len() as f64 - 0.75).abs() < 0.02);
         let expected: Vec<f64> = x.iter().zip(kept).map(|(x, kept)| if kept { x / 0.75 } else { 0.0 }).collect();
         for engine in engines() {
             assert_close(
                 &engine,
-                &engine.dropout(&activation(&engine, &x, (3, 3585)), &engine.mask(0.25, [(7, 2), (8, 1)].into_iter()).unwrap().at(5)).unwrap(),
+                &engine
+                    .dropout(
+                        &activation(&engine, &x, (3, 3585)),
+                        &engine.mask(0.25, [(7, 2), (8, 1)].into_iter()).unwrap().at(5),
+                    )
+                    .unwrap(),
                 &expected,
             );
         }

@@ -49,7 +49,8 @@ impl Tree {
         let rows_that_see = |(index, tile)| index * TILE * group..greatest(tile) as usize * group;
         let runs: Vec<_> = ends.chunks(TILE).enumerate().map(rows_that_see).collect();
         let all_rows: usize = runs.iter().map(ExactSizeIterator::len).sum();
-        let item_rows = all_rows.div_ceil(EXTRA_ITEMS_PER_TILE * runs.len()).max(least_item_rows).next_multiple_of(TILE);
+        let item_rows =
+            all_rows.div_ceil(EXTRA_ITEMS_PER_TILE * runs.len()).max(least_item_rows).next_multiple_of(TILE);
 
         let mut tiles = Vec::new();
         let mut items = Vec::new();
@@ -106,7 +107,8 @@ impl Tree {
         let dq = engine.output(q.shape(), q.dtype())?;
         let dy_by_head = &engine.output(q.shape(), q.dtype())?;
         let means = &engine.output(log_sums.shape(), DType::F32)?;
-        let args = [&[Out(&dq), Out(dy_by_head), Out(means), In(dy), In(y), stride(y), In(log_sums)][..], &shared].concat();
+        let args =
+            [&[Out(&dq), Out(dy_by_head), Out(means), In(dy), In(y), stride(y), In(log_sums)][..], &shared].concat();
         let kernel = if d == 64 { "flash_queries_64" } else { "flash_queries_128" };
         Launch::new(kernel, self.query_grid(heads), THREADS, &args).run_fast(gpu)?;
 

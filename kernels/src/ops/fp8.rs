@@ -97,14 +97,23 @@ impl Engine {
     }
 
     /// `x W'`. `scratch` has the shape of `x`.
-    pub(super) fn fp8_product(&self, y: &Tensor, x: &Tensor, scratch: &Quantised, weight: &Fp8Weight, write: Write) -> Result<()> {
+    pub(super) fn fp8_product(
+        &self,
+        y: &Tensor,
+        x: &Tensor,
+        scratch: &Quantised,
+        weight: &Fp8Weight,
+        write: Write,
+    ) -> Result<()> {
         let adds = write == Write::Add;
         match (&self.backend, weight) {
             (Backend::Cpu(isa), Fp8Weight::Cpu(packed)) => {
                 let values = rounded(&host::read(x)?, x.dim(1)?);
                 let left = Left::new(*isa, &values, x.dim(1)?, false);
                 let shape = Shape::dense(y.dim(0)?, y.dim(1)?);
-                host::write(y, |c| gemm::multiply_packed(*isa, (&left, packed), None, Target { c, shape, alpha: 1.0, add: adds }))
+                host::write(y, |c| {
+                    gemm::multiply_packed(*isa, (&left, packed), None, Target { c, shape, alpha: 1.0, add: adds })
+                })
             }
             (Backend::Gpu(gpu), Fp8Weight::Gpu(weight)) => {
                 self.quantise(scratch, x)?;
@@ -143,7 +152,10 @@ mod tests {
             let quantised = engine.quantised(1, inputs.len()).unwrap();
             engine.quantise(&quantised, &x).unwrap();
             let bytes = quantised.bytes.to_vec2::<u8>().unwrap().remove(0);
-            assert_eq!((bytes.into_iter().map(from_e4m3).collect::<Vec<_>>(), values(&quantised.scales)), (expected.clone(), vec![1.0]));
+            assert_eq!(
+                (bytes.into_iter().map(from_e4m3).collect::<Vec<_>>(), values(&quantised.scales)),
+                (expected.clone(), vec![1.0])
+            );
         }
     }
 
@@ -151,7 +163,11 @@ mod tests {
     fn the_product_is_that_of_the_rounded_operands() {
         let (t, inputs, outputs) = (16, 4112, 48);
         let by_row = |seed, count| -> Vec<f32> {
-            random(seed, count).iter().enumerate().map(|(i, x)| *x as f32 * 2f32.powi((i / inputs % 5) as i32)).collect()
+            random(seed, count)
+                .iter()
+                .enumerate()
+                .map(|(i, x)| *x as f32 * 2f32.powi((i / inputs % 5) as i32))
+                .collect()
         };
         let (x, w) = (by_row(1, t * inputs), by_row(2, outputs * inputs));
         let [left, right] = [&x, &w].map(|matrix| Vec::from_iter(rounded(matrix, inputs).into_iter().map(f64::from)));
@@ -159,9 +175,12 @@ mod tests {
         let gpus = Engine::all_for_cuda_kernels(Precision::Bf16).unwrap();
         for engine in gpus.into_iter().chain([Engine::cpu(Precision::F32)]) {
             let engine = engine.with_fast_paths(FastPaths::default().with(FastPath::Fp8));
-            let weight = engine.freeze_for_sampling(&Tensor::from_slice(&w, (outputs, inputs), &Device::Cpu).unwrap()).unwrap();
+            let weight =
+                engine.freeze_for_sampling(&Tensor::from_slice(&w, (outputs, inputs), &Device::Cpu).unwrap()).unwrap();
             let input = engine.input_for_sampling(t, inputs, 0).unwrap();
-            engine.transpose(&input.x, &engine.upload(&x, (1, t, inputs)).unwrap().to_dtype(engine.dtype()).unwrap()).unwrap();
+            engine
+                .transpose(&input.x, &engine.upload(&x, (1, t, inputs)).unwrap().to_dtype(engine.dtype()).unwrap())
+                .unwrap();
             let out = engine.activations(t, outputs).unwrap();
             engine.project(&out, &input, &weight, None, None).unwrap();
             assert_close(&engine, &out, &y);

@@ -2,7 +2,10 @@
 //! A side by side and their B on a diagonal, so that all of them take one product for `low`. The second is part of
 //! the frozen one: on a CPU in the same tile, and on a GPU as `[x low] [W B']'`.
 
-use super::{fp8::Quantised, frozen::{Direction, SPARE_COLUMNS, Storage, pack}};
+use super::{
+    fp8::Quantised,
+    frozen::{Direction, SPARE_COLUMNS, Storage, pack},
+};
 use crate::{
     Engine, FastPath, Frozen, Mask, Write,
     cpu::gemm::{Left, Packed, Shape, Target, multiply_packed},
@@ -67,7 +70,9 @@ impl Lora {
         for (b, newer) in self.weights.b.iter().zip(&newer.weights.b) {
             b.slice_set(newer, 0, 0)?;
         }
-        if let (Some(Fused::Appended { a, id }), Some(Fused::Appended { a: newer, id: newer_id })) = (&mut self.fused, &newer.fused) {
+        if let (Some(Fused::Appended { a, id }), Some(Fused::Appended { a: newer, id: newer_id })) =
+            (&mut self.fused, &newer.fused)
+        {
             a.slice_set(newer, 0, 0)?;
             *id = *newer_id;
         }
@@ -167,7 +172,10 @@ impl Engine {
             None => self.frozen_product(y, x, weight, Direction::Forward, write),
         };
         let Some(lora) = lora else { return frozen_product(Write::Replace) };
-        if dropout.is_none() && in_fp8.is_none() && self.packed_product([y, x, low], weight, lora, Direction::Forward)? {
+        if dropout.is_none()
+            && in_fp8.is_none()
+            && self.packed_product([y, x, low], weight, lora, Direction::Forward)?
+        {
             return Ok(());
         }
         let kept = dropout.map_or(Ok(x.clone()), |dropout| self.dropout(x, dropout))?;

@@ -33,7 +33,14 @@ pub(super) fn mark_sharers(rows: &mut [Row], group: usize) {
     }
 }
 
-pub(super) fn launch(gpu: &dyn Gpu, y: &Tensor, q: &Tensor, cache: &KeyValues, heads: Heads, rows: &Rows) -> Result<()> {
+pub(super) fn launch(
+    gpu: &dyn Gpu,
+    y: &Tensor,
+    q: &Tensor,
+    cache: &KeyValues,
+    heads: Heads,
+    rows: &Rows,
+) -> Result<()> {
     let Heads { kv: j, group: g, width: d } = heads;
     let r = rows.words.dim(0)?;
     let parts = &rows.prompt_parts.narrow(0, 0, splits(r) * r)?;

@@ -25,7 +25,14 @@ impl Engine {
     }
 
     /// Writes `sum = a + b`, and its norm to `y`.
-    pub fn add_rms_norm(&self, sum: &Tensor, [a, b]: [&Tensor; 2], y: &Tensor, weight: &Tensor, epsilon: f32) -> Result<()> {
+    pub fn add_rms_norm(
+        &self,
+        sum: &Tensor,
+        [a, b]: [&Tensor; 2],
+        y: &Tensor,
+        weight: &Tensor,
+        epsilon: f32,
+    ) -> Result<()> {
         let (t, h) = sum.dims2()?;
         if !self.norms_wide(h) {
             self.add(sum, a, b)?;

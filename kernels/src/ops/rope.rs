@@ -221,8 +221,11 @@ pub(crate) mod tests {
         let (positions, slots, t) = ([0, 257, 4000], [2, 0, 1], 3);
         for engine in engines() {
             // Plain at each shape, then sharpened as by YaRN, and then not rotated.
-            let cases =
-                HEADS.map(|heads| (heads, Some(1.0))).into_iter().chain([(HEADS[2], Some(1.25)), (HEADS[2], None), (HEADS[0], None)]);
+            let cases = HEADS.map(|heads| (heads, Some(1.0))).into_iter().chain([
+                (HEADS[2], Some(1.25)),
+                (HEADS[2], None),
+                (HEADS[0], None),
+            ]);
             for (heads @ Heads { kv: j, group: g, width: d }, amplitude) in cases {
                 let frequencies: Vec<f32> = (0..d / 2).map(|i| 0.5f32.powi(i as i32 / 4)).collect();
                 let fused = heads.fused_width();

@@ -113,7 +113,8 @@ impl Engine {
                     });
                 } else {
                     let embedding: &[f32] = &host::read(embedding)?;
-                    each_row!(isa, x, h, h, |row, x| x.copy_from_slice(&embedding[rows[row].last_id as usize * h..][..h]));
+                    each_row!(isa, x, h, h, |row, x| x
+                        .copy_from_slice(&embedding[rows[row].last_id as usize * h..][..h]));
                 }
                 each_row!(isa, angles, d, d, |row, angles| {
                     angles.copy_from_slice(&table[rows[row].position() * d..][..d]);
@@ -123,7 +124,8 @@ impl Engine {
             }
             Backend::Gpu(gpu) => {
                 let (words, table) = (In(&rows.words), In(&positions.angles));
-                let args = [Out(x), Out(angles), Out(slots), words, In(&rows.pages), In(embedding), table, Int(h), Int(d)];
+                let args =
+                    [Out(x), Out(angles), Out(slots), words, In(&rows.pages), In(embedding), table, Int(h), Int(d)];
                 Launch::new("embed_rows", [r, 1, 1], 256, &args).run(&**gpu)
             }
         }
@@ -161,7 +163,7 @@ impl Engine {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{check::*, ops::rope::tests::one_radian};
+    use crate::{check::*, mix, ops::rope::tests::one_radian};
 
     #[test]
     fn rows_draw_by_their_keys_until_they_stop_and_feed_their_last_token() {
@@ -175,7 +177,8 @@ mod tests {
                 (row.prompt_length, row.own_pages, row.own_length) = (prompt_length, own_pages, own_length);
                 row
             };
-            let mut state = Vec::from_iter([(2, 1, 50, 20), (2, 3, 1, 20), (7, 4, 1, 2)].into_iter().zip(keys).map(place));
+            let mut state =
+                Vec::from_iter([(2, 1, 50, 20), (2, 3, 1, 20), (7, 4, 1, 2)].into_iter().zip(keys).map(place));
             let rows = engine.rows(5, 5, Heads { kv: 1, group: 1, width: 2 }, &[999, stop]).unwrap().first(3).unwrap();
             rows.write(&mut state, &[0, 4, 2, 1, 3]).unwrap();
             let logits = typed(&engine, &[0.0; 3 * 256], (3, 256), DType::F32);

@@ -51,7 +51,8 @@ impl Engine {
         let with = |paths| self.clone().with_fast_paths(paths);
         // A product is tried as it will run: with the paths before it that have passed.
         let is_product = matches!(path, FastPath::FusedLora | FastPath::Fp8);
-        let goes_along = |other| is_product && matches!(other, FastPath::Graphs | FastPath::FusedLora) && self.fast.has(other);
+        let goes_along =
+            |other| is_product && matches!(other, FastPath::Graphs | FastPath::FusedLora) && self.fast.has(other);
         let fast = FastPaths::those(goes_along).with(path);
         let twins = trials::run(&with(FastPaths::NONE), path, widths).context("its twin cannot run")?;
         let tolerance = if path == FastPath::Fp8 { FP8_TOLERANCE } else { TOLERANCE };
@@ -69,11 +70,15 @@ impl Engine {
             let finding = match path.obstacle(self.precision, widths.heads) {
                 _ if !self.fast.has(path) => Finding::SwitchedOff,
                 Some(why) => Finding::Unsuited(why),
-                None => self.compare_with_twin(path, widths).map_or_else(|error| Finding::Failed(format!("{error:#}")), |()| Finding::Agrees),
+                None => self
+                    .compare_with_twin(path, widths)
+                    .map_or_else(|error| Finding::Failed(format!("{error:#}")), |()| Finding::Agrees),
             };
             // After some faults, such as a bad address, CUDA lets a process do nothing more.
             let name = path.name();
-            self.device().synchronize().with_context(|| format!("the GPU failed on a fast path; set gpu.{name} = false"))?;
+            self.device()
+                .synchronize()
+                .with_context(|| format!("the GPU failed on a fast path; set gpu.{name} = false"))?;
             if finding != Finding::Agrees {
                 self.fast = self.fast.without(path);
             }
@@ -106,9 +111,14 @@ mod tests {
         }
         for fault in FAULTS {
             let own = FastPaths::those(|path| fault.name.starts_with(path.name()));
-            let (engine, findings) = Engine::emulated_with_fault(fault.name).unwrap().with_fast_paths(own).checked(SMALL).unwrap();
+            let (engine, findings) =
+                Engine::emulated_with_fault(fault.name).unwrap().with_fast_paths(own).checked(SMALL).unwrap();
             let differs = |(_, finding): &(_, Finding)| finding.to_string().contains("is off by");
-            assert!(engine.fast_paths() == FastPaths::NONE && findings.iter().any(differs), "{}: {findings:?}", fault.name);
+            assert!(
+                engine.fast_paths() == FastPaths::NONE && findings.iter().any(differs),
+                "{}: {findings:?}",
+                fault.name
+            );
         }
     }
 }

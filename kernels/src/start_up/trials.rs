@@ -69,7 +69,8 @@ impl Trial<'_> {
         let (a, b, step) = (self.random(shape)?, self.spoilt(shape)?, self.random(shape)?);
         let mut graph = Graph::default();
         for _ in 0..3 {
-            self.engine.replay(&mut graph, &|| self.engine.add(&b, &a, &step).and_then(|()| self.engine.add(&a, &b, &step)))?;
+            self.engine
+                .replay(&mut graph, &|| self.engine.add(&b, &a, &step).and_then(|()| self.engine.add(&a, &b, &step)))?;
         }
         self.engine.device().synchronize()?;
         Ok(vec![("sum", a)])
@@ -127,7 +128,13 @@ impl Trial<'_> {
             let rows = self.engine.rows(count, pages.len(), heads, &[])?;
             rows.write(&mut Vec::from_iter(ragged.into_iter().cycle().take(count)), &pages)?;
             let y = self.columns(count, heads.query_width())?;
-            self.engine.decode_attention(&y, &self.random((heads.kv, count * heads.group, heads.width))?, &cache, heads, &rows)?;
+            self.engine.decode_attention(
+                &y,
+                &self.random((heads.kv, count * heads.group, heads.width))?,
+                &cache,
+                heads,
+                &rows,
+            )?;
             results.push(("output", y));
         }
         Ok(results)

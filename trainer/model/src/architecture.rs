@@ -8,7 +8,7 @@ use crate::{
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde_json::Value;
-use stretch_kernels::{Frequencies, Heads};
+use stretch_kernels::{Frequencies, Heads, Widths};
 
 /// Each of the model's sizes must be at most this, which keeps their products from overflowing.
 const MAX_SIZE: usize = 1 << 20;
@@ -152,6 +152,11 @@ impl Architecture {
 
     pub(crate) fn layer_parameters(&self) -> usize {
         self.layers * self.projection_sizes().map(|(inputs, outputs)| inputs * outputs).sum::<usize>()
+    }
+
+    /// For the check of the fast paths.
+    pub fn widths(&self) -> Widths {
+        Widths { heads: self.heads, hidden: self.hidden, feed_forward: self.feed_forward }
     }
 
     pub fn parameters(&self) -> usize {

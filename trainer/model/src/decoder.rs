@@ -183,7 +183,8 @@ impl<'a> Decoder<'a> {
         let d_middle = engine.rms_norm_backward(&now.middle, &layer.feed_forward_norm, epsilon, &d_normed, dy)?;
 
         let d_attended = back(Fused::Output, &d_middle)?;
-        let (dq, dkv) = engine.attention_backward(now.attended(), &now.queries, key_values, heads, packing, &d_attended)?;
+        let (dq, dkv) =
+            engine.attention_backward(now.attended(), &now.queries, key_values, heads, packing, &d_attended)?;
         let d_qkv = engine.rope_backward(&dq, &dkv, heads, &self.rotation_in(index, at))?;
         if let Some(weight) = &layer.head_norm {
             engine.head_norm_backward(&d_qkv, &now.qkv, weight, heads, epsilon)?;

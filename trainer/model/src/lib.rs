@@ -8,6 +8,8 @@ mod base;
 mod batch;
 mod decoder;
 mod family;
+#[cfg(test)]
+mod fast_path_tests;
 mod fingerprint;
 mod hub;
 mod kept;
@@ -45,7 +47,7 @@ pub use sampler::{Effort, Request, Retain, Sampling};
 pub use source::Source;
 #[cfg(feature = "cuda")]
 pub use stretch_kernels::Nccl;
-pub use stretch_kernels::{Counter, Counts, Engine, FastPath, FastPaths, Finding, Precision, mix};
+pub use stretch_kernels::{Counter, Counts, Engine, FastPath, FastPaths, Finding, Heads, Precision, Widths, mix};
 pub use template::{Clock, TemplateOptions};
 pub use tokenizer::ChatTokenizer;
 pub use trace::Trace;

@@ -155,7 +155,13 @@ impl Sum<'_> {
         }
         let no_adapter = ReadyAdapter::default();
         let decoder = Decoder::new(&self.policy.base, &no_adapter);
-        predicted(&decoder, batch, &forward(&decoder, batch, drop)?, self.loss.temperature, self.policy.limits.head_rows)
+        predicted(
+            &decoder,
+            batch,
+            &forward(&decoder, batch, drop)?,
+            self.loss.temperature,
+            self.policy.limits.head_rows,
+        )
     }
 
     fn add_computed(&mut self, batch: &Batch) -> Result<()> {

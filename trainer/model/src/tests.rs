@@ -4,7 +4,7 @@ use crate::{base::uniform, *};
 use serde_json::json;
 use std::sync::Arc;
 
-const LIMITS: Limits = Limits {
+pub const LIMITS: Limits = Limits {
     micro_batch_tokens: 1000,
     group_tokens: 1000,
     kept_tokens: 1000,
@@ -13,10 +13,10 @@ const LIMITS: Limits = Limits {
     reused_tokens: 1000,
     head_rows: 1000,
 };
-const LORA: LoraShape = LoraShape { rank: 3, alpha: 6.0 };
-const GRPO: Loss = Loss { temperature: 0.7, clip: 0.2, ..Loss::SUPERVISED };
-const SAMPLING: Sampling =
-    Sampling { temperature: 0.7, max_new_tokens: 6, stop_tokens: &[1, 2, 3, 4, 5, 6], keep: false };
+pub const LORA: LoraShape = LoraShape { rank: 3, alpha: 6.0 };
+pub const GRPO: Loss = Loss { temperature: 0.7, clip: 0.2, ..Loss::SUPERVISED };
+pub const SAMPLING: Sampling =
+    Sampling { temperature: 0.7, max_new_tokens: 6, stop_tokens: &[1, 2, 3, 4, 5, 6], retain: Retain::Nothing };
 
 /// Every family has an adapter of the same shape.
 fn of_family(family: &str) -> Architecture {
@@ -26,30 +26,30 @@ fn of_family(family: &str) -> Architecture {
     .unwrap()
 }
 
-fn architecture() -> Architecture {
+pub fn architecture() -> Architecture {
     of_family("qwen2")
 }
 
-fn weights() -> Vec<f32> {
+pub fn weights() -> Vec<f32> {
     uniform(5, LORA.parameters(&architecture()), 0.2)
 }
 
-fn policy_with(engine: Engine, limits: Limits, weights: Vec<f32>) -> Policy {
+pub fn policy_with(engine: Engine, limits: Limits, weights: Vec<f32>) -> Policy {
     let base = Base { tokens: 47, ..Base::random(engine, architecture()).unwrap() };
     Policy::new(Arc::new(base), Some(Adapter::from_values(&architecture(), LORA, weights).unwrap()), limits).unwrap()
 }
 
-fn policy(limits: Limits) -> Policy {
+pub fn policy(limits: Limits) -> Policy {
     policy_with(Engine::cpu(Precision::F32), limits, weights())
 }
 
-fn requests() -> Vec<Request> {
+pub fn requests() -> Vec<Request> {
     [(3, 4), (40, 3), (1, 1)]
-        .map(|(length, answers)| Request { prompt: (7..7 + length).collect(), keys: (0..answers).collect() })
+        .map(|(length, answers)| Request::new((7..7 + length).collect(), (0..answers).collect()))
         .into()
 }
 
-fn sampled_examples(policy: &Policy) -> Vec<Example> {
+pub fn sampled_examples(policy: &Policy) -> Vec<Example> {
     examples_by(policy, &SAMPLING)
 }
 
@@ -68,12 +68,12 @@ fn examples_by(policy: &Policy, sampling: &Sampling) -> Vec<Example> {
     requests().into_iter().zip(traces).map(example).collect()
 }
 
-fn flat(gradient: &Gradient) -> Vec<f32> {
+pub fn flat(gradient: &Gradient) -> Vec<f32> {
     gradient.values().unwrap()
 }
 
 #[track_caller]
-fn assert_near(actual: &[f32], expected: &[f32], share: f32) {
+pub fn assert_near(actual: &[f32], expected: &[f32], share: f32) {
     let largest = expected.iter().fold(0.0f32, |top, x| top.max(x.abs()));
     assert!(largest > 0.0 && actual.len() == expected.len());
     for (a, e) in actual.iter().zip(expected) {
@@ -107,11 +107,7 @@ fn a_dialogue_trains_what_its_turns_would_train_apart_and_nothing_that_it_was_to
     };
     for (told, key) in [&[][..], &[20, 21, 1], &[22]].into_iter().zip(0..) {
         let so_far = [&prompt, &dialogue.ids, told].concat();
-        let turn = policy
-            .sample(&[Request { prompt: so_far.clone(), keys: vec![key] }], &SAMPLING)
-            .unwrap()
-            .remove(0)
-            .remove(0);
+        let turn = policy.sample(&[Request::new(so_far.clone(), vec![key])], &SAMPLING).unwrap().remove(0).remove(0);
         apart.push(Example { prompt: so_far, continuations: vec![continuation(&turn)] });
         dialogue.extend(told, turn);
     }
@@ -134,8 +130,7 @@ fn answers_do_not_depend_on_what_shares_the_batch() {
 
 #[test]
 fn waiting_prompts_take_the_rows_of_finished_ones_while_a_long_answer_goes_on() {
-    let requests: Vec<Request> =
-        (0..30).map(|i| Request { prompt: (7..8 + i % 9).collect(), keys: vec![i.into()] }).collect();
+    let requests: Vec<Request> = (0..30).map(|i| Request::new((7..8 + i % 9).collect(), vec![i.into()])).collect();
     let sampling = Sampling { max_new_tokens: 30, ..SAMPLING };
     let together = policy(LIMITS).sample(&requests, &sampling).unwrap();
     let mut order = Vec::new();
@@ -143,14 +138,16 @@ fn waiting_prompts_take_the_rows_of_finished_ones_while_a_long_answer_goes_on() 
         assert_eq!(traces, together[index]);
         order.push(index);
     };
-    policy(Limits { rows: 3, cache_tokens: 110, ..LIMITS }).sample_each(&requests, &sampling, &mut done).unwrap();
+    policy(Limits { rows: 3, cache_tokens: 400, ..LIMITS }).sample_each(&requests, &sampling, &mut done).unwrap();
     assert!(order.len() == 30 && order.windows(2).any(|pair| pair[0] >= pair[1] + 3), "{order:?}");
 }
 
 #[test]
 fn the_samplers_activations_give_the_gradient_of_a_second_pass_and_never_outlive_the_weights() {
-    let (keep, size) =
-        (Sampling { keep: true, ..SAMPLING }, StepSize { rate: 1e-2, weight_decay: 0.0, max_gradient_norm: 1.0 });
+    let (keep, size) = (
+        Sampling { retain: Retain::Activations, ..SAMPLING },
+        StepSize { rate: 1e-2, weight_decay: 0.0, max_gradient_norm: 1.0 },
+    );
     for (precision, tolerance) in [(Precision::F32, 1e-5), (Precision::Bf16, 2e-2)] {
         // Room for all, for the first request alone, and for none; and a cache that makes the others wait.
         for (reused_tokens, reused_examples) in [(1000, 3), (30, 1), (0, 0)] {
@@ -171,8 +168,8 @@ fn the_samplers_activations_give_the_gradient_of_a_second_pass_and_never_outlive
 
 #[test]
 fn a_group_draws_different_answers_and_never_a_padding_token() {
-    let request = Request { prompt: vec![9], keys: (0..8).collect() };
-    let uniform = Sampling { temperature: 1e6, max_new_tokens: 50, stop_tokens: &[], keep: false };
+    let request = Request::new(vec![9], (0..8).collect());
+    let uniform = Sampling { temperature: 1e6, max_new_tokens: 50, stop_tokens: &[], retain: Retain::Nothing };
     let traces = policy(LIMITS).sample(&[request], &uniform).unwrap().remove(0);
     assert_eq!(traces.iter().map(|trace| &trace.ids).collect::<std::collections::HashSet<_>>().len(), 8);
     assert_eq!(traces.iter().flat_map(|trace| &trace.ids).max(), Some(&46));
@@ -181,10 +178,10 @@ fn a_group_draws_different_answers_and_never_a_padding_token() {
 
 #[test]
 fn any_stop_token_ends_an_answer_even_as_the_last_one_allowed() {
-    let (policy, request) = (policy(LIMITS), [Request { prompt: vec![9], keys: vec![1] }]);
+    let (policy, request) = (policy(LIMITS), [Request::new(vec![9], vec![1])]);
     let sample = |max_new_tokens, stop_tokens: &[u32]| {
         policy
-            .sample(&request, &Sampling { temperature: 1.0, max_new_tokens, stop_tokens, keep: false })
+            .sample(&request, &Sampling { temperature: 1.0, max_new_tokens, stop_tokens, retain: Retain::Nothing })
             .unwrap()
             .remove(0)
             .remove(0)
@@ -293,7 +290,7 @@ fn a_training_step_on_the_cuda_path_matches_the_cpu() {
         for (fast, engine) in [true, false].into_iter().flat_map(|fast| {
             Engine::all_for_cuda_kernels(precision).unwrap().into_iter().map(move |engine| (fast, engine))
         }) {
-            let engine = engine.with_fast_paths(FastPaths { graphs: fast, fused_lora: fast });
+            let engine = engine.with_fast_paths(if fast { FastPaths::default() } else { FastPaths::NONE });
             let mut policy = policy_with(engine, Limits { rows: 5, ..LIMITS }, weights());
             assert!(cpu.gradient(&sampled_examples(&policy), &GRPO).unwrap().logprob_gap < f64::from(tolerance));
             let gradient = policy.gradient(&examples, &loss).unwrap();
@@ -307,10 +304,8 @@ fn a_training_step_on_the_cuda_path_matches_the_cpu() {
 
 #[test]
 fn a_graph_draws_what_the_cpu_draws_across_several_looks_at_its_rows() {
-    let (requests, sampling) = (
-        [Request { prompt: vec![9, 8], keys: vec![1, 2] }],
-        Sampling { max_new_tokens: 19, stop_tokens: &[], ..SAMPLING },
-    );
+    let (requests, sampling) =
+        ([Request::new(vec![9, 8], vec![1, 2])], Sampling { max_new_tokens: 19, stop_tokens: &[], ..SAMPLING });
     let ids = |policy: Policy| -> Vec<_> {
         policy.sample(&requests, &sampling).unwrap().remove(0).into_iter().map(|trace| trace.ids).collect()
     };
@@ -325,12 +320,12 @@ fn a_decode_step_on_a_cpu_allocates_nothing() {
     rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap().install(|| {
         let policy = policy_with(Engine::cpu(Precision::Bf16), LIMITS, weights());
         let allocations = |max_new_tokens| {
-            let sampling = Sampling { max_new_tokens, stop_tokens: &[], keep: true, ..SAMPLING };
+            let sampling = Sampling { max_new_tokens, stop_tokens: &[], retain: Retain::Activations, ..SAMPLING };
             allocation_counter::measure(|| drop(policy.sample(&requests(), &sampling).unwrap())).count_total
         };
         // The first call grows the thread's scratch memory.
-        allocations(20);
-        assert_eq!(allocations(20), allocations(3));
+        allocations(100);
+        assert_eq!(allocations(100), allocations(3));
     });
 }
 
@@ -343,7 +338,7 @@ fn head_norms_and_layers_without_rope_agree_in_the_sampler_the_update_and_on_the
             Policy::new(Arc::new(base), Some(adapter), LIMITS).unwrap()
         };
         let cpu = on(Engine::cpu(Precision::F32));
-        let examples = examples_by(&cpu, &Sampling { keep: true, ..SAMPLING });
+        let examples = examples_by(&cpu, &Sampling { retain: Retain::Activations, ..SAMPLING });
         let [reused, computed] = [(); 2].map(|()| cpu.gradient(&examples, &GRPO).unwrap());
         assert!(computed.logprob_gap < 1e-4, "{family}");
         assert_near(&flat(&reused), &flat(&computed), 1e-4);
@@ -351,30 +346,5 @@ fn head_norms_and_layers_without_rope_agree_in_the_sampler_the_update_and_on_the
             assert!(cpu.gradient(&sampled_examples(&gpu), &GRPO).unwrap().logprob_gap < 1e-4, "{family}");
             assert_near(&flat(&gpu.gradient(&examples, &GRPO).unwrap()), &flat(&computed), 1e-4);
         }
-    }
-}
-
-#[test]
-fn a_plan_for_a_card_shrinks_to_its_limit_or_says_by_how_much_it_cannot() {
-    let smollm2 = json!({"model_type": "llama", "num_hidden_layers": 30, "hidden_size": 576, "intermediate_size": 1536,
-        "num_attention_heads": 9, "num_key_value_heads": 3, "vocab_size": 49152, "max_position_embeddings": 8192});
-    let smollm2 = Architecture::from_json(&smollm2).unwrap();
-    let lora = Some(LoraShape { rank: 16, alpha: 32.0 });
-    let work = Workload {
-        prompt_tokens: 512,
-        new_tokens: 64,
-        group: 6,
-        prompts: 12,
-        lora,
-        optimisers: 3,
-        ..Workload::default()
-    };
-    let check = |mib: u64| {
-        Plan::new(&smollm2, Hardware { gpu: true, precision: Precision::Bf16, bytes: mib << 20 }, work).check()
-    };
-    assert!((4096..8192).all(|mib| check(mib).is_ok()));
-    for refusal in (3500..4096).filter_map(|mib| check(mib).err()).map(|error| error.to_string()) {
-        let figures: Vec<f64> = refusal.split(' ').filter_map(|word| word.trim_end_matches('.').parse().ok()).collect();
-        assert!(figures[0] > figures[1], "{refusal}");
     }
 }

@@ -30,4 +30,3 @@ impl Trace {
         self.stopped = turn.stopped && earlier_turns_stopped;
     }
 }
-

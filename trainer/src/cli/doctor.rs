@@ -1,7 +1,7 @@
 //! `stretch doctor`.
 
 use crate::{
-    config::{Device, Layers, Precision, hardware},
+    config::{Config, Device, Layers, Precision, hardware},
     support::{exit::checking_input, output::Stdout},
     task::{
         presets::{self, BackboneSize},
@@ -12,17 +12,20 @@ use anyhow::{Context, Result, ensure};
 use std::{
     io::Write,
     path::{Path, PathBuf},
+    time::Instant,
 };
 use stretch_domains::{
     Chat, Message,
     endpoint::{self, Endpoint},
     printable,
 };
-use stretch_model::Engine;
+use stretch_model::{Engine, Finding, Heads, Widths};
 
 /// What the default run needs on a CPU, and what a 7B run needs at least on a GPU.
 const CPU_GIB: f64 = 4.0;
-const GPU_GIB: f64 = 32.0;
+const GPU_GIB: f64 = 23.0;
+/// Qwen2.5-7B's. A run tries the fast paths again, at its own backbone's.
+const WIDTHS: Widths = Widths { heads: Heads { kv: 4, group: 7, width: 128 }, hidden: 3584, feed_forward: 18_944 };
 
 fn check_device(device: Device, needed_gib: f64) -> Result<String> {
     let engine = device.open(Precision::Bf16)?;
@@ -44,7 +47,22 @@ fn check_gpu(asked: Device) -> Result<String> {
     if !is_wanted && !Engine::has_driver() {
         return Ok("none: there is no NVIDIA driver here, as on a login node; check a node that has a card too".into());
     }
-    check_device(if let Device::Cuda(_) = asked { asked } else { Device::Cuda(0) }, GPU_GIB)
+    check_device(card(asked), GPU_GIB)
+}
+
+fn card(asked: Device) -> Device {
+    if let Device::Cuda(_) = asked { asked } else { Device::Cuda(0) }
+}
+
+fn check_fast_paths(engine: Engine, config: &Config) -> Result<String> {
+    let started = Instant::now();
+    let (_, findings) = engine.with_fast_paths(config.gpu.fast_paths()).checked(WIDTHS)?;
+    let mut found = format!("tried in {:.1} s", started.elapsed().as_secs_f64());
+    for (path, finding) in &findings {
+        found += &format!("\n          gpu.{} {finding}", path.name());
+    }
+    ensure!(!findings.iter().any(|(_, finding)| matches!(finding, Finding::Failed(_))), "{found}");
+    Ok(found)
 }
 
 fn check_endpoint(name: &'static str, settings: &endpoint::Settings) -> Result<String> {
@@ -77,6 +95,9 @@ impl Doctor {
             presets::resolve(&layers, BackboneSize::Large)
         })?;
         let mut checks = vec![("CPU", check_device(Device::Cpu, CPU_GIB)), ("GPU", check_gpu(config.device))];
+        if let Ok(engine) = card(config.device).open(config.precision) {
+            checks.push(("Fast paths", check_fast_paths(engine, &config)));
+        }
         checks.extend(tools::check_all(&config));
         checks.push(("Judge", check_endpoint("judge", &config.judge)));
         checks.push(("Seller", check_endpoint("seller", &config.seller)));

@@ -3,7 +3,7 @@
 use super::columns::ColumnArgs;
 use super::model::ModelArgs;
 use crate::{
-    config::{Config, Layers, Sampling},
+    config::{Config, Device, Layers, Sampling},
     evaluation::{
         benchmark::Benchmark,
         compare::compare,
@@ -195,9 +195,12 @@ fn of_local_model(evaluation: &Evaluation, benchmark: &impl Benchmark, local: &M
         sampling["thinking"] = json!(limits.thinking);
         sampling["date"] = json!(limits.date);
     }
+    if config.gpu.fp8 && local.device.resolved() != Device::Cpu {
+        sampling["fp8"] = json!(true);
+    }
     let fingerprint = checking_input(|| fingerprint(&model.source))?;
     evaluation.run(benchmark, Described { model: model.describe()?, sampling, fingerprint }, || {
-        let policy = Box::new(local.load_with(config.clone(), model, &tokenizer, work)?);
+        let policy = Box::new(local.load(config.clone(), model, &tokenizer, work)?);
         deferring_interrupts(Subject::Local { policy, tokenizer: &tokenizer, limits })
     })
 }

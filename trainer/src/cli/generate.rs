@@ -1,6 +1,6 @@
 //! `stretch generate`.
 
-use super::model::ModelArgs;
+use super::model::{MachineArgs, ModelArgs};
 use crate::{
     config::check_temperature,
     support::{exit::checking_input, output::Stdout},
@@ -8,12 +8,14 @@ use crate::{
 use anyhow::Result;
 use std::io::Write;
 use stretch_domains::printable;
-use stretch_model::{Request, Sampling, TemplateOptions, Workload};
+use stretch_model::{Request, Retain, Sampling, TemplateOptions, Workload};
 
 #[derive(clap::Args)]
 pub struct Generate {
     #[command(flatten)]
     model: ModelArgs,
+    #[command(flatten)]
+    machine: MachineArgs,
     /// The user's message
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     prompt: String,
@@ -35,21 +37,22 @@ pub struct Generate {
 
 impl Generate {
     pub fn run(&self) -> Result<()> {
+        let config = self.machine.config()?;
         let (model, tokenizer) = self.model.open_with(|own| self.template(own))?;
         checking_input(|| check_temperature("--temperature", self.temperature))?;
         let prompt = checking_input(|| tokenizer.prompt(&self.messages()))?;
         let room = model.architecture.max_positions.saturating_sub(prompt.len());
         let max_new_tokens = room.clamp(1, self.max_new_tokens as usize);
         let work = Workload { prompt_tokens: prompt.len(), new_tokens: max_new_tokens, ..Workload::default() };
-        let policy = self.model.load(model, &tokenizer, work)?;
+        let policy = self.model.load(config, model, &tokenizer, work)?;
 
         let sampling = Sampling {
             temperature: self.temperature as f32,
             max_new_tokens,
             stop_tokens: tokenizer.stop_tokens(),
-            keep: false,
+            retain: Retain::Nothing,
         };
-        let request = Request { prompt: prompt.clone(), keys: vec![self.seed] };
+        let request = Request::new(prompt.clone(), vec![self.seed]);
         let traces = policy.sample(&[request], &sampling)?;
         for trace in traces.iter().flatten() {
             let reply = tokenizer.reply(&prompt, &trace.ids)?;

@@ -1,11 +1,11 @@
 //! The arguments that name a model, for the commands that use one outside a run.
 
 use crate::{
-    config::{Config, Device, Precision, defaults},
+    config::{Config, Device, Layers, Precision},
     export::local_model::Model,
     support::exit::checking_input,
 };
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use std::path::PathBuf;
 use stretch_model::{ChatTokenizer, Policy, TemplateOptions, Workload};
@@ -27,6 +27,31 @@ pub struct ModelArgs {
     /// [default: f32 on a CPU, bf16 on a GPU]
     #[arg(long, value_parser = precision_parser())]
     precision: Option<Precision>,
+}
+
+/// For the commands that have no other settings.
+#[derive(clap::Args)]
+pub struct MachineArgs {
+    /// A setting of [gpu] or [memory], such as gpu.flash_attention=false; may be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+}
+
+impl MachineArgs {
+    pub fn config(&self) -> Result<Config> {
+        checking_input(|| {
+            let mut layers = Layers::default();
+            for assignment in &self.set {
+                let is_of_machine = ["gpu.", "memory."].iter().any(|table| assignment.trim_start().starts_with(table));
+                ensure!(
+                    is_of_machine,
+                    "--set {assignment}: this command takes only the settings of [gpu] and [memory]"
+                );
+                layers.add_assignment(assignment)?;
+            }
+            layers.over(&Layers::default())
+        })
+    }
 }
 
 fn precision_parser() -> impl TypedValueParser<Value = Precision> {
@@ -58,12 +83,8 @@ impl ModelArgs {
         self.precision.unwrap_or(if self.device.resolved() == Device::Cpu { Precision::F32 } else { Precision::Bf16 })
     }
 
-    pub fn load(&self, model: Model, tokenizer: &ChatTokenizer, work: Workload) -> Result<Policy> {
-        self.load_with(defaults()?, model, tokenizer, work)
-    }
-
     /// Under the `[gpu]` and `[memory]` of `config`.
-    pub fn load_with(&self, config: Config, model: Model, tokenizer: &ChatTokenizer, work: Workload) -> Result<Policy> {
+    pub fn load(&self, config: Config, model: Model, tokenizer: &ChatTokenizer, work: Workload) -> Result<Policy> {
         let config = Config { device: self.device, precision: self.precision(), ..config };
         model.load_base(tokenizer, &config, work)?.with_adapter(model.adapter)
     }

@@ -2,7 +2,7 @@
 
 use super::{
     chats::{read_chats, workload},
-    model::ModelArgs,
+    model::{MachineArgs, ModelArgs},
 };
 use crate::support::output::Stdout;
 use anyhow::{Result, ensure};
@@ -12,6 +12,8 @@ use std::{io::Write, path::PathBuf};
 pub struct Score {
     #[command(flatten)]
     model: ModelArgs,
+    #[command(flatten)]
+    machine: MachineArgs,
     /// JSON lines of {"messages": [{"role": ..., "content": ...}, ...]}
     #[arg(long, value_name = "CHAT_FILE")]
     data: PathBuf,
@@ -19,9 +21,10 @@ pub struct Score {
 
 impl Score {
     pub fn run(&self) -> Result<()> {
+        let config = self.machine.config()?;
         let (model, tokenizer) = self.model.open()?;
         let chats = read_chats(&self.data, &tokenizer, &model.architecture)?;
-        let policy = self.model.load(model, &tokenizer, workload(&chats))?;
+        let policy = self.model.load(config, model, &tokenizer, workload(&chats))?;
         for chat in chats {
             let logprobs = policy.logprobs(&chat.prompt, &chat.reply)?;
             let is_finite = logprobs.iter().all(|logprob| logprob.is_finite());

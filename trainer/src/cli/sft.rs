@@ -3,7 +3,7 @@
 use super::{
     chats::{Exchange, read_chats, workload},
     export::check_empty,
-    model::ModelArgs,
+    model::{MachineArgs, ModelArgs},
 };
 use crate::{
     config::defaults,
@@ -25,6 +25,8 @@ use stretch_model::{Adapter, Example, Optimiser, Policy, StepSize, Workload};
 pub struct Sft {
     #[command(flatten)]
     model: ModelArgs,
+    #[command(flatten)]
+    machine: MachineArgs,
     /// JSON lines of {"messages": [...]}, taken in order and then again from the start
     #[arg(long, value_name = "CHAT_FILE")]
     data: PathBuf,
@@ -46,6 +48,7 @@ pub struct Sft {
 
 impl Sft {
     pub fn run(&self) -> Result<()> {
+        let config = self.machine.config()?;
         checking_input(|| self.check_flags())?;
         let (mut model, tokenizer) = self.model.open()?;
         let chats = read_chats(&self.data, &tokenizer, &model.architecture)?;
@@ -57,7 +60,7 @@ impl Sft {
             model.adapter = Some(Adapter::fresh(&model.architecture, shape, self.seed)?);
         }
         let work = Workload { optimisers: 1, ..workload(&chats) };
-        let mut policy = self.model.load(model, &tokenizer, work)?;
+        let mut policy = self.model.load(config, model, &tokenizer, work)?;
         checking_input(|| {
             fs::create_dir_all(&self.out).with_context(|| format!("cannot create {}", self.out.display()))
         })?;

@@ -95,11 +95,12 @@ fn train(request: &Request, ranks: &Arc<Ranks>) -> Result<()> {
 fn dry_run(job: &Job) -> Result<()> {
     let config = &job.config;
     write!(Stdout, "{}", toml::to_string(config)?)?;
-    let (name, hardware) = match config.engine(None) {
+    let (name, hardware) = match config.engine(None, &job.architecture) {
         Ok(engine) => (engine.describe(), hardware(&engine, config.precision, 1)?),
         Err(_) => {
             let name = "one 80 GB card (no GPU is usable here; --device cpu plans for this machine)";
-            (name.into(), Hardware { gpu: true, precision: config.precision.into(), bytes: CARD_BYTES })
+            let fast = config.gpu.fast_paths();
+            (name.into(), Hardware { gpu: true, precision: config.precision.into(), fast, bytes: CARD_BYTES })
         }
     };
     let plan = job.plan(hardware);

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 use std::{fmt, str::FromStr, sync::Once};
-use stretch_model::{Engine, Hardware};
+use stretch_model::{Engine, FastPaths, Finding, Hardware, Widths};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -105,6 +105,20 @@ impl Device {
     }
 }
 
+/// With those of `asked` that agree with their twins on its card, at these widths. A CPU takes none.
+pub fn with_sound_paths(engine: Engine, asked: FastPaths, widths: Widths) -> Result<Engine> {
+    let asked = if engine.is_gpu() { asked } else { FastPaths::NONE };
+    let (engine, findings) = engine.with_fast_paths(asked).checked(widths)?;
+    for (path, finding) in findings {
+        match finding {
+            Finding::Failed(_) => log::warn!("warning: gpu.{} {finding}", path.name()),
+            Finding::Unsuited(_) => log::info!("gpu.{} {finding}", path.name()),
+            Finding::Agrees | Finding::SwitchedOff => {}
+        }
+    }
+    Ok(engine)
+}
+
 fn free_host_bytes() -> u64 {
     let mut system = sysinfo::System::new();
     system.refresh_memory();
@@ -116,5 +130,5 @@ fn free_host_bytes() -> u64 {
 pub fn hardware(engine: &Engine, precision: Precision, processes: usize) -> Result<Hardware> {
     let gpu_bytes = engine.free_gpu_memory()?;
     let bytes = gpu_bytes.unwrap_or_else(|| free_host_bytes() / processes as u64);
-    Ok(Hardware { gpu: gpu_bytes.is_some(), precision: precision.into(), bytes })
+    Ok(Hardware { gpu: gpu_bytes.is_some(), precision: precision.into(), fast: engine.fast_paths(), bytes })
 }

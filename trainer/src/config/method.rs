@@ -46,6 +46,8 @@ pub struct Stretch {
     pub flat_after: usize,
     /// Further tries for a valid question in the Learner's turn.
     pub redraws: usize,
+    pub candidates: Candidates,
+    pub turns: Turns,
     /// Steps in a row without a mixed group, after which the run stops.
     pub patience: usize,
     /// A step is easy if its mean success rate is above this.
@@ -89,6 +91,28 @@ pub enum Adapters {
     Separate,
 }
 
+/// How those tries are drawn. Either way the Learner gets the first valid one.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Candidates {
+    /// Together on a GPU, where a wide pass costs little more than a narrow one.
+    Auto,
+    /// One after another, until one is valid.
+    Serial,
+    /// All in one pass, and audited in one.
+    Together,
+}
+
+/// When the Learner's turn is sampled.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Turns {
+    /// After the Scaffolder's update.
+    Serial,
+    /// In the passes of the Scaffolder's turn, and so before its update.
+    Together,
+}
+
 impl Stretch {
     pub(super) fn check(&self) -> Result<()> {
         check_count("stretch.n", self.n, 2..=MAX_GROUP)?;
@@ -116,6 +140,10 @@ impl Stretch {
             0.0 < self.target && self.target < 1.0,
             "stretch.target must lie strictly between 0 and 1, not {}",
             self.target
+        );
+        ensure!(
+            self.turns == Turns::Serial || (self.snapshot_lag == 0 && self.candidates != Candidates::Serial),
+            "stretch.turns=together cannot go with stretch.snapshot_lag or stretch.candidates=serial, which need passes of their own"
         );
         ensure!(self.flat_after != 1, "stretch.flat_after must be 0, or at least 2: one attempt is always flat");
         ensure!(

@@ -3,7 +3,7 @@
 use super::ranges::{MAX_TOKENS, check_count, check_number};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use stretch_model::FastPaths;
+use stretch_model::{FastPath, FastPaths};
 
 /// Those that every run has: the Scaffolder's, the Learner's, and the one for supervised steps.
 pub const OPTIMISERS: usize = 3;
@@ -51,11 +51,26 @@ pub struct Gpu {
     pub graphs: bool,
     /// Multiply by a frozen weight and the adapter's B at once.
     pub fused_lora: bool,
+    /// Attend over prompts and updates on tensor cores, with no scores in memory.
+    pub flash_attention: bool,
+    /// Attend in a decode step on tensor cores, and read a prompt once for the rows that share it.
+    pub mma_decode: bool,
+    /// Norm, RoPE and SwiGLU with 16-byte loads, and each sum within the norm that follows it.
+    pub wide_kernels: bool,
+    /// Sample with a second copy of the layers' weights in FP8. The update stays bf16.
+    pub fp8: bool,
 }
 
 impl Gpu {
-    pub(super) fn fast_paths(&self) -> FastPaths {
-        FastPaths { graphs: self.graphs, fused_lora: self.fused_lora }
+    pub fn fast_paths(&self) -> FastPaths {
+        FastPaths::those(|path| match path {
+            FastPath::Graphs => self.graphs,
+            FastPath::FusedLora => self.fused_lora,
+            FastPath::FlashAttention => self.flash_attention,
+            FastPath::MmaDecode => self.mma_decode,
+            FastPath::WideKernels => self.wide_kernels,
+            FastPath::Fp8 => self.fp8,
+        })
     }
 }
 

@@ -1,9 +1,9 @@
 //! All of a run's settings. Each table's ranges follow its struct, and configs/defaults.toml has the defaults.
 
 use super::{
-    device::{Device, Precision},
+    device::{Device, Precision, with_sound_paths},
     domain_name::DomainName,
-    method::{Replay, Scaffolder, Stretch, Warmup},
+    method::{Replay, Scaffolder, Stretch, Turns, Warmup},
     ranges::{MAX_COUNT, check_count},
     resources::{Checkpoint, Gpu, Memory, OPTIMISERS, Ranks},
     training::{Eval, Lora, Optim, Sampling},
@@ -108,11 +108,12 @@ impl Config {
         let stretch = &self.stretch;
         // A separate Scaffolder has weights, and two moments for its replay.
         let scaffolder_arrays = if stretch.trains_own_adapter() { 3 } else { 0 };
+        let questions = stretch.n + usize::from(stretch.turns == Turns::Together);
         Workload {
             prompt_tokens: self.sampling.max_prompt_tokens,
             new_tokens: self.sampling.max_new_tokens,
             group: stretch.n.max(stretch.m),
-            prompts: stretch.contexts_per_step * stretch.n,
+            prompts: stretch.contexts_per_step * questions,
             lora: Some(self.lora_shape()),
             optimisers: OPTIMISERS,
             more_arrays: stretch.snapshot_lag + scaffolder_arrays,
@@ -122,9 +123,9 @@ impl Config {
     }
 
     /// On the rank's own GPU, if it has one.
-    pub fn engine(&self, gpu: Option<usize>) -> Result<Engine> {
+    pub fn engine(&self, gpu: Option<usize>, architecture: &Architecture) -> Result<Engine> {
         let device = gpu.map_or(self.device, Device::Cuda);
-        Ok(device.open(self.precision)?.with_fast_paths(self.gpu.fast_paths()))
+        with_sound_paths(device.open(self.precision)?, self.gpu.fast_paths(), architecture.widths())
     }
 
     /// The plan for `work` within `memory.limit_gib`.

@@ -5,7 +5,7 @@ use super::{
     problems::Problems,
     toml_tables::{from_file, laid_over},
 };
-use crate::config::{Device, Precision, defaults};
+use crate::config::{Device, Gpu, Precision, defaults};
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use std::path::Path;
@@ -32,6 +32,8 @@ struct Written {
     precision: Option<Precision>,
     #[serde(default)]
     sandbox: Table,
+    #[serde(default)]
+    gpu: Table,
 }
 
 pub struct DuelFile {
@@ -43,6 +45,7 @@ pub struct DuelFile {
     pub scale: Scale,
     pub device: Device,
     pub precision: Precision,
+    pub gpu: Gpu,
     sandbox: sandbox::Settings,
 }
 
@@ -119,6 +122,7 @@ impl DuelFile {
             scale,
             device: written.device.unwrap_or(Device::Auto),
             precision: written.precision.unwrap_or(Precision::Bf16),
+            gpu: laid_over(&defaults()?.gpu, written.gpu).context("[gpu]")?,
             sandbox,
         })
     }

@@ -9,7 +9,7 @@ use crate::{
 use anyhow::Result;
 use std::cell::RefCell;
 use stretch_domains::{Chat, Message, Reply};
-use stretch_model::{Policy, Workload};
+use stretch_model::{Policy, Retain, Workload};
 
 /// Replies between two saves.
 const BATCH: usize = 64;
@@ -42,7 +42,12 @@ impl<'a> LocalHost<'a> {
     }
 
     fn load_base(&self, player: &Local, limits: &Sampling) -> Result<Policy> {
-        let config = Config { device: self.file.device, precision: self.file.precision, ..defaults()? };
+        let config = Config {
+            device: self.file.device,
+            precision: self.file.precision,
+            gpu: self.file.gpu.clone(),
+            ..defaults()?
+        };
         let work = Workload {
             prompt_tokens: limits.max_prompt_tokens,
             new_tokens: limits.max_new_tokens,
@@ -69,7 +74,14 @@ impl<'a> LocalHost<'a> {
         let limits = self.limits(player)?;
         let policy = self.policy(player, &limits)?;
         let meter = Meter::default();
-        let chat = LocalChat { policy: &policy, tokenizer: &player.tokenizer, limits, meter: &meter, may_think: true };
+        let chat = LocalChat {
+            policy: &policy,
+            tokenizer: &player.tokenizer,
+            limits,
+            meter: &meter,
+            may_think: true,
+            retain: Retain::Nothing,
+        };
         for (number, batch) in chats.chunks(BATCH).enumerate() {
             check_interrupt()?;
             let replies = chat.replies(batch)?;

@@ -19,6 +19,7 @@ use stretch_domains::{
     negotiation::{Negotiation, Sale, Seller, Terms, sale_to_list},
     settle,
 };
+use stretch_model::Retain;
 
 pub struct NegotiationBenchmark<'a> {
     config: &'a Config,
@@ -61,6 +62,7 @@ impl<'a> NegotiationBenchmark<'a> {
             limits: limits.clone(),
             meter: &Meter::default(),
             may_think: false,
+            retain: Retain::Cache,
         };
         consult(&self.domain, episodes, &backbone.for_seller(self.config))
     }

@@ -11,7 +11,7 @@ use stretch_domains::{
     Chat, Domain, Episode, Message, Question, Reply,
     endpoint::{Endpoint, Usage},
 };
-use stretch_model::{ChatTokenizer, Policy};
+use stretch_model::{ChatTokenizer, Policy, Retain};
 
 pub enum Subject<'a> {
     /// By row.
@@ -45,6 +45,15 @@ pub(super) fn key(config: &Config, row: usize, draw: usize) -> u64 {
 impl Subject<'_> {
     /// Each chat is for one of the `rows`.
     pub(super) fn replies(&self, rows: &[usize], chats: &[(Vec<Message>, u64)]) -> Result<Vec<Option<Reply>>> {
+        self.replies_retaining(rows, chats, Retain::Nothing)
+    }
+
+    fn replies_retaining(
+        &self,
+        rows: &[usize],
+        chats: &[(Vec<Message>, u64)],
+        retain: Retain,
+    ) -> Result<Vec<Option<Reply>>> {
         match self {
             Self::Responses(all) => {
                 let reply = |row: &usize| all[*row].clone().map(|text| Reply { text, complete: true });
@@ -53,7 +62,7 @@ impl Subject<'_> {
             Self::Endpoint(endpoint) => endpoint.replies(chats),
             Self::Local { policy, tokenizer, limits } => {
                 let meter = &Meter::default();
-                LocalChat { policy, tokenizer, limits: limits.clone(), meter, may_think: true }.replies(chats)
+                LocalChat { policy, tokenizer, limits: limits.clone(), meter, may_think: true, retain }.replies(chats)
             }
         }
     }
@@ -67,7 +76,8 @@ impl Subject<'_> {
             rows.push(*row);
             chats.push((question.chat(&episode.dialogue), key(config, *row, episode.dialogue.len())));
         }
-        let replies = self.replies(&rows, &chats)?;
+        let retain = if domain.max_turns() > 1 { Retain::Cache } else { Retain::Nothing };
+        let replies = self.replies_retaining(&rows, &chats, retain)?;
         let no_reply = self.why_no_reply();
         waiting.into_par_iter().zip(replies).try_for_each(|(Dialogue { question, episode, .. }, reply)| {
             match reply {

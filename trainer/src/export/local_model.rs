@@ -64,7 +64,7 @@ impl Model {
         let work = Workload { group: 1, prompts: work.prompts.max(1), lora, ..work };
         let (engine, limits) = checking_input(|| {
             check_length(&self.architecture, work)?;
-            let engine = config.engine(None)?;
+            let engine = config.engine(None, &self.architecture)?;
             let available = hardware(&engine, config.precision, 1)?;
             let plan = config.plan(&self.architecture, available, work);
             plan.check()?;

@@ -112,7 +112,7 @@ fn propose<D: Domain>(
     let mut requests = Vec::new();
     for (index, trial) in trials.iter().enumerate() {
         let chat = scaffolder_chat(rollout.domain, trial, Message::PREFILL);
-        requests.push(Request { prompt: rollout.tokenizer.prompt(&turns(&chat))?, keys: vec![key.at(index).0] });
+        requests.push(Request::new(rollout.tokenizer.prompt(&turns(&chat))?, vec![key.at(index).0]));
     }
     rollout.sample(scaffolder, &requests, rollout.draws(1), |index, replies| {
         let rest: String = replies.into_iter().map(|(_, text)| text).collect();

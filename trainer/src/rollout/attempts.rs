@@ -13,7 +13,7 @@ use std::{
     ops::Range,
 };
 use stretch_domains::{Domain, Episode, Grade, Message, Rejection, consult, settle};
-use stretch_model::{Policy, Request, Trace};
+use stretch_model::{Policy, Request, Retain, Trace};
 
 /// At one question.
 #[derive(Serialize, Deserialize)]
@@ -94,7 +94,7 @@ impl<D: Domain> Rollout<'_, D> {
         draws: Draws,
     ) -> Result<Vec<Vec<Attempt<'q, D>>>> {
         // Only the last sampling's activations can be kept.
-        let mut played = self.play(learner, questions, 0..first, Draws { trained_next: false, ..draws })?;
+        let mut played = self.play(learner, questions, 0..first, Draws { retain: Retain::Nothing, ..draws })?;
         let mut mixed_questions = Vec::new();
         let mut mixed_attempts = Vec::new();
         for (&(asked, key), attempts) in questions.iter().zip(&mut played) {
@@ -125,8 +125,8 @@ impl<D: Domain> Rollout<'_, D> {
             }
         }
         // The sampler's activations cover one message, so a dialogue's update cannot use them.
-        let trained_next = draws.trained_next && self.domain.max_turns() == 1;
-        let draws = Draws { count: indices.len(), trained_next, ..draws };
+        let retain = if self.domain.max_turns() > 1 { Retain::Cache } else { draws.retain };
+        let draws = Draws { count: indices.len(), retain, ..draws };
         let backbone = learner.with_adapter(None)?;
         for _ in 0..self.domain.max_turns() {
             self.speak(learner, &mut all, draws)?;
@@ -144,9 +144,9 @@ impl<D: Domain> Rollout<'_, D> {
     fn speak(&self, learner: &Policy, all: &mut [Attempt<D>], draws: Draws) -> Result<()> {
         let mut alikes = Vec::new();
         let mut requests = Vec::new();
-        for (prompt, alike) in self.by_next_prompt(all, draws.count)? {
+        for (so_far, alike) in self.by_dialogue(all, draws.count)? {
             let keys = alike.places.iter().map(|place| all[*place].key_of_next_message()).collect();
-            requests.push(Request { prompt, keys });
+            requests.push(Request { prompt: all[alike.places[0]].asked.prompt.clone(), so_far, keys });
             alikes.push(alike);
         }
         let respond = |request: usize, messages| self.respond(&all[alikes[request].places[0]], messages);
@@ -160,8 +160,8 @@ impl<D: Domain> Rollout<'_, D> {
         Ok(())
     }
 
-    /// The attempts that await the Learner, by question and prompt. One that has grown too long is given up.
-    fn by_next_prompt(&self, all: &mut [Attempt<D>], per_question: usize) -> Result<Vec<(Vec<u32>, Alike)>> {
+    /// The attempts that await the Learner, by question and dialogue so far. One that has grown too long is given up.
+    fn by_dialogue(&self, all: &mut [Attempt<D>], per_question: usize) -> Result<Vec<(Vec<u32>, Alike)>> {
         let mut alikes = BTreeMap::new();
         for (place, attempt) in all.iter_mut().enumerate() {
             if !attempt.episode.awaits_learner() {
@@ -171,16 +171,16 @@ impl<D: Domain> Rollout<'_, D> {
                 Some(heard) => self.tokenizer.between_turns(attempt.trace.ids.last(), &heard.content)?,
                 None => Vec::new(),
             };
-            let prompt = [&attempt.asked.prompt[..], &attempt.trace.ids, &told].concat();
-            if prompt.len() > self.config.sampling.max_prompt_tokens {
+            let so_far = [&attempt.trace.ids[..], &told].concat();
+            if attempt.asked.prompt.len() + so_far.len() > self.config.sampling.max_prompt_tokens {
                 attempt.episode.give_up("the dialogue is longer than sampling.max_prompt_tokens");
                 continue;
             }
             let question = place / per_question;
-            let alike = alikes.entry((question, prompt)).or_insert(Alike { places: Vec::new(), told });
+            let alike = alikes.entry((question, so_far)).or_insert(Alike { places: Vec::new(), told });
             alike.places.push(place);
         }
-        Ok(alikes.into_iter().map(|((_, prompt), alike)| (prompt, alike)).collect())
+        Ok(alikes.into_iter().map(|((_, so_far), alike)| (so_far, alike)).collect())
     }
 
     /// The episode that each message makes of `before`. Equal messages are graded once.

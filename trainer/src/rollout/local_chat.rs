@@ -4,7 +4,7 @@ use super::meter::Meter;
 use crate::config::{self, Config};
 use anyhow::Result;
 use stretch_domains::{Chat, Message, Reply};
-use stretch_model::{ChatTokenizer, Policy, Request, Sampling};
+use stretch_model::{ChatTokenizer, Policy, Request, Retain, Sampling};
 
 /// A seller that is cut off leaves its dialogue unscored, so it is not held to a terse Learner's limit.
 const MIN_SELLER_TOKENS: usize = 128;
@@ -20,12 +20,15 @@ pub struct LocalChat<'a> {
     pub meter: &'a Meter,
     /// False for the seller and the auditor: `sampling.thinking` is the policy's.
     pub may_think: bool,
+    /// The cache, if the chats are dialogues that go on.
+    pub retain: Retain,
 }
 
 impl LocalChat<'_> {
     pub fn for_seller(mut self, config: &Config) -> Self {
         self.limits.temperature = config.seller.temperature;
         self.limits.max_new_tokens = self.limits.max_new_tokens.max(MIN_SELLER_TOKENS);
+        self.retain = Retain::Cache;
         self
     }
 
@@ -38,6 +41,18 @@ impl LocalChat<'_> {
         }
         self.tokenizer.prompt(&turns)
     }
+
+    /// A dialogue's prompt ends with its user's first message, so that it stays the same as the dialogue grows.
+    fn request(&self, chat: &[Message], mut ids: Vec<u32>, key: u64) -> Result<Request> {
+        let first_user = chat.iter().position(|message| message.role == "user");
+        let Some(first_user) = first_user.filter(|_| self.retain == Retain::Cache) else {
+            return Ok(Request::new(ids, vec![key]));
+        };
+        let opening = self.prompt(&chat[..=first_user])?;
+        let shared = opening.iter().zip(&ids).take_while(|(a, b)| a == b).count();
+        let so_far = ids.split_off(shared.max(1));
+        Ok(Request { prompt: ids, so_far, keys: vec![key] })
+    }
 }
 
 impl Chat for LocalChat<'_> {
@@ -49,21 +64,20 @@ impl Chat for LocalChat<'_> {
             let prompt = self.prompt(chat)?;
             if prompt.len() <= self.limits.max_prompt_tokens {
                 places.push(place);
-                requests.push(Request { prompt, keys: vec![*key] });
+                requests.push(self.request(chat, prompt, *key)?);
             }
         }
         let sampling = Sampling {
             temperature: self.limits.temperature as f32,
             max_new_tokens: self.limits.max_new_tokens,
             stop_tokens: self.tokenizer.stop_tokens(),
-            keep: false,
+            retain: self.retain,
         };
-        let traces = self.meter.sampling.time(|| self.policy.sample(&requests, &sampling))?;
+        let traces = self.meter.sample(self.policy, &requests, &sampling)?;
         let mut replies = vec![None; chats.len()];
         for ((place, request), trace) in places.into_iter().zip(&requests).zip(traces.into_iter().flatten()) {
-            self.meter.count(trace.ids.len());
             replies[place] = Some(Reply {
-                text: self.tokenizer.reply(&request.prompt, &trace.ids)?,
+                text: self.tokenizer.reply(&request.context(), &trace.ids)?,
                 complete: trace.stopped || self.tokenizer.yields_to_user(&trace.ids)?,
             });
         }

@@ -4,9 +4,11 @@ use crate::{ranks::Ranks, support::stopwatch::Stopwatch};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use std::{
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    mem,
+    sync::{Mutex, MutexGuard, PoisonError},
     time::Instant,
 };
+use stretch_model::{Effort, Policy, Request, Sampling, Trace};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Seconds {
@@ -23,16 +25,43 @@ pub struct Meter {
     pub sampling: Stopwatch,
     pub grading: Stopwatch,
     pub update: Stopwatch,
-    tokens: AtomicUsize,
+    effort: Mutex<Effort>,
+}
+
+pub struct Measured {
+    /// Means over the ranks.
+    pub seconds: Seconds,
+    pub tokens_by_rank: Vec<usize>,
+    /// Of all ranks together.
+    pub effort: Effort,
 }
 
 impl Meter {
-    pub fn count(&self, tokens: usize) {
-        self.tokens.fetch_add(tokens, Relaxed);
+    fn effort(&self) -> MutexGuard<'_, Effort> {
+        self.effort.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// This rank's seconds and tokens since the last call.
-    fn take(&self, ranks: &Ranks) -> (Seconds, usize) {
+    /// `Policy::sample_each`, timed and counted.
+    pub fn sample_each(
+        &self,
+        policy: &Policy,
+        requests: &[Request],
+        sampling: &Sampling,
+        done: &mut (dyn FnMut(usize, Vec<Trace>) + Send),
+    ) -> Result<()> {
+        let effort = self.sampling.time(|| policy.sample_each(requests, sampling, done))?;
+        *self.effort() += effort;
+        Ok(())
+    }
+
+    pub fn sample(&self, policy: &Policy, requests: &[Request], sampling: &Sampling) -> Result<Vec<Vec<Trace>>> {
+        let mut all = vec![Vec::new(); requests.len()];
+        self.sample_each(policy, requests, sampling, &mut |index, traces| all[index] = traces)?;
+        Ok(all)
+    }
+
+    /// This rank's, since the last call.
+    fn take(&self, ranks: &Ranks) -> (Seconds, Effort) {
         let seconds = Seconds {
             sampling: self.sampling.take(),
             grading: self.grading.take(),
@@ -41,7 +70,7 @@ impl Meter {
             waiting: ranks.waiting.take(),
             total: 0.0,
         };
-        (seconds, self.tokens.swap(0, Relaxed))
+        (seconds, mem::take(&mut self.effort()))
     }
 
     pub fn start(&self, ranks: &Ranks) -> Instant {
@@ -49,9 +78,9 @@ impl Meter {
         Instant::now()
     }
 
-    /// What was measured since `start`: the seconds as means over the ranks, and the tokens by rank.
-    pub fn finish(&self, ranks: &Ranks, started: Instant) -> Result<(Seconds, Vec<usize>)> {
-        let (by_rank, tokens): (Vec<Seconds>, Vec<usize>) = ranks.gather(&self.take(ranks))?.into_iter().unzip();
+    /// What was measured since `start`.
+    pub fn finish(&self, ranks: &Ranks, started: Instant) -> Result<Measured> {
+        let (by_rank, efforts): (Vec<Seconds>, Vec<Effort>) = ranks.gather(&self.take(ranks))?.into_iter().unzip();
         let mean = |part: fn(&Seconds) -> f64| by_rank.iter().map(part).sum::<f64>() / ranks.size as f64;
         let seconds = Seconds {
             sampling: mean(|rank| rank.sampling),
@@ -61,6 +90,8 @@ impl Meter {
             waiting: mean(|rank| rank.waiting),
             total: started.elapsed().as_secs_f64(),
         };
-        Ok((seconds, tokens))
+        let mut effort = Effort::default();
+        efforts.iter().for_each(|of_rank| effort += *of_rank);
+        Ok(Measured { seconds, tokens_by_rank: efforts.iter().map(|of_rank| of_rank.drawn_tokens).collect(), effort })
     }
 }

@@ -9,4 +9,4 @@ pub mod meter;
 pub mod proposals;
 mod sampling;
 
-pub use sampling::{Draws, Rollout};
+pub use sampling::{Draws, EncodedQuestion, Rollout};

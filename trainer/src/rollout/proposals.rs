@@ -4,11 +4,10 @@ use super::{
     endpoints::SharedEndpoint,
     sampling::{Draws, EncodedQuestion, Rollout},
 };
-use crate::support::keys::Key;
 use anyhow::Result;
 use rayon::prelude::*;
 use stretch_domains::{AuditBy, Chat, Domain, Message, Question, Rejection, Reply, audit, for_grading};
-use stretch_model::{Policy, Request, Trace};
+use stretch_model::{Policy, Request, Retain, Trace};
 
 #[derive(Clone, Copy)]
 pub enum Author<'a> {
@@ -27,10 +26,10 @@ pub struct EncodedContext<D: Domain> {
     pub prompt: Vec<u32>,
 }
 
-impl<D: Domain> EncodedContext<D> {
-    fn keys(&self, key: Key, count: usize) -> Vec<u64> {
-        (0..count).map(|question| key.at(self.index).at(question).0).collect()
-    }
+/// A context, and a key for each question that is wanted for it.
+pub struct Order<'a, D: Domain> {
+    pub encoded: &'a EncodedContext<D>,
+    pub keys: Vec<u64>,
 }
 
 /// One try at a question for a context.
@@ -86,75 +85,55 @@ impl<D: Domain> Rollout<'_, D> {
         Ok(self.encode(&chat)?.map(|prompt| EncodedContext { index, context, prompt }))
     }
 
-    /// `draws.count` questions for each context.
-    pub fn propose(
-        &self,
-        author: Author,
-        contexts: &[&EncodedContext<D>],
-        draws: Draws,
-        key: Key,
-    ) -> Result<Vec<Vec<Proposal<D>>>> {
+    /// The questions of each order.
+    pub fn propose(&self, author: Author, orders: &[Order<D>], retain: Retain) -> Result<Vec<Vec<Proposal<D>>>> {
         let (mut proposals, auditor) = match author {
-            Author::Chance => return self.meter.grading.time(|| self.draw_at_random(contexts, draws.count, key)),
-            Author::Policy(policy) => (self.ask_policy(policy, contexts, draws, key)?, policy),
-            Author::Endpoint(endpoint, policy) => (self.ask_endpoint(endpoint, contexts, draws.count, key)?, policy),
+            Author::Chance => return self.meter.grading.time(|| self.draw_at_random(orders)),
+            Author::Policy(policy) => (self.ask_policy(policy, orders, retain)?, policy),
+            Author::Endpoint(endpoint, policy) => (self.ask_endpoint(endpoint, orders)?, policy),
         };
         self.audit(&auditor.with_adapter(None)?, proposals.iter_mut().flatten())?;
         Ok(proposals)
     }
 
-    fn draw_at_random(&self, contexts: &[&EncodedContext<D>], count: usize, key: Key) -> Result<Vec<Vec<Proposal<D>>>> {
+    fn draw_at_random(&self, orders: &[Order<D>]) -> Result<Vec<Vec<Proposal<D>>>> {
         let draw = |context: &D::Context, key: u64| {
             let question = self.domain.random_question(context, key)?;
             let question = question.ok_or_else(|| Rejection::Invalid("it cannot be graded".into()));
             Ok(Proposal::unwritten(self.encode_or_reject(question)?))
         };
-        let draw_all = |encoded: &&EncodedContext<D>| {
-            encoded.keys(key, count).into_par_iter().map(|key| draw(&encoded.context, key)).collect()
-        };
-        contexts.par_iter().map(draw_all).collect()
+        let draw_all = |order: &Order<D>| order.keys.par_iter().map(|key| draw(&order.encoded.context, *key)).collect();
+        orders.par_iter().map(draw_all).collect()
     }
 
-    fn ask_policy(
-        &self,
-        policy: &Policy,
-        contexts: &[&EncodedContext<D>],
-        draws: Draws,
-        key: Key,
-    ) -> Result<Vec<Vec<Proposal<D>>>> {
-        let requests: Vec<_> = contexts
-            .iter()
-            .map(|context| Request { prompt: context.prompt.clone(), keys: context.keys(key, draws.count) })
-            .collect();
+    fn ask_policy(&self, policy: &Policy, orders: &[Order<D>], retain: Retain) -> Result<Vec<Vec<Proposal<D>>>> {
+        let request = |order: &Order<D>| Request::new(order.encoded.prompt.clone(), order.keys.clone());
+        let requests: Vec<_> = orders.iter().map(request).collect();
         let opening = self.opening();
-        self.sample(policy, &requests, draws, |place, replies| {
-            let context = &contexts[place].context;
+        self.sample(policy, &requests, Draws { retain, ..self.draws(1) }, |place, replies| {
+            let context = &orders[place].encoded.context;
             let validate = |(trace, text)| self.validate(context, trace, format!("{opening}{text}"));
             replies.into_par_iter().map(validate).collect()
         })
     }
 
-    fn ask_endpoint(
-        &self,
-        endpoint: &SharedEndpoint,
-        contexts: &[&EncodedContext<D>],
-        count: usize,
-        key: Key,
-    ) -> Result<Vec<Vec<Proposal<D>>>> {
+    fn ask_endpoint(&self, endpoint: &SharedEndpoint, orders: &[Order<D>]) -> Result<Vec<Vec<Proposal<D>>>> {
         let mut chats = Vec::new();
-        for encoded in contexts {
-            let prompt = self.domain.outsider_prompt(&encoded.context);
-            chats.extend(encoded.keys(key, count).into_iter().map(|key| (prompt.clone(), key)));
+        for order in orders {
+            let prompt = self.domain.outsider_prompt(&order.encoded.context);
+            chats.extend(order.keys.iter().map(|key| (prompt.clone(), *key)));
         }
-        let replies = self.meter.sampling.time(|| endpoint.replies(&chats))?;
-        let validate = |context: &D::Context, reply: &Option<Reply>| match reply {
-            Some(reply) => self.validate(context, Trace::default(), reply.text.clone()),
+        let mut replies = self.meter.sampling.time(|| endpoint.replies(&chats))?.into_iter();
+        let by_order: Vec<Vec<_>> =
+            orders.iter().map(|order| replies.by_ref().take(order.keys.len()).collect()).collect();
+        let validate = |context: &D::Context, reply: Option<Reply>| match reply {
+            Some(reply) => self.validate(context, Trace::default(), reply.text),
             None => Ok(Proposal::unwritten(Err(Rejection::Unscored("the endpoint gave no reply".into())))),
         };
-        let validate_all = |(encoded, replies): (&&EncodedContext<D>, &[Option<Reply>])| {
-            replies.iter().map(|reply| validate(&encoded.context, reply)).collect()
+        let validate_all = |(order, replies): (&Order<D>, Vec<Option<Reply>>)| {
+            replies.into_iter().map(|reply| validate(&order.encoded.context, reply)).collect()
         };
-        self.meter.grading.time(|| contexts.par_iter().zip(replies.par_chunks(count)).map(validate_all).collect())
+        self.meter.grading.time(|| orders.par_iter().zip(by_order).map(validate_all).collect())
     }
 
     /// The context as its own question, if that can be graded and fits the model.

@@ -14,7 +14,7 @@ use anyhow::Result;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use std::sync::mpsc;
 use stretch_domains::{Domain, Message, Question};
-use stretch_model::{ChatTokenizer, Policy, Request, Sampling, Trace};
+use stretch_model::{ChatTokenizer, Policy, Request, Retain, Sampling, Trace};
 
 /// A question that fits the model.
 pub struct EncodedQuestion<D: Domain> {
@@ -41,8 +41,8 @@ pub struct Rollout<'a, D> {
 pub struct Draws {
     pub count: usize,
     pub temperature: f64,
-    /// Whether the policy's next update trains on these, and so can use their activations.
-    pub trained_next: bool,
+    /// The activations, if the policy's next update trains on these.
+    pub retain: Retain,
 }
 
 impl<'a, D: Domain> Rollout<'a, D> {
@@ -65,7 +65,7 @@ impl<'a, D: Domain> Rollout<'a, D> {
 
     /// At the run's temperature, and not for the next update.
     pub fn draws(&self, count: usize) -> Draws {
-        Draws { count, temperature: self.config.sampling.temperature, trained_next: false }
+        Draws { count, temperature: self.config.sampling.temperature, retain: Retain::Nothing }
     }
 
     /// `None` if the chat is empty, or too long: it is never cut.
@@ -93,20 +93,20 @@ impl<'a, D: Domain> Rollout<'a, D> {
             temperature: draws.temperature as f32,
             max_new_tokens: self.config.sampling.max_new_tokens,
             stop_tokens: self.tokenizer.stop_tokens(),
-            keep: draws.trained_next,
+            retain: draws.retain,
         };
-        let decode_and_judge = &|index: usize, traces| judge(index, self.with_texts(&requests[index].prompt, traces)?);
+        let decode_and_judge =
+            &|index: usize, traces| judge(index, self.with_texts(&requests[index].context(), traces)?);
         let mut judged: Vec<(usize, Result<T>)> = self.graders.in_place_scope(|scope| {
             let (sender, receiver) = mpsc::channel();
             let mut on_finish = |index, traces: Vec<Trace>| {
-                self.meter.count(traces.iter().map(|trace| trace.ids.len()).sum());
                 let sender = sender.clone();
                 scope.spawn(move |_| {
                     // The receiver is gone only if sampling has failed.
                     let _ = sender.send((index, decode_and_judge(index, traces)));
                 });
             };
-            self.meter.sampling.time(|| policy.sample_each(requests, &sampling, &mut on_finish))?;
+            self.meter.sample_each(policy, requests, &sampling, &mut on_finish)?;
             drop(sender);
             anyhow::Ok(self.meter.grading.time(|| receiver.into_iter().collect()))
         })?;
@@ -131,6 +131,7 @@ impl<'a, D: Domain> Rollout<'a, D> {
             limits: config::Sampling { temperature: 0.0, ..self.config.sampling },
             meter: &self.meter,
             may_think: false,
+            retain: Retain::Nothing,
         }
     }
 }

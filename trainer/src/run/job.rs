@@ -154,7 +154,7 @@ impl Job {
 
     pub fn check(&self, ranks: &Ranks) -> Result<Ready> {
         let config = &self.config;
-        let engine = checking_input(|| config.engine(ranks.gpu))?;
+        let engine = checking_input(|| config.engine(ranks.gpu, &self.architecture))?;
         let plan = self.plan(hardware(&engine, config.precision, ranks.local_size)?);
         checking_input(|| plan.check())?;
         if ranks.is_first() {

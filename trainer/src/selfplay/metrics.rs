@@ -14,7 +14,7 @@ use crate::{
 };
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
-use stretch_model::Trace;
+use stretch_model::{Effort, Trace};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Metrics {
@@ -22,6 +22,7 @@ pub struct Metrics {
     pub scaffolder: ScaffolderMetrics,
     pub learner: LearnerMetrics,
     pub replay: ReplayMetrics,
+    pub sampling: Option<SamplingMetrics>,
     pub seconds: Seconds,
     pub tokens_by_rank: Vec<usize>,
     pub lr: f64,
@@ -32,6 +33,20 @@ pub struct Metrics {
 impl Metrics {
     pub fn generated_tokens(&self) -> usize {
         self.tokens_by_rank.iter().sum()
+    }
+}
+
+/// Summed over the ranks.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct SamplingMetrics {
+    pub passes: usize,
+    pub decode_steps: usize,
+    pub mean_rows: Option<f64>,
+}
+
+impl SamplingMetrics {
+    pub fn new(effort: Effort) -> Self {
+        Self { passes: effort.passes, decode_steps: effort.decode_steps, mean_rows: effort.mean_rows() }
     }
 }
 

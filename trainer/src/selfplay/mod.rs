@@ -1,5 +1,6 @@
 //! The method. Start at step.rs.
 
+mod candidates;
 mod curriculum;
 pub mod metrics;
 mod questions;

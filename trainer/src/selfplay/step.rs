@@ -1,8 +1,9 @@
 //! One step of STRETCH. docs/method.md lists where it departs from the paper.
 
 use super::{
-    metrics::{LearnerMetrics, Metrics, ReplayMetrics, ScaffolderMetrics},
-    questions::{attempt, one_valid_question_each},
+    candidates::Search,
+    metrics::{LearnerMetrics, Metrics, ReplayMetrics, SamplingMetrics, ScaffolderMetrics},
+    questions::Questions,
     reward::reward_questions,
     schedule::{context_indices, rate_after},
     state::State,
@@ -11,26 +12,34 @@ use super::{
     update::{Update, grpo},
 };
 use crate::{
-    config::{Scaffolder, Stretch},
+    config::{Scaffolder, Stretch, Turns},
     rollout::{
         Draws, Rollout,
         group::Group,
-        proposals::{Author, EncodedContext},
+        meter::Measured,
+        proposals::{Author, EncodedContext, Order},
     },
     support::keys::{Key, Phase},
 };
 use anyhow::Result;
 use stretch_domains::Domain;
+use stretch_model::Retain;
 
 pub fn step<D: Domain>(rollout: &Rollout<D>, state: &mut State) -> Result<(Metrics, Vec<Line>)> {
     let started = rollout.meter.start(rollout.ranks);
     let step = Step::next(rollout, state)?;
 
-    let scaffolder = step.scaffolder_turn(state)?;
-    let learner = step.learner_turn(state, &scaffolder.turn)?;
+    let (scaffolder, learner) = match step.settings.turns {
+        Turns::Serial => {
+            let scaffolder = step.scaffolder_turn(state)?;
+            let learner = step.learner_turn(state, &scaffolder.turn)?;
+            (scaffolder, learner)
+        }
+        Turns::Together => step.both_turns(state)?,
+    };
     let replay = step.replay(state, &scaffolder.groups, &learner.groups)?;
 
-    let (seconds, tokens_by_rank) = rollout.meter.finish(rollout.ranks, started)?;
+    let Measured { seconds, tokens_by_rank, effort } = rollout.meter.finish(rollout.ranks, started)?;
     // Where the Scaffolder takes no turn, its figures are those of the questions that the Learner got.
     let questions = if scaffolder.turn.is_empty() { &learner.turn } else { &scaffolder.turn };
     let answered = step.answer_groups(&learner.turn, &scaffolder.turn);
@@ -39,6 +48,7 @@ pub fn step<D: Domain>(rollout: &Rollout<D>, state: &mut State) -> Result<(Metri
         scaffolder: ScaffolderMetrics::new(questions, &scaffolder.groups, scaffolder.update),
         learner: LearnerMetrics::new(&learner.turn, &answered, &learner.groups, learner.update),
         replay,
+        sampling: Some(SamplingMetrics::new(effort)),
         seconds,
         tokens_by_rank,
         lr: step.rate,
@@ -99,16 +109,71 @@ impl<'a, D: Domain> Step<'a, D> {
     /// n questions for each context, each probed by m attempts and rewarded for its difficulty.
     fn scaffolder_turn(&self, state: &mut State) -> Result<TrainedTurn> {
         let Self { rollout, settings, .. } = *self;
-        let is_needed = settings.trains_scaffolder() || settings.train_on_probes;
-        let contexts = if is_needed { self.own_contexts() } else { Vec::new() };
+        let orders = self.scaffolder_orders();
+        let proposals = rollout.propose(self.author(state), &orders, self.retained_of_questions())?;
+        let questions = Questions { contexts: orders.iter().map(|order| order.encoded).collect(), proposals };
 
-        let questions = Draws { trained_next: settings.trains_scaffolder(), ..rollout.draws(settings.n) };
-        let proposals = rollout.propose(self.author(state), &contexts, questions, self.key(Phase::Propose))?;
         // Nothing is updated until the probes are done, so they meet the Learner of a step's start.
-        let probes = rollout.draws(settings.m);
-        let mut turn = attempt(rollout, state.probed_learner(), &contexts, proposals, probes, self.key(Phase::Probe))?;
+        let to_probe = questions.to_attempt(self.key(Phase::Probe));
+        let probes = rollout.attempt(state.probed_learner(), &to_probe, rollout.draws(settings.m))?;
         state.remember_learner(settings.snapshot_lag)?;
+        self.train_scaffolder(state, questions.turn(rollout, probes)?)
+    }
 
+    /// m attempts at one question for each context, from the Scaffolder as it now is.
+    fn learner_turn(&self, state: &mut State, scaffolder_turn: &Turn) -> Result<TrainedTurn> {
+        let Self { rollout, settings, .. } = *self;
+        let mut search = Search::start(rollout, self.author(state), self.own_contexts(), self.number)?;
+        search.draw(self.author(state))?;
+        let questions = search.finish()?;
+
+        let answers = Draws { retain: Retain::Activations, ..rollout.draws(settings.m) };
+        let attempts = rollout.attempt(&state.policy, &questions.to_attempt(self.key(Phase::Solve)), answers)?;
+        self.train_learner(state, questions.turn(rollout, attempts)?, scaffolder_turn)
+    }
+
+    /// The same two turns, with one pass for all questions, one for their audit and one for all attempts.
+    fn both_turns(&self, state: &mut State) -> Result<(TrainedTurn, TrainedTurn)> {
+        let Self { rollout, settings, .. } = *self;
+        let author = self.author(state);
+        let mut orders = self.scaffolder_orders();
+        let contexts: Vec<_> = orders.iter().map(|order| order.encoded).collect();
+        let mut search = Search::start(rollout, author, self.own_contexts(), self.number)?;
+        orders.extend(search.orders(search.all_draws()));
+        let mut proposals = rollout.propose(author, &orders, self.retained_of_questions())?;
+        search.add(proposals.split_off(contexts.len()));
+        let scaffolders = Questions { contexts, proposals };
+        let learners = search.finish()?;
+
+        let to_solve = learners.to_attempt(self.key(Phase::Solve));
+        let all = [&to_solve[..], &scaffolders.to_attempt(self.key(Phase::Probe))].concat();
+        let mut attempts = rollout.attempt(&state.policy, &all, rollout.draws(settings.m))?;
+        let probes = attempts.split_off(to_solve.len());
+
+        let scaffolder = self.train_scaffolder(state, scaffolders.turn(rollout, probes)?)?;
+        let learner = self.train_learner(state, learners.turn(rollout, attempts)?, &scaffolder.turn)?;
+        Ok((scaffolder, learner))
+    }
+
+    /// None where nothing would learn from the Scaffolder's turn.
+    fn scaffolder_orders(&self) -> Vec<Order<'_, D>> {
+        if !self.settings.trains_scaffolder() && !self.settings.train_on_probes {
+            return Vec::new();
+        }
+        let mut orders = Vec::new();
+        for encoded in self.own_contexts() {
+            let key = self.key(Phase::Propose).at(encoded.index);
+            orders.push(Order { encoded, keys: (0..self.settings.n).map(|question| key.at(question).0).collect() });
+        }
+        orders
+    }
+
+    fn retained_of_questions(&self) -> Retain {
+        if self.settings.trains_scaffolder() { Retain::Activations } else { Retain::Nothing }
+    }
+
+    fn train_scaffolder(&self, state: &mut State, mut turn: Turn) -> Result<TrainedTurn> {
+        let Self { rollout, settings, .. } = *self;
         state.progress.curriculum.count_kinds(turn.kinds());
         reward_questions(&mut turn, settings, &state.progress.curriculum);
         let groups = if settings.trains_scaffolder() { turn.question_groups() } else { Vec::new() };
@@ -118,14 +183,8 @@ impl<'a, D: Domain> Step<'a, D> {
         Ok(TrainedTurn { turn, groups, update })
     }
 
-    /// m attempts at one question for each context, from the Scaffolder as it now is.
-    fn learner_turn(&self, state: &mut State, scaffolder_turn: &Turn) -> Result<TrainedTurn> {
+    fn train_learner(&self, state: &mut State, mut turn: Turn, scaffolder_turn: &Turn) -> Result<TrainedTurn> {
         let Self { rollout, settings, .. } = *self;
-        let contexts = self.own_contexts();
-
-        let proposals = one_valid_question_each(rollout, self.author(state), &contexts, self.number)?;
-        let answers = Draws { trained_next: true, ..rollout.draws(settings.m) };
-        let mut turn = attempt(rollout, &state.policy, &contexts, proposals, answers, self.key(Phase::Solve))?;
         // Nothing trains on these rewards. They are for the metrics and the transcript.
         reward_questions(&mut turn, settings, &state.progress.curriculum);
 

@@ -16,12 +16,16 @@ use stretch_model::Source;
 use toml::{Table, Value};
 
 /// Tables and keys that say how a run is carried out, not what it is. They may change when a sweep resumes.
-const OPERATIONAL: [&str; 12] = [
+const OPERATIONAL: [&str; 16] = [
     "device",
     "python",
     "checkpoint",
     "memory",
-    "gpu",
+    "graphs",
+    "fused_lora",
+    "flash_attention",
+    "mma_decode",
+    "wide_kernels",
     "api_key_env",
     "concurrency",
     "timeout_seconds",

@@ -107,7 +107,8 @@ impl Call<'_> {
     fn find_kept_slots(&mut self) {
         self.kept_slots.clear();
         let Some(kept) = &self.kept else { return };
-        let slot = |sequence: &Sequence| Some(kept.answer_slot(sequence.request, sequence.answer)? + sequence.last() as u32);
+        let slot =
+            |sequence: &Sequence| Some(kept.answer_slot(sequence.request, sequence.answer)? + sequence.last() as u32);
         self.kept_slots.extend(self.scheduler.running.iter().map_while(slot));
     }
 

@@ -8,6 +8,8 @@ mod request;
 mod scheduler;
 mod sequence;
 mod state;
+#[cfg(test)]
+mod tests;
 
 pub use request::{Effort, Request, Retain, Sampling};
 pub(crate) use scheduler::LOOKAHEAD;

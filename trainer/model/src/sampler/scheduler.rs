@@ -51,7 +51,13 @@ fn label(version: u64, prompt: &Prompt, part: Part) -> u64 {
 }
 
 impl<'a> Scheduler<'a> {
-    pub fn new(requests: &'a [Request], sampling: &Sampling, version: u64, max_rows: usize, pages: &'a mut Pages) -> Self {
+    pub fn new(
+        requests: &'a [Request],
+        sampling: &Sampling,
+        version: u64,
+        max_rows: usize,
+        pages: &'a mut Pages,
+    ) -> Self {
         let mut prompts: Vec<Prompt> = Vec::new();
         let mut waiting = VecDeque::new();
         let mut answers = Vec::new();
@@ -204,7 +210,11 @@ impl<'a> Scheduler<'a> {
         }
         match self.shelves_for {
             Some(version) => {
-                self.pages.shelve(label(version, prompt, Part::Prompt), prompt.ids.into(), mem::take(&mut prompt.pages));
+                self.pages.shelve(
+                    label(version, prompt, Part::Prompt),
+                    prompt.ids.into(),
+                    mem::take(&mut prompt.pages),
+                );
             }
             None => self.pages.shrink(&mut prompt.pages, 0),
         }

@@ -4,12 +4,7 @@ use super::{
     pages::{Pages, pages_for},
     request::{Request, Retain, Sampling},
 };
-use crate::{
-    Base, LoraShape, Policy,
-    activations::Activations,
-    decoder::Decoder,
-    ready_adapter::ReadyAdapter,
-};
+use crate::{Base, LoraShape, Policy, activations::Activations, decoder::Decoder, ready_adapter::ReadyAdapter};
 use anyhow::Result;
 use candle_core::Tensor;
 use std::collections::{HashMap, hash_map::Entry};

@@ -1,31 +1,29 @@
-//! The flags of `stretch bench`, and the step that it times.
+//! The flags of `stretch bench`, and its checks.
 
 use super::{
     super::gpus::GpuArgs,
     gpu_memory::with_least_free_memory,
-    report::{Kernels, Report},
+    report::Report,
+    work::{Lengths, Work},
 };
 use crate::{
     config::{Config, Device, Layers, MAX_GROUP, MAX_TOKENS, hardware},
     export::local_model::check_length,
     ranks::{Ranks, together},
-    rollout::{group::Group, meter::Meter},
-    selfplay::update::{Trainee, grpo},
-    support::{exit::checking_input, keys::Key},
+    rollout::meter::Measured,
+    selfplay::metrics::SamplingMetrics,
+    support::exit::checking_input,
     task::presets::{self, BackboneSize},
 };
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
 use nix::sys::resource::{UsageWho, getrusage};
 use std::sync::Arc;
 use stretch_model::{
-    Adapter, Architecture, Base, ChatTokenizer, Engine, Optimiser, Plan, Policy, Request, Sampling, Source, Trace,
-    WeightFiles, Workload,
+    Adapter, Architecture, Base, ChatTokenizer, Engine, FastPath, Plan, Policy, Source, WeightFiles, Workload,
 };
 
 const MIB: u64 = 1 << 20;
-const PROMPT_KEY: Key = Key(1);
-const SAMPLE_KEY: Key = Key(2);
 
 fn between(low: usize, high: usize) -> RangedU64ValueParser<usize> {
     let range = low as u64..=high as u64;
@@ -47,6 +45,12 @@ pub struct Bench {
     prompt_tokens: usize,
     #[arg(long, value_name = "N", default_value_t = 64, value_parser = between(1, MAX_TOKENS))]
     new_tokens: usize,
+    /// Let answers end at random, on average at 43% of --new-tokens
+    #[arg(long)]
+    ragged: bool,
+    /// Take all the passes and updates of a self-play step, at the sizes of [stretch], with every question valid
+    #[arg(long, conflicts_with_all = ["n", "m"])]
+    whole_step: bool,
     /// Needs only the model's config.json
     #[arg(long)]
     random_weights: bool,
@@ -102,7 +106,8 @@ impl Bench {
     }
 
     fn run_on_rank(&self, config: &Config, ranks: &Ranks) -> Result<()> {
-        let sizes = format!("{:?}", [self.n, self.m, self.prompt_tokens, self.new_tokens]);
+        let sizes =
+            format!("{:?}", (self.n, self.m, self.prompt_tokens, self.new_tokens, self.ragged, self.whole_step));
         checking_input(|| ranks.check_same(vec![("--n, --m or the tokens".into(), sizes)]))?;
         let prepared = ranks.machine_first(|| checking_input(|| self.prepare(config, ranks)))?;
         if self.dry_run {
@@ -116,13 +121,15 @@ impl Bench {
     }
 
     fn workload(&self, config: &Config, ranks: &Ranks) -> Workload {
+        let of_run = config.workload();
+        let (prompts, group) = if self.whole_step { (of_run.prompts, of_run.group) } else { (self.n, self.m) };
         Workload {
             prompt_tokens: self.prompt_tokens,
             new_tokens: self.new_tokens,
-            group: self.m,
-            prompts: self.n.div_ceil(ranks.size),
+            group,
+            prompts: prompts.div_ceil(ranks.size),
             optimisers: 1,
-            ..config.workload()
+            ..of_run
         }
     }
 
@@ -130,7 +137,7 @@ impl Bench {
         let backbone = self.backbone.as_deref().unwrap_or(config.device.default_backbone());
         let source = Source::locate(backbone)?;
         let architecture = Architecture::read(&source)?;
-        let engine = config.engine(ranks.gpu)?;
+        let engine = config.engine(ranks.gpu, &architecture)?;
 
         let work = self.workload(config, ranks);
         check_length(&architecture, work)?;
@@ -174,61 +181,25 @@ impl Bench {
         Ok(report)
     }
 
-    /// This rank's share of the prompts, which are random ids below `tokens`.
-    fn requests(&self, ranks: &Ranks, tokens: usize) -> Vec<Request> {
-        let indices: Vec<usize> = (0..self.n).collect();
-        let mut requests = Vec::new();
-        for &index in ranks.share(&indices) {
-            let mut prompt = Vec::new();
-            for position in 0..self.prompt_tokens {
-                let Key(random) = PROMPT_KEY.at(index).at(position);
-                prompt.push((random % tokens as u64) as u32);
-            }
-            let mut keys = Vec::new();
-            for sample in 0..self.m {
-                let Key(key) = SAMPLE_KEY.at(index).at(sample);
-                keys.push(key);
-            }
-            requests.push(Request { prompt, keys });
-        }
-        requests
-    }
-
     /// Leaves the GPU's peak and the plan for `measure` to fill in.
-    fn step(&self, config: &Config, ranks: &Ranks, mut policy: Policy, tokens: usize) -> Result<Report> {
+    fn step(&self, config: &Config, ranks: &Ranks, policy: Policy, tokens: usize) -> Result<Report> {
         let engine = policy.base().engine().clone();
-        let mut optimiser = Optimiser::new(&policy)?;
-        let requests = self.requests(ranks, tokens);
-        let sampling = Sampling {
-            temperature: config.sampling.temperature as f32,
-            max_new_tokens: self.new_tokens,
-            stop_tokens: &[],
-            keep: true,
-        };
+        let lengths = Lengths { prompt: self.prompt_tokens, answer: self.new_tokens, are_ragged: self.ragged };
+        let mut work = Work::new(config, ranks, policy, tokens, lengths)?;
 
         // All ranks start the clock together.
         engine.device().synchronize()?;
         ranks.gather(&())?;
-        let meter = Meter::default();
-        let start = meter.start(ranks);
+        let start = work.meter.start(ranks);
+        let update = if self.whole_step { work.whole_step()? } else { work.grpo_step(self.n, self.m)? };
+        let Measured { seconds, effort, .. } = work.meter.finish(ranks, start)?;
 
-        let traces = policy.sample(&requests, &sampling)?;
-        let generate_s = start.elapsed().as_secs_f64();
-        let generate_kernels = engine.take_profile();
-
-        let groups = ranks.concatenate(with_random_rewards(ranks.rank, requests, traces))?;
-        let trainee = Trainee { policy: &mut policy, optimiser: &mut optimiser };
-        let update = grpo(config, ranks, trainee, &groups, config.optim.lr)?;
-        engine.device().synchronize()?;
-        let (seconds, _) = meter.finish(ranks, start)?;
-        let sampled_tokens = self.n * self.m * self.new_tokens;
-        ensure!(update.updated && update.trained_tokens == sampled_tokens, "the update did not cover every token");
-
-        let kernels = Kernels { generate: generate_kernels, update: engine.take_profile() };
         Ok(Report {
-            generate_s,
-            update_s: seconds.total - generate_s,
+            generate_s: work.generate_s,
+            update_s: seconds.total - work.generate_s,
             step_s: seconds.total,
+            generated_tokens: effort.drawn_tokens,
+            sampling: SamplingMetrics::new(effort),
             ranks: ranks.size,
             exchange_s: seconds.exchange,
             waiting_s: seconds.waiting,
@@ -238,19 +209,14 @@ impl Bench {
             logprob_gap: update.logprob_gap,
             reused_tokens: update.reused_tokens,
             device: engine.describe(),
-            kernels: self.profile.then_some(kernels),
+            fast_paths: FastPath::ALL
+                .into_iter()
+                .filter(|path| engine.fast_paths().has(*path))
+                .map(FastPath::name)
+                .collect(),
+            kernels: self.profile.then_some(work.kernels),
         })
     }
-}
-
-/// No group is flat, so the update trains on all of them.
-fn with_random_rewards(rank: usize, requests: Vec<Request>, traces: Vec<Vec<Trace>>) -> Vec<Group> {
-    let mut groups = Vec::new();
-    for (request, traces) in requests.into_iter().zip(traces) {
-        let rewards = request.keys.iter().map(|key| Some(*key as f64 / u64::MAX as f64)).collect();
-        groups.push(Group { rank, prompt: request.prompt, traces, rewards });
-    }
-    groups
 }
 
 fn peak_rss_mib() -> Result<i64> {

@@ -3,5 +3,6 @@
 mod command;
 mod gpu_memory;
 mod report;
+mod work;
 
 pub use command::Bench;

@@ -1,6 +1,6 @@
 //! What `stretch bench` prints.
 
-use crate::support::output::Stdout;
+use crate::{selfplay::metrics::SamplingMetrics, support::output::Stdout};
 use anyhow::Result;
 use serde::Serialize;
 use std::{collections::BTreeMap, io::Write};
@@ -10,6 +10,8 @@ pub struct Report {
     pub generate_s: f64,
     pub update_s: f64,
     pub step_s: f64,
+    pub generated_tokens: usize,
+    pub sampling: SamplingMetrics,
     pub ranks: usize,
     /// Parts of `step_s`, as means over the ranks. Memory and kernels are the first rank's.
     pub exchange_s: f64,
@@ -21,12 +23,14 @@ pub struct Report {
     pub logprob_gap: Option<f64>,
     pub reused_tokens: usize,
     pub device: String,
+    /// Those that were on, and passed their check.
+    pub fast_paths: Vec<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kernels: Option<Kernels>,
 }
 
 /// The seconds in each kernel, by its name.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Kernels {
     pub generate: BTreeMap<&'static str, f64>,
     pub update: BTreeMap<&'static str, f64>,
@@ -41,6 +45,8 @@ impl Report {
         let Self { device, generate_s, update_s, step_s, ranks, exchange_s, waiting_s, planned_mib, .. } = self;
         writeln!(Stdout, "{device}")?;
         writeln!(Stdout, "generate {generate_s:.2} s, update {update_s:.2} s, step {step_s:.2} s")?;
+        let SamplingMetrics { passes, decode_steps, .. } = self.sampling;
+        writeln!(Stdout, "{} tokens in {decode_steps} decode steps; passes: {passes}", self.generated_tokens)?;
         if *ranks > 1 {
             writeln!(Stdout, "{ranks} ranks, each with {exchange_s:.2} s in exchange and {waiting_s:.2} s waiting")?;
         }

@@ -1,0 +1,102 @@
+//! The questions of the Learner's turn: for each context, candidates up to the first valid one.
+//!
+//! A candidate depends on its key alone, so the same one wins whether they are drawn one by one or all at once.
+
+use super::questions::Questions;
+use crate::{
+    config::Candidates,
+    rollout::{
+        Rollout,
+        proposals::{Author, EncodedContext, Order, Proposal},
+    },
+    support::keys::{Key, Phase},
+};
+use anyhow::Result;
+use std::ops::Range;
+use stretch_domains::Domain;
+use stretch_model::Retain;
+
+pub struct Search<'a, D: Domain> {
+    rollout: &'a Rollout<'a, D>,
+    key: Key,
+    so_far: Questions<'a, D>,
+}
+
+fn is_lacking<D: Domain>(proposals: &[Proposal<D>]) -> bool {
+    !proposals.iter().any(Proposal::is_valid)
+}
+
+impl<'a, D: Domain> Search<'a, D> {
+    /// A share of the contexts is left to chance, and gets a random question first.
+    pub fn start(
+        rollout: &'a Rollout<D>,
+        author: Author,
+        contexts: Vec<&'a EncodedContext<D>>,
+        step: usize,
+    ) -> Result<Self> {
+        let config = rollout.config;
+        let chance = Key::new(config.seed, Phase::Chance, step);
+        let mut orders = Vec::new();
+        for &encoded in &contexts {
+            let key = chance.at(encoded.index);
+            let is_random = !matches!(author, Author::Chance) && key.happens(config.stretch.random_share);
+            orders.push(Order { encoded, keys: Vec::from_iter(is_random.then_some(key.at(0).0)) });
+        }
+        let proposals = rollout.propose(Author::Chance, &orders, Retain::Nothing)?;
+        let key = Key::new(config.seed, Phase::Pose, step);
+        Ok(Self { rollout, key, so_far: Questions { contexts, proposals } })
+    }
+
+    pub fn all_draws(&self) -> Range<usize> {
+        0..self.rollout.config.stretch.redraws + 1
+    }
+
+    /// These draws, for each context that has no valid question yet.
+    pub fn orders(&self, draws: Range<usize>) -> Vec<Order<'a, D>> {
+        let mut orders = Vec::new();
+        for (&encoded, proposals) in self.so_far.contexts.iter().zip(&self.so_far.proposals) {
+            if is_lacking(proposals) {
+                let keys = draws.clone().map(|draw| self.key.at(draw).at(encoded.index).at(0).0).collect();
+                orders.push(Order { encoded, keys });
+            }
+        }
+        orders
+    }
+
+    /// Takes what came of `orders`. What follows a valid candidate is dropped.
+    pub fn add(&mut self, drawn: Vec<Vec<Proposal<D>>>) {
+        let lacking = self.so_far.proposals.iter_mut().filter(|proposals| is_lacking(proposals));
+        for (proposals, mut candidates) in lacking.zip(drawn) {
+            if let Some(first_valid) = candidates.iter().position(Proposal::is_valid) {
+                candidates.truncate(first_valid + 1);
+            }
+            proposals.extend(candidates);
+        }
+    }
+
+    /// Every rank takes every pass, if only for no context: an endpoint is asked by all at once.
+    pub fn draw(&mut self, author: Author) -> Result<()> {
+        let is_together = match self.rollout.config.stretch.candidates {
+            Candidates::Auto => matches!(author, Author::Policy(policy) if policy.base().engine().is_gpu()),
+            Candidates::Serial => false,
+            Candidates::Together => true,
+        };
+        let draws = self.all_draws();
+        let per_pass = if is_together { draws.len() } else { 1 };
+        for first in draws.step_by(per_pass) {
+            let orders = self.orders(first..first + per_pass);
+            self.add(self.rollout.propose(author, &orders, Retain::Nothing)?);
+        }
+        Ok(())
+    }
+
+    /// A context that got no valid question is posed bare, if that can be graded.
+    pub fn finish(mut self) -> Result<Questions<'a, D>> {
+        for (context, proposals) in self.so_far.contexts.iter().zip(&mut self.so_far.proposals) {
+            if is_lacking(proposals) {
+                proposals.extend(self.rollout.pose_bare(&context.context)?);
+            }
+        }
+        Ok(self.so_far)
+    }
+}
