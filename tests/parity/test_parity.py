@@ -59,6 +59,20 @@ def test_every_grpo_gradient(model, device, tmp_path):
     assert errors.max() < (1e-3 if isinstance(backbone, str) else 1e-4)
 
 
+@pytest.mark.parametrize("family", ["head-64", "head-128"])
+def test_the_fast_kernels_in_bf16_are_as_near_as_pytorch_in_bf16(family, tmp_path):
+    backbone, adapter = tmp_path / "model", tmp_path / "adapter"
+    tokenizer = save_random_model(family, backbone, adapter)
+    exact = load(backbone, adapter)
+    groups = random_groups(exact, tokenizer, [0.0])
+    gradients = their_gradients(exact, tokenizer, groups)
+    ours = relative_errors(our_gradients("emulated", "bf16", backbone, adapter, groups, tmp_path), gradients).max()
+    rounded = their_gradients(load(backbone, adapter, torch.bfloat16), tokenizer, groups)
+    theirs = relative_errors(rounded, gradients).max()
+    print(f"largest relative error {ours:.1e}, and PyTorch's {theirs:.1e}")
+    assert ours <= 2 * theirs
+
+
 @pytest.mark.parametrize(("per_sequence", "kl"), [(True, 0.0), (False, 0.5), (True, 0.5)])
 def test_the_sequence_loss_and_the_kl_term(model, per_sequence, kl, tmp_path):
     backbone, adapter, tokenizer = model

@@ -318,7 +318,7 @@ fn a_graph_draws_what_the_cpu_draws_across_several_looks_at_its_rows() {
 fn a_decode_step_on_a_cpu_allocates_nothing() {
     // One thread, so that its count is the whole count.
     rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap().install(|| {
-        let policy = policy_with(Engine::cpu(Precision::Bf16), LIMITS, weights());
+        let policy = policy_with(Engine::cpu(Precision::Bf16), Limits { cache_tokens: 2000, ..LIMITS }, weights());
         let allocations = |max_new_tokens| {
             let sampling = Sampling { max_new_tokens, stop_tokens: &[], retain: Retain::Activations, ..SAMPLING };
             allocation_counter::measure(|| drop(policy.sample(&requests(), &sampling).unwrap())).count_total

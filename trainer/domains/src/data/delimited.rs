@@ -2,7 +2,7 @@
 
 use super::{
     file::{MAX_TITLE_LINES, Rows},
-    numbers::DecimalMark,
+    numbers::{DecimalMark, has_decimal_commas, with_decimal_point},
     schema::{Schema, listed},
 };
 use anyhow::{Result, ensure};
@@ -75,6 +75,12 @@ pub(super) fn rows(text: &str, schema: &Schema) -> Result<Rows> {
         Vec::from_iter(cells.iter().zip(&is_number).filter(|(_, is)| **is).map(|(cell, _)| cell.to_string()))
     };
     let mark = DecimalMark::shown_by(body().flatten().flat_map(numbers));
+    // A label of mathematics is text, in which "2,5" is two values, unless a spreadsheet has saved numbers so.
+    let cells_of =
+        |column: usize| Vec::from_iter(body().flatten().flat_map(|(_, row)| row.get(column).map(String::from)));
+    let is_saved_with_commas =
+        |(column, name)| separator != b',' && schema.knows(name) && has_decimal_commas(&cells_of(column));
+    let has_commas: Vec<bool> = names.iter().enumerate().map(is_saved_with_commas).collect();
 
     let (mut line, mut counted) = (1, 0);
     for record in body() {
@@ -89,8 +95,12 @@ pub(super) fn rows(text: &str, schema: &Schema) -> Result<Rows> {
             width(&names)
         );
         let mut fields = Map::new();
-        for ((name, cell), is_number) in names.iter().zip(&cells).zip(&is_number) {
-            let cell = mark.filter(|_| *is_number).map_or(cell.into(), |mark| mark.settle(cell));
+        for (column, (name, cell)) in names.iter().zip(&cells).enumerate() {
+            let cell = match mark {
+                _ if has_commas[column] => with_decimal_point(cell),
+                Some(mark) if is_number[column] => mark.settle(cell),
+                _ => cell.into(),
+            };
             let is_new = fields.insert(name.into(), cell.into()).is_none();
             ensure!(is_new || !schema.knows(name), "the header names {name:?} twice");
         }

@@ -8,6 +8,7 @@ patterns! {
     AMBIGUOUS_COMMA = r"^-?[1-9]\d{0,2},\d{3}$";
     THOUSANDS_COMMAS = r"^-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?$";
     THOUSANDS_POINTS = r"^-?[1-9]\d{0,2}(\.\d{3})+$";
+    THOUSANDS_SPACES = r"^-?[1-9]\d{0,2}(\s\d{3})+([.,]\d+)?$";
     DECIMAL_COMMA = r"^-?(\d+|\d{1,3}(\.\d{3})+),\d+([eE].+)?$";
 }
 
@@ -40,20 +41,32 @@ impl DecimalMark {
     pub fn settle(self, cell: &str) -> String {
         match self {
             _ if !reads_two_ways(cell.trim()) => cell.into(),
-            Self::Comma => cell.replace('.', "").replace(',', "."),
+            Self::Comma => with_decimal_point(cell),
             Self::Point => cell.replace(',', ""),
         }
     }
+}
+
+/// Whether a column of text holds only numbers, and those have decimal commas.
+pub(super) fn has_decimal_commas(cells: &[String]) -> bool {
+    let is_number = |cell: &str| cell.is_empty() || cell.parse::<f64>().is_ok() || DECIMAL_COMMA.is_match(cell);
+    cells.iter().all(|cell| is_number(cell.trim()))
+        && DecimalMark::shown_by(cells.iter().cloned()) == Some(DecimalMark::Comma)
+}
+
+pub(super) fn with_decimal_point(cell: &str) -> String {
+    cell.replace('.', "").replace(',', ".")
 }
 
 /// A number as a program or a spreadsheet writes it: `-1.5e3`, `$1,200`, `1,200.50`, `1200,5`, `1.200,50`.
 pub(super) fn number(value: &Value) -> Result<f64> {
     let written = value.as_str().map_or_else(|| value.to_string(), |text| text.trim().into());
     let digits = written.replacen('$', "", 1).trim().replace('\u{2212}', "-");
+    let digits = if THOUSANDS_SPACES.is_match(&digits) { digits.replace(char::is_whitespace, "") } else { digits };
     ensure!(!AMBIGUOUS_COMMA.is_match(&written), "the comma in {written} may be a decimal point; write it without one");
     let digits = match digits {
         _ if THOUSANDS_COMMAS.is_match(&digits) => digits.replace(',', ""),
-        _ if DECIMAL_COMMA.is_match(&digits) => digits.replace('.', "").replace(',', "."),
+        _ if DECIMAL_COMMA.is_match(&digits) => with_decimal_point(&digits),
         plain => plain,
     };
     let number = digits.parse().ok().filter(|number: &f64| number.is_finite());

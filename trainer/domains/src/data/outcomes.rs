@@ -7,6 +7,7 @@ use super::{
     schema::{Schema, listed, plain},
 };
 use anyhow::{Result, bail, ensure};
+use icu_normalizer::ComposingNormalizerBorrowed;
 use serde_json::Value;
 use std::{collections::HashMap, path::Path};
 
@@ -45,6 +46,11 @@ fn flag(record: &Value, name: &str, schema: &Schema) -> Result<Option<bool>> {
     })
 }
 
+/// What two spellings of one name have in common.
+fn as_read_aloud(name: &str) -> String {
+    ComposingNormalizerBorrowed::new_nfkc().normalize(name.trim_end_matches('.')).to_lowercase()
+}
+
 pub fn read_outcomes(path: &Path, renamings: &[Renaming]) -> Result<Vec<Outcome>> {
     let schema = Schema::new(&FIELDS, &[], renamings)?;
     let outcomes = read_rows(path, &schema)?.without_blanks(&schema).parse(path, |record| {
@@ -57,10 +63,10 @@ pub fn read_outcomes(path: &Path, renamings: &[Renaming]) -> Result<Vec<Outcome>
     })?;
     let mut spellings = HashMap::new();
     for name in outcomes.iter().flat_map(|outcome| [&outcome.solver, &outcome.author]) {
-        let first = *spellings.entry(name.to_lowercase()).or_insert(name);
+        let first = *spellings.entry(as_read_aloud(name)).or_insert(name);
         ensure!(
             first == name,
-            "{}: {first:?} and {name:?} differ only in case; if they are one player, spell them alike",
+            "{}: {first:?} and {name:?} differ only in case, encoding or a full stop; if they are one player, spell them alike",
             path.display()
         );
     }

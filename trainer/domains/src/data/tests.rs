@@ -149,6 +149,8 @@ fn a_label_of_mathematics_keeps_its_text() {
         read.into_iter().flat_map(|problem| problem.answer).collect::<Vec<_>>()
     };
     assert_eq!(labels("a.csv", "question,answer\nRoots?,\"4,7\"\nE?,2.718"), ["4,7", "2.718"]);
+    assert_eq!(labels("a.csv", "question;answer\nHalf?;2,5\nSum?;1.200"), ["2.5", "1200"]);
+    assert_eq!(labels("a.csv", "question;answer\nRoots?;4,7\nSide?;x"), ["4,7", "x"]);
     let lines =
         "{\"question\": \"A\", \"answer\": 123456789012345678901234}\n{\"question\": \"B\", \"answer\": [1, \"x\"]}";
     assert_eq!(labels("a.jsonl", lines), ["123456789012345678901234", "1, x"]);
@@ -165,8 +167,8 @@ fn a_users_own_table_has_its_header_in_the_first_full_row() {
 #[test]
 fn numbers_are_read_as_spreadsheets_write_them() {
     let read = |text: &str| numbers::number(&json!(text)).ok();
-    let written = ["$1,200", "1,200.0", "1.200,0", "1200,00", " 1.2e3 ", "1,2E+03"];
-    assert_eq!(written.map(read), [Some(1200.0); 6]);
+    let written = ["$1,200", "1,200.0", "1.200,0", "1200,00", " 1.2e3 ", "1,2E+03", "1\u{a0}200,0"];
+    assert_eq!(written.map(read), [Some(1200.0); 7]);
     assert_eq!(["0,125", "1,200,000", "1,200", "inf", "1,2,3"].map(read), [Some(0.125), Some(1.2e6), None, None, None]);
 }
 
