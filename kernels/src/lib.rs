@@ -34,7 +34,7 @@ pub use ops::{
     fp8::FP8_MULTIPLE,
     frozen::Frozen,
     lora::{Input, Lora, LoraWeights},
-    rope::{Frequencies, Heads, KeyValues, Rotation},
+    rope::{Cache, Frequencies, Heads, KeyValues, Rotation, Store},
     row::{PAGE, Row},
     rows::Rows,
     sample::Softmax,

@@ -37,6 +37,7 @@ use std::{ffi::OsString, process::ExitCode};
 
 /// Runs `stretch` with these arguments, which do not include the program's name.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
+    support::allocator::keep_freed_pages();
     support::output::start_log();
     support::exit::report(cli::run(arguments))
 }

@@ -3,7 +3,7 @@
 pub(crate) use super::operands::{Left, Packed, Shape};
 use super::{
     Isa, Scratch,
-    tile::{PANEL, TILE_COLUMNS, TILE_ROWS, Tile, Words, prefetch},
+    tile::{PANEL, TALL_ROWS, TILE_COLUMNS, TILE_ROWS, Tile, Words, prefetch},
 };
 use rayon::prelude::*;
 use std::ops::Range;
@@ -14,6 +14,12 @@ const TASK_PRODUCTS: usize = 1 << 18;
 const STAGED_DEPTH: usize = 384;
 /// Up to this many rows, reading B is the cost, and staging it would only add to that.
 const FEW_ROWS: usize = 2 * TILE_ROWS;
+
+/// With wide registers, the steps that are summed there before they are added to C.
+const F32_STEPS: usize = 256;
+const PAIR_STEPS: usize = 768;
+/// How many cache lines ahead a tall tile fetches its weights.
+const STREAM_LINES: usize = 96;
 
 /// Where a product goes: `c = alpha * a * b`, plus `c` if `add`.
 pub(crate) struct Target<'a> {
@@ -28,6 +34,7 @@ struct Product {
     first: Tile,
     batch: usize,
     batch_strides: [usize; 3],
+    is_tall: bool,
 }
 
 // SAFETY: tasks write disjoint tiles of C, and only read A and B.
@@ -54,9 +61,9 @@ impl Product {
             c_row,
             alpha: to.alpha,
             add: to.add,
-            upcoming: b,
+            upcoming: [b; 2],
         };
-        Self { first, batch, batch_strides: [a_shape.strides[0], b_strides[0], c_batch] }
+        Self { first, batch, batch_strides: [a_shape.strides[0], b_strides[0], c_batch], is_tall: false }
     }
 
     fn packed(a: &Left, b: &Packed, to: Target) -> Self {
@@ -66,9 +73,11 @@ impl Product {
             (false, true) => (Words::PairsInB, a.row_words()),
             (false, false) => (Words::F32, a.depth),
         };
-        let shape = Shape { sizes: [1, a.rows, depth], strides: [0, a.row_words(), 1] };
+        let strides = if a.is_tall { [0, 1, TALL_ROWS] } else { [0, a.row_words(), 1] };
+        let shape = Shape { sizes: [1, a.rows, depth], strides };
         let steps = if b.pairs { a.depth.div_ceil(2) } else { a.depth };
-        Self::new(words, (a.words(), shape), b.lines.as_ptr().cast(), [0, steps * PANEL, PANEL], to)
+        let product = Self::new(words, (a.words(), shape), b.lines.as_ptr().cast(), [0, steps * PANEL, PANEL], to);
+        Self { is_tall: a.is_tall, ..product }
     }
 
     /// A task does its part of `next` too, while that part of C is in cache.
@@ -90,8 +99,15 @@ impl Product {
                 let (top, left) = (task / across % down * task_rows, task % across * TILE_COLUMNS);
                 for product in [self].into_iter().chain(next) {
                     let block = product.block(task / (across * down), top..rows.min(top + task_rows), left);
+                    let way = if product.is_tall {
+                        by_tall_tiles
+                    } else if isa.is_wide() {
+                        by_tiles
+                    } else {
+                        by_panels
+                    };
                     // SAFETY: `new` checked A and C against their shapes, and its callers B.
-                    unsafe { if isa.is_wide() { by_tiles(isa, block) } else { by_panels(isa, block) } }
+                    unsafe { way(isa, block) }
                 }
             },
         );
@@ -132,12 +148,31 @@ impl Tile {
 
 /// For 32 wide registers: B's block stays in the second-level cache while the rows pass it.
 unsafe fn by_tiles(isa: Isa, block: Tile) {
-    let most = if block.words == Words::F32 { 256 } else { 768 };
-    for part in (0..block.steps).step_by(most).map(|first| block.with_steps(first, most)) {
+    let most = if block.words == Words::F32 { F32_STEPS } else { PAIR_STEPS };
+    for first in (0..block.steps).step_by(most) {
+        let part = block.with_steps(first, most);
+        // Past this block's depth comes the next block.
+        let next = if first + most < block.steps { block.with_steps(first + most, most) } else { block.with_panel(4) };
+        let tiles = part.rows.div_ceil(TILE_ROWS);
         for (index, tile) in part.by_rows().enumerate() {
-            // The first four tiles each fetch one panel of the next block.
-            let upcoming = if index < 4 { part.with_panel(4 + index).b } else { part.b };
+            // The first tiles share out the next part's four panels.
+            let fetch = |panel: usize| if panel < 4 { next.with_panel(panel).b } else { part.b };
+            let upcoming = [fetch(index), fetch(tiles + index)];
             unsafe { Tile { upcoming, ..tile }.run(isa) };
+        }
+    }
+}
+
+/// For a few more rows than a tile has. B is read once, at an even pace, so that memory and arithmetic overlap.
+/// The sums are in the order of `by_tiles`.
+unsafe fn by_tall_tiles(isa: Isa, block: Tile) {
+    let panels = block.tall_panels();
+    for panel in (0..block.columns.div_ceil(PANEL)).step_by(panels) {
+        let columns = (block.columns - panel * PANEL).min(panels * PANEL);
+        for first in (0..block.steps).step_by(PAIR_STEPS) {
+            let tile = Tile { columns, ..block.with_panel(panel).with_steps(first, PAIR_STEPS) };
+            let ahead = tile.b.wrapping_add(STREAM_LINES * PANEL);
+            unsafe { Tile { upcoming: [ahead, ahead.wrapping_add(tile.b_panel)], ..tile }.run(isa) };
         }
     }
 }
@@ -161,7 +196,7 @@ unsafe fn by_panels(isa: Isa, block: Tile) {
     for index in 0..parts * panels {
         let (mut piece, next) = (piece(index), piece(index + 1));
         if few {
-            piece.by_rows().for_each(|tile| unsafe { Tile { upcoming: next.b, ..tile }.run(isa) });
+            piece.by_rows().for_each(|tile| unsafe { Tile { upcoming: [next.b; 2], ..tile }.run(isa) });
             continue;
         }
         if piece.words == Words::PairsInB || piece.b_step != PANEL {
@@ -216,6 +251,19 @@ pub(crate) fn multiply(isa: Isa, a: (&[f32], Shape), (b, shape): (&[f32], Shape)
         }
     });
     Product::new(Words::F32, a, packed.as_ptr(), [panels * depth * PANEL, depth * PANEL, PANEL], to).run(isa, None);
+}
+
+/// A small product, on the calling thread. B's lines are `b_step` words apart, and hold whole panels.
+pub(crate) fn multiply_lines(isa: Isa, pairs: bool, a: (&[f32], Shape), (b, b_step): (&[f32], usize), to: Target) {
+    let [_, rows, columns] = to.shape.sizes;
+    let b_shape = Shape { sizes: [1, a.1.sizes[2], columns.next_multiple_of(PANEL)], strides: [0, b_step, 1] };
+    assert!(b_shape.fits(b.len()) && (!pairs || isa.has_bf16()));
+    let words = if pairs { Words::PairsInBoth } else { Words::F32 };
+    let product = Product::new(words, a, b.as_ptr(), [0, PANEL, b_step], to);
+    for column in (0..columns).step_by(TILE_COLUMNS) {
+        // SAFETY: `new` checked A and C against their shapes, and B is checked above.
+        product.block(0, 0..rows, column).by_rows().for_each(|tile| unsafe { tile.run(isa) });
+    }
 }
 
 /// `a * b`, plus `next`'s product if there is one.

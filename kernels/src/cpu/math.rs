@@ -84,6 +84,17 @@ pub(crate) fn exp_into(out: &mut [f32], x: &[f32], top: f32, scale: f32) -> f32 
     sum(&out[..x.len()])
 }
 
+/// Turns scores into `exp(score - top)`, and returns their sum.
+#[inline(always)]
+pub(crate) fn exp_in_place(scores: &mut [f32]) -> f32 {
+    let top = max(scores);
+    for score in scores.iter_mut() {
+        // Far smaller weights would give subnormal numbers, which slow products down many times.
+        *score = exp(if *score - top < -50.0 { f32::NEG_INFINITY } else { *score - top });
+    }
+    sum(scores)
+}
+
 /// The nearest bf16, ties to even, in the low half. NaN stays NaN.
 #[inline(always)]
 pub(crate) fn bf16_bits(x: f32) -> u32 {

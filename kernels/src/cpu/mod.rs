@@ -6,6 +6,8 @@ pub(crate) mod gemm;
 mod lanes;
 pub(crate) mod math;
 pub(crate) mod operands;
+pub(crate) mod pages;
+mod pairs;
 mod scratch;
 mod tile;
 
@@ -44,7 +46,7 @@ impl Isa {
             #[cfg(target_arch = "x86_64")]
             (Level::Avx512, is_x86_feature_detected!("avx512f")),
             #[cfg(target_arch = "x86_64")]
-            (Level::Avx512Bf16, is_x86_feature_detected!("avx512bf16")),
+            (Level::Avx512Bf16, is_x86_feature_detected!("avx512bf16") && is_x86_feature_detected!("avx512bw")),
         ];
         levels.into_iter().take_while(|(_, present)| *present).map(|(level, _)| Self(level)).collect()
     }
@@ -67,6 +69,11 @@ impl Isa {
     /// Whether it multiplies bf16 by bf16 directly.
     pub(crate) fn has_bf16(self) -> bool {
         !matches!(self.0, Level::Portable | Level::Avx2 | Level::Avx512)
+    }
+
+    /// Only with bf16 instructions is reading the weights as slow as multiplying a dozen rows by them.
+    fn has_tall_tiles(self) -> bool {
+        self.0 == Level::Avx512Bf16
     }
 
     /// Whether its registers hold the sums of a whole tile, and not of one panel alone.

@@ -1,6 +1,10 @@
 //! The operands of matrix products on the CPU, as the tiles read them.
 
-use super::{Isa, Scratch, math::bf16_bits, tile::PANEL};
+use super::{
+    Isa, Scratch,
+    pairs::pair_along,
+    tile::{PANEL, TALL_ROWS, TILE_ROWS},
+};
 use rayon::prelude::*;
 
 /// A batch of strided matrices.
@@ -76,12 +80,16 @@ pub(crate) struct Left<'a> {
     pub(super) depth: usize,
     /// Whether its words are bf16 pairs. It then needs weights that are.
     pub(super) pairs: bool,
+    /// Whether it is laid out for tall tiles.
+    pub(super) is_tall: bool,
 }
 
 impl<'a> Left<'a> {
     /// Rows are padded with a zero to an even length.
     pub(crate) fn new(isa: Isa, values: &'a [f32], depth: usize, pairs: bool) -> Self {
-        let mut left = Self { values, copy: None, rows: values.len() / depth, depth, pairs };
+        let rows = values.len() / depth;
+        let is_tall = pairs && isa.has_tall_tiles() && (TILE_ROWS + 1..=TALL_ROWS).contains(&rows);
+        let mut left = Self { values, copy: None, rows, depth, pairs, is_tall };
         if pairs || depth % 2 == 1 {
             let width = left.row_words();
             let copy = left.copy.insert(Scratch::new(left.rows * width));
@@ -93,11 +101,7 @@ impl<'a> Left<'a> {
                 |row, out| {
                     let values = &values[row * depth..][..depth];
                     if pairs {
-                        let (whole, odd) = values.as_chunks();
-                        for (out, [low, high]) in out.iter_mut().zip(whole) {
-                            *out = f32::from_bits(bf16_bits(*low) | bf16_bits(*high) << 16);
-                        }
-                        odd.iter().for_each(|last| out[width - 1] = f32::from_bits(bf16_bits(*last)));
+                        pair_along(isa, out, values);
                     } else {
                         out[..depth].copy_from_slice(values);
                         out[depth] = 0.0;
@@ -105,7 +109,19 @@ impl<'a> Left<'a> {
                 },
             );
         }
+        if is_tall {
+            left.copy = Some(left.side_by_side());
+        }
         left
+    }
+
+    fn side_by_side(&self) -> Scratch {
+        let mut steps = Scratch::new(self.row_words() * TALL_ROWS);
+        steps.fill(0.0);
+        for (index, row) in self.words().chunks(self.row_words()).enumerate() {
+            steps.as_chunks_mut::<TALL_ROWS>().0.iter_mut().zip(row).for_each(|(step, word)| step[index] = *word);
+        }
+        steps
     }
 
     pub(super) fn words(&self) -> &[f32] {

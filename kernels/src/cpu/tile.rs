@@ -1,4 +1,4 @@
-//! The innermost loop of a matrix product: up to 6 rows by 64 columns, summed in registers.
+//! The innermost loop of a matrix product: up to 6 rows by 64 columns, or a tall tile, summed in registers.
 
 #![allow(unsafe_op_in_unsafe_fn)]
 
@@ -7,6 +7,8 @@ use super::{Isa, Level, lanes::Lanes};
 pub(super) const PANEL: usize = 16;
 pub(super) const TILE_ROWS: usize = 6;
 pub(super) const TILE_COLUMNS: usize = 4 * PANEL;
+/// A tall tile takes up to so many rows past B at once. Its A has them side by side, padded to this many.
+pub(super) const TALL_ROWS: usize = 16;
 
 /// What the 32-bit words of the operands hold.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -35,13 +37,15 @@ pub(super) struct Tile {
     pub c_row: usize,
     pub alpha: f32,
     pub add: bool,
-    /// Weights that a later tile needs: one cache line is fetched each step. Need not be valid.
-    pub upcoming: *const f32,
+    /// Weights that a later tile needs: one cache line of each is fetched in a step. They need not be valid.
+    pub upcoming: [*const f32; 2],
 }
 
 #[inline(always)]
 unsafe fn multiply<L: Lanes, const ROWS: usize, const PANELS: usize, const WORDS: u8>(t: &Tile) {
     let mut sums = [[L::splat(0.0); PANELS]; ROWS];
+    // There are too few registers for a tall tile's row addresses.
+    let a_row = if ROWS > TILE_ROWS { 1 } else { t.a_row };
     // Closures would be compiled without the caller's instruction set.
     macro_rules! accumulate {
         ($a:expr, $b:expr, $unpack:expr, $add:ident) => {
@@ -50,7 +54,7 @@ unsafe fn multiply<L: Lanes, const ROWS: usize, const PANELS: usize, const WORDS
                 *b = $unpack(L::load($b.add(panel * t.b_panel)));
             }
             for (row, sums) in sums.iter_mut().enumerate() {
-                let a = L::splat(*$a.add(row * t.a_row));
+                let a = L::splat(*$a.add(row * a_row));
                 for (sum, b) in sums.iter_mut().zip(&b) {
                     *sum = sum.$add(a, *b);
                 }
@@ -63,21 +67,24 @@ unsafe fn multiply<L: Lanes, const ROWS: usize, const PANELS: usize, const WORDS
             accumulate!(t.a.add(step * t.a_step), b, std::convert::identity, add_product);
             continue;
         }
-        prefetch(t.upcoming.wrapping_add(step * PANEL));
+        prefetch(t.upcoming[0].wrapping_add(step * PANEL));
+        if PANELS > 1 {
+            prefetch(t.upcoming[1].wrapping_add(step * PANEL));
+        }
         if WORDS == Words::PairsInB as u8 {
             accumulate!(t.a.add(2 * step), b, L::first, add_product);
             accumulate!(t.a.add(2 * step + 1), b, L::second, add_product);
         } else {
-            accumulate!(t.a.add(step), b, std::convert::identity, add_pair_dot);
+            accumulate!(t.a.add(step * t.a_step), b, std::convert::identity, add_pair_dot);
         }
     }
     let alpha = L::splat(t.alpha);
-    let whole = t.columns >= PANELS * PANEL;
+    let whole = t.columns >= PANELS * PANEL && t.rows == ROWS;
     // A tile that overhangs C is finished in a copy.
     let mut edge = std::mem::MaybeUninit::<[f32; TILE_ROWS * TILE_COLUMNS]>::uninit();
-    let (c, c_row) = if whole { (t.c, t.c_row) } else { (edge.as_mut_ptr().cast::<f32>(), TILE_COLUMNS) };
+    let (c, c_row) = if whole { (t.c, t.c_row) } else { (edge.as_mut_ptr().cast::<f32>(), PANELS * PANEL) };
     if !whole && t.add {
-        c.write_bytes(0, ROWS * TILE_COLUMNS);
+        c.write_bytes(0, ROWS * c_row);
         copy_rows(t.c, t.c_row, c, c_row, t);
     }
     for (row, sums) in sums.iter().enumerate() {
@@ -151,7 +158,12 @@ mod x86 {
 
     #[target_feature(enable = "avx512f,avx512bf16")]
     pub(super) unsafe fn avx512_bf16(t: &Tile) {
-        all_panels::<{ Words::PairsInBoth as u8 }>(t);
+        const WORDS: u8 = Words::PairsInBoth as u8;
+        match (t.rows, t.columns) {
+            (..=TILE_ROWS, _) => all_panels::<WORDS>(t),
+            (_, ..=PANEL) => multiply::<__m512, TALL_ROWS, 1, WORDS>(t),
+            _ => multiply::<__m512, 12, 2, WORDS>(t),
+        }
     }
 }
 
@@ -166,8 +178,14 @@ pub(super) fn prefetch(_line: *const f32) {
 }
 
 impl Tile {
+    /// How many panels the registers hold the sums of, for a tall tile.
+    pub(super) fn tall_panels(&self) -> usize {
+        if self.rows <= 12 { 2 } else { 1 }
+    }
+
     /// # Safety
     /// A and C are valid for `rows`, B for whole panels, and `PairsInBoth` is used only if `isa.has_bf16()`.
+    /// A tall one needs `isa.has_tall_tiles()`, and has at most `tall_panels`.
     pub(super) unsafe fn run(&self, isa: Isa) {
         match (isa.0, self.words) {
             #[cfg(target_arch = "x86_64")]

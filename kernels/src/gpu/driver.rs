@@ -22,7 +22,7 @@ extern "C" fn absent() -> u32 {
 
 macro_rules! forward {
     ($($name:ident)*) => {
-        #[allow(non_camel_case_types)]
+        #[allow(non_camel_case_types, clippy::enum_variant_names)]
         enum Function { $($name),* }
 
         const NAMES: &[&str] = &[$(stringify!($name)),*];

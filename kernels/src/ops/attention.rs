@@ -1,15 +1,16 @@
 //! Causal attention over packed tokens, where several continuations share one prefix.
 //!
-//! A span's scores are one matrix: all its tokens against the prefix, and to the right of that each branch
+//! A CPU takes blocked_attention.rs, and a GPU flash_attention.rs or its twin, which is here. In the twin
+//! a span's scores are one matrix: all its tokens against the prefix, and to the right of that each branch
 //! against itself. The backward pass computes the weights again instead of keeping them.
 
-use super::flash_attention::{ITEM_ROWS, Tree};
+use super::{
+    blocked_attention::{Batch, Blocks},
+    flash_attention::{ITEM_ROWS, Tree},
+};
 use crate::{
     Engine, FastPath, Heads, KeyValues, Write,
-    cpu::{each_row, math},
-    engine::Backend,
     gpu::{Arg::*, Launch, WARP},
-    host,
 };
 use anyhow::Result;
 use candle_core::{DType, Tensor};
@@ -22,7 +23,7 @@ pub struct Span {
     pub branches: Vec<usize>,
 }
 
-/// Columns are aligned for tensor cores and for the CPU's panels.
+/// Columns are aligned for tensor cores.
 const ALIGN: usize = 16;
 
 impl Span {
@@ -62,6 +63,7 @@ pub struct Packing(Layout);
 enum Layout {
     Plain(Vec<PlacedSpan>),
     Flash(Tree),
+    Blocked(Vec<Blocks>),
 }
 
 /// What attention writes, and its backward pass reads.
@@ -102,7 +104,16 @@ impl Engine {
         if self.attends_by(FastPath::FlashAttention, heads) {
             return Ok(Packing(Layout::Flash(Tree::new(self, spans, heads.group, least_item_rows)?)));
         }
-        let (mut placed, mut start) = (Vec::new(), 0);
+        let mut start = 0;
+        if !self.is_gpu() {
+            let mut all = Vec::new();
+            for span in spans {
+                all.push(Blocks::new(span, start, heads.group));
+                start += span.tokens();
+            }
+            return Ok(Packing(Layout::Blocked(all)));
+        }
+        let mut placed = Vec::new();
         for span in spans.iter().cloned() {
             let mut blocks = vec![Block { tokens: 0..span.tokens(), keys: 0..span.prefix, column: 0 }];
             let mut visible: Vec<u32> = (1..=span.prefix as u32).flat_map(|seen| [seen, 0]).collect();
@@ -128,15 +139,23 @@ impl Engine {
         packing: &Packing,
     ) -> Result<()> {
         let _timer = self.timer("attention");
-        let spans = match &packing.0 {
+        let by_head = || self.output(q.shape(), self.dtype());
+        let out = match &packing.0 {
             Layout::Flash(tree) => return tree.forward(self.gpu()?, attended, q, kv, heads),
-            Layout::Plain(spans) => spans,
+            Layout::Blocked(spans) => {
+                let out = by_head()?;
+                Batch { spans, heads, paging: self.paging(heads)? }.forward(&out, q, kv)?;
+                out
+            }
+            Layout::Plain(spans) => {
+                let out = by_head()?;
+                for span in spans {
+                    let weights = self.softmax(&self.compare(q, &kv.keys, heads.scale(), heads, span)?, heads, span)?;
+                    self.mix_into_queries(&weights, &kv.values, 1.0, &out, heads, span)?;
+                }
+                out
+            }
         };
-        let out = self.output(q.shape(), self.dtype())?;
-        for span in spans {
-            let weights = self.softmax(&self.compare(q, &kv.keys, heads.scale(), heads, span)?, heads, span)?;
-            self.mix_into_queries(&weights, &kv.values, 1.0, &out, heads, span)?;
-        }
         self.transpose(attended.y, &out.reshape((heads.kv, (), heads.group * heads.width))?)
     }
 
@@ -151,13 +170,22 @@ impl Engine {
         dy: &Tensor,
     ) -> Result<(Tensor, KeyValues)> {
         let (_timer, t) = (self.timer("attention_backward"), dy.dim(0)?);
+        // `dy` shaped like the queries, and room for the gradients.
+        let prepare = || {
+            let by_head = self.output(q.shape(), self.dtype())?;
+            self.transpose(&by_head.reshape((heads.kv, ()))?, &dy.reshape((t, heads.kv, ()))?)?;
+            anyhow::Ok((by_head, self.output(q.shape(), self.dtype())?, self.key_values(heads, t)?))
+        };
         let spans = match &packing.0 {
             Layout::Flash(tree) => return tree.backward(self, attended, q, kv, heads, dy),
+            Layout::Blocked(spans) => {
+                let (dy, dq, dkv) = prepare()?;
+                Batch { spans, heads, paging: self.paging(heads)? }.backward(&dq, &dkv, q, kv, &dy)?;
+                return Ok((dq, dkv));
+            }
             Layout::Plain(spans) => spans,
         };
-        let (by_token, dy) = (dy.reshape((t, heads.kv, ()))?, self.output(q.shape(), self.dtype())?);
-        self.transpose(&dy.reshape((heads.kv, ()))?, &by_token)?;
-        let (dq, dkv) = (self.output(q.shape(), self.dtype())?, self.key_values(heads, t)?);
+        let (dy, dq, dkv) = prepare()?;
         for span in spans {
             let weights = self.softmax(&self.compare(q, &kv.keys, heads.scale(), heads, span)?, heads, span)?;
             let d_weights = self.compare(&dy, &kv.values, 1.0, heads, span)?;
@@ -205,36 +233,10 @@ impl Engine {
     fn softmax(&self, scores: &Tensor, heads: Heads, span: &PlacedSpan) -> Result<Tensor> {
         let (t, g, width, own) = (span.span.tokens(), heads.group, span.span.width(), span.span.own_start());
         let weights = self.output(scores.shape(), self.dtype())?;
-        match &self.backend {
-            Backend::Cpu(isa) => {
-                let (scores, visible): (&[f32], &[u32]) = (&host::read(scores)?, &host::read(&span.visible)?);
-                each_row!(isa, &weights, width, width, |row, out| {
-                    let (scores, visible) = (&scores[row * width..], &visible[row / g % t * 2..]);
-                    let (prefix, branch) = (&scores[..visible[0] as usize], &scores[own..][..visible[1] as usize]);
-                    let top = math::max(prefix).max(math::max(branch));
-                    out.fill(0.0);
-                    let sum = math::exp_into(out, prefix, top, 1.0) + math::exp_into(&mut out[own..], branch, top, 1.0);
-                    let inverse = 1.0 / sum;
-                    for weight in out {
-                        *weight *= inverse;
-                    }
-                });
-            }
-            Backend::Gpu(gpu) => {
-                let rows = heads.kv * t * g;
-                let args = [
-                    Out(&weights),
-                    In(scores),
-                    In(&span.visible),
-                    Long(rows as u64),
-                    Int(t),
-                    Int(g),
-                    Int(width),
-                    Int(own),
-                ];
-                Launch::flat("causal_softmax", rows * WARP, &args).run(&**gpu)?;
-            }
-        }
+        let rows = heads.kv * t * g;
+        let args =
+            [Out(&weights), In(scores), In(&span.visible), Long(rows as u64), Int(t), Int(g), Int(width), Int(own)];
+        Launch::flat("causal_softmax", rows * WARP, &args).run(self.gpu()?)?;
         Ok(weights)
     }
 
@@ -247,31 +249,10 @@ impl Engine {
     ) -> Result<Tensor> {
         let (t, g, width, own) = (span.span.tokens(), heads.group, span.span.width(), span.span.own_start());
         let d_scores = self.output(weights.shape(), self.dtype())?;
-        match &self.backend {
-            Backend::Cpu(isa) => {
-                let (weights, d_weights): (&[f32], &[f32]) = (&host::read(weights)?, &host::read(d_weights)?);
-                let visible: &[u32] = &host::read(&span.visible)?;
-                each_row!(isa, &d_scores, width, 2 * width, |row, out| {
-                    let (w, dw, visible) =
-                        (&weights[row * width..], &d_weights[row * width..], &visible[row / g % t * 2..]);
-                    let (prefix, branch) = (0..visible[0] as usize, own..own + visible[1] as usize);
-                    let mean = math::dot(&w[prefix.clone()], dw) + math::dot(&w[branch.clone()], &dw[own..]);
-                    out.fill(0.0);
-                    for seen in [prefix, branch] {
-                        for ((out, w), dw) in out[seen.clone()].iter_mut().zip(&w[seen.clone()]).zip(&dw[seen]) {
-                            *out = w * (dw - mean);
-                        }
-                    }
-                });
-            }
-            Backend::Gpu(gpu) => {
-                let rows = heads.kv * t * g;
-                let (out, visible) = (Out(&d_scores), In(&span.visible));
-                let args =
-                    [out, In(weights), In(d_weights), visible, Long(rows as u64), Int(t), Int(g), Int(width), Int(own)];
-                Launch::flat("causal_softmax_backward", rows * WARP, &args).run(&**gpu)?;
-            }
-        }
+        let rows = heads.kv * t * g;
+        let (out, visible) = (Out(&d_scores), In(&span.visible));
+        let args = [out, In(weights), In(d_weights), visible, Long(rows as u64), Int(t), Int(g), Int(width), Int(own)];
+        Launch::flat("causal_softmax_backward", rows * WARP, &args).run(self.gpu()?)?;
         Ok(d_scores)
     }
 }
@@ -322,6 +303,14 @@ pub(crate) mod tests {
     }
 
     #[test]
+    fn on_a_cpu_too_across_blocks_pages_and_parts() {
+        let cpus: Vec<_> = engines().into_iter().filter(|engine| !engine.is_gpu()).collect();
+        let spans = [(131, vec![1, 140, 0, 63]), (1, vec![]), (64, vec![2, 7])];
+        check(&cpus, Heads { kv: 2, group: 3, width: 24 }, &spans);
+        check(&cpus, Heads { kv: 1, group: 1, width: 80 }, &[(701, vec![70, 9])]);
+    }
+
+    #[test]
     fn flash_attention_matches_the_reference_for_every_group_and_across_tiles() {
         let engines = Engine::all_for_cuda_kernels(Precision::Bf16).unwrap();
         every_group().for_each(|heads| check(&engines, heads, &[(5, vec![3, 0, 1, 9]), (1, vec![])]));
@@ -356,6 +345,10 @@ pub(crate) mod tests {
             let out = product_input(engine, t, j * g * d);
             let attended = Attended { y: &out, log_sums: &engine.log_sums(t, heads).unwrap() };
             engine.attention(attended, &q, &kv, heads, &packing).unwrap();
+            let is_bf16 = engine.paging(heads).is_ok_and(|paging| paging.pairs);
+            let assert_close = |engine, actual: &Tensor, expected| {
+                assert_within(engine, actual, expected, is_bf16 || actual.dtype() == DType::BF16)
+            };
             assert_close(engine, &out, &y);
             let (actual_dq, actual) = engine.attention_backward(attended, &q, &kv, heads, &packing, &dy).unwrap();
             assert_close(engine, &actual_dq, &dq);

@@ -2,11 +2,11 @@
 
 use super::{mma_decode, row::as_rows};
 use crate::{
-    Engine, FastPath, Heads, KeyValues, PAGE, Row, Rows,
+    Cache, Engine, FastPath, Heads, Row, Rows,
     cpu::{
-        Isa, Scratch, each_row,
-        gemm::{Shape, Target, multiply},
-        math::{LANES, exp},
+        Scratch, each_row,
+        math::exp_in_place,
+        pages::{Paging, Run},
     },
     engine::Backend,
     gpu::{Arg::*, Launch, WARP, stride},
@@ -15,113 +15,71 @@ use crate::{
 use anyhow::{Result, ensure};
 use candle_core::Tensor;
 use rayon::prelude::*;
-use std::ops::Range;
 
 /// As in decode_attention.cu.
 const THREADS: usize = 8 * WARP;
 const WIDEST_HEAD: usize = 128;
 /// Rows in one thread's task on a CPU.
-const TASK_ROWS: usize = 16;
+const TASK_ROWS: usize = 8;
 
-/// One key-value head's slots.
+/// One key-value head's pages.
 #[derive(Clone, Copy)]
 struct Cached<'a> {
     keys: &'a [f32],
     values: &'a [f32],
     pages: &'a [u32],
     heads: Heads,
-    isa: Isa,
+    paging: Paging,
 }
 
 impl Cached<'_> {
-    fn score(self, scores: &mut [[f32; LANES]], pages: impl Iterator<Item = Range<usize>>, by_lane: &[f32]) {
-        scores.chunks_mut(PAGE).zip(pages).for_each(|(scores, slots)| self.score_page(scores, slots, by_lane));
+    fn run(&self, first_page: u32, length: u32) -> Run<'_> {
+        Run { pages: &self.pages[first_page as usize..], count: length as usize }
     }
 
-    /// Adds to the queries of `lanes`. Always page by page, so that a sum's order does not depend on where pages lie.
-    fn mix(
-        self,
-        out: &mut [f32],
-        weights: &[[f32; LANES]],
-        pages: impl Iterator<Item = Range<usize>>,
-        lanes: Range<usize>,
-    ) {
-        weights.chunks(PAGE).zip(pages).for_each(|(weights, slots)| self.mix_page(out, weights, slots, lanes.clone()));
-    }
-
-    fn score_page(self, scores: &mut [[f32; LANES]], slots: Range<usize>, by_lane: &[f32]) {
-        let (n, d) = (slots.len(), self.heads.width);
-        let to = Target {
-            c: scores.as_flattened_mut(),
-            shape: Shape::dense(n, LANES),
-            alpha: self.heads.scale(),
-            add: false,
-        };
-        multiply(self.isa, (&self.keys[slots.start * d..], Shape::dense(n, d)), (by_lane, Shape::dense(d, LANES)), to);
-    }
-
-    fn mix_page(self, out: &mut [f32], weights: &[[f32; LANES]], slots: Range<usize>, lanes: Range<usize>) {
-        let (n, d) = (slots.len(), self.heads.width);
-        let weights =
-            (&weights.as_flattened()[lanes.start..], Shape { sizes: [1, lanes.len(), n], strides: [0, 1, LANES] });
-        let to = Target { c: &mut out[lanes.start * d..], shape: Shape::dense(lanes.len(), d), alpha: 1.0, add: true };
-        multiply(self.isa, weights, (&self.values[slots.start * d..], Shape::dense(n, d)), to);
-    }
-
-    /// Up to 16 queries, from the `first`th of `rows`, which share a prompt. Each query has a vector lane to itself,
-    /// so that neither the scores nor the softmax needs a sum across lanes.
+    /// For rows that share a prompt. Their queries meet it together, and then each row's own tokens.
     #[inline(always)]
-    fn attend(self, out: &mut [f32], queries: &[f32], rows: &[Row], first: usize) {
-        let (d, g, prompt) = (self.heads.width, self.heads.group, rows[0].prompt_length as usize);
-        let count = out.len() / d;
-        let owners = (first / g..(first + count).div_ceil(g))
-            .map(|row| (&rows[row], (row * g).max(first) - first..((row + 1) * g - first).min(count)));
-        let longest = owners.clone().map(|(row, _)| row.own_length as usize).max().unwrap_or(0);
-        let mut scratch = Scratch::new((d + prompt + 2 * longest) * LANES);
-        let (by_lane, lines) = scratch.as_chunks_mut::<LANES>().0.split_at_mut(d);
-        let (one_rows, weights) = lines.split_at_mut(longest);
-        by_lane.fill([0.0; LANES]);
-        for (lane, query) in queries.chunks(d).take(count).enumerate() {
-            by_lane.iter_mut().zip(query).for_each(|(lanes, element)| lanes[lane] = *element);
-        }
-        self.score(weights, rows[0].prompt_slots(self.pages), by_lane.as_flattened());
-        weights[prompt..].fill([f32::NEG_INFINITY; LANES]);
-        for (row, lanes) in owners.clone() {
-            self.score(one_rows, row.own_slots(self.pages), by_lane.as_flattened());
-            for (line, scores) in weights[prompt..].iter_mut().zip(&one_rows[..row.own_length as usize]) {
-                *line = std::array::from_fn(|lane| if lanes.contains(&lane) { scores[lane] } else { line[lane] });
+    fn attend(self, out: &mut [f32], queries: &[f32], rows: &[Row]) {
+        let Self { heads, paging, .. } = self;
+        let Heads { group: g, width: d, .. } = heads;
+        let prompt = self.run(rows[0].prompt_pages, rows[0].prompt_length);
+        let own = |row: &Row| self.run(row.own_pages, row.own_length);
+        let own_start = prompt.columns();
+        let columns = own_start + rows.iter().map(|row| own(row).columns()).max().unwrap_or(0);
+
+        let queries = paging.left(queries);
+        let mut scores = Scratch::new(rows.len() * g * columns);
+        paging.score(&mut scores, columns, &queries, self.keys, prompt, heads.scale());
+        let mut sums = Scratch::new(rows.len() * g);
+        let of_rows = scores.chunks_mut(g * columns).zip(queries.chunks(paging.words(g * d))).zip(sums.chunks_mut(g));
+        for (((scores, queries), sums), own) in of_rows.zip(rows.iter().map(own)) {
+            paging.score(&mut scores[own_start..], columns, queries, self.keys, own, heads.scale());
+            for (scores, sum) in scores.chunks_mut(columns).zip(sums) {
+                let scores = &mut scores[..own_start + own.columns()];
+                scores[prompt.count..own_start].fill(f32::NEG_INFINITY);
+                scores[own_start + own.count..].fill(f32::NEG_INFINITY);
+                *sum = exp_in_place(scores);
             }
         }
-        let (mut top, mut sums) = ([f32::MIN; LANES], [0.0; LANES]);
-        for scores in &*weights {
-            for lane in 0..LANES {
-                top[lane] = if scores[lane] > top[lane] { scores[lane] } else { top[lane] };
-            }
-        }
-        for weights in weights.iter_mut() {
-            // The barrier keeps the compiler from vectorising across keys instead of lanes.
-            let weights = std::hint::black_box(weights);
-            for lane in 0..LANES {
-                weights[lane] = exp(weights[lane] - top[lane]);
-                sums[lane] += weights[lane];
-            }
-        }
+
+        let weights = paging.left(&scores);
+        let stride = paging.words(columns);
         out.fill(0.0);
-        self.mix(out, weights, rows[0].prompt_slots(self.pages), 0..count);
-        owners.for_each(|(row, lanes)| self.mix(out, &weights[prompt..], row.own_slots(self.pages), lanes));
-        for (out, sum) in out.chunks_mut(d).zip(sums) {
+        paging.mix(out, &weights, stride, self.values, prompt, 1.0);
+        for ((out, weights), row) in out.chunks_mut(g * d).zip(weights.chunks(g * stride)).zip(rows) {
+            paging.mix(out, &weights[paging.words(own_start)..], stride, self.values, own(row), 1.0);
+        }
+        for (out, sum) in out.chunks_mut(d).zip(sums.iter()) {
             out.iter_mut().for_each(|element| *element /= sum);
         }
     }
 
     #[inline(always)]
     fn attend_rows(self, out: &mut [f32], queries: &[f32], rows: &[Row]) {
-        let (d, mut start) = (self.heads.width, 0);
+        let mut start = 0;
         for rows in rows.chunk_by(Row::shares_prompt) {
-            let length = rows.len() * self.heads.group * d;
-            for (index, out) in out[start..][..length].chunks_mut(LANES * d).enumerate() {
-                self.attend(out, &queries[start + index * LANES * d..], rows, index * LANES);
-            }
+            let length = rows.len() * self.heads.group * self.heads.width;
+            self.attend(&mut out[start..][..length], &queries[start..][..length], rows);
             start += length;
         }
     }
@@ -129,7 +87,14 @@ impl Cached<'_> {
 
 impl Engine {
     /// Queries [J, R G, D] to [R, J G D].
-    pub fn decode_attention(&self, y: &Tensor, q: &Tensor, cache: &KeyValues, heads: Heads, rows: &Rows) -> Result<()> {
+    pub fn decode_attention(
+        &self,
+        y: &Tensor,
+        q: &Tensor,
+        Cache(cache): &Cache,
+        heads: Heads,
+        rows: &Rows,
+    ) -> Result<()> {
         let (_timer, Heads { kv: j, group: g, width: d }) = (self.timer("decode_attention"), heads);
         let (r, s) = (rows.words.dim(0)?, cache.keys.dim(1)?);
         match &self.backend {
@@ -137,10 +102,11 @@ impl Engine {
                 let (q, words): (&[f32], &[u32]) = (&host::read(q)?, &host::read(&rows.words)?);
                 let (k, v): (&[f32], &[f32]) = (&host::read(&cache.keys)?, &host::read(&cache.values)?);
                 let pages: &[u32] = &host::read(&rows.pages)?;
+                let paging = self.paging(heads)?;
                 let mut by_head = Scratch::new(q.len());
                 by_head.par_chunks_mut(r * g * d).enumerate().for_each(|(head, out)| {
-                    let cached =
-                        Cached { keys: &k[head * s * d..], values: &v[head * s * d..], pages, heads, isa: *isa };
+                    let start = head * k.len() / j;
+                    let cached = Cached { keys: &k[start..], values: &v[start..], pages, heads, paging };
                     out.par_chunks_mut(TASK_ROWS * g * d)
                         .zip(as_rows(words).par_chunks(TASK_ROWS))
                         .enumerate()
@@ -177,13 +143,32 @@ impl Engine {
 mod tests {
     use super::*;
     use crate::{
-        FastPaths, Precision,
+        FastPaths, KeyValues, PAGE, Precision,
         check::*,
+        cpu::pages::Form,
         ops::{
             attention::tests::{every_group, reference},
             rope::tests::HEADS,
         },
     };
+
+    /// From keys and values as [J, S, D], where NaN is a slot that was never written.
+    fn cache_of(engine: &Engine, heads: Heads, k: &[f64], v: &[f64]) -> Cache {
+        let Heads { kv: j, width: d, .. } = heads;
+        let Ok(paging) = engine.paging(heads) else {
+            let [keys, values] = [k, v].map(|part| activation(engine, part, (j, k.len() / (j * d), d)));
+            return Cache(KeyValues { keys, values });
+        };
+        let pages = k.len() / (j * d * PAGE);
+        let [keys, values] = [(k, Form::Columns), (v, Form::Rows)].map(|(part, form)| {
+            let mut words = vec![f32::from_bits(u32::MAX); j * pages * paging.page_words()];
+            for (slot, token) in part.chunks(d).enumerate().filter(|(_, token)| !token[0].is_nan()) {
+                paging.put(&mut words, form, slot, &Vec::from_iter(token.iter().map(|x| *x as f32)));
+            }
+            engine.upload(&words, (j, pages, paging.page_words())).unwrap()
+        });
+        Cache(KeyValues { keys, values })
+    }
 
     /// Each is a prompt's length, and the own lengths of the rows that share it. Pages are dealt out in a shuffled order.
     fn check(engines: &[Engine], heads: Heads, prompts: &[(usize, Vec<usize>)]) {
@@ -204,8 +189,13 @@ mod tests {
         }
         let mut pages = Vec::from_iter(0..used);
         pages.sort_by_key(|page| crate::mix(u64::from(*page)));
-        let seen: Vec<Vec<usize>> =
-            state.iter().map(|row| row.prompt_slots(&pages).chain(row.own_slots(&pages)).flatten().collect()).collect();
+        let slots = |first: u32, length: u32| {
+            pages[first as usize..].iter().flat_map(|page| (*page as usize * PAGE..).take(PAGE)).take(length as usize)
+        };
+        let seen: Vec<Vec<usize>> = state
+            .iter()
+            .map(|row| slots(row.prompt_pages, row.prompt_length).chain(slots(row.own_pages, row.own_length)).collect())
+            .collect();
 
         let (r, s) = (state.len(), pages.len() * PAGE);
         let q: Vec<f64> = random(1, j * r * g * d).iter().map(|x| 8.0 * x).collect();
@@ -219,12 +209,12 @@ mod tests {
         });
         let [expected, ..] = reference(heads, [&q, &k, &v], &seen, &q);
         for engine in engines {
-            let [keys, values] = [&k, &v].map(|part| activation(engine, part, (j, s, d)));
             let rows = engine.rows(r, pages.len(), heads, &[]).unwrap();
             rows.write(&mut state, &pages).unwrap();
             let (q, actual) = (activation(engine, &q, (j, r * g, d)), product_input(engine, r, j * g * d));
-            engine.decode_attention(&actual, &q, &KeyValues { keys, values }, heads, &rows).unwrap();
-            assert_close(engine, &actual, &expected);
+            engine.decode_attention(&actual, &q, &cache_of(engine, heads, &k, &v), heads, &rows).unwrap();
+            let is_bf16 = engine.paging(heads).map_or(engine.precision == Precision::Bf16, |paging| paging.pairs);
+            assert_within(engine, &actual, &expected, is_bf16);
         }
     }
 

@@ -128,7 +128,9 @@ mod tests {
     #[test]
     fn both_directions_match_the_reference() {
         for engine in engines() {
-            for (t, inputs, outputs) in [(1, 3584, 80), (3, 33, 14_336), (13, 577, 131), (197, 8, 70), (20, 4096, 17)] {
+            for (t, inputs, outputs) in
+                [(1, 3584, 80), (3, 33, 14_336), (13, 577, 131), (9, 1601, 50), (197, 8, 70), (20, 4096, 17)]
+            {
                 let (x, w, dy) = (random(1, t * inputs), random(2, outputs * inputs), random(3, t * outputs));
                 let y: Vec<f64> = x.chunks(inputs).flat_map(|x| w.chunks(inputs).map(|w| dot(x, w))).collect();
                 let dx: Vec<f64> = (0..t * inputs)
@@ -144,6 +146,26 @@ mod tests {
                     assert_close(&engine, &engine.logits_backward(&dy, &w).unwrap(), &dx);
                 }
             }
+        }
+    }
+
+    #[test]
+    fn on_a_cpu_a_row_gets_the_same_bits_in_a_batch_of_any_size() {
+        let (inputs, outputs) = (1700, 83);
+        for engine in engines().into_iter().filter(|engine| !engine.is_gpu()) {
+            let weight =
+                engine.freeze(&typed(&engine, &random(2, outputs * inputs), (outputs, inputs), DType::BF16)).unwrap();
+            let first_row = |rows: usize| {
+                let x = Vec::from_iter(random(1, rows * inputs).iter().map(|x| x.exp()));
+                let y = engine.output((rows, outputs), DType::F32).unwrap();
+                engine.logits(&y, &activation(&engine, &x, (rows, inputs)), &weight).unwrap();
+                values(&y)[..outputs].to_vec()
+            };
+            assert!(
+                [6, 7, 12, 13, 16, 17, 40].into_iter().all(|rows| first_row(rows) == first_row(1)),
+                "{}",
+                engine.describe()
+            );
         }
     }
 }

@@ -1,6 +1,7 @@
 pub(crate) mod adamw;
 mod add;
 pub(crate) mod attention;
+mod blocked_attention;
 mod decode_attention;
 pub(crate) mod dropout;
 pub(crate) mod flash_attention;

@@ -1,13 +1,17 @@
 //! From the fused projection to attention's inputs in one pass: add the bias, rotate, and store keys and values.
 
 use crate::{
-    Engine,
-    cpu::{each_row, math::add_into},
+    Engine, PAGE,
+    cpu::{
+        Scratch, each_row,
+        math::add_into,
+        pages::{Form, Paging},
+    },
     engine::Backend,
     gpu::{Arg::*, Launch},
     host,
 };
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use candle_core::Tensor;
 
 const THREADS: usize = 256;
@@ -45,6 +49,16 @@ impl Heads {
 pub struct KeyValues {
     pub keys: Tensor,
     pub values: Tensor,
+}
+
+/// One layer's part of the sampler's cache. On a CPU each is [J, pages, words], as cpu/pages.rs lays them out.
+pub struct Cache(pub(crate) KeyValues);
+
+/// Where `rope` puts keys and values.
+#[derive(Clone, Copy)]
+pub enum Store<'a> {
+    Batch(&'a KeyValues),
+    Cache(&'a Cache),
 }
 
 #[derive(Clone, Debug)]
@@ -88,7 +102,20 @@ fn rotate(head: &mut [f32], angles: &[f32], direction: f32) {
 }
 
 impl Engine {
-    /// A cache whose slots hold nothing until `rope` writes them.
+    pub(crate) fn paging(&self, heads: Heads) -> Result<Paging> {
+        let Backend::Cpu(isa) = self.backend else { bail!("only a CPU lays keys and values out for its tiles") };
+        Ok(Paging { isa, width: heads.width, pairs: self.rounds(isa) })
+    }
+
+    pub fn cache(&self, heads: Heads, pages: usize) -> Result<Cache> {
+        if self.is_gpu() {
+            return Ok(Cache(self.key_values(heads, pages * PAGE)?));
+        }
+        let shape = (heads.kv, pages, self.paging(heads)?.page_words());
+        Ok(Cache(KeyValues { keys: self.output(shape, self.dtype())?, values: self.output(shape, self.dtype())? }))
+    }
+
+    /// Its slots hold nothing until `rope` writes them.
     pub fn key_values(&self, heads: Heads, slots: usize) -> Result<KeyValues> {
         let shape = (heads.kv, slots, heads.width);
         Ok(KeyValues { keys: self.output(shape, self.dtype())?, values: self.output(shape, self.dtype())? })
@@ -114,7 +141,7 @@ impl Engine {
     pub fn rope(
         &self,
         q: &Tensor,
-        cache: &KeyValues,
+        store: Store,
         qkv: &Tensor,
         bias: &Tensor,
         heads: Heads,
@@ -122,7 +149,10 @@ impl Engine {
     ) -> Result<()> {
         let _timer = self.timer("rope");
         let Heads { kv: j, group: g, width: d } = heads;
-        let (t, s, fused) = (qkv.dim(0)?, cache.keys.dim(1)?, heads.fused_width());
+        let (Store::Batch(cache) | Store::Cache(Cache(cache))) = store;
+        let is_paged = matches!(store, Store::Cache(_)) && !self.is_gpu();
+        let s = cache.keys.dim(1)? * if is_paged { PAGE } else { 1 };
+        let (t, fused) = (qkv.dim(0)?, heads.fused_width());
         ensure!(at.slots_needed <= s && at.angles.dims() == [t, d], "the rotation is for another batch");
 
         match &self.backend {
@@ -136,14 +166,22 @@ impl Engine {
                         rotate(head, &angles[token * d..], 1.0);
                     }
                 });
-                for (part, tensor) in [&cache.keys, &cache.values].into_iter().enumerate() {
-                    each_row!(isa, tensor, s * d, t * d, |head, stored| {
+                let paging = self.paging(heads)?;
+                for (part, (tensor, form)) in
+                    [(&cache.keys, Form::Columns), (&cache.values, Form::Rows)].into_iter().enumerate()
+                {
+                    each_row!(isa, tensor, tensor.elem_count() / j, t * d, |head, stored| {
                         let column = heads.query_width() + (part * j + head) * d;
+                        let mut out = Scratch::new(d);
                         for (token, slot) in slots.iter().enumerate() {
-                            let out = &mut stored[*slot as usize * d..][..d];
-                            add_into(out, &qkv[token * fused + column..], &bias[column..]);
+                            add_into(&mut out, &qkv[token * fused + column..], &bias[column..]);
                             if part == 0 && at.rotates {
-                                rotate(out, &angles[token * d..], 1.0);
+                                rotate(&mut out, &angles[token * d..], 1.0);
+                            }
+                            if is_paged {
+                                paging.put(stored, form, *slot as usize, &out);
+                            } else {
+                                stored[*slot as usize * d..][..d].copy_from_slice(&out);
                             }
                         }
                     });
@@ -260,7 +298,7 @@ pub(crate) mod tests {
                 let at = if amplitude.is_some() { at } else { at.without_angles() };
                 let (cache, bias) = (engine.key_values(heads, t).unwrap(), typed(&engine, &bias, fused, DType::F32));
                 let q = engine.output((j, t * g, d), engine.dtype()).unwrap();
-                engine.rope(&q, &cache, &activation(&engine, &x, (t, fused)), &bias, heads, &at).unwrap();
+                engine.rope(&q, Store::Batch(&cache), &activation(&engine, &x, (t, fused)), &bias, heads, &at).unwrap();
                 let all = Tensor::cat(&[q, cache.keys, cache.values].map(|part| part.flatten_all().unwrap()), 0);
                 assert_close(&engine, &all.unwrap(), &forward(&x, [1, 2, 0]));
 

@@ -1,7 +1,6 @@
 //! One answer that is being sampled, as the host and the kernels both see it.
 
 use crate::mix;
-use std::ops::Range;
 
 /// Slots in a page of the cache.
 pub const PAGE: usize = 64;
@@ -29,12 +28,6 @@ pub struct Row {
 
 pub(super) const WORDS: usize = size_of::<Row>() / size_of::<u32>();
 
-/// The slots of `length` tokens, page by page.
-fn runs(pages: &[u32], length: usize) -> impl Iterator<Item = Range<usize>> + Clone {
-    let starts = pages[..length.div_ceil(PAGE)].iter().map(|page| *page as usize * PAGE);
-    starts.enumerate().map(move |(index, start)| start..start + PAGE.min(length - index * PAGE))
-}
-
 impl Row {
     /// The latest draws that a row holds, and so the steps that may pass before the host reads it.
     pub const DRAWS: usize = 16;
@@ -47,14 +40,6 @@ impl Row {
     /// Fills a batch up to a graph's size. It touches only the first of the batch's pages.
     pub fn idle() -> Self {
         Self { own_length: 1, ..Self::default() }
-    }
-
-    pub fn prompt_slots(&self, pages: &[u32]) -> impl Iterator<Item = Range<usize>> + Clone {
-        runs(&pages[self.prompt_pages as usize..], self.prompt_length as usize)
-    }
-
-    pub(super) fn own_slots(&self, pages: &[u32]) -> impl Iterator<Item = Range<usize>> + Clone {
-        runs(&pages[self.own_pages as usize..], self.own_length as usize)
     }
 
     /// Of the token that the next step reads.

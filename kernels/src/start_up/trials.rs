@@ -2,7 +2,7 @@
 
 use super::Widths;
 use crate::{
-    Attended, Engine, FastPath, Frequencies, Graph, Heads, KeyValues, LoraWeights, PAGE, Row, Span, mix,
+    Attended, Cache, Engine, FastPath, Frequencies, Graph, Heads, KeyValues, LoraWeights, PAGE, Row, Span, Store, mix,
     ops::fp8::FP8_MULTIPLE,
 };
 use anyhow::Result;
@@ -114,7 +114,7 @@ impl Trial<'_> {
     fn decode_attention(&self) -> Result<Results> {
         let heads = self.widths.heads;
         let pages = [7, 2, 5, 0, 6, 1, 3, 4];
-        let cache = self.key_values(pages.len() * PAGE)?;
+        let cache = Cache(self.key_values(pages.len() * PAGE)?);
         let row = |prompt_length, own_pages, own_length| {
             let mut row = Row::idle();
             (row.prompt_length, row.own_pages, row.own_length) = (prompt_length, own_pages, own_length);
@@ -164,7 +164,7 @@ impl Trial<'_> {
         let at = engine.rotation(&Frequencies { radians, amplitude: 1.0 }, &[1, 257, 4000], &[2, 0, 1])?;
         let (q, kv) = (self.spoilt((heads.kv, 3 * heads.group, heads.width))?, self.key_values(3)?);
         let bias = self.floats(heads.fused_width())?;
-        engine.rope(&q, &kv, &self.random((3, heads.fused_width()))?, &bias, heads, &at)?;
+        engine.rope(&q, Store::Batch(&kv), &self.random((3, heads.fused_width()))?, &bias, heads, &at)?;
         let gradient = engine.rope_backward(&q, &kv, heads, &at)?;
         Ok(vec![("queries", q), ("keys", kv.keys), ("values", kv.values), ("RoPE's gradient", gradient)])
     }

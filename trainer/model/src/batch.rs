@@ -1,8 +1,14 @@
 //! Examples packed without padding. A prompt is computed once for its continuations, and so is whatever they all
 //! begin with.
 
-use crate::{Continuation, Example, decoder::Decoder, kept::Kept, policy::batches};
+use crate::{
+    Continuation, Example,
+    decoder::{Attend, Decoder, Tape},
+    kept::Kept,
+    policy::batches,
+};
 use anyhow::{Result, ensure};
+use candle_core::Tensor;
 use stretch_kernels::{Packing, Rotation, Span, mix};
 
 /// A prompt and its distinct continuations, each with how often it came.
@@ -133,5 +139,28 @@ impl Batch {
         }
         predictions.retain(|prediction| !prediction.terms.is_empty());
         Ok(Self { at: decoder.rotation(&positions)?, packing: decoder.packing(&spans)?, ids, predictions, sequences })
+    }
+
+    /// `x` is the layer's input, or gets that from the layer `before`.
+    pub fn forward_layer(&self, decoder: &Decoder, index: usize, x: Tensor, before: Option<&Tape>) -> Result<Tape> {
+        let tape = decoder.tape(x)?;
+        let Tape { input, activations, key_values } = &tape;
+        decoder.begin_layer(index, input, activations, before.map(|before| &before.activations))?;
+        decoder.layer(index, input, activations, &Attend::Packed(key_values, &self.at, &self.packing))?;
+        Ok(tape)
+    }
+
+    /// The last layer's output. `each` gets every layer's tape.
+    pub fn forward(&self, decoder: &Decoder, mut each: impl FnMut(Tape) -> Result<()>) -> Result<Tensor> {
+        let tokens = self.ids.len();
+        let mut tape = self.forward_layer(decoder, 0, decoder.embed(&self.ids)?, None)?;
+        for index in 1..decoder.base.layers.len() {
+            let next = self.forward_layer(decoder, index, decoder.hidden(tokens)?, Some(&tape))?;
+            each(std::mem::replace(&mut tape, next))?;
+        }
+        let y = decoder.hidden(tokens)?;
+        decoder.finish(&y, &tape.activations)?;
+        each(tape)?;
+        Ok(y)
     }
 }

@@ -3,14 +3,16 @@
 use crate::{Architecture, Base, activations::Activations, architecture::Fused, ready_adapter::ReadyAdapter};
 use anyhow::{Context, Result};
 use candle_core::{DType, Tensor};
-use stretch_kernels::{Engine, KeyValues, LoraWeights, Mask, Packing, Rotation, Rows, Softmax, Span, Stash};
+use stretch_kernels::{
+    Cache, Engine, KeyValues, LoraWeights, Mask, Packing, Rotation, Rows, Softmax, Span, Stash, Store,
+};
 
 /// What a batch's tokens attend to.
 pub(crate) enum Attend<'a> {
     /// Each other, as packed.
-    Packed(&'a Rotation, &'a Packing),
+    Packed(&'a KeyValues, &'a Rotation, &'a Packing),
     /// Their rows' earlier tokens in the cache.
-    Cached(&'a Rows),
+    Cached(&'a Cache, &'a Rows),
 }
 
 /// What one layer's backward pass needs.
@@ -89,14 +91,14 @@ impl<'a> Decoder<'a> {
     }
 
     /// From the fused projection to attention's queries, keys and values.
-    pub fn split_heads(&self, index: usize, now: &Activations, cache: &KeyValues, at: &Rotation) -> Result<()> {
+    pub fn split_heads(&self, index: usize, now: &Activations, store: Store, at: &Rotation) -> Result<()> {
         let layer = &self.base.layers[index];
         let Architecture { heads, norm_epsilon, .. } = self.base.architecture;
         if let Some((normed, weight)) = now.normed_qkv.as_ref().zip(layer.head_norm.as_ref()) {
             self.engine.head_norm(normed, &now.qkv, weight, heads, norm_epsilon)?;
         }
         let qkv = now.normed_qkv.as_ref().unwrap_or(&now.qkv);
-        self.engine.rope(&now.queries, cache, qkv, &layer.qkv_bias, heads, &self.rotation_in(index, at))
+        self.engine.rope(&now.queries, store, qkv, &layer.qkv_bias, heads, &self.rotation_in(index, at))
     }
 
     /// Norms the layer's input `x`. Given the layer `before`, it first writes that one's output there.
@@ -111,7 +113,7 @@ impl<'a> Decoder<'a> {
     }
 
     /// The rest of the layer, but for its last sum, which is left to the next `begin_layer` or to `finish`.
-    pub fn layer(&self, index: usize, x: &Tensor, now: &Activations, cache: &KeyValues, attend: &Attend) -> Result<()> {
+    pub fn layer(&self, index: usize, x: &Tensor, now: &Activations, attend: &Attend) -> Result<()> {
         let engine = self.engine;
         let layer = &self.base.layers[index];
         let Architecture { heads, norm_epsilon, .. } = self.base.architecture;
@@ -122,12 +124,12 @@ impl<'a> Decoder<'a> {
 
         project(&now.qkv, Fused::Qkv)?;
         match attend {
-            Attend::Packed(at, packing) => {
-                self.split_heads(index, now, cache, at)?;
-                engine.attention(now.attended(), &now.queries, cache, heads, packing)?;
+            Attend::Packed(key_values, at, packing) => {
+                self.split_heads(index, now, Store::Batch(key_values), at)?;
+                engine.attention(now.attended(), &now.queries, key_values, heads, packing)?;
             }
-            Attend::Cached(rows) => {
-                self.split_heads(index, now, cache, &rows.at)?;
+            Attend::Cached(cache, rows) => {
+                self.split_heads(index, now, Store::Cache(cache), &rows.at)?;
                 engine.decode_attention(now.attended().y, &now.queries, cache, heads, rows)?;
             }
         }
@@ -152,7 +154,7 @@ impl<'a> Decoder<'a> {
         let now = &tape.activations;
         engine.restore(&now.costly(&tape.input), stash, slots)?;
         self.begin_layer(index, &tape.input, now, None)?;
-        self.split_heads(index, now, &tape.key_values, at)?;
+        self.split_heads(index, now, Store::Batch(&tape.key_values), at)?;
         let weight = &self.base.layers[index].feed_forward_norm;
         engine.rms_norm(&now.input(Fused::GateUp).x, &now.middle, weight, self.base.architecture.norm_epsilon)?;
         engine.swiglu(&now.input(Fused::Down).x, &now.gate_up)?;

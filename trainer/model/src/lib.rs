@@ -24,6 +24,7 @@ mod ready_adapter;
 mod rope;
 mod sampler;
 mod source;
+mod stored;
 mod template;
 #[cfg(test)]
 mod tests;

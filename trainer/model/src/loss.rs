@@ -5,11 +5,12 @@ use crate::{
     Loss, Policy,
     adapter::views,
     batch::{Batch, Prediction, Tree},
-    decoder::{Attend, Decoder, Tape},
+    decoder::{Decoder, Tape},
     kept::Kept,
     objective::{divergence, sequences},
     policy::batches,
     ready_adapter::ReadyAdapter,
+    stored::Stored,
 };
 use anyhow::Result;
 use candle_core::{DType, Tensor};
@@ -94,29 +95,6 @@ impl Gradient {
     }
 }
 
-/// `x` is the layer's input, or gets that from the layer `before`.
-fn forward_layer(decoder: &Decoder, batch: &Batch, index: usize, x: Tensor, before: Option<&Tape>) -> Result<Tape> {
-    let tape = decoder.tape(x)?;
-    let Tape { input, activations, key_values } = &tape;
-    decoder.begin_layer(index, input, activations, before.map(|before| &before.activations))?;
-    decoder.layer(index, input, activations, key_values, &Attend::Packed(&batch.at, &batch.packing))?;
-    Ok(tape)
-}
-
-/// The last layer's output. `each` gets every layer's tape.
-fn forward(decoder: &Decoder, batch: &Batch, mut each: impl FnMut(Tape)) -> Result<Tensor> {
-    let tokens = batch.ids.len();
-    let mut tape = forward_layer(decoder, batch, 0, decoder.embed(&batch.ids)?, None)?;
-    for index in 1..decoder.base.layers.len() {
-        let next = forward_layer(decoder, batch, index, decoder.hidden(tokens)?, Some(&tape))?;
-        each(std::mem::replace(&mut tape, next));
-    }
-    let y = decoder.hidden(tokens)?;
-    decoder.finish(&y, &tape.activations)?;
-    each(tape);
-    Ok(y)
-}
-
 fn rows_and_targets(predictions: &[Prediction]) -> (Vec<u32>, Vec<u32>) {
     predictions.iter().map(|prediction| (prediction.row, prediction.target)).unzip()
 }
@@ -158,19 +136,20 @@ impl Sum<'_> {
         predicted(
             &decoder,
             batch,
-            &forward(&decoder, batch, drop)?,
+            &batch.forward(&decoder, |_| Ok(()))?,
             self.loss.temperature,
             self.policy.limits.head_rows,
         )
     }
 
     fn add_computed(&mut self, batch: &Batch) -> Result<()> {
-        let (mut inputs, mut tapes, keep) = (Vec::new(), Vec::new(), batch.ids.len() <= self.policy.limits.kept_tokens);
-        let x = forward(&self.decoder, batch, |tape| if keep { tapes.push(tape) } else { inputs.push(tape.input) })?;
-        self.backward(batch, &x, |decoder, index| match tapes.pop() {
-            Some(tape) => Ok(tape),
-            None => forward_layer(decoder, batch, index, inputs.remove(index), None),
-        })
+        let has_room = batch.ids.len() <= self.policy.limits.kept_tokens;
+        let mut layers = Vec::new();
+        let x = batch.forward(&self.decoder, |tape| {
+            layers.push(if has_room { Stored::new(&self.decoder, batch, tape)? } else { Stored::Input(tape.input) });
+            Ok(())
+        })?;
+        self.backward(batch, &x, |decoder, index| layers.remove(index).into_tape(decoder, batch, index))
     }
 
     fn add_kept(&mut self, batch: &Batch, kept: &Kept, slots: &[u32]) -> Result<()> {
@@ -233,7 +212,7 @@ impl Policy {
             let decoder = Decoder::new(&self.base, &adapter);
             let example = Example::supervised(prompt.into(), ids.into());
             let batch = Batch::new(&decoder, &Tree::of(&example, usize::MAX)?)?;
-            predicted(&decoder, &batch, &forward(&decoder, &batch, drop)?, 1.0, self.limits.head_rows)
+            predicted(&decoder, &batch, &batch.forward(&decoder, |_| Ok(()))?, 1.0, self.limits.head_rows)
         })
     }
 

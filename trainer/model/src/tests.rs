@@ -199,6 +199,10 @@ fn the_gradient_does_not_depend_on_batches_chunks_or_recomputation() {
     let examples = sampled_examples(&policy(LIMITS));
     let gradient = |limits| flat(&policy(limits).gradient(&examples, &GRPO).unwrap());
     assert_eq!(gradient(Limits { kept_tokens: 0, ..LIMITS }), gradient(LIMITS));
+    let in_bf16 = |limits| {
+        flat(&policy_with(Engine::cpu(Precision::Bf16), limits, weights()).gradient(&examples, &GRPO).unwrap())
+    };
+    assert_eq!(in_bf16(Limits { kept_tokens: 0, ..LIMITS }), in_bf16(LIMITS));
     assert_eq!(gradient(Limits { head_rows: 3, ..LIMITS }), gradient(LIMITS));
     assert_near(&gradient(Limits { micro_batch_tokens: 1, ..LIMITS }), &gradient(LIMITS), 1e-5);
     assert_near(&gradient(Limits { group_tokens: 12, ..LIMITS }), &gradient(LIMITS), 1e-5);

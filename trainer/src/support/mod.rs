@@ -1,5 +1,6 @@
 //! What any part may need. It knows nothing of self-play.
 
+pub mod allocator;
 pub mod exit;
 pub mod files;
 pub mod keys;

@@ -29,6 +29,11 @@ impl Costs<'_> {
         gpu && fast.has(path) && path.obstacle(precision, self.architecture.heads).is_none()
     }
 
+    /// Only the twin of flash attention does.
+    fn stores_scores(&self) -> bool {
+        self.hardware.gpu && !self.takes(FastPath::FlashAttention)
+    }
+
     fn rank(&self) -> usize {
         self.work.lora.map_or(0, |lora| lora.rank)
     }
@@ -97,11 +102,18 @@ impl Costs<'_> {
         2.0 * layers * self.architecture.heads.kv_width() as f64 * self.activation()
     }
 
+    /// What one layer leaves of one token for the backward pass.
+    pub fn stored_per_token(&self) -> f64 {
+        if self.hardware.gpu {
+            return self.tape_per_token();
+        }
+        let number = if self.is_bf16() { BF16_BYTES } else { F32_BYTES };
+        Kept::width(self.architecture, self.rank()) as f64 * number
+    }
+
     /// What `Kept` holds for one token.
     fn reused_per_token(&self) -> f64 {
-        let number = if self.is_bf16() { BF16_BYTES } else { F32_BYTES };
-        let layer_width = Kept::width(self.architecture, self.rank());
-        let all_layers = self.architecture.layers as f64 * layer_width as f64 * number;
+        let all_layers = self.architecture.layers as f64 * self.stored_per_token();
         let last_output = F32_BYTES * self.architecture.hidden as f64;
         all_layers + last_output
     }
@@ -138,7 +150,7 @@ impl Costs<'_> {
 
     /// Attention's scores in f32, and its probabilities, for `tokens` of `span`.
     fn scores(&self, tokens: usize, span: &Span) -> f64 {
-        if self.takes(FastPath::FlashAttention) {
+        if !self.stores_scores() {
             return 0.0;
         }
         let heads = self.architecture.heads;

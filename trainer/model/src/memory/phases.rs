@@ -60,10 +60,10 @@ impl Costs<'_> {
         let batch_tokens = micro_batch_tokens.max(group_part_tokens).max(one_answer_tokens) as f64;
 
         let working = self.working_per_token() * batch_tokens;
-        let fitting_tokens = (room - working) / (layers * self.tape_per_token());
+        let fitting_tokens = (room - working) / (layers * self.stored_per_token());
         let kept_tokens = fitting_tokens.clamp(0.0, batch_tokens).round();
         // A layer stores its tape or, where it will be recomputed, only its input.
-        let tape = kept_tokens * self.tape_per_token();
+        let tape = kept_tokens * self.stored_per_token();
         let input = batch_tokens * self.architecture.hidden as f64 * self.activation();
         let stored = tape.max(input) * layers;
 

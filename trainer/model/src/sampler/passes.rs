@@ -8,7 +8,7 @@ use crate::{
 };
 use anyhow::Result;
 use candle_core::Tensor;
-use stretch_kernels::{KeyValues, Rotation, Softmax, Span};
+use stretch_kernels::{Cache, Rotation, Softmax, Span, Store};
 
 /// Where a pass saves the activations of its first rows.
 #[derive(Clone, Copy)]
@@ -26,7 +26,7 @@ impl<'a> Saving<'a> {
 
 pub(super) struct Passes<'a> {
     pub decoder: Decoder<'a>,
-    pub cache: &'a [KeyValues],
+    pub cache: &'a [Cache],
     pub positions: &'a Rotation,
     pub softmax: Softmax,
 }
@@ -80,8 +80,8 @@ impl Passes<'_> {
         let in_pages = in_batch.in_slots(decoder.engine, &cache_slots)?;
         let packing = decoder.packing(&spans)?;
         self.forward(&tape.input, now, Saving::new(kept, &kept_slots), |index| {
-            decoder.layer(index, &tape.input, now, &tape.key_values, &Attend::Packed(&in_batch, &packing))?;
-            decoder.split_heads(index, now, &self.cache[index], &in_pages)
+            decoder.layer(index, &tape.input, now, &Attend::Packed(&tape.key_values, &in_batch, &packing))?;
+            decoder.split_heads(index, now, Store::Cache(&self.cache[index]), &in_pages)
         })
     }
 
@@ -91,7 +91,7 @@ impl Passes<'_> {
         let decoder = &self.decoder;
         decoder.engine.embed_rows(x, rows, &decoder.base.embedding, self.positions)?;
         self.forward(x, activations, saving, |index| {
-            decoder.layer(index, x, activations, &self.cache[index], &Attend::Cached(rows))
+            decoder.layer(index, x, activations, &Attend::Cached(&self.cache[index], rows))
         })
     }
 

@@ -8,7 +8,7 @@ use crate::{Base, LoraShape, Policy, activations::Activations, decoder::Decoder,
 use anyhow::Result;
 use candle_core::Tensor;
 use std::collections::{HashMap, hash_map::Entry};
-use stretch_kernels::{Engine, FP8_MULTIPLE, FastPath, Graph, KeyValues, PAGE, Rotation, Rows};
+use stretch_kernels::{Cache, Engine, FP8_MULTIPLE, FastPath, Graph, Rotation, Rows};
 
 /// A GPU starts with the angles of so many positions, since more of them mean new graphs.
 const GPU_POSITIONS: usize = 32_768;
@@ -111,7 +111,7 @@ pub(crate) struct Sampler {
     /// First, so that graphs are dropped first.
     pub(super) variants: Vec<Variant>,
     pub(super) capacity: Capacity,
-    pub(super) cache: Vec<KeyValues>,
+    pub(super) cache: Vec<Cache>,
     pub(super) pages: Pages,
     /// The angles of the first `position_count` positions.
     pub(super) positions: Rotation,
@@ -129,7 +129,7 @@ impl Sampler {
         let decoder = Decoder::new(base, &no_adapter);
         let mut cache = Vec::new();
         for _ in &base.layers {
-            cache.push(engine.key_values(heads, capacity.pages * PAGE)?);
+            cache.push(engine.cache(heads, capacity.pages)?);
         }
         let rows = batch_size(engine, capacity.rows);
         let position_count = if engine.is_gpu() { GPU_POSITIONS.min(base.architecture.max_positions) } else { 1 };
