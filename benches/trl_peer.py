@@ -1,4 +1,4 @@
-"""Times in TRL the step that `stretch bench` times. On a CPU, steps.sh has its best settings."""
+"""Times in TRL the step that `stretch bench` times. On a CPU, cpu.py has its best settings."""
 
 from __future__ import annotations
 

@@ -58,6 +58,8 @@ fn the_benchmark_takes_a_whole_step_with_ragged_answers() {
     let rows = 2 * 64 + 512 + 2 * 8 + 64;
     assert_eq!([&even["generated_tokens"], &even["sampling"]["passes"]], [6 * rows, 6]);
     assert!(ragged["sampling"]["passes"] == 3 && ragged["generated_tokens"].as_u64() < Some(5 * rows));
+    let sampled: Value = serde_json::from_str(&lab.run(&bench.replace("--whole-step", "--sample-only"))).unwrap();
+    assert!(sampled["generated_tokens"] == 6 * 64 && sampled["logprob_gap"].is_null());
 }
 
 #[test]

@@ -9,6 +9,7 @@ use super::{
 };
 use crate::{Policy, Trace, decoder::Decoder, kept::Kept, policy::batches};
 use anyhow::Result;
+use std::time::Instant;
 use stretch_kernels::Row;
 
 struct Call<'a> {
@@ -53,7 +54,9 @@ pub(super) fn run(
     while !call.scheduler.is_finished() {
         call.admit(policy.limits.micro_batch_tokens)?;
         call.catch_up()?;
+        let started = Instant::now();
         call.advance()?;
+        call.effort.decode_seconds += started.elapsed().as_secs_f64();
         call.collect(done)?;
     }
     if call.kept.is_some() {

@@ -57,6 +57,7 @@ pub struct Effort {
     /// Calls that had something to sample.
     pub passes: usize,
     pub decode_steps: usize,
+    pub decode_seconds: f64,
     pub drawn_tokens: usize,
     /// Those of prompts and dialogues that the cache did not hold.
     pub read_tokens: usize,
@@ -73,6 +74,7 @@ impl AddAssign for Effort {
     fn add_assign(&mut self, more: Self) {
         self.passes += more.passes;
         self.decode_steps += more.decode_steps;
+        self.decode_seconds += more.decode_seconds;
         self.drawn_tokens += more.drawn_tokens;
         self.read_tokens += more.read_tokens;
     }

@@ -11,7 +11,7 @@ use crate::{
     export::local_model::check_length,
     ranks::{Ranks, together},
     rollout::meter::Measured,
-    selfplay::metrics::SamplingMetrics,
+    selfplay::{metrics::SamplingMetrics, update::Update},
     support::exit::checking_input,
     task::presets::{self, BackboneSize},
 };
@@ -51,6 +51,9 @@ pub struct Bench {
     /// Take all the passes and updates of a self-play step, at the sizes of [stretch], with every question valid
     #[arg(long, conflicts_with_all = ["n", "m"])]
     whole_step: bool,
+    /// Take no update
+    #[arg(long, conflicts_with = "whole_step")]
+    sample_only: bool,
     /// Needs only the model's config.json
     #[arg(long)]
     random_weights: bool,
@@ -106,8 +109,10 @@ impl Bench {
     }
 
     fn run_on_rank(&self, config: &Config, ranks: &Ranks) -> Result<()> {
-        let sizes =
-            format!("{:?}", (self.n, self.m, self.prompt_tokens, self.new_tokens, self.ragged, self.whole_step));
+        let sizes = format!(
+            "{:?}",
+            (self.n, self.m, self.prompt_tokens, self.new_tokens, self.ragged, self.whole_step, self.sample_only)
+        );
         checking_input(|| ranks.check_same(vec![("--n, --m or the tokens".into(), sizes)]))?;
         let prepared = ranks.machine_first(|| checking_input(|| self.prepare(config, ranks)))?;
         if self.dry_run {
@@ -191,11 +196,19 @@ impl Bench {
         engine.device().synchronize()?;
         ranks.gather(&())?;
         let start = work.meter.start(ranks);
-        let update = if self.whole_step { work.whole_step()? } else { work.grpo_step(self.n, self.m)? };
+        let update = if self.sample_only {
+            work.pass(self.n, self.m)?;
+            Update::default()
+        } else if self.whole_step {
+            work.whole_step()?
+        } else {
+            work.grpo_step(self.n, self.m)?
+        };
         let Measured { seconds, effort, .. } = work.meter.finish(ranks, start)?;
 
         Ok(Report {
             generate_s: work.generate_s,
+            decode_s: effort.decode_seconds / ranks.size as f64,
             update_s: seconds.total - work.generate_s,
             step_s: seconds.total,
             generated_tokens: effort.drawn_tokens,

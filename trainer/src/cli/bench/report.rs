@@ -8,6 +8,8 @@ use std::{collections::BTreeMap, io::Write};
 #[derive(Serialize)]
 pub struct Report {
     pub generate_s: f64,
+    /// The part of that without the prompts, as a mean over the ranks.
+    pub decode_s: f64,
     pub update_s: f64,
     pub step_s: f64,
     pub generated_tokens: usize,

@@ -98,7 +98,7 @@ impl<'a> Work<'a> {
     }
 
     /// A pass that nothing trains on.
-    fn pass(&mut self, prompts: usize, answers: usize) -> Result<()> {
+    pub fn pass(&mut self, prompts: usize, answers: usize) -> Result<()> {
         let requests = self.requests(prompts, answers);
         self.sample(requests, Retain::Nothing).map(drop)
     }

@@ -1,0 +1,104 @@
+"""stretch on a CPU beside its peers. Each prints a JSON line: the median of three runs, which are taken in turn.
+
+Run it on a quiet machine, after `cargo build --release`, in an environment with tests/parity/requirements.txt.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+RUNS = 3
+PROMPT_TOKENS = 192
+# TRL is faster with a malloc that keeps its pages.
+KEEPING_PAGES = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(16 << 30)}
+
+Figures = dict[str, float]
+
+
+def last_json(*command: object, environment: dict[str, str] | None = None) -> Figures:
+    whole_environment = {**os.environ, **(environment or {})}
+    done = subprocess.run([*map(str, command)], env=whole_environment, capture_output=True, text=True, check=False)
+    if done.returncode:
+        sys.exit(done.stderr)
+    figures: Figures = json.loads([line for line in done.stdout.splitlines() if line.startswith("{")][-1])
+    return figures
+
+
+def stretch(*flags: object) -> Figures:
+    return last_json(ROOT / "target/release/stretch", "bench", "--device", "cpu", "--json", *flags)
+
+
+def compare(contenders: dict[str, Callable[[], Figures]], fields: list[str]) -> None:
+    rounds = [{name: run() for name, run in contenders.items()} for _ in range(RUNS)]
+    for name in contenders:
+        runs = {field: [round(figures[name][field], 2) for figures in rounds] for field in fields}
+        medians = {field: statistics.median(values) for field, values in runs.items()}
+        print(json.dumps({"name": name, **medians, "runs": runs}), flush=True)
+
+
+def step(arguments: argparse.Namespace) -> None:
+    dtype = {"bf16": "bfloat16", "f32": "float32"}[arguments.precision]
+    trl = [sys.executable, ROOT / "benches/trl_peer.py", "--dtype", dtype]
+    contenders = {
+        "TRL": lambda: last_json(*trl, environment=KEEPING_PAGES),
+        "stretch": lambda: stretch("--set", f"precision={arguments.precision}"),
+    }
+    compare(contenders, ["step_s", "peak_rss_mib"])
+
+
+def scaling(_: argparse.Namespace) -> None:
+    def of_size(prompts: int, tokens: int) -> Callable[[], Figures]:
+        sizes = ["--n", prompts, "--prompt-tokens", 3 * tokens, "--new-tokens", tokens]
+        return lambda: stretch(*sizes, "--set", "memory.reuse_gib=0")
+
+    contenders = {
+        "small": of_size(2, 16),
+        "ten times the prompts": of_size(20, 16),
+        "ten times as long": of_size(2, 160),
+    }
+    compare(contenders, ["step_s", "peak_rss_mib", "planned_mib"])
+
+
+def decode(arguments: argparse.Namespace) -> None:
+    """All rows share one prompt, which is llama.cpp's best case."""
+    rows, tokens = arguments.rows, arguments.new_tokens
+
+    def ours() -> Figures:
+        sizes = ["--n", 1, "--m", rows, "--prompt-tokens", PROMPT_TOKENS, "--new-tokens", tokens]
+        step = stretch("--backbone", arguments.backbone, "--sample-only", *sizes, "--set", "memory.reuse_gib=0")
+        return {"speed_tg": step["generated_tokens"] / step["decode_s"]}
+
+    def of_file(gguf: str) -> Callable[[], Figures]:
+        sizes = ["-c", PROMPT_TOKENS + rows * (tokens + 1), "-npp", PROMPT_TOKENS, "-ntg", tokens, "-npl", rows]
+        flags = ["-t", len(os.sched_getaffinity(0)), "-fa", "on", "-pps", "-kvu", "--output-format", "jsonl"]
+        return lambda: last_json(arguments.program, "-m", gguf, *sizes, *flags)
+
+    compare({"stretch": ours} | {gguf: of_file(gguf) for gguf in arguments.gguf}, ["speed_tg"])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    commands = parser.add_subparsers(required=True)
+    of_step = commands.add_parser("step", help="the 8 x 8 GRPO step, beside TRL")
+    of_step.add_argument("precision", choices=["bf16", "f32"])
+    of_step.set_defaults(run=step)
+    commands.add_parser("scaling", help="ten times the tokens").set_defaults(run=scaling)
+    of_decode = commands.add_parser("decode", help="tokens a second, beside llama.cpp")
+    of_decode.add_argument("backbone")
+    of_decode.add_argument("program", help="llama-batched-bench")
+    of_decode.add_argument("gguf", nargs="+", help="the same model, in each type to try")
+    of_decode.add_argument("--rows", type=int, default=64)
+    of_decode.add_argument("--new-tokens", type=int, default=64)
+    of_decode.set_defaults(run=decode)
+    arguments = parser.parse_args()
+    arguments.run(arguments)
+
+
+if __name__ == "__main__":
+    main()
