@@ -149,7 +149,7 @@ fn a_label_of_mathematics_keeps_its_text() {
         read.into_iter().flat_map(|problem| problem.answer).collect::<Vec<_>>()
     };
     assert_eq!(labels("a.csv", "question,answer\nRoots?,\"4,7\"\nE?,2.718"), ["4,7", "2.718"]);
-    assert_eq!(labels("a.csv", "question;answer\nHalf?;2,5\nSum?;1.200"), ["2.5", "1200"]);
+    assert_eq!(labels("a.csv", "question;answer\nHalf?;2,5\nCost?;1.200"), ["2.5", "1200"]);
     assert_eq!(labels("a.csv", "question;answer\nRoots?;4,7\nSide?;x"), ["4,7", "x"]);
     let lines =
         "{\"question\": \"A\", \"answer\": 123456789012345678901234}\n{\"question\": \"B\", \"answer\": [1, \"x\"]}";
