@@ -71,6 +71,7 @@ fn every_command_with_a_model_takes_the_gpu_switches_and_a_cpu_ignores_them() {
     {
         assert_eq!(lab.run(&format!("{command} --device cpu {switches}")), lab.run(&format!("{command} --device cpu")));
         lab.says(2, &format!("{command} --set gpu.flash=false"), "unknown setting");
+        lab.says(2, &format!("{command} --set memory.limit_gib=-1"), "memory.limit_gib must be");
         lab.says(2, &format!("{command} --set optim.lr=1"), "only the settings of [gpu] and [memory]");
     }
     lab.run(&format!("sft --backbone model --data chats.jsonl --steps 1 --batch 1 --lr 0.1 --out tuned {switches}"));

@@ -46,12 +46,18 @@ fn separate_groups_and_authors_without_a_valid_problem_are_named() {
 }
 
 #[test]
+fn names_that_read_alike_are_warned_of() {
+    let lab = Lab::new();
+    lab.write("rows.csv", "solver,author,problem,correct\na,é,1,1\ne\u{301}.,a,1,0");
+    lab.says(0, "rank rows.csv", "their encoding or a full stop");
+}
+
+#[test]
 fn bad_rows_and_flags_are_refused_with_the_cause() {
     let lab = Lab::new();
     for (rows, flags, cause) in [
         ("solver,author,problem,correct\na,b,1,0.5", "", "line 2: its `correct` is \"0.5\""),
         ("solver,author,problem,correct\na,b,1,1\nB,a,1,0", "", "differ only in case"),
-        ("solver,author,problem,correct\na,é,1,1\ne\u{301}.,a,1,0", "", "encoding or a full stop"),
         ("solver,author,problem\na,b,1", "", "no `correct` column"),
         ("solver,author,problem,correct\na,a,1,1", "", "no scored attempt"),
         (ROWS, "--prior-sd NaN", "from 0.01 to 100"),

@@ -137,6 +137,11 @@ impl Engine {
         matches!(self.backend, Backend::Gpu(_))
     }
 
+    /// A CPU imitates it.
+    pub fn has_fp8(&self) -> bool {
+        self.gpu().ok().is_none_or(|gpu| gpu.has_fp8())
+    }
+
     pub fn device(&self) -> &Device {
         &self.device
     }

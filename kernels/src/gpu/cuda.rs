@@ -145,6 +145,11 @@ impl Gpu for Cuda {
         self.device.cuda_stream().context().name().unwrap_or_else(|_| "GPU".into())
     }
 
+    /// cuBLASLt takes a scale for each row on Hopper alone.
+    fn has_fp8(&self) -> bool {
+        self.device.cuda_stream().context().compute_capability().is_ok_and(|capability| capability == (9, 0))
+    }
+
     fn free_memory(&self) -> Result<Option<u64>> {
         Ok(Some(self.device.cuda_stream().context().mem_get_info()?.0 as u64))
     }

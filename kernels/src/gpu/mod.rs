@@ -167,6 +167,9 @@ pub(crate) trait Gpu: Send + Sync {
     fn free_memory(&self) -> Result<Option<u64>>;
     fn launch(&self, launch: &Launch) -> Result<()>;
     fn gemm(&self, call: &BlasCall) -> Result<()>;
+    fn has_fp8(&self) -> bool {
+        true
+    }
     fn fp8_gemm(&self, call: &Fp8Call) -> Result<()>;
     /// Records the launches and products of `work` without running them.
     fn capture(self: Arc<Self>, work: &dyn Fn() -> Result<()>) -> Result<Replay>;

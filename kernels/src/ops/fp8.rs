@@ -173,7 +173,7 @@ mod tests {
         let [left, right] = [&x, &w].map(|matrix| Vec::from_iter(rounded(matrix, inputs).into_iter().map(f64::from)));
         let y: Vec<f64> = left.chunks(inputs).flat_map(|x| right.chunks(inputs).map(|w| dot(x, w))).collect();
         let gpus = Engine::all_for_cuda_kernels(Precision::Bf16).unwrap();
-        for engine in gpus.into_iter().chain([Engine::cpu(Precision::F32)]) {
+        for engine in gpus.into_iter().filter(Engine::has_fp8).chain([Engine::cpu(Precision::F32)]) {
             let engine = engine.with_fast_paths(FastPaths::default().with(FastPath::Fp8));
             let weight =
                 engine.freeze_for_sampling(&Tensor::from_slice(&w, (outputs, inputs), &Device::Cpu).unwrap()).unwrap();

@@ -69,6 +69,7 @@ impl Engine {
         for path in FastPath::ALL.into_iter().filter(|_| self.is_gpu()).collect::<Vec<_>>() {
             let finding = match path.obstacle(self.precision, widths.heads) {
                 _ if !self.fast.has(path) => Finding::SwitchedOff,
+                _ if path == FastPath::Fp8 && !self.has_fp8() => Finding::Unsuited("it needs an H100 or H200"),
                 Some(why) => Finding::Unsuited(why),
                 None => self
                     .compare_with_twin(path, widths)
@@ -100,7 +101,8 @@ mod tests {
         let all = FastPaths::default().with(FastPath::Fp8);
         for engine in Engine::all_for_cuda_kernels(Precision::Bf16).unwrap() {
             let (engine, findings) = engine.with_fast_paths(all).checked(SMALL).unwrap();
-            assert_eq!(engine.fast_paths(), all, "{findings:?}");
+            let expected = if engine.has_fp8() { all } else { FastPaths::default() };
+            assert_eq!(engine.fast_paths(), expected, "{findings:?}");
         }
     }
 

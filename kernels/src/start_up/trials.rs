@@ -40,6 +40,12 @@ impl Trial<'_> {
         Ok(Tensor::from_vec(values.collect(), shape, &Device::Cpu)?)
     }
 
+    /// Its rows differ in size, so that a wrong scale shows.
+    fn uneven(&self, rows: usize, columns: usize) -> Result<Tensor> {
+        let sizes = (0..rows).map(|row| 0.5f32.powi((row % 5) as i32)).collect();
+        Ok(self.on_host((rows, columns))?.broadcast_mul(&Tensor::from_vec(sizes, (rows, 1), &Device::Cpu)?)?)
+    }
+
     fn floats(&self, shape: impl Into<Shape>) -> Result<Tensor> {
         Ok(self.on_host(shape)?.to_device(self.engine.device())?)
     }
@@ -79,11 +85,12 @@ impl Trial<'_> {
     fn product(&self) -> Result<Results> {
         let engine = self.engine;
         let (rows, inputs, outputs) = (FP8_MULTIPLE, self.widths.hidden, 256);
-        let weight = engine.freeze_for_sampling(&self.on_host((outputs, inputs))?)?;
+        let weight = engine.freeze_for_sampling(&self.uneven(outputs, inputs)?)?;
         let b = vec![self.random((RANK, outputs / 2))?, self.random((RANK, outputs / 2))?];
         let lora = engine.lora(LoraWeights { a: self.random((inputs, 2 * RANK))?, b }, 0.125, false)?;
         let input = engine.input_for_sampling(rows, inputs, 2 * RANK)?;
-        engine.transpose(&input.x, &self.random((1, rows, inputs))?)?;
+        let x = self.uneven(rows, inputs)?.to_device(engine.device())?.to_dtype(engine.dtype())?;
+        engine.transpose(&input.x, &x.unsqueeze(0)?)?;
         let (with, without) = (self.spoilt((rows, outputs))?, self.spoilt((rows, outputs))?);
         let both = || {
             engine.project(&with, &input, &weight, Some(&lora), None)?;

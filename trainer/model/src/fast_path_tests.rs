@@ -37,8 +37,11 @@ fn the_fast_cuda_path_samples_and_trains_as_the_cpu_does() {
     for engine in Engine::all_for_cuda_kernels(Precision::Bf16).unwrap() {
         let plain = errors(engine.clone().with_fast_paths(FastPaths::NONE));
         let fast = errors(engine.clone());
-        let fp8 = errors(engine.with_fast_paths(FastPaths::default().with(FastPath::Fp8)));
         assert!(is_sound(plain) && is_sound(fast), "{plain:?} {fast:?}");
+        if !engine.has_fp8() {
+            continue;
+        }
+        let fp8 = errors(engine.with_fast_paths(FastPaths::default().with(FastPath::Fp8)));
         // FP8 moves what is sampled, and not the update.
         assert!(fast.0 < fp8.0 && fp8.0 < 0.15 && fp8.1 == fast.1, "{fp8:?}");
     }

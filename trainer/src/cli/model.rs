@@ -49,7 +49,9 @@ impl MachineArgs {
                 );
                 layers.add_assignment(assignment)?;
             }
-            layers.over(&Layers::default())
+            let config = layers.over(&Layers::default())?;
+            config.memory.check()?;
+            Ok(config)
         })
     }
 }

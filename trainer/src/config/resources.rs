@@ -33,7 +33,7 @@ pub struct Memory {
 }
 
 impl Memory {
-    pub(super) fn check(&self) -> Result<()> {
+    pub fn check(&self) -> Result<()> {
         check_number("memory.limit_gib", self.limit_gib, 0.0..=1e6)?;
         check_count("memory.micro_batch_tokens", self.micro_batch_tokens, 0..=MAX_TOKENS)?;
         check_number("memory.reuse_gib", self.reuse_gib, 0.0..=1e6)

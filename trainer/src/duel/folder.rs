@@ -6,6 +6,7 @@ use super::{
     problems::Problems,
     record::RECORD,
 };
+use crate::config::Device;
 use crate::{report, store::layout::CONFIG, support::files};
 use anyhow::{Result, ensure};
 use std::{
@@ -59,8 +60,9 @@ impl DuelFolder {
         let mut store = if is_duel(path) { Store::open(&path.join(CALLS))? } else { Store::default() };
 
         let mut manifest = Manifest::open(path, file)?;
+        let is_fp8 = file.gpu.fp8 && file.device.resolved() != Device::Cpu;
         for player in &file.players {
-            manifest.enter(player, &store, path)?;
+            manifest.enter(player, is_fp8, &store, path)?;
         }
         if mode == Mode::Play {
             manifest.write(path)?;

@@ -60,9 +60,9 @@ impl Manifest {
         files::replace_json(&folder.join(MANIFEST), self)
     }
 
-    pub fn enter(&mut self, player: &Player, store: &Store, folder: &Path) -> Result<()> {
+    pub fn enter(&mut self, player: &Player, is_fp8: bool, store: &Store, folder: &Path) -> Result<()> {
         let name = &player.name;
-        let model = player.identity(self.problems)?;
+        let model = player.identity(self.problems, is_fp8)?;
         let backbone_sha256 = player.fingerprint()?;
         let Some(entrant) = self.players.iter_mut().find(|entrant| entrant.name == *name) else {
             self.players.push(Entrant { name: name.clone(), model, backbone_sha256 });

@@ -76,10 +76,13 @@ impl Local {
         wanted.min(half_the_context).max(1)
     }
 
-    fn identity(&self, problems: Problems) -> Result<Value> {
+    fn identity(&self, problems: Problems, is_fp8: bool) -> Result<Value> {
         let mut identity = self.model.describe()?;
         identity["temperature"] = json!(self.temperature);
         identity["max_tokens"] = json!(self.max_tokens(problems));
+        if is_fp8 {
+            identity["fp8"] = json!(true);
+        }
         Ok(identity)
     }
 }
@@ -121,10 +124,10 @@ impl Player {
     }
 
     /// What its replies depend on. An address is left out: a server may move.
-    pub fn identity(&self, problems: Problems) -> Result<Value> {
+    pub fn identity(&self, problems: Problems, is_fp8: bool) -> Result<Value> {
         match &self.kind {
             Kind::Endpoint(settings) => Ok(Value::Object(settings.request()?)),
-            Kind::Local(local) => local.identity(problems),
+            Kind::Local(local) => local.identity(problems, is_fp8),
         }
     }
 }

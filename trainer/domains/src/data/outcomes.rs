@@ -9,7 +9,10 @@ use super::{
 use anyhow::{Result, bail, ensure};
 use icu_normalizer::ComposingNormalizerBorrowed;
 use serde_json::Value;
-use std::{collections::HashMap, path::Path};
+use std::{
+    collections::{BTreeSet, HashMap},
+    path::Path,
+};
 
 const FIELDS: [(&str, &[&str]); 5] = [
     ("solver", &["solver_name", "person"]),
@@ -61,14 +64,22 @@ pub fn read_outcomes(path: &Path, renamings: &[Renaming]) -> Result<Vec<Outcome>
         let (correct, overruled) = (flag(&record, "correct", &schema)?, flag(&record, "overruled", &schema)?);
         Ok(Outcome { solver, author, problem, correct, overruled: overruled.unwrap_or(false) })
     })?;
-    let mut spellings = HashMap::new();
-    for name in outcomes.iter().flat_map(|outcome| [&outcome.solver, &outcome.author]) {
-        let first = *spellings.entry(as_read_aloud(name)).or_insert(name);
-        ensure!(
-            first == name,
-            "{}: {first:?} and {name:?} differ only in case, encoding or a full stop; if they are one player, spell them alike",
-            path.display()
-        );
-    }
+    check_names(&outcomes, path)?;
     Ok(outcomes)
+}
+
+fn check_names(outcomes: &[Outcome], path: &Path) -> Result<()> {
+    let names: BTreeSet<&String> = outcomes.iter().flat_map(|outcome| [&outcome.solver, &outcome.author]).collect();
+    let mut spellings: HashMap<String, Vec<&String>> = HashMap::new();
+    for name in names {
+        let alike = spellings.entry(as_read_aloud(name)).or_default();
+        for other in alike.iter() {
+            let differ = format!("{}: {other:?} and {name:?} differ only in", path.display());
+            let advice = "if they are one player, spell them alike";
+            ensure!(other.to_lowercase() != name.to_lowercase(), "{differ} case; {advice}");
+            log::warn!("warning: {differ} their encoding or a full stop; {advice}");
+        }
+        alike.push(name);
+    }
+    Ok(())
 }
