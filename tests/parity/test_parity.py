@@ -116,7 +116,9 @@ def test_exports_load_elsewhere(model, chats, tmp_path):
     run("stretch", "export", trained, "--out", tmp_path / "lora")
     run("stretch", "export", trained, "--out", tmp_path / "merged", "--merge")
     card = ModelCard.load(tmp_path / "lora" / "README.md")
-    assert card.data.base_model == str(backbone)
+    assert card.data.base_model == (backbone if isinstance(backbone, str) else None), (
+        "a folder is nobody else's to find"
+    )
     assert all(part in card.text for part in ("Write the linear program.", "To write a problem", "[stretch]"))
     for reference in (
         load(backbone, tmp_path / "lora", exactness(backbone)),

@@ -51,8 +51,12 @@ impl Isa {
         levels.into_iter().take_while(|(_, present)| *present).map(|(level, _)| Self(level)).collect()
     }
 
+    /// Or the one that STRETCH_TEST_INSTRUCTIONS names, so that one processor can stand in for older ones.
     pub(crate) fn best() -> Self {
-        Self::available().pop().unwrap_or(Self(Level::Portable))
+        let all = Self::available();
+        let asked = std::env::var("STRETCH_TEST_INSTRUCTIONS").ok();
+        let named = all.iter().find(|isa| asked.as_deref() == Some(isa.name()));
+        named.or(all.last()).copied().unwrap_or(Self(Level::Portable))
     }
 
     pub(crate) fn name(self) -> &'static str {
