@@ -6,8 +6,7 @@ use super::{
     problems::Problems,
     record::RECORD,
 };
-use crate::config::Device;
-use crate::{report, store::layout::CONFIG, support::files};
+use crate::{config::Device, report, store::layout::CONFIG, support::files};
 use anyhow::{Result, ensure};
 use std::{
     fs::File,
