@@ -2,6 +2,7 @@
 
 use super::message::{read, same_price};
 use rand::Rng;
+use std::fmt::Display;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Rule {
@@ -43,11 +44,23 @@ impl Rule {
         }
     }
 
-    pub fn words(self) -> String {
+    fn count(self) -> Option<usize> {
         match self {
-            Self::Within(count) => format!("Close within {count} messages."),
-            Self::Offers(count) => format!("Make at least {count} offers."),
-            Self::Brief(count) => format!("Use at most {count} words a message."),
+            Self::Within(count) | Self::Offers(count) | Self::Brief(count) => Some(count),
+            Self::Polite | Self::Rising | Self::Discreet => None,
+        }
+    }
+
+    pub fn words(self) -> String {
+        self.words_with(self.count().unwrap_or_default())
+    }
+
+    /// With `count` in the place of its number, if it has one.
+    pub fn words_with(self, count: impl Display) -> String {
+        match self {
+            Self::Within(_) => format!("Close within {count} messages."),
+            Self::Offers(_) => format!("Make at least {count} offers."),
+            Self::Brief(_) => format!("Use at most {count} words a message."),
             Self::Polite => "Say please in every message.".into(),
             Self::Rising => "Raise every offer.".into(),
             Self::Discreet => "Open below your target.".into(),

@@ -47,6 +47,7 @@ pub struct Settings {
     pub partial_credit: f64,
     pub short_prompts: bool,
     pub marked_parts: bool,
+    pub suggest: bool,
     pub epoch_size: usize,
     pub heldout_split: Split,
 }
@@ -228,7 +229,7 @@ impl Domain for Negotiation {
     }
 
     fn scaffolder_prompt(&self, sale: &Sale) -> Vec<Message> {
-        prompts::scaffolder(&self.settings, &sale.listing, self.has_judge)
+        prompts::scaffolder(&self.settings, sale, self.has_judge)
     }
 
     fn opening(&self) -> String {
@@ -236,7 +237,7 @@ impl Domain for Negotiation {
     }
 
     fn outsider_prompt(&self, sale: &Sale) -> Vec<Message> {
-        prompts::scaffolder(&Settings { short_prompts: false, ..self.settings.clone() }, &sale.listing, self.has_judge)
+        prompts::scaffolder(&Settings { short_prompts: false, ..self.settings.clone() }, sale, self.has_judge)
     }
 
     fn validate(&self, sale: &Sale, text: &str) -> Result<Result<Question<Terms>, Rejection>> {

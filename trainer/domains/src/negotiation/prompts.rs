@@ -1,7 +1,7 @@
 //! What the buyer, the seller, the Scaffolder and the judge are told.
 
 use super::{
-    Settings, Terms,
+    Sale, Settings, Terms,
     conduct::Rule,
     message::{dollars, own_words},
     seller::{LOWEST_RESERVE, rounded},
@@ -41,7 +41,18 @@ pub(super) fn buyer(settings: &Settings, listing: &Listing, target: f64, rule: &
     Message::pair(if settings.short_prompts { "Bargain." } else { &long }, shown)
 }
 
-fn scaffolder_with_example(settings: &Settings, listing: &Listing, has_judge: bool) -> Vec<Message> {
+/// A rule from the list, with its number left open. `None` if no number would make it valid.
+fn idea(rule: Rule, max_turns: usize) -> Option<String> {
+    let words = rule.words_with('N');
+    let (least, most) = match rule {
+        Rule::Within(_) | Rule::Offers(_) => (2, max_turns),
+        Rule::Brief(_) => (5, 30),
+        Rule::Polite | Rule::Rising | Rule::Discreet => return Some(format!("Idea for the rule: {words}")),
+    };
+    (least <= most).then(|| format!("Idea for the rule: {words} N is from {least} to {most}."))
+}
+
+fn scaffolder_with_example(settings: &Settings, sale: &Sale, has_judge: bool) -> Vec<Message> {
     let choice = match has_judge {
         true => "Make up a rule that a reader of the dialogue can check, or take one from this list",
         false => "Copy one rule word for word from this list; you may change its number",
@@ -52,23 +63,28 @@ fn scaffolder_with_example(settings: &Settings, listing: &Listing, has_judge: bo
         settings.max_turns,
         Rule::all(4).map(Rule::words).join("\n")
     );
-    let with_range = |listing: &Listing| {
+    let request = |listing: &Listing, rule: Rule| {
         let lowest = dollars(rounded(LOWEST_RESERVE * listing.list_price, listing.list_price));
-        format!("{}The target must be at least {lowest}, and below the list price.", item(listing, false))
+        let range = format!("The target must be above {lowest} and below {}.", dollars(listing.list_price));
+        let idea = idea(rule, settings.max_turns).filter(|_| settings.suggest && !has_judge);
+        let shown = format!("{}{range}\n{}", item(listing, false), idea.unwrap_or_default());
+        Message::new("user", shown.trim_end())
     };
     let stool =
-        Listing { title: "Oak stool".into(), description: "Hardly used.".into(), list_price: 60.0, buyer_target: 42.0 };
+        Listing { title: "Oak stool".into(), description: "Hardly used.".into(), list_price: 60.0, buyer_target: 48.0 };
+    let example_rule = Rule::Offers(2);
+    let drawn_rule = Rule::all(0)[(sale.seller_key % Rule::KINDS as u64) as usize];
     vec![
         Message::new("system", instructions),
-        Message::new("user", with_range(&stool)),
-        Message::new("assistant", posing(settings, stool.buyer_target, &Rule::Offers(2).words())),
-        Message::new("user", with_range(listing)),
+        request(&stool, example_rule),
+        Message::new("assistant", posing(settings, stool.buyer_target, &example_rule.words())),
+        request(&sale.listing, drawn_rule),
     ]
 }
 
-pub(super) fn scaffolder(settings: &Settings, listing: &Listing, has_judge: bool) -> Vec<Message> {
+pub(super) fn scaffolder(settings: &Settings, sale: &Sale, has_judge: bool) -> Vec<Message> {
     if settings.marked_parts && !settings.short_prompts {
-        return scaffolder_with_example(settings, listing, has_judge);
+        return scaffolder_with_example(settings, sale, has_judge);
     }
     let forms = Rule::all(4).map(Rule::words).join("\n");
     let choice =
@@ -81,7 +97,7 @@ pub(super) fn scaffolder(settings: &Settings, listing: &Listing, has_judge: bool
     );
     Message::pair(
         if settings.short_prompts { "Set a target and a rule." } else { &long },
-        item(listing, settings.short_prompts),
+        item(&sale.listing, settings.short_prompts),
     )
 }
 

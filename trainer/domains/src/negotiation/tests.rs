@@ -8,6 +8,7 @@ pub(super) fn domain(seller: Seller, has_judge: bool) -> Negotiation {
         partial_credit: 0.5,
         short_prompts: false,
         marked_parts: false,
+        suggest: true,
         epoch_size: 9,
         heldout_split: Split::Test,
     };
@@ -205,4 +206,29 @@ fn only_the_marked_lines_set_the_target_and_the_rule() {
     assert_eq!(asked(&format!("Target {target}. Raise every offer.")), Err("it sets no target"));
     assert_eq!(asked(&format!("Target: {target}\nRule: Here is one.")), Err("its rule speaks of the exercise"));
     assert_eq!(domain.random_question(&bike(0), 1).unwrap().map(|question| question.kind != "bare"), Some(true));
+}
+
+#[test]
+fn each_idea_is_a_valid_rule_and_the_ideas_cover_the_kinds() {
+    let marked = |max_turns, suggest, has_judge| {
+        let plain = domain(Seller::Scripted, has_judge);
+        Negotiation { settings: Settings { marked_parts: true, max_turns, suggest, ..plain.settings }, ..plain }
+    };
+    let idea = |domain: &Negotiation, key| {
+        let request = domain.scaffolder_prompt(&bike(key)).pop().unwrap().content;
+        request.split_once("Idea for the rule: ").map(|(_, idea)| idea.to_string())
+    };
+    for (max_turns, expected_kinds) in [(8, Rule::KINDS), (1, Rule::KINDS - 2)] {
+        let domain = marked(max_turns, true, false);
+        let mut kinds = std::collections::HashSet::new();
+        for idea in (0..12).filter_map(|key| idea(&domain, key)) {
+            let (rule, range) = idea.split_once(" N is from ").unwrap_or((&idea, ""));
+            for number in range.trim_end_matches('.').split(" to ") {
+                let reply = format!("Target: $700\nRule: {}", rule.replace('N', number));
+                kinds.insert(domain.pose(&bike(0), &reply).unwrap().kind);
+            }
+        }
+        assert_eq!(kinds.len(), expected_kinds);
+    }
+    assert_eq!([marked(8, false, false), marked(8, true, true)].map(|domain| idea(&domain, 0)), [None, None]);
 }
