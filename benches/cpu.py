@@ -17,6 +17,7 @@ RUNS = 3
 PROMPT_TOKENS = 192
 # TRL is faster with a malloc that keeps its pages.
 KEEPING_PAGES = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(16 << 30)}
+WITHOUT_BF16_INSTRUCTIONS = {"STRETCH_TEST_INSTRUCTIONS": "AVX-512"}
 
 Figures = dict[str, float]
 
@@ -30,8 +31,9 @@ def last_json(*command: object, environment: dict[str, str] | None = None) -> Fi
     return figures
 
 
-def stretch(*flags: object) -> Figures:
-    return last_json(ROOT / "target/release/stretch", "bench", "--device", "cpu", "--json", *flags)
+def stretch(*flags: object, environment: dict[str, str] | None = None) -> Figures:
+    bench = [ROOT / "target/release/stretch", "bench", "--device", "cpu", "--json"]
+    return last_json(*bench, *flags, environment=environment)
 
 
 def compare(contenders: dict[str, Callable[[], Figures]], fields: list[str]) -> None:
@@ -47,7 +49,7 @@ def step(arguments: argparse.Namespace) -> None:
     trl = [sys.executable, ROOT / "benches/trl_peer.py", "--dtype", dtype]
     contenders = {
         "TRL": lambda: last_json(*trl, environment=KEEPING_PAGES),
-        "stretch": lambda: stretch("--set", f"precision={arguments.precision}"),
+        "stretch": lambda: stretch(environment=WITHOUT_BF16_INSTRUCTIONS if arguments.precision == "f32" else None),
     }
     compare(contenders, ["step_s", "peak_rss_mib"])
 
