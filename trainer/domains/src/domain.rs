@@ -3,7 +3,7 @@
 //! There are three kinds of failure. The policy's own scores 0. A passing fault leaves an item unscored.
 //! A lasting fault is an `Err`, and stops the run.
 
-use crate::Audit;
+use crate::{Ask, Audit, Reader};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
@@ -48,9 +48,15 @@ pub struct Question<Truth> {
     /// Asks an auditor whether the question and its truth agree, where that is in doubt.
     pub audit: Option<Audit>,
     pub truth: Truth,
+    /// Its author's own reply as the Learner, where that is exact or will be audited.
+    pub solution: Option<String>,
 }
 
 impl<Truth> Question<Truth> {
+    pub fn new(kind: impl Into<String>, prompt: Vec<Message>, truth: Truth) -> Self {
+        Self { kind: kind.into(), prompt, audit: None, truth, solution: None }
+    }
+
     /// The prompt and then the dialogue, whose first message takes in any prefill.
     pub fn chat(&self, dialogue: &[Message]) -> Vec<Message> {
         match (&self.prompt[..], dialogue) {
@@ -183,6 +189,9 @@ pub trait Domain: Sync {
     /// Contexts in an epoch.
     fn epoch_size(&self) -> usize;
 
+    /// Whether an index gives the same problem in every epoch.
+    fn has_given_contexts(&self) -> bool;
+
     /// The highest `level` at which generated contexts are any larger.
     fn top_level(&self) -> usize {
         0
@@ -212,7 +221,18 @@ pub trait Domain: Sync {
     /// The Scaffolder's prompt for another model, which has had no warm-up and must be told everything.
     fn outsider_prompt(&self, context: &Self::Context) -> Vec<Message>;
 
+    /// Those that a curriculum may ask for.
+    fn kinds(&self) -> Vec<String>;
+
+    /// The Scaffolder's prompt with a request in it. `None` if this context allows no such question.
+    fn asking_prompt(&self, context: &Self::Context, ask: &Ask, reader: Reader, key: u64) -> Result<Option<Vec<Message>>>;
+
     fn validate(&self, context: &Self::Context, text: &str) -> Result<Result<Question<Self::Truth>, Rejection>>;
+
+    /// The nearest valid question to an invalid text, if a change of one number makes any.
+    fn mend(&self, _context: &Self::Context, _text: &str) -> Option<Question<Self::Truth>> {
+        None
+    }
 
     /// Whether an auditor's reply to `Audit::restatement` agrees with the question's truth.
     fn check_restatement(&self, _question: &Question<Self::Truth>, _reply: &str) -> Result<Result<(), Rejection>> {
@@ -236,10 +256,16 @@ pub trait Domain: Sync {
     }
 
     /// The context itself as a question, if it can be graded.
-    fn bare(&self, context: &Self::Context) -> Option<Question<Self::Truth>>;
+    fn bare(&self, context: &Self::Context) -> Result<Option<Question<Self::Truth>>>;
 
     /// A question made without a Scaffolder.
     fn random_question(&self, context: &Self::Context, key: u64) -> Result<Option<Question<Self::Truth>>>;
+
+    /// Likewise, of one of `kinds`.
+    fn random_question_of(&self, kind: &str, context: &Self::Context, key: u64) -> Result<Option<Question<Self::Truth>>>;
+
+    /// A warm-up example for a Scaffolder that is asked for a kind. Successive indices go through every kind.
+    fn asking_demonstration(&self, index: usize, key: u64) -> Result<Option<Demonstration>>;
 
     /// Warm-up examples for both roles on one problem. Successive indices go through every kind.
     fn demonstrations(&self, index: usize, key: u64) -> Result<Vec<Demonstration>>;

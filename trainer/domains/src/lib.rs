@@ -10,6 +10,7 @@ macro_rules! patterns {
     )*};
 }
 
+mod ask;
 mod audit;
 pub mod custom;
 pub mod data;
@@ -29,6 +30,7 @@ pub mod properties;
 pub mod sandbox;
 mod thinking;
 
+pub use ask::{Ask, Reader};
 pub use audit::{Audit, AuditBy, audit};
 pub use domain::{
     AuditPair, Chat, Demonstration, Domain, Grade, Message, Next, Question, Referral, Rejection, Reply, Split, Trial,

@@ -14,10 +14,11 @@ macro_rules! preset {
 }
 pub(crate) use preset;
 
-const ABLATIONS: [(&str, &str); 13] = [
+const ABLATIONS: [(&str, &str); 14] = [
     ("full", ""),
     ("paper", preset!("paper")),
     ("static", preset!("ablations/static")),
+    ("bare", preset!("ablations/bare")),
     ("frozen-scaffolder", preset!("ablations/frozen-scaffolder")),
     ("sft-frozen-scaffolder", preset!("ablations/sft-frozen-scaffolder")),
     ("external-scaffolder", preset!("ablations/external-scaffolder")),

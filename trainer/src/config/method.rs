@@ -157,6 +157,11 @@ impl Stretch {
         self.scaffolder == Scaffolder::Trained
     }
 
+    /// It has none where nothing would learn from it.
+    pub fn has_scaffolder_turn(&self) -> bool {
+        self.trains_scaffolder() || self.train_on_probes
+    }
+
     pub fn trains_own_adapter(&self) -> bool {
         self.trains_scaffolder() && self.adapters == Adapters::Separate
     }
@@ -195,6 +200,8 @@ pub struct Warmup {
     pub steps: usize,
     /// Problems in a step. Each gives answers and a question.
     pub problems: usize,
+    /// Further problems in a step, which give a question alone.
+    pub questions: usize,
     pub lr: f64,
 }
 
@@ -202,6 +209,7 @@ impl Warmup {
     pub(super) fn check(&self) -> Result<()> {
         check_count("warmup.steps", self.steps, 0..=MAX_COUNT)?;
         check_count("warmup.problems", self.problems, 1..=4096)?;
+        check_count("warmup.questions", self.questions, 0..=4096)?;
         check_number("warmup.lr", self.lr, 0.0..=1.0)
     }
 }

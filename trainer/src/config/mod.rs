@@ -2,6 +2,7 @@
 
 mod device;
 mod domain_name;
+mod guidance;
 mod layers;
 mod method;
 mod ranges;
@@ -12,6 +13,7 @@ mod training;
 
 pub use device::{Device, Precision, hardware};
 pub use domain_name::DomainName;
+pub use guidance::{Asking, Guidance};
 pub(crate) use layers::preset;
 pub use layers::{Layers, ablation_names, defaults, flatten};
 pub use method::{Adapters, Candidates, Reward, Scaffolder, Stretch, Turns};

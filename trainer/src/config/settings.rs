@@ -3,6 +3,7 @@
 use super::{
     device::{Device, Precision, with_sound_paths},
     domain_name::DomainName,
+    guidance::Guidance,
     method::{Replay, Scaffolder, Stretch, Turns, Warmup},
     ranges::{MAX_COUNT, check_count},
     resources::{Checkpoint, Gpu, Memory, OPTIMISERS, Ranks},
@@ -37,6 +38,7 @@ pub struct Config {
     pub budget_tokens: usize,
 
     pub stretch: Stretch,
+    pub curriculum: Guidance,
     pub optim: Optim,
     pub lora: Lora,
     pub replay: Replay,
@@ -72,6 +74,7 @@ impl Config {
         check_count("steps", self.steps, 0..=1000 * MAX_COUNT)?;
         check_count("budget_tokens", self.budget_tokens, 0..=MAX_COUNT * MAX_COUNT)?;
         self.stretch.check()?;
+        self.curriculum.check()?;
         self.optim.check()?;
         self.lora.check()?;
         self.replay.check()?;

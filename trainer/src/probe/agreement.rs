@@ -105,7 +105,7 @@ fn propose<D: Domain>(
     key: Key,
 ) -> Result<Vec<Proposal<D>>> {
     let finished_with =
-        |trial: &Trial<D>, rest: &str| rollout.validate(&trial.context, Trace::default(), trial.reply.clone() + rest);
+        |trial: &Trial<D>, rest: &str| rollout.validate(&trial.context, None, Trace::default(), trial.reply.clone() + rest);
     if !trials[0].unfinished {
         return trials.iter().map(|trial| finished_with(trial, "")).collect();
     }

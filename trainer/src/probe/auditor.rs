@@ -38,8 +38,8 @@ impl AuditorScore {
         let mut mismatched = Vec::new();
         for index in 0..count {
             let Some(pair) = rollout.domain.audit_pair(index, key.at(index).0)? else { continue };
-            let right = rollout.validate(&pair.context, Trace::default(), pair.matching)?;
-            let wrong = rollout.validate(&pair.context, Trace::default(), pair.mismatched)?;
+            let right = rollout.validate(&pair.context, None, Trace::default(), pair.matching)?;
+            let wrong = rollout.validate(&pair.context, None, Trace::default(), pair.mismatched)?;
             if right.is_valid() && wrong.is_valid() {
                 matching.push(right);
                 mismatched.push(wrong);

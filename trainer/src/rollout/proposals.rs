@@ -6,7 +6,7 @@ use super::{
 };
 use anyhow::Result;
 use rayon::prelude::*;
-use stretch_domains::{AuditBy, Chat, Domain, Message, Question, Rejection, Reply, audit, for_grading};
+use stretch_domains::{Ask, AuditBy, Chat, Domain, Message, Question, Reader, Rejection, Reply, audit, for_grading};
 use stretch_model::{Policy, Request, Retain, Trace};
 
 #[derive(Clone, Copy)]
@@ -22,6 +22,11 @@ pub struct EncodedContext<D: Domain> {
     /// Its place in the epoch.
     pub index: usize,
     pub context: D::Context,
+    pub ask: Option<Ask>,
+    /// The curriculum's kinds, in its order. Random questions share no prompt, so they take these in turn.
+    kinds: Vec<String>,
+    /// The Scaffolder's prompt, where that is an endpoint.
+    outsider_prompt: Vec<Message>,
     /// The Scaffolder's prompt.
     pub prompt: Vec<u32>,
 }
@@ -42,11 +47,13 @@ pub struct Proposal<D: Domain> {
     pub audit: Option<bool>,
     /// It is the context as it stands.
     pub is_bare: bool,
+    /// Why the text was invalid, if `question` is what the solver made of it.
+    pub mended: Option<String>,
 }
 
 impl<D: Domain> Proposal<D> {
     fn unwritten(question: Result<EncodedQuestion<D>, Rejection>) -> Self {
-        Self { trace: Trace::default(), text: String::new(), question, audit: None, is_bare: false }
+        Self { trace: Trace::default(), text: String::new(), question, audit: None, is_bare: false, mended: None }
     }
 
     pub fn is_valid(&self) -> bool {
@@ -76,13 +83,35 @@ impl<D: Domain> Rollout<'_, D> {
         if self.tokenizer.thinks() { String::new() } else { self.domain.opening() }
     }
 
-    pub fn encode_context(&self, index: usize, context: D::Context) -> Result<Option<EncodedContext<D>>> {
-        let mut chat = self.domain.scaffolder_prompt(&context);
+    /// With the first of `asks` that the context allows, if any.
+    pub fn encode_context(
+        &self,
+        index: usize,
+        context: D::Context,
+        asks: &[Ask],
+        key: u64,
+    ) -> Result<Option<EncodedContext<D>>> {
+        let (ask, mut chat) = self.first_allowed(&context, asks, key)?;
+        let outsider_prompt = match &ask {
+            _ if self.endpoints.scaffolder.is_none() => Vec::new(),
+            Some(ask) => self.domain.asking_prompt(&context, ask, Reader::Outsider, key)?.unwrap_or(chat.clone()),
+            None => self.domain.outsider_prompt(&context),
+        };
         let opening = self.opening();
         if !opening.is_empty() {
             chat.push(Message::new(Message::PREFILL, opening));
         }
-        Ok(self.encode(&chat)?.map(|prompt| EncodedContext { index, context, prompt }))
+        let kinds = asks.iter().filter_map(Ask::kind).map(String::from).collect();
+        Ok(self.encode(&chat)?.map(|prompt| EncodedContext { index, context, ask, kinds, outsider_prompt, prompt }))
+    }
+
+    fn first_allowed(&self, context: &D::Context, asks: &[Ask], key: u64) -> Result<(Option<Ask>, Vec<Message>)> {
+        for ask in asks {
+            if let Some(chat) = self.domain.asking_prompt(context, ask, Reader::Policy, key)? {
+                return Ok((Some(ask.clone()), chat));
+            }
+        }
+        Ok((None, self.domain.scaffolder_prompt(context)))
     }
 
     /// The questions of each order.
@@ -97,13 +126,23 @@ impl<D: Domain> Rollout<'_, D> {
     }
 
     fn draw_at_random(&self, orders: &[Order<D>]) -> Result<Vec<Vec<Proposal<D>>>> {
-        let draw = |context: &D::Context, key: u64| {
-            let question = self.domain.random_question(context, key)?;
+        let draw = |encoded: &EncodedContext<D>, (place, key): (usize, &u64)| {
+            let question = self.random_question(encoded, place, *key)?;
             let question = question.ok_or_else(|| Rejection::Invalid("it cannot be graded".into()));
             Ok(Proposal::unwritten(self.encode_or_reject(question)?))
         };
-        let draw_all = |order: &Order<D>| order.keys.par_iter().map(|key| draw(&order.encoded.context, *key)).collect();
+        let draw_all = |order: &Order<D>| order.keys.par_iter().enumerate().map(|key| draw(order.encoded, key)).collect();
         orders.par_iter().map(draw_all).collect()
+    }
+
+    /// Of the context's kind at `place`, or of the next one that the domain can draw.
+    fn random_question(&self, encoded: &EncodedContext<D>, place: usize, key: u64) -> Result<Option<Question<D::Truth>>> {
+        for kind in encoded.kinds.iter().cycle().skip(place).take(encoded.kinds.len()) {
+            if let Some(question) = self.domain.random_question_of(kind, &encoded.context, key)? {
+                return Ok(Ask::Kind(kind.clone()).hold_to(question, &self.kinds).ok());
+            }
+        }
+        self.domain.random_question(&encoded.context, key)
     }
 
     fn ask_policy(&self, policy: &Policy, orders: &[Order<D>], retain: Retain) -> Result<Vec<Vec<Proposal<D>>>> {
@@ -111,8 +150,8 @@ impl<D: Domain> Rollout<'_, D> {
         let requests: Vec<_> = orders.iter().map(request).collect();
         let opening = self.opening();
         self.sample(policy, &requests, Draws { retain, ..self.draws(1) }, |place, replies| {
-            let context = &orders[place].encoded.context;
-            let validate = |(trace, text)| self.validate(context, trace, format!("{opening}{text}"));
+            let encoded = orders[place].encoded;
+            let validate = |(trace, text)| self.validate(&encoded.context, encoded.ask.as_ref(), trace, format!("{opening}{text}"));
             replies.into_par_iter().map(validate).collect()
         })
     }
@@ -120,33 +159,53 @@ impl<D: Domain> Rollout<'_, D> {
     fn ask_endpoint(&self, endpoint: &SharedEndpoint, orders: &[Order<D>]) -> Result<Vec<Vec<Proposal<D>>>> {
         let mut chats = Vec::new();
         for order in orders {
-            let prompt = self.domain.outsider_prompt(&order.encoded.context);
-            chats.extend(order.keys.iter().map(|key| (prompt.clone(), *key)));
+            chats.extend(order.keys.iter().map(|key| (order.encoded.outsider_prompt.clone(), *key)));
         }
         let mut replies = self.meter.sampling.time(|| endpoint.replies(&chats))?.into_iter();
         let by_order: Vec<Vec<_>> =
             orders.iter().map(|order| replies.by_ref().take(order.keys.len()).collect()).collect();
-        let validate = |context: &D::Context, reply: Option<Reply>| match reply {
-            Some(reply) => self.validate(context, Trace::default(), reply.text),
+        let validate = |encoded: &EncodedContext<D>, reply: Option<Reply>| match reply {
+            Some(reply) => self.validate(&encoded.context, encoded.ask.as_ref(), Trace::default(), reply.text),
             None => Ok(Proposal::unwritten(Err(Rejection::Unscored("the endpoint gave no reply".into())))),
         };
         let validate_all = |(order, replies): (&Order<D>, Vec<Option<Reply>>)| {
-            replies.into_iter().map(|reply| validate(&order.encoded.context, reply)).collect()
+            replies.into_iter().map(|reply| validate(order.encoded, reply)).collect()
         };
         self.meter.grading.time(|| orders.par_iter().zip(by_order).map(validate_all).collect())
     }
 
     /// The context as its own question, if that can be graded and fits the model.
     pub fn pose_bare(&self, context: &D::Context) -> Result<Option<Proposal<D>>> {
-        let Some(question) = self.domain.bare(context) else { return Ok(None) };
+        let Some(question) = self.domain.bare(context)? else { return Ok(None) };
         let encoded = self.encode_question(question)?;
         Ok(encoded.map(|encoded| Proposal { is_bare: true, ..Proposal::unwritten(Ok(encoded)) }))
     }
 
     /// What the domain makes of a Scaffolder's text, before any audit.
-    pub fn validate(&self, context: &D::Context, trace: Trace, text: String) -> Result<Proposal<D>> {
+    pub fn validate(&self, context: &D::Context, ask: Option<&Ask>, trace: Trace, text: String) -> Result<Proposal<D>> {
         let question = self.domain.validate(context, for_grading(self.domain, &text))?;
-        Ok(Proposal { question: self.encode_or_reject(question)?, trace, text, audit: None, is_bare: false })
+        let question = question.and_then(|question| self.hold_to(ask, question));
+        Ok(Proposal { trace, text, ..Proposal::unwritten(self.encode_or_reject(question)?) })
+    }
+
+    /// Gives an invalid proposal the question that the domain makes of it, if any.
+    pub fn mend(&self, encoded: &EncodedContext<D>, proposal: &mut Proposal<D>) -> Result<()> {
+        let Err(Rejection::Invalid(why)) = &proposal.question else { return Ok(()) };
+        let Some(question) = self.domain.mend(&encoded.context, for_grading(self.domain, &proposal.text)) else {
+            return Ok(());
+        };
+        if let Ok(question) = self.encode_or_reject(self.hold_to(encoded.ask.as_ref(), question))? {
+            proposal.mended = Some(why.clone());
+            proposal.question = Ok(question);
+        }
+        Ok(())
+    }
+
+    fn hold_to(&self, ask: Option<&Ask>, question: Question<D::Truth>) -> Result<Question<D::Truth>, Rejection> {
+        match ask {
+            Some(ask) => ask.hold_to(question, &self.kinds),
+            None => Ok(question),
+        }
     }
 
     fn encode_or_reject(

@@ -26,6 +26,8 @@ pub struct EncodedQuestion<D: Domain> {
 /// What stays the same throughout a run.
 pub struct Rollout<'a, D> {
     pub domain: &'a D,
+    /// Those that a curriculum may ask for.
+    pub kinds: Vec<String>,
     pub tokenizer: &'a ChatTokenizer,
     pub config: &'a Config,
     pub ranks: &'a Ranks,
@@ -55,7 +57,8 @@ impl<'a, D: Domain> Rollout<'a, D> {
         stop: &'a Stop,
     ) -> Result<Self> {
         let graders = ThreadPoolBuilder::new().num_threads(rayon::current_num_threads()).build()?;
-        Ok(Self { domain, tokenizer, config, ranks, endpoints, meter: Meter::default(), stop, graders })
+        let kinds = domain.kinds();
+        Ok(Self { domain, kinds, tokenizer, config, ranks, endpoints, meter: Meter::default(), stop, graders })
     }
 
     /// Fails on all ranks if any has been asked to stop.

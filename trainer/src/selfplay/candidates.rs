@@ -2,9 +2,9 @@
 //!
 //! A candidate depends on its key alone, so the same one wins whether they are drawn one by one or all at once.
 
-use super::questions::Questions;
+use super::{needs::Needs, questions::Questions};
 use crate::{
-    config::Candidates,
+    config::{Candidates, Guidance},
     rollout::{
         Rollout,
         proposals::{Author, EncodedContext, Order, Proposal},
@@ -27,7 +27,7 @@ fn is_lacking<D: Domain>(proposals: &[Proposal<D>]) -> bool {
 }
 
 impl<'a, D: Domain> Search<'a, D> {
-    /// A share of the contexts is left to chance, and gets a random question first.
+    /// A share of the contexts is posed bare. A share of the rest is left to chance, and gets a random question first.
     pub fn start(
         rollout: &'a Rollout<D>,
         author: Author,
@@ -36,19 +36,28 @@ impl<'a, D: Domain> Search<'a, D> {
     ) -> Result<Self> {
         let config = rollout.config;
         let chance = Key::new(config.seed, Phase::Chance, step);
+        let mut bare = Vec::new();
         let mut orders = Vec::new();
         for &encoded in &contexts {
+            let is_bare = Key::new(config.seed, Phase::Bare, step).at(encoded.index).happens(config.curriculum.bare_share);
+            let posed = if is_bare { rollout.pose_bare(&encoded.context)? } else { None };
             let key = chance.at(encoded.index);
-            let is_random = !matches!(author, Author::Chance) && key.happens(config.stretch.random_share);
+            let is_left_to_chance = !matches!(author, Author::Chance) && key.happens(config.stretch.random_share);
+            let is_random = is_left_to_chance && posed.is_none();
             orders.push(Order { encoded, keys: Vec::from_iter(is_random.then_some(key.at(0).0)) });
+            bare.push(posed);
         }
-        let proposals = rollout.propose(Author::Chance, &orders, Retain::Nothing)?;
+        let mut proposals = rollout.propose(Author::Chance, &orders, Retain::Nothing)?;
+        for (proposals, posed) in proposals.iter_mut().zip(bare) {
+            proposals.extend(posed);
+        }
         let key = Key::new(config.seed, Phase::Pose, step);
         Ok(Self { rollout, key, so_far: Questions { contexts, proposals } })
     }
 
     pub fn all_draws(&self) -> Range<usize> {
-        0..self.rollout.config.stretch.redraws + 1
+        let config = self.rollout.config;
+        if config.curriculum.bare_share == 1.0 { 0..0 } else { 0..config.stretch.redraws + 1 }
     }
 
     /// These draws, for each context that has no valid question yet.
@@ -82,7 +91,7 @@ impl<'a, D: Domain> Search<'a, D> {
             Candidates::Together => true,
         };
         let draws = self.all_draws();
-        let per_pass = if is_together { draws.len() } else { 1 };
+        let per_pass = if is_together { draws.len().max(1) } else { 1 };
         for first in draws.step_by(per_pass) {
             let orders = self.orders(first..first + per_pass);
             self.add(self.rollout.propose(author, &orders, Retain::Nothing)?);
@@ -90,10 +99,19 @@ impl<'a, D: Domain> Search<'a, D> {
         Ok(())
     }
 
-    /// A context that got no valid question is posed bare, if that can be graded.
-    pub fn finish(mut self) -> Result<Questions<'a, D>> {
+    /// A context that got no valid question has one mended. Failing that it is posed bare, unless that is too easy.
+    pub fn finish(mut self, needs: &Needs) -> Result<Questions<'a, D>> {
+        let Rollout { config, domain, .. } = self.rollout;
+        let Guidance { mend, solved_after, .. } = config.curriculum;
         for (context, proposals) in self.so_far.contexts.iter().zip(&mut self.so_far.proposals) {
-            if is_lacking(proposals) {
+            for place in 0..proposals.len() {
+                if mend && is_lacking(proposals) {
+                    self.rollout.mend(context, &mut proposals[place])?;
+                }
+            }
+            let standing = needs.standing(domain.has_given_contexts().then_some(context.index));
+            let is_solved = 0 < solved_after && solved_after <= standing.always_solved;
+            if is_lacking(proposals) && !is_solved {
                 proposals.extend(self.rollout.pose_bare(&context.context)?);
             }
         }

@@ -1,5 +1,6 @@
 //! What the Scaffolder is asked for, and what it has lately written. It is saved with the run.
 
+use super::needs::Needs;
 use crate::config::Stretch;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -16,6 +17,8 @@ pub struct Curriculum {
     /// How often each kind of question was lately written.
     #[serde(default)]
     kind_counts: BTreeMap<String, f64>,
+    #[serde(default)]
+    pub needs: Needs,
 }
 
 impl Curriculum {
@@ -35,6 +38,7 @@ impl Curriculum {
         let may_grow = settings.grow_after > 0 && self.level < top_level;
         if may_grow && self.easy_steps >= settings.grow_after {
             self.level += 1;
+            self.needs.forget_generated_contexts();
             self.easy_steps = 0;
         }
     }

@@ -21,6 +21,7 @@ pub struct Metrics {
     pub step: usize,
     pub scaffolder: ScaffolderMetrics,
     pub learner: LearnerMetrics,
+    pub solutions: Option<SolutionMetrics>,
     pub replay: ReplayMetrics,
     pub sampling: Option<SamplingMetrics>,
     pub seconds: Seconds,
@@ -34,6 +35,18 @@ impl Metrics {
     pub fn generated_tokens(&self) -> usize {
         self.tokens_by_rank.iter().sum()
     }
+
+    pub fn solution_tokens(&self) -> usize {
+        self.solutions.as_ref().map_or(0, |solutions| solutions.tokens)
+    }
+}
+
+/// Of the authors' solutions that the Learner was trained on.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct SolutionMetrics {
+    pub questions: usize,
+    pub tokens: usize,
+    pub loss: Option<f64>,
 }
 
 /// Summed over the ranks.
@@ -85,6 +98,7 @@ pub struct ScaffolderMetrics {
     pub reward: Option<f64>,
     pub mixed_groups: usize,
     unscored: usize,
+    mended: Option<usize>,
     audit_failed: Option<f64>,
     ambiguous: Option<f64>,
     pub kinds: BTreeMap<String, usize>,
@@ -97,7 +111,8 @@ pub struct ScaffolderMetrics {
 
 impl ScaffolderMetrics {
     pub(super) fn new(turn: &Turn, trained: &[Group], update: Update) -> Self {
-        let success_rates: Vec<f64> = turn.questions().filter_map(QuestionRecord::success_rate).collect();
+        let unmended = turn.questions().filter(|question| question.mended.is_none());
+        let success_rates: Vec<f64> = unmended.filter_map(QuestionRecord::success_rate).collect();
         let audits = turn.questions().filter_map(|question| question.audit);
         let mut kinds = BTreeMap::new();
         for kind in turn.kinds() {
@@ -111,6 +126,7 @@ impl ScaffolderMetrics {
             reward: mean(turn.questions().filter_map(|question| question.reward)),
             mixed_groups: count_mixed(trained),
             unscored: turn.questions().filter(|question| question.is_valid().is_none()).count(),
+            mended: Some(turn.questions().filter(|question| question.mended.is_some()).count()),
             audit_failed: fraction_true(audits.map(|passed| !passed)),
             ambiguous: fraction_true(turn.questions().filter_map(QuestionRecord::is_ambiguous)),
             kinds,
@@ -154,7 +170,7 @@ impl LearnerMetrics {
             unscored: traces.len() - rewards.len(),
             cut_off: traces.iter().filter(|trace| !trace.stopped).count(),
             doubtful: Some(grades.filter(|grade| grade.doubtful).count()),
-            bare_contexts: turn.groups.iter().filter(|group| group.is_bare).count(),
+            bare_contexts: turn.questions().filter(|question| question.is_bare).count(),
             prompt_tokens: mean(answered.iter().map(|group| group.prompt.len() as f64)),
             sampled: Sampled::new(traces.into_iter()),
             update,

@@ -1,8 +1,10 @@
 //! The method. Start at step.rs.
 
 mod candidates;
+mod contexts;
 mod curriculum;
 pub mod metrics;
+mod needs;
 mod questions;
 pub mod replay;
 mod reward;

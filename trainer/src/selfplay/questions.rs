@@ -1,6 +1,6 @@
 //! One rank's part of a turn: the Learner tries its questions, and the record of that is made.
 
-use super::turn::{QuestionGroup, QuestionRecord, Turn};
+use super::{transcript::Role, turn::{QuestionGroup, QuestionRecord, Turn}};
 use crate::{
     rollout::{
         EncodedQuestion, Rollout,
@@ -35,16 +35,21 @@ impl<D: Domain> Questions<'_, D> {
     }
 
     /// The turn of all ranks, given the attempts at each of `to_attempt`.
-    pub fn turn(&self, rollout: &Rollout<D>, attempts: Vec<Attempts>) -> Result<Turn> {
+    pub fn turn(&self, rollout: &Rollout<D>, whose: Role, attempts: Vec<Attempts>) -> Result<Turn> {
+        let teaches = whose == Role::Learner || rollout.config.stretch.train_on_probes;
         let mut attempts = attempts.into_iter();
         let mut groups = Vec::new();
         for (context, proposals) in self.contexts.iter().zip(&self.proposals) {
+            let mut questions = records(proposals, &mut attempts);
+            if teaches && rollout.config.curriculum.solutions > 0.0 {
+                add_solutions(rollout, proposals, &mut questions)?;
+            }
             groups.push(QuestionGroup {
                 rank: rollout.ranks.rank,
                 context: context.index,
                 prompt: context.prompt.clone(),
-                questions: records(proposals, &mut attempts),
-                is_bare: proposals.iter().any(|proposal| proposal.is_bare),
+                ask: context.ask.clone(),
+                questions,
             });
         }
         Ok(Turn::new(rollout.ranks.concatenate(groups)?))
@@ -77,10 +82,29 @@ fn records<D: Domain>(proposals: &[Proposal<D>], attempts: &mut impl Iterator<It
             kind: question.map(|question| question.kind.clone()),
             wording: question.map(|question| question.text().into()),
             audit: proposal.audit,
+            is_bare: proposal.is_bare,
+            mended: proposal.mended.clone(),
             outcome,
             attempts: own_attempts,
+            solution: None,
             reward: None,
         });
     }
     records
+}
+
+/// To each question at which every attempt failed.
+fn add_solutions<D: Domain>(
+    rollout: &Rollout<D>,
+    proposals: &[Proposal<D>],
+    records: &mut [QuestionRecord],
+) -> Result<()> {
+    for (proposal, record) in proposals.iter().zip(records) {
+        if let Ok(asked) = &proposal.question
+            && record.own_success_rate() == Some(0.0)
+        {
+            record.solution = rollout.meter.grading.time(|| rollout.checked_solution(asked))?;
+        }
+    }
+    Ok(())
 }

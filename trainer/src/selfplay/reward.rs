@@ -18,7 +18,7 @@ const ALIKE: f64 = 0.5;
 const MAX_COMPARED: usize = 256;
 
 pub fn reward_questions(turn: &mut Turn, settings: &Stretch, curriculum: &Curriculum) {
-    let can_repeat = |question: &QuestionRecord| question.outcome.is_ok() && !question.text.is_empty();
+    let can_repeat = |question: &QuestionRecord| question.is_valid() == Some(true) && !question.text.is_empty();
     let texts: Vec<&str> =
         turn.questions().filter(|question| can_repeat(question)).map(|question| question.text.as_str()).collect();
     let repetitions = repetition(&texts);
@@ -29,6 +29,7 @@ pub fn reward_questions(turn: &mut Turn, settings: &Stretch, curriculum: &Curric
         let repetition = if can_repeat(question) { repetitions.next() } else { None };
         let recent_questions = question.kind.as_deref().map_or(0.0, |kind| curriculum.recent_questions(kind));
         question.reward = match question.outcome {
+            Ok(_) if question.mended.is_some() => Some(settings.invalid_reward),
             Ok(successes) => question_reward(settings, successes, recent_questions, repetition.unwrap_or(0.0)),
             Err(Rejection::Invalid(_)) => Some(settings.invalid_reward),
             Err(Rejection::Unscored(_)) => None,

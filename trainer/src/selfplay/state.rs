@@ -18,12 +18,15 @@ pub struct Progress {
     pub warmup_step: usize,
     pub step: usize,
     pub generated_tokens: usize,
+    /// Of authors' solutions that the Learner was trained on.
+    #[serde(default)]
+    pub solution_tokens: usize,
     pub skipped_contexts: usize,
     #[serde(default)]
     pub doubtful_dialogues: usize,
     #[serde(flatten)]
     pub curriculum: Curriculum,
-    /// Steps in a row without a mixed group.
+    /// Steps in a row without a mixed group or a solution to learn from.
     pub flat_steps: usize,
     pub buffer: Buffer,
     pub heldout: Heldout,
@@ -35,14 +38,16 @@ impl Progress {
     pub fn advance(&mut self, metrics: &Metrics) {
         self.step = metrics.step;
         self.generated_tokens += metrics.generated_tokens();
+        self.solution_tokens += metrics.solution_tokens();
         self.skipped_contexts += metrics.skipped_contexts;
         self.doubtful_dialogues += metrics.learner.doubtful.unwrap_or(0);
-        let was_flat = metrics.scaffolder.mixed_groups == 0 && metrics.learner.mixed_groups == 0;
+        let mixed_groups = metrics.scaffolder.mixed_groups + metrics.learner.mixed_groups;
+        let was_flat = mixed_groups == 0 && metrics.solution_tokens() == 0;
         self.flat_steps = if was_flat { self.flat_steps + 1 } else { 0 };
     }
 }
 
-/// Each role has its own moments. The warm-up borrows replay's.
+/// Each role has its own moments. The warm-up and the authors' solutions borrow replay's.
 pub struct Optimisers {
     pub scaffolder: Optimiser,
     pub learner: Optimiser,
@@ -108,6 +113,10 @@ impl State {
 
     pub fn learner_for_grpo(&mut self) -> Trainee<'_> {
         Trainee { policy: &mut self.policy, optimiser: &mut self.optimisers.learner }
+    }
+
+    pub fn learner_for_sft(&mut self) -> Trainee<'_> {
+        Trainee { policy: &mut self.policy, optimiser: &mut self.optimisers.supervised }
     }
 
     /// One pass over the buffer. `rate` is the Learner's.

@@ -2,19 +2,21 @@
 
 use super::{
     candidates::Search,
-    metrics::{LearnerMetrics, Metrics, ReplayMetrics, SamplingMetrics, ScaffolderMetrics},
+    contexts::Contexts,
+    metrics::{LearnerMetrics, Metrics, ReplayMetrics, SamplingMetrics, ScaffolderMetrics, SolutionMetrics},
     questions::Questions,
     reward::reward_questions,
-    schedule::{context_indices, rate_after},
+    schedule::rate_after,
     state::State,
     transcript::{self, Line, Role},
     turn::Turn,
-    update::{Update, grpo},
+    update::{Update, grpo, imitate},
 };
 use crate::{
-    config::{Scaffolder, Stretch, Turns},
+    config::{Asking, Scaffolder, Stretch, Turns},
     rollout::{
         Draws, Rollout,
+        examples::Solution,
         group::Group,
         meter::Measured,
         proposals::{Author, EncodedContext, Order},
@@ -37,6 +39,8 @@ pub fn step<D: Domain>(rollout: &Rollout<D>, state: &mut State) -> Result<(Metri
         }
         Turns::Together => step.both_turns(state)?,
     };
+    let taught = step.teaching_turns(&learner.turn, &scaffolder.turn);
+    let solutions = step.learn_solutions(state, &taught)?;
     let replay = step.replay(state, &scaffolder.groups, &learner.groups)?;
 
     let Measured { seconds, tokens_by_rank, effort } = rollout.meter.finish(rollout.ranks, started)?;
@@ -47,15 +51,19 @@ pub fn step<D: Domain>(rollout: &Rollout<D>, state: &mut State) -> Result<(Metri
         step: step.number,
         scaffolder: ScaffolderMetrics::new(questions, &scaffolder.groups, scaffolder.update),
         learner: LearnerMetrics::new(&learner.turn, &answered, &learner.groups, learner.update),
+        solutions: Some(solutions),
         replay,
         sampling: Some(SamplingMetrics::new(effort)),
         seconds,
         tokens_by_rank,
         lr: step.rate,
         level: state.progress.curriculum.level(),
-        skipped_contexts: step.skipped_contexts,
+        skipped_contexts: step.contexts.skipped,
     };
     state.progress.advance(&metrics);
+    for turn in [&scaffolder.turn, &learner.turn] {
+        state.progress.curriculum.needs.observe(turn, &rollout.kinds, rollout.domain.has_given_contexts());
+    }
     state.progress.curriculum.grow_if_easy(step.settings, metrics.scaffolder.p, rollout.domain.top_level());
 
     let mut lines = transcript::lines(step.number, Role::Scaffolder, &scaffolder.turn);
@@ -70,10 +78,9 @@ struct Step<'a, D: Domain> {
     number: usize,
     /// The Learner's.
     rate: f64,
-    /// Of all ranks.
-    contexts: Vec<EncodedContext<D>>,
-    /// Those that did not fit the model.
-    skipped_contexts: usize,
+    contexts: Contexts<D>,
+    /// With other requests, where the curriculum makes any.
+    learners_contexts: Option<Contexts<D>>,
 }
 
 /// A turn, and what its role learned from it.
@@ -85,24 +92,18 @@ struct TrainedTurn {
 
 impl<'a, D: Domain> Step<'a, D> {
     fn next(rollout: &'a Rollout<D>, state: &State) -> Result<Self> {
-        let Rollout { config, domain, .. } = rollout;
+        let config = rollout.config;
         let progress = &state.progress;
         let number = progress.step + 1;
-        let indices = context_indices(config, domain.epoch_size(), number);
-        let level = progress.curriculum.level_to_draw(&config.stretch);
-        let key = Key::new(config.seed, Phase::Context, number);
-        let mut contexts = Vec::new();
-        for &index in &indices {
-            let context = domain.context(index, level, key.at(index).0)?;
-            contexts.extend(rollout.encode_context(index, context)?);
-        }
+        let draw = |turn| Contexts::draw(rollout, &progress.curriculum, number, turn);
+        let asks_again = config.curriculum.ask != Asking::Nothing && config.stretch.has_scaffolder_turn();
         Ok(Self {
             rollout,
             settings: &config.stretch,
             number,
             rate: rate_after(config, progress.step, progress.generated_tokens),
-            skipped_contexts: indices.len() - contexts.len(),
-            contexts,
+            contexts: draw(Role::Scaffolder)?,
+            learners_contexts: asks_again.then(|| draw(Role::Learner)).transpose()?,
         })
     }
 
@@ -117,19 +118,19 @@ impl<'a, D: Domain> Step<'a, D> {
         let to_probe = questions.to_attempt(self.key(Phase::Probe));
         let probes = rollout.attempt(state.probed_learner(), &to_probe, rollout.draws(settings.m))?;
         state.remember_learner(settings.snapshot_lag)?;
-        self.train_scaffolder(state, questions.turn(rollout, probes)?)
+        self.train_scaffolder(state, questions.turn(rollout, Role::Scaffolder, probes)?)
     }
 
     /// m attempts at one question for each context, from the Scaffolder as it now is.
     fn learner_turn(&self, state: &mut State, scaffolder_turn: &Turn) -> Result<TrainedTurn> {
         let Self { rollout, settings, .. } = *self;
-        let mut search = Search::start(rollout, self.author(state), self.own_contexts(), self.number)?;
+        let mut search = Search::start(rollout, self.author(state), self.own_contexts(Role::Learner), self.number)?;
         search.draw(self.author(state))?;
-        let questions = search.finish()?;
+        let questions = search.finish(&state.progress.curriculum.needs)?;
 
         let answers = Draws { retain: Retain::Activations, ..rollout.draws(settings.m) };
         let attempts = rollout.attempt(&state.policy, &questions.to_attempt(self.key(Phase::Solve)), answers)?;
-        self.train_learner(state, questions.turn(rollout, attempts)?, scaffolder_turn)
+        self.train_learner(state, questions.turn(rollout, Role::Learner, attempts)?, scaffolder_turn)
     }
 
     /// The same two turns, with one pass for all questions, one for their audit and one for all attempts.
@@ -138,30 +139,29 @@ impl<'a, D: Domain> Step<'a, D> {
         let author = self.author(state);
         let mut orders = self.scaffolder_orders();
         let contexts: Vec<_> = orders.iter().map(|order| order.encoded).collect();
-        let mut search = Search::start(rollout, author, self.own_contexts(), self.number)?;
+        let mut search = Search::start(rollout, author, self.own_contexts(Role::Learner), self.number)?;
         orders.extend(search.orders(search.all_draws()));
         let mut proposals = rollout.propose(author, &orders, self.retained_of_questions())?;
         search.add(proposals.split_off(contexts.len()));
         let scaffolders = Questions { contexts, proposals };
-        let learners = search.finish()?;
+        let learners = search.finish(&state.progress.curriculum.needs)?;
 
         let to_solve = learners.to_attempt(self.key(Phase::Solve));
         let all = [&to_solve[..], &scaffolders.to_attempt(self.key(Phase::Probe))].concat();
         let mut attempts = rollout.attempt(&state.policy, &all, rollout.draws(settings.m))?;
         let probes = attempts.split_off(to_solve.len());
 
-        let scaffolder = self.train_scaffolder(state, scaffolders.turn(rollout, probes)?)?;
-        let learner = self.train_learner(state, learners.turn(rollout, attempts)?, &scaffolder.turn)?;
+        let scaffolder = self.train_scaffolder(state, scaffolders.turn(rollout, Role::Scaffolder, probes)?)?;
+        let learner = self.train_learner(state, learners.turn(rollout, Role::Learner, attempts)?, &scaffolder.turn)?;
         Ok((scaffolder, learner))
     }
 
-    /// None where nothing would learn from the Scaffolder's turn.
     fn scaffolder_orders(&self) -> Vec<Order<'_, D>> {
-        if !self.settings.trains_scaffolder() && !self.settings.train_on_probes {
+        if !self.settings.has_scaffolder_turn() {
             return Vec::new();
         }
         let mut orders = Vec::new();
-        for encoded in self.own_contexts() {
+        for encoded in self.own_contexts(Role::Scaffolder) {
             let key = self.key(Phase::Propose).at(encoded.index);
             orders.push(Order { encoded, keys: (0..self.settings.n).map(|question| key.at(question).0).collect() });
         }
@@ -196,6 +196,16 @@ impl<'a, D: Domain> Step<'a, D> {
         Ok(TrainedTurn { turn, groups, update })
     }
 
+    /// One supervised step on the authors' solutions to the questions at which every attempt failed.
+    fn learn_solutions(&self, state: &mut State, turns: &[&Turn]) -> Result<SolutionMetrics> {
+        let Rollout { config, ranks, meter, .. } = self.rollout;
+        let examples: Vec<_> = turns.iter().flat_map(|turn| turn.solutions()).map(Solution::example).collect();
+        let questions = examples.len();
+        let size = config.optim.step_size(self.rate * config.curriculum.solutions);
+        let update = meter.update.time(|| imitate(ranks, state.learner_for_sft(), examples, size))?;
+        Ok(SolutionMetrics { questions, tokens: update.trained_tokens, loss: update.loss })
+    }
+
     /// Adds the step's good questions and correct answers to the buffer, and makes a pass over it if one is due.
     fn replay(&self, state: &mut State, questions: &[Group], answers: &[Group]) -> Result<ReplayMetrics> {
         let Rollout { config, ranks, meter, .. } = self.rollout;
@@ -215,8 +225,9 @@ impl<'a, D: Domain> Step<'a, D> {
         Key::new(self.rollout.config.seed, phase, self.number)
     }
 
-    fn own_contexts(&self) -> Vec<&EncodedContext<D>> {
-        self.rollout.ranks.share(&self.contexts).iter().collect()
+    fn own_contexts(&self, turn: Role) -> Vec<&EncodedContext<D>> {
+        let contexts = self.learners_contexts.as_ref().filter(|_| turn == Role::Learner).unwrap_or(&self.contexts);
+        self.rollout.ranks.share(&contexts.encoded).iter().collect()
     }
 
     fn author<'s>(&'s self, state: &'s State) -> Author<'s> {
@@ -227,12 +238,13 @@ impl<'a, D: Domain> Step<'a, D> {
         }
     }
 
+    /// Those that the Learner learns from.
+    fn teaching_turns<'t>(&self, learner_turn: &'t Turn, scaffolder_turn: &'t Turn) -> Vec<&'t Turn> {
+        [learner_turn].into_iter().chain(self.settings.train_on_probes.then_some(scaffolder_turn)).collect()
+    }
+
     /// All that the Learner may train on, before `stretch.keep_p`.
     fn answer_groups<'t>(&self, learner_turn: &'t Turn, scaffolder_turn: &'t Turn) -> Vec<&'t Group> {
-        let mut groups: Vec<_> = learner_turn.answer_groups().collect();
-        if self.settings.train_on_probes {
-            groups.extend(scaffolder_turn.answer_groups());
-        }
-        groups
+        self.teaching_turns(learner_turn, scaffolder_turn).into_iter().flat_map(Turn::answer_groups).collect()
     }
 }

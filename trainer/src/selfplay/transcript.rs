@@ -2,7 +2,7 @@
 
 use super::turn::{QuestionRecord, Turn};
 use serde::Serialize;
-use stretch_domains::Rejection;
+use stretch_domains::{Ask, Rejection};
 use stretch_model::Trace;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -24,6 +24,9 @@ pub struct Line {
     /// The question's place among that context's.
     index: usize,
     kind: Option<String>,
+    /// What the curriculum asked for: a kind, or "easier".
+    #[serde(skip_serializing_if = "Option::is_none")]
+    asked: Option<String>,
     /// As the Learner reads it; on the Scaffolder's line only.
     question: Option<String>,
     text: String,
@@ -31,6 +34,9 @@ pub struct Line {
     cut_off: bool,
     pub reward: Option<f64>,
     pub reason: String,
+    /// The author's, if the Learner was trained on it; on the Scaffolder's line only.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    solution: Option<String>,
 }
 
 pub(super) fn lines(step: usize, whose: Role, turn: &Turn) -> Vec<Line> {
@@ -44,11 +50,13 @@ pub(super) fn lines(step: usize, whose: Role, turn: &Turn) -> Vec<Line> {
                 context: group.context,
                 index,
                 kind: question.kind.clone(),
+                asked: group.ask.as_ref().map(Ask::name).map(String::from),
                 question: question.wording.clone(),
                 text: question.text.clone(),
                 cut_off: is_cut_off(&question.trace),
                 reward: question.reward,
                 reason: reason(question),
+                solution: question.solution.as_ref().map(|solution| solution.text.clone()),
             };
             let attempts = attempt_lines(question, &line);
             lines.push(line);
@@ -64,6 +72,9 @@ fn is_cut_off(trace: &Trace) -> bool {
 }
 
 fn reason(question: &QuestionRecord) -> String {
+    if let Some(why) = &question.mended {
+        return format!("invalid: {why}; the Learner got it with another number");
+    }
     match (&question.outcome, question.success_rate()) {
         (Ok(_), Some(p)) => format!("valid, p = {p:.2}"),
         (Ok(_), None) => "unscored: no attempt was scored".into(),
@@ -77,6 +88,7 @@ fn attempt_lines(question: &QuestionRecord, its_line: &Line) -> Vec<Line> {
     let line = |index: usize| Line {
         role: Role::Learner,
         question: None,
+        solution: None,
         text: attempts.texts[index].clone(),
         cut_off: is_cut_off(&attempts.group.traces[index]),
         reward: attempts.group.rewards[index],

@@ -2,10 +2,11 @@
 
 use crate::rollout::{
     attempts::Attempts,
+    examples::Solution,
     group::{Group, Successes},
 };
 use serde::{Deserialize, Serialize};
-use stretch_domains::Rejection;
+use stretch_domains::{Ask, Rejection};
 use stretch_model::Trace;
 
 /// What came of one proposal.
@@ -19,10 +20,16 @@ pub struct QuestionRecord {
     /// Likewise. It is what the Learner reads.
     pub wording: Option<String>,
     pub audit: Option<bool>,
-    /// `Ok` if it is valid: accepted, and not shown by the attempts to be ambiguous.
+    /// It is the context as it stands.
+    pub is_bare: bool,
+    /// Why the text was invalid, if the Learner got what the solver made of it.
+    pub mended: Option<String>,
+    /// `Ok` if it was accepted or mended, and not shown by the attempts to be ambiguous.
     pub outcome: Result<Successes, Rejection>,
     /// Of equal questions only the first has them. The others share its outcome.
     pub attempts: Option<Attempts>,
+    /// Its author's, if every attempt failed and the Learner is to learn from that.
+    pub solution: Option<Solution>,
     /// Once the turn is rewarded.
     pub reward: Option<f64>,
 }
@@ -36,7 +43,7 @@ impl QuestionRecord {
     /// `None` if it is unscored.
     pub fn is_valid(&self) -> Option<bool> {
         match self.outcome {
-            Ok(_) => Some(true),
+            Ok(_) => Some(self.mended.is_none()),
             Err(Rejection::Invalid(_)) => Some(false),
             Err(Rejection::Unscored(_)) => None,
         }
@@ -44,6 +51,16 @@ impl QuestionRecord {
 
     pub fn success_rate(&self) -> Option<f64> {
         self.outcome.as_ref().ok()?.rate()
+    }
+
+    /// `None` for a copy of an earlier question, too.
+    pub fn own_success_rate(&self) -> Option<f64> {
+        self.success_rate().filter(|_| self.attempts.is_some())
+    }
+
+    /// Whether it gives the Learner a gradient.
+    pub fn teaches(&self) -> bool {
+        self.solution.is_some() || self.attempts.as_ref().is_some_and(|attempts| attempts.group.is_mixed())
     }
 }
 
@@ -54,9 +71,8 @@ pub struct QuestionGroup {
     /// Its place in the epoch.
     pub context: usize,
     pub prompt: Vec<u32>,
+    pub ask: Option<Ask>,
     pub questions: Vec<QuestionRecord>,
-    /// It got no valid question, and was posed as it is.
-    pub is_bare: bool,
 }
 
 pub struct Turn {
@@ -84,7 +100,7 @@ impl Turn {
 
     /// The kind of each question that was accepted.
     pub fn kinds(&self) -> impl Iterator<Item = &str> {
-        self.questions().filter_map(|question| question.kind.as_deref())
+        self.questions().filter(|question| question.mended.is_none()).filter_map(|question| question.kind.as_deref())
     }
 
     /// What the Scaffolder can train on.
@@ -96,6 +112,10 @@ impl Turn {
             rewards: group.questions.iter().map(|question| question.reward).collect(),
         };
         self.groups.iter().map(for_grpo).collect()
+    }
+
+    pub fn solutions(&self) -> impl Iterator<Item = &Solution> {
+        self.questions().filter_map(|question| question.solution.as_ref())
     }
 
     /// What the Learner can train on.

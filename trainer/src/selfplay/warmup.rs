@@ -6,15 +6,15 @@ use super::{
     update::{Trainee, Update, imitate},
 };
 use crate::{
-    config::Schedule,
-    rollout::{Rollout, local_chat::turns},
+    config::{Asking, Schedule},
+    rollout::Rollout,
     support::{
         keys::{Key, Phase},
         progress::{Bar, figure},
     },
 };
 use anyhow::Result;
-use stretch_domains::{Demonstration, Domain, Message};
+use stretch_domains::{Demonstration, Domain};
 use stretch_model::{Example, Optimiser, Policy};
 
 /// The share of the steps over which the rate rises.
@@ -26,16 +26,18 @@ const SCAFFOLDER_BATCH_SCALE: usize = 4;
 pub fn step<D: Domain>(rollout: &Rollout<D>, state: &mut State) -> Result<Update> {
     let config = rollout.config;
     let step = state.progress.warmup_step + 1;
+    let of_both = demonstrations(rollout, Phase::Warmup, step, config.warmup.problems)?;
+    let mut questions = demonstrations(rollout, Phase::WarmupQuestion, step, config.warmup.questions)?;
+    questions.retain(|shown| shown.is_scaffolders);
     let mut examples = Vec::new();
-    for shown in demonstrations(rollout, Phase::Warmup, step, config.warmup.problems)? {
+    for shown in of_both.into_iter().chain(questions) {
         match example(rollout, &shown)? {
             Some(example) => examples.push(example),
             None => state.progress.skipped_contexts += 1,
         }
     }
     let rate = config.warmup.lr * rate_share(Schedule::Constant, RAMP, step, config.warmup.steps);
-    let trainee = Trainee { policy: &mut state.policy, optimiser: &mut state.optimisers.supervised };
-    let update = imitate(rollout.ranks, trainee, examples, config.optim.step_size(rate))?;
+    let update = imitate(rollout.ranks, state.learner_for_sft(), examples, config.optim.step_size(rate))?;
     state.progress.warmup_step = step;
     Ok(update)
 }
@@ -76,6 +78,7 @@ fn teach_scaffolder<D: Domain>(rollout: &Rollout<D>, policy: &mut Policy) -> Res
     Ok(())
 }
 
+/// For both roles. A Scaffolder that will be asked for kinds is shown requests for them.
 fn demonstrations<D: Domain>(
     rollout: &Rollout<D>,
     phase: Phase,
@@ -85,30 +88,19 @@ fn demonstrations<D: Domain>(
     let key = Key::new(rollout.config.seed, phase, 0);
     let mut all = Vec::new();
     for index in (step - 1) * problems..step * problems {
-        all.extend(rollout.domain.demonstrations(index, key.at(index).0)?);
+        let mut of_problem = rollout.domain.demonstrations(index, key.at(index).0)?;
+        if rollout.config.curriculum.ask != Asking::Nothing
+            && let Some(asking) = rollout.domain.asking_demonstration(index, key.at(index).0)?
+        {
+            of_problem.retain(|shown| !shown.is_scaffolders);
+            of_problem.push(asking);
+        }
+        all.extend(of_problem);
     }
     Ok(all)
 }
 
 /// `None` if it is too long.
-fn example<D>(rollout: &Rollout<D>, shown: &Demonstration) -> Result<Option<Example>> {
-    let tokenizer = rollout.tokenizer;
-    let chat = turns(&shown.prompt);
-    // Where the template opens the thinking, a reply that never closed it would have no answer.
-    let is_begun = shown.prompt.last().is_some_and(|last| last.role == Message::PREFILL);
-    let closing = if tokenizer.opens_thinking() && !is_begun { "</think>\n\n" } else { "" };
-    let exchange = |reply: &str| tokenizer.exchange(&chat, &format!("{closing}{reply}"));
-
-    let (prompt, mut ids) = exchange(&shown.reply)?;
-    let mut given = Vec::new();
-    for (told, reply) in &shown.later {
-        let start = ids.len();
-        ids.extend(tokenizer.between_turns(ids.last(), told)?);
-        given.push(start..ids.len());
-        let (_, reply_ids) = exchange(reply)?;
-        ids.extend(reply_ids);
-    }
-    let limits = &rollout.config.sampling;
-    let fits = prompt.len() + ids.len() <= limits.max_prompt_tokens + limits.max_new_tokens;
-    Ok(fits.then(|| Example::supervised_except(prompt, ids, given)))
+fn example<D: Domain>(rollout: &Rollout<D>, shown: &Demonstration) -> Result<Option<Example>> {
+    rollout.example(&shown.prompt, &shown.reply, &shown.later)
 }

@@ -11,6 +11,8 @@ use std::path::Path;
 pub struct Summary {
     pub steps: usize,
     pub generated_tokens: usize,
+    #[serde(default)]
+    pub solution_tokens: usize,
     pub skipped_contexts: usize,
     #[serde(default)]
     pub doubtful_dialogues: usize,
@@ -24,6 +26,7 @@ impl Summary {
         Self {
             steps: progress.step,
             generated_tokens: progress.generated_tokens,
+            solution_tokens: progress.solution_tokens,
             skipped_contexts: progress.skipped_contexts,
             doubtful_dialogues: progress.doubtful_dialogues,
             heldout: progress.heldout.clone(),

@@ -19,6 +19,10 @@ pub enum Phase {
     ScaffolderSft = 11,
     Chance = 12,
     Trial = 13,
+    Ask = 14,
+    Bare = 15,
+    WarmupQuestion = 16,
+    Choice = 17,
 }
 
 #[derive(Clone, Copy)]
@@ -34,12 +38,27 @@ impl Key {
         Self(mix(self.0 ^ mix(index as u64)))
     }
 
-    /// True for this share of all keys.
-    pub fn happens(self, share: f64) -> bool {
+    /// From 0 to just below 1, evenly over all keys.
+    fn fraction(self) -> f64 {
         // As many of the key's bits as an f64 holds exactly.
         let draw = self.0 >> (u64::BITS - f64::MANTISSA_DIGITS);
         let outcomes = 1u64 << f64::MANTISSA_DIGITS;
-        (draw as f64) < share * outcomes as f64
+        draw as f64 / outcomes as f64
+    }
+
+    /// True for this share of all keys.
+    pub fn happens(self, share: f64) -> bool {
+        self.fraction() < share
+    }
+
+    /// All places in `weights`, each drawn from those left with a chance in proportion to its weight.
+    pub fn weighted_order(self, weights: &[f64]) -> Vec<usize> {
+        // Exponential waiting times: the one with the highest rate tends to come first.
+        let wait = |(place, weight): (usize, &f64)| -(1.0 - self.at(place).fraction()).ln() / weight;
+        let waits: Vec<f64> = weights.iter().enumerate().map(wait).collect();
+        let mut order: Vec<usize> = (0..weights.len()).collect();
+        order.sort_by(|a, b| waits[*a].total_cmp(&waits[*b]));
+        order
     }
 
     pub fn shuffle<T>(self, items: &mut [T]) {

@@ -35,7 +35,12 @@ const OPERATIONAL: [&str; 16] = [
     "token_limit",
 ];
 /// Tables and keys that nothing reads before self-play. A key that is not listed gives its run another warm-up.
-const OF_SELF_PLAY: [&str; 17] = [
+const OF_SELF_PLAY: [&str; 22] = [
+    "focus",
+    "bare_share",
+    "solutions",
+    "mend",
+    "solved_after",
     "ablation",
     "epochs",
     "budget_tokens",

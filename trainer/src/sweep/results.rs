@@ -96,6 +96,10 @@ impl ArmResults {
         if self.final_accuracy().value.is_some() { Some(kinds.len()) } else { None }
     }
 
+    pub fn solution_tokens(&self) -> Option<f64> {
+        mean(self.finished.values().map(|run| run.solution_tokens as f64))
+    }
+
     pub fn generated_tokens(&self) -> Option<f64> {
         mean(self.finished.values().map(|run| run.generated_tokens as f64))
     }

@@ -6,11 +6,12 @@ use anyhow::Result;
 use serde::Serialize;
 use std::io::Write;
 
-const HEADER: [&str; 9] =
-    ["Arm", "Seeds", "Warm-up", "Final", "Against the control", "Final by seed", "Kinds at zero", "Tokens", "Problems"];
+const HEADER: [&str; 10] =
+    ["Arm", "Seeds", "Warm-up", "Final", "Against the control", "Final by seed", "Kinds at zero", "Tokens", "Problems", "Solution tokens"];
 const NOTE: &str = "Held-out accuracy in %, as the mean over finished seeds with a 95% interval that allows for the seeds and \
     for the problems. \
-    A difference is taken seed by seed. A kind is at zero if no attempt at it succeeded in some seed.";
+    A difference is taken seed by seed. A kind is at zero if no attempt at it succeeded in some seed. \
+    Solution tokens are those of authors' solutions that the Learner was trained on, besides the generated ones.";
 const UNKNOWN: &str = "-";
 
 fn or_unknown(text: Option<String>) -> String {
@@ -63,6 +64,7 @@ fn row(results: &ArmResults, arms: &[ArmResults]) -> Vec<String> {
         or_unknown(results.kinds_at_zero().map(|kinds| kinds.to_string())),
         or_unknown(results.generated_tokens().map(|tokens| format!("{tokens:.0}"))),
         or_unknown(results.problems().map(|problems| problems.to_string())),
+        or_unknown(results.solution_tokens().map(|tokens| format!("{tokens:.0}"))),
     ]
 }
 
@@ -104,7 +106,7 @@ pub fn markdown(table: &Table) -> String {
     format!("{lines}\n{}\n", table.note)
 }
 
-const CSV_HEADER: [&str; 16] = [
+const CSV_HEADER: [&str; 17] = [
     "arm",
     "control",
     "seeds",
@@ -121,6 +123,7 @@ const CSV_HEADER: [&str; 16] = [
     "generated_tokens",
     "failed",
     "problems",
+    "solution_tokens",
 ];
 
 /// In the order of `CSV_HEADER`. Accuracies are from 0 to 1, and what is not known is empty.
@@ -142,6 +145,7 @@ struct CsvRow<'a> {
     generated_tokens: Option<f64>,
     failed: usize,
     problems: Option<usize>,
+    solution_tokens: Option<f64>,
 }
 
 pub fn write_csv(file: &mut dyn Write, arms: &[ArmResults]) -> Result<()> {
@@ -167,6 +171,7 @@ pub fn write_csv(file: &mut dyn Write, arms: &[ArmResults]) -> Result<()> {
             generated_tokens: results.generated_tokens(),
             failed: results.failures(),
             problems: results.problems(),
+            solution_tokens: results.solution_tokens(),
         })?;
     }
     Ok(csv.flush()?)

@@ -2,7 +2,7 @@
 
 use super::{domain_file, overlap};
 use crate::{
-    config::{Config, DomainName, Scaffolder},
+    config::{Asking, Config, DomainName, Scaffolder},
     store::layout::{CONTEXTS_FILE, DOMAIN_FILE, HELDOUT_FILE, stored_input},
     support::{exit::checking_input, progress::note},
 };
@@ -133,6 +133,10 @@ impl Task {
 
     /// Refuses or changes the settings that this task cannot follow.
     pub fn fit_settings(&self, config: &mut Config) -> Result<()> {
+        ensure!(
+            config.curriculum.ask != Asking::Failed || with_domain!(self, |domain| domain.has_given_contexts()),
+            "curriculum.ask=failed needs --contexts: a generated problem is never met again"
+        );
         let is_unaudited = match self {
             Self::Custom(domain) => return domain_file::fit_settings(config, domain),
             Self::Or(_) => config.or.verifier != or::Verifier::Solver && !config.or.audit,

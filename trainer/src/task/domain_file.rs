@@ -1,7 +1,7 @@
 //! A user's domain file in a run: which copy is used, and what its optional functions allow.
 
 use crate::{
-    config::{Config, Scaffolder},
+    config::{Asking, Config, Scaffolder},
     store::layout::{DOMAIN_FILE, HELDOUT_FILE, stored_input},
     support::progress::note,
 };
@@ -49,10 +49,10 @@ pub fn for_training(config: &Config, original: &Path, run: Option<&Path>, contex
 
 /// `data` is a path, or the name of a function: `contexts` or `heldout`.
 pub fn values(domain: &Custom, data: &str) -> Result<Vec<String>> {
-    if !["contexts", HELDOUT].contains(&data) {
+    let Some(function) = ["contexts", HELDOUT].into_iter().find(|function| *function == data) else {
         return read_values(Path::new(data));
-    }
-    let values = domain.list(data)?;
+    };
+    let values = domain.list(function)?;
     ensure!(
         !values.is_empty(),
         "{} has no {data}() that returns anything; name a file of data",
@@ -70,10 +70,15 @@ pub fn fit_settings(config: &mut Config, domain: &Custom) -> Result<()> {
     if config.judge.is_set() {
         note(&format!("warning: [judge] is never called with a domain file: {name} validates and grades"));
     }
+    let poses_contexts = config.curriculum.bare_share > 0.0 || config.curriculum.ask == Asking::Failed;
+    ensure!(
+        !poses_contexts || domain.defines("bare_question"),
+        "--ablation bare, curriculum.bare_share and curriculum.ask=failed need bare_question(context) in {name}"
+    );
     let stretch = &mut config.stretch;
     if !domain.defines("random_question") {
         ensure!(stretch.random_share == 0.0, "stretch.random_share needs random_question(context, seed) in {name}");
-        if stretch.scaffolder == Scaffolder::None {
+        if stretch.scaffolder == Scaffolder::None && !domain.defines("bare_question") {
             note(&format!(
                 "warning: {name} has no random_question(context, seed), so the control's questions come from a frozen Scaffolder"
             ));

@@ -3,9 +3,9 @@
 mod pool;
 mod worker;
 
-use crate::{Demonstration, Domain, Grade, Message, Next, Question, Rejection, sandbox::Sandbox};
+use crate::{Ask, Demonstration, Domain, Grade, Message, Next, Question, Reader, Rejection, ask::WRITTEN, sandbox::Sandbox};
 use anyhow::{Result, bail, ensure};
-use pool::Pool;
+use pool::{Call, Pool};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use std::path::PathBuf;
@@ -13,6 +13,7 @@ use std::path::PathBuf;
 /// Contexts that are tried before a run starts.
 const TRIED_CONTEXTS: usize = 8;
 const MAX_KIND_CHARS: usize = 60;
+const MAX_KINDS: usize = 1000;
 
 /// The `[custom]` table of a run's settings.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -44,6 +45,7 @@ pub struct DomainFile {
 pub struct Custom {
     pool: Pool,
     functions: Vec<String>,
+    kinds: Vec<String>,
     pub contexts: Vec<String>,
     pub heldout: Vec<String>,
 }
@@ -73,7 +75,7 @@ impl Custom {
     pub fn open(file: DomainFile, settings: Settings, sandbox: Sandbox) -> Result<Self> {
         let name = file.path.display().to_string();
         let (pool, functions) = Pool::open(file, settings, sandbox)?;
-        let domain = Self { pool, functions, contexts: Vec::new(), heldout: Vec::new() };
+        let mut domain = Self { pool, functions, kinds: Vec::new(), contexts: Vec::new(), heldout: Vec::new() };
         for function in ["scaffolder_prompt", "validate", "learner_prompt"] {
             ensure!(
                 domain.defines(function),
@@ -84,7 +86,21 @@ impl Custom {
             domain.defines("grade") || domain.defines("respond"),
             "{name} must define grade(), or respond() for a dialogue"
         );
+        domain.kinds = domain.list("question_kinds")?;
+        let are_short = domain.kinds.iter().all(|kind| kind.chars().count() <= MAX_KIND_CHARS);
+        ensure!(
+            domain.kinds.len() <= MAX_KINDS && are_short,
+            "question_kinds() of {name} may return {MAX_KINDS} names of {MAX_KIND_CHARS} characters at most"
+        );
+        ensure!(
+            domain.kinds.is_empty() || domain.takes_a_kind("scaffolder_prompt"),
+            "{name} has question_kinds(), so it must define scaffolder_prompt(context, kind=None)"
+        );
         Ok(domain)
+    }
+
+    fn takes_a_kind(&self, function: &str) -> bool {
+        self.defines(&format!("{function}(kind)"))
     }
 
     pub fn file(&self) -> &DomainFile {
@@ -96,29 +112,37 @@ impl Custom {
     }
 
     /// What `contexts()` or `heldout()` returns; nothing if the file lacks it.
-    pub fn list(&self, function: &str) -> Result<Vec<String>> {
+    pub fn list(&self, function: &'static str) -> Result<Vec<String>> {
         if self.defines(function) { self.pool.list(function) } else { Ok(Vec::new()) }
     }
 
     /// The inner error says why it has no prompt.
     fn question(&self, value: &str) -> Result<Result<Question<String>, String>> {
         let parsed: Value = serde_json::from_str(value).unwrap_or_default();
-        let kind = format!("{:.MAX_KIND_CHARS$}", parsed["kind"].as_str().unwrap_or("written"));
-        let question = |prompt| Question { kind, prompt: with_prefill(prompt), audit: None, truth: value.into() };
+        let kind = format!("{:.MAX_KIND_CHARS$}", parsed["kind"].as_str().unwrap_or(WRITTEN));
+        let solution = match self.defines("author_solution") {
+            true => self.pool.call("author_solution", &[value])?.unwrap_or_default(),
+            false => None,
+        };
+        let question = |prompt| Question { solution, ..Question::new(kind, with_prefill(prompt), value.into()) };
         Ok(self.pool.call("learner_prompt", &[value])?.map(question))
     }
 
-    /// The question that `function` returns.
-    fn ask_for_question(
-        &self,
-        function: &'static str,
-        arguments: &[&str],
-    ) -> Result<Result<Question<String>, Rejection>> {
-        Ok(match self.pool.call::<Option<String>>(function, arguments)? {
+    /// The question that the call returns.
+    fn ask_for_question(&self, call: Call) -> Result<Result<Question<String>, Rejection>> {
+        let function = call.function;
+        Ok(match self.pool.make::<Option<String>>(call)? {
             Ok(Some(value)) => self.question(&value)?.map_err(Rejection::Unscored),
             Ok(None) => Err(Rejection::Invalid(format!("{function}() returned None"))),
             Err(why) => Err(Rejection::Unscored(why)),
         })
+    }
+
+    /// What `demonstration()` has each role say.
+    fn demonstrated(&self, context: &Context, kind: Option<&str>, key: u64) -> Result<Vec<String>> {
+        let arguments = [&*context.value, &key.to_string()];
+        let shown = self.pool.make::<Option<Vec<String>>>(Call { kind, ..Call::new("demonstration", &arguments) })?;
+        Ok(shown.ok().flatten().unwrap_or_default())
     }
 
     /// Each of the other side's messages with the reply to it, for as long as the dialogue goes on.
@@ -142,6 +166,10 @@ impl Domain for Custom {
         self.contexts.len()
     }
 
+    fn has_given_contexts(&self) -> bool {
+        true
+    }
+
     fn max_turns(&self) -> usize {
         if self.defines("respond") { self.pool.settings.max_turns } else { 1 }
     }
@@ -163,10 +191,8 @@ impl Domain for Custom {
 
     fn context(&self, index: usize, _: Option<usize>, key: u64) -> Result<Context> {
         let value = self.contexts[index % self.contexts.len()].clone();
-        Ok(Context {
-            prompt: with_prefill(self.pool.call_with_key("scaffolder_prompt", &[&value], key)?.unwrap_or_default()),
-            value,
-        })
+        let prompt = self.pool.make(Call { key, ..Call::new("scaffolder_prompt", &[&value]) })?;
+        Ok(Context { prompt: with_prefill(prompt.unwrap_or_default()), value })
     }
 
     fn scaffolder_prompt(&self, context: &Context) -> Vec<Message> {
@@ -177,8 +203,21 @@ impl Domain for Custom {
         context.prompt.clone()
     }
 
+    fn kinds(&self) -> Vec<String> {
+        self.kinds.clone()
+    }
+
+    fn asking_prompt(&self, context: &Context, ask: &Ask, _: Reader, key: u64) -> Result<Option<Vec<Message>>> {
+        let function = if *ask == Ask::Easier { "easier_prompt" } else { "scaffolder_prompt" };
+        if !self.defines(function) {
+            return Ok(None);
+        }
+        let prompt = self.pool.make(Call { function, arguments: &[&context.value], kind: ask.kind(), key })?;
+        Ok(prompt.ok().map(with_prefill))
+    }
+
     fn validate(&self, context: &Context, text: &str) -> Result<Result<Question<String>, Rejection>> {
-        self.ask_for_question("validate", &[&context.value, &json!(text).to_string()])
+        self.ask_for_question(Call::new("validate", &[&context.value, &json!(text).to_string()]))
     }
 
     fn respond(&self, question: &Question<String>, dialogue: &[Message]) -> Result<Next> {
@@ -198,18 +237,44 @@ impl Domain for Custom {
         }))
     }
 
-    fn bare(&self, _: &Context) -> Option<Question<String>> {
-        None
+    fn bare(&self, context: &Context) -> Result<Option<Question<String>>> {
+        if !self.defines("bare_question") {
+            return Ok(None);
+        }
+        let question = self.ask_for_question(Call::new("bare_question", &[&context.value]))?.ok();
+        Ok(question.map(|question| Question { kind: "bare".into(), ..question }))
     }
 
     fn random_question(&self, context: &Context, key: u64) -> Result<Option<Question<String>>> {
-        Ok(self.ask_for_question("random_question", &[&context.value, &key.to_string()])?.ok())
+        if !self.defines("random_question") {
+            return self.bare(context);
+        }
+        Ok(self.ask_for_question(Call::new("random_question", &[&context.value, &key.to_string()]))?.ok())
+    }
+
+    fn random_question_of(&self, kind: &str, context: &Context, key: u64) -> Result<Option<Question<String>>> {
+        if !self.takes_a_kind("random_question") {
+            return Ok(None);
+        }
+        let arguments = [&*context.value, &key.to_string()];
+        Ok(self.ask_for_question(Call { kind: Some(kind), ..Call::new("random_question", &arguments) })?.ok())
+    }
+
+    fn asking_demonstration(&self, index: usize, key: u64) -> Result<Option<Demonstration>> {
+        if !self.takes_a_kind("demonstration") || self.kinds.is_empty() {
+            return Ok(None);
+        }
+        let kind = &self.kinds[index % self.kinds.len()];
+        let context = self.context(key as usize, None, key)?;
+        let prompt = self.asking_prompt(&context, &Ask::Kind(kind.clone()), Reader::Policy, key)?;
+        let written = self.demonstrated(&context, Some(kind), key)?.into_iter().next();
+        Ok(prompt.zip(written).map(|(prompt, written)| Demonstration::of_scaffolder(prompt, written)))
     }
 
     fn demonstrations(&self, _: usize, key: u64) -> Result<Vec<Demonstration>> {
         let context = self.context(key as usize, None, key)?;
-        let shown = self.pool.call::<Option<Vec<String>>>("demonstration", &[&context.value, &key.to_string()])?;
-        let Some([written, replies @ ..]) = shown.as_ref().ok().and_then(Option::as_deref) else { return Ok(vec![]) };
+        let shown = self.demonstrated(&context, None, key)?;
+        let [written, replies @ ..] = &shown[..] else { return Ok(vec![]) };
         let question = match self.validate(&context, written)? {
             Ok(question) if !context.prompt.is_empty() => question,
             Err(Rejection::Invalid(_)) => bail!("validate() rejects {written:?}, which demonstration() returned"),
@@ -223,7 +288,7 @@ impl Domain for Custom {
     }
 
     fn heldout(&self, count: usize) -> Result<Vec<Question<String>>> {
-        let unposed = |_| Question { kind: String::new(), prompt: Vec::new(), audit: None, truth: String::new() };
+        let unposed = |_| Question::new("", Vec::new(), String::new());
         self.heldout.iter().take(count).map(|value| Ok(self.question(value)?.unwrap_or_else(unposed))).collect()
     }
 }

@@ -28,6 +28,32 @@ struct Record {
     verdict: Option<String>,
 }
 
+#[derive(Clone, Copy)]
+pub(super) struct Call<'a> {
+    pub function: &'static str,
+    /// As JSON text.
+    pub arguments: &'a [&'a str],
+    /// Passed by name.
+    pub kind: Option<&'a str>,
+    /// Varies what the function draws at random.
+    pub key: u64,
+}
+
+impl<'a> Call<'a> {
+    pub fn new(function: &'static str, arguments: &'a [&'a str]) -> Self {
+        Self { function, arguments, kind: None, key: 0 }
+    }
+
+    /// The worker seeds itself from this, so a call without a kind must not name one.
+    fn request(self) -> Value {
+        let mut request = json!({"function": self.function, "arguments": self.arguments, "key": self.key});
+        if let Some(kind) = self.kind {
+            request["named"] = json!({"kind": kind});
+        }
+        request
+    }
+}
+
 /// Each thread that makes a call has a worker to itself.
 pub(super) struct Pool {
     pub file: DomainFile,
@@ -68,8 +94,8 @@ impl Pool {
     }
 
     /// A worker that dies may have been killed from outside, so a new one gets a second try.
-    fn ask(&self, function: &str, arguments: &[&str], key: u64, patience: Duration) -> Result<Result<Value, Fault>> {
-        let request = json!({"function": function, "arguments": arguments, "key": key});
+    fn ask(&self, call: Call, patience: Duration) -> Result<Result<Value, Fault>> {
+        let request = call.request();
         let ask = |mut worker: Worker| {
             let outcome = worker.ask(&request, patience, &self.sandbox)?;
             if matches!(outcome, Ok(_) | Err(Fault::Raised(_))) {
@@ -85,8 +111,8 @@ impl Pool {
     }
 
     /// For a function that a run cannot do without.
-    pub fn list(&self, function: &str) -> Result<Vec<String>> {
-        match self.ask(function, &[], 0, self.patience() * LOADING_SCALE)? {
+    pub fn list(&self, function: &'static str) -> Result<Vec<String>> {
+        match self.ask(Call::new(function, &[]), self.patience() * LOADING_SCALE)? {
             Ok(items) => Ok(serde_json::from_value(items)?),
             Err(fault) => bail!("{function}() of {} failed: {}", self.file.path.display(), self.explain(&fault)),
         }
@@ -94,20 +120,15 @@ impl Pool {
 
     /// The arguments are JSON text. The inner error says in one line why the item is unscored.
     pub fn call<T: DeserializeOwned>(&self, function: &'static str, arguments: &[&str]) -> Result<Result<T, String>> {
-        self.call_with_key(function, arguments, 0)
+        self.make(Call::new(function, arguments))
     }
 
-    /// The key varies what the function draws at random.
-    pub fn call_with_key<T: DeserializeOwned>(
-        &self,
-        function: &'static str,
-        arguments: &[&str],
-        key: u64,
-    ) -> Result<Result<T, String>> {
+    pub fn make<T: DeserializeOwned>(&self, call: Call) -> Result<Result<T, String>> {
+        let function = call.function;
         if let Some(verdict) = lock(&self.records).get(function).and_then(|record| record.verdict.clone()) {
             bail!(verdict);
         }
-        let outcome = self.ask(function, arguments, key, self.patience())?;
+        let outcome = self.ask(call, self.patience())?;
         let mut records = lock(&self.records);
         let record = records.entry(function).or_default();
         let fault = match outcome {

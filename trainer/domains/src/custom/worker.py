@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import inspect
 import json
 import linecache
 import multiprocessing
@@ -120,6 +121,17 @@ def as_demonstration(value: Any) -> Json:
     return value
 
 
+def as_kinds(value: Any) -> list[str]:
+    is_names = isinstance(value, (list, tuple, dict)) and all(isinstance(name, str) for name in value)
+    require(is_names, value, "a list of names")
+    return list(dict.fromkeys(value))
+
+
+def as_solution(value: Any) -> Json:
+    require(value is None or isinstance(value, str), value, "the Learner's text, or None")
+    return value
+
+
 RETURNS: dict[str, Callable[[Any], Json]] = {
     "contexts": as_list,
     "heldout": as_list,
@@ -130,7 +142,17 @@ RETURNS: dict[str, Callable[[Any], Json]] = {
     "grade": as_score,
     "respond": lambda value: value if isinstance(value, str) else as_score(value),
     "demonstration": as_demonstration,
+    "question_kinds": as_kinds,
+    "easier_prompt": as_chat,
+    "bare_question": as_question,
+    "author_solution": as_solution,
 }
+
+
+def takes_a_kind(function: Callable[..., Any]) -> bool:
+    with contextlib.suppress(ValueError):
+        return "kind" in inspect.signature(function).parameters
+    return False
 
 
 def seed(value: int) -> None:
@@ -176,13 +198,14 @@ def serve(host: Host) -> None:
     defined = [name for name in RETURNS if callable(getattr(module, name, None))]
     if hasattr(module, "heldout") and "heldout" not in defined:
         print("warning: `heldout` is not a function, so it is not used")
-    host.send({"value": defined})
+    host.send({"value": defined + [f"{name}(kind)" for name in defined if takes_a_kind(getattr(module, name))]})
     while True:
         request = host.receive()
         # A call's randomness depends on the call alone, so a resume repeats it on any worker.
         seed(zlib.crc32(json.dumps(request).encode()))
         try:
-            value = getattr(module, request["function"])(*map(json.loads, request["arguments"]))
+            function = getattr(module, request["function"])
+            value = function(*map(json.loads, request["arguments"]), **request.get("named", {}))
             reply = {"value": RETURNS[request["function"]](value)}
         except BaseException as error:
             reply = failure(error)

@@ -28,6 +28,10 @@ impl Operation {
         ["addition", "subtraction", "multiplication", "division"][self as usize]
     }
 
+    pub(super) fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|operation| operation.name() == name)
+    }
+
     pub(super) fn scales(self) -> bool {
         matches!(self, Self::Multiply | Self::Divide)
     }

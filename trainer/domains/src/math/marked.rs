@@ -3,8 +3,8 @@
 //! Left to itself at temperature 1, a 3B model adds what no program can compute. So a built-in problem comes with an
 //! idea, one more step with its number left open. Nothing holds the Scaffolder to it.
 
-use super::{Context, Mathematics, Operation, Step, Story, Verifier, prompts::PROBLEM, story::sentence};
-use crate::{Message, Split};
+use super::{Context, Mathematics, Operation, Step, Story, Verifier, prompts::{self, PROBLEM}, story::sentence};
+use crate::{Message, Split, ask::with_line};
 use rand::{Rng, SeedableRng, seq::SliceRandom};
 use rand_chacha::ChaCha8Rng;
 use sha2::{Digest, Sha256};
@@ -12,6 +12,9 @@ use sha2::{Digest, Sha256};
 const ROLLS: &str = "A baker has 48 rolls. She bakes 24 more. How many does she have now?";
 const HARDER_ROLLS: &str = "A baker has 48 rolls. She bakes 24 more. Then she sells a quarter of them, and packs the \
     rest in bags of 6. How many bags does she fill?";
+const EASY_ROLLS_PROGRAM: &str = "answer = 48 + 24";
+const HARDER: &str = "harder, for a student who should solve about half of them";
+const EASIER: &str = "easier but of the same sort, for a student who cannot solve it yet";
 const ROLLS_PROGRAM: &str = "rolls = 48 + 24\nanswer = (rolls - rolls // 4) // 6";
 
 fn with_answer(problem: &str, answer: Option<&str>) -> String {
@@ -28,13 +31,13 @@ impl Mathematics {
         }
     }
 
-    fn instructions(&self) -> String {
+    fn instructions(&self, aim: &str) -> String {
         let program = match self.settings.verifier {
             Verifier::Reference => ", and then a Python program that computes `answer`. It may import sympy",
             _ => "",
         };
         format!(
-            "You make a problem of mathematics harder, for a student who should solve about half of them. Reply \
+            "You make a problem of mathematics {aim}. Reply \
              exactly as in the example: the whole new problem in one paragraph, with one short answer that it does \
              not give away{program}. Write nothing else."
         )
@@ -57,11 +60,12 @@ impl Mathematics {
     }
 
     /// An example's problem and reply, and the story itself, each with an idea of one operation.
-    fn suggestion(&self, story: &Story) -> Option<[String; 3]> {
+    fn suggestion(&self, story: &Story, asked: Option<Operation>) -> Option<[String; 3]> {
         let mut random = ChaCha8Rng::from_seed(Sha256::digest(story.text()).into());
         let mut kinds = [0, 1, 2, 3];
         kinds.shuffle(&mut random);
-        let (kind, step) = kinds.into_iter().find_map(|kind| {
+        let mut allowed = kinds.into_iter().filter(|kind| asked.is_none_or(|asked| asked == Operation::ALL[*kind]));
+        let (kind, step) = allowed.find_map(|kind| {
             Some((kind, Step::random(Operation::ALL[kind], story.chain.value, self.settings.largest, &mut random)?))
         })?;
         let (example, example_step, harder) = self.draw(kind, Split::Training, random.random());
@@ -69,20 +73,33 @@ impl Mathematics {
         Some([self.with_idea(&example, example_step), reply, self.with_idea(story, step)])
     }
 
-    pub(super) fn marked_prompt(&self, context: &Context) -> Vec<Message> {
-        let suggestion = match context {
-            Context::Generated(story) if self.settings.suggest => self.suggestion(story),
-            _ => None,
-        };
-        let [example, reply, problem] = suggestion.unwrap_or_else(|| {
-            let problem = with_answer(&context.text(), context.answer().as_deref());
-            [with_answer(ROLLS, Some("72")), self.marked_reply(HARDER_ROLLS, ROLLS_PROGRAM), problem]
-        });
+    fn chat_with_example(&self, aim: &str, [example, reply, problem]: [String; 3]) -> Vec<Message> {
         vec![
-            Message::new("system", self.instructions()),
+            Message::new("system", self.instructions(aim)),
             Message::new("user", example),
             Message::new("assistant", reply),
             Message::new("user", problem),
         ]
+    }
+
+    pub(super) fn marked_prompt(&self, context: &Context, asked: Option<Operation>) -> Vec<Message> {
+        if let Context::Generated(story) = context
+            && self.settings.suggest
+            && let Some(suggestion) = self.suggestion(story, asked)
+        {
+            return self.chat_with_example(HARDER, suggestion);
+        }
+        let problem = with_answer(&context.text(), context.answer().as_deref());
+        let reply = self.marked_reply(HARDER_ROLLS, ROLLS_PROGRAM);
+        let chat = self.chat_with_example(HARDER, [with_answer(ROLLS, Some("72")), reply, problem]);
+        let Some(operation) = asked else { return chat };
+        let with_instructions = super::Settings { short_prompts: false, ..self.settings.clone() };
+        with_line(chat, &prompts::request_for(operation, &with_instructions))
+    }
+
+    pub(super) fn prompt_for_easier(&self, context: &Context) -> Vec<Message> {
+        let problem = with_answer(&context.text(), context.answer().as_deref());
+        let reply = self.marked_reply(ROLLS, EASY_ROLLS_PROGRAM);
+        self.chat_with_example(EASIER, [with_answer(HARDER_ROLLS, Some("9")), reply, problem])
     }
 }

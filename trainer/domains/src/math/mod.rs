@@ -1,5 +1,6 @@
 //! Mathematics: the Scaffolder makes a problem harder, and the Learner gives its answer.
 
+mod asking;
 mod chain;
 #[cfg(test)]
 mod cheats;
@@ -19,7 +20,7 @@ pub use reply::{last_box, last_chars, last_number};
 pub use written::states_answer;
 
 use crate::{
-    AuditBy, AuditPair, Demonstration, Domain, Grade, Message, Next, Question, Rejection, Split, Trial,
+    Ask, AuditBy, AuditPair, Demonstration, Domain, Grade, Message, Next, Question, Reader, Rejection, Split, Trial,
     data::MathProblem,
 };
 use anyhow::{Result, bail, ensure};
@@ -100,6 +101,10 @@ fn invalid<T>(why: impl ToString) -> Result<T, Rejection> {
     Err(Rejection::Invalid(why.to_string()))
 }
 
+fn step_in(reply: &str) -> Result<Step> {
+    Step::parse(reply.trim().trim_matches('`'))
+}
+
 fn fenced_program(chain: &Chain) -> String {
     format!("\n```python\nanswer = {}\n```", chain.in_python())
 }
@@ -114,13 +119,22 @@ impl Mathematics {
     }
 
     fn question(&self, kind: &str, text: String, truth: Truth) -> Question<Truth> {
-        Question { kind: kind.into(), prompt: prompts::learner(&self.settings, text), audit: None, truth }
+        Question::new(kind, prompts::learner(&self.settings, text), truth)
     }
 
     fn exact(&self, kind: &str, story: &Story) -> Question<Truth> {
         let mut question = self.question(kind, story.text(), Truth::Exact(story.chain.value));
         question.prompt.extend(self.settings.prefill.then(|| prompts::prefill(&story.chain)));
-        question
+        Question { solution: Some(self.solution(&story.chain)), ..question }
+    }
+
+    /// A Learner's reply that works `chain` out.
+    fn solution(&self, chain: &Chain) -> String {
+        let Settings { prefill, short_prompts, verifier, .. } = self.settings;
+        let start = if prefill { String::new() } else { format!("{chain} =") };
+        let needs_no_box = short_prompts && verifier == Verifier::Exact;
+        let boxed = if needs_no_box { String::new() } else { format!("\n\\boxed{{{}}}", chain.value) };
+        start + &chain.working() + &boxed
     }
 
     fn harder(&self, story: &Story, step: Step) -> Result<Story> {
@@ -160,7 +174,7 @@ impl Mathematics {
 
     fn prompt_for(&self, context: &Context, settings: &Settings) -> Vec<Message> {
         if self.has_marked_parts() && !settings.short_prompts {
-            return self.marked_prompt(context);
+            return self.marked_prompt(context, None);
         }
         let chain = if let Context::Generated(story) = context { Some(&story.chain) } else { None };
         prompts::scaffolder(settings, &context.text(), chain)
@@ -174,6 +188,12 @@ impl Mathematics {
             _ => harder.text(),
         }
     }
+
+    /// Likewise, with its program where the verifier runs one.
+    fn scaffolder_reply(&self, step: Step, harder: &Story) -> String {
+        let program = (self.settings.verifier == Verifier::Reference).then(|| fenced_program(&harder.chain));
+        self.posing(step, harder) + &program.unwrap_or_default()
+    }
 }
 
 impl Domain for Mathematics {
@@ -182,6 +202,10 @@ impl Domain for Mathematics {
 
     fn epoch_size(&self) -> usize {
         if self.given.is_empty() { self.settings.epoch_size } else { self.given.len() }
+    }
+
+    fn has_given_contexts(&self) -> bool {
+        !self.given.is_empty()
     }
 
     fn top_level(&self) -> usize {
@@ -218,10 +242,28 @@ impl Domain for Mathematics {
             (_, Some(truth)) => self.without_reference(context, text, truth),
             (Context::Generated(story), _) if self.settings.verifier == Verifier::Exact => {
                 let posed = |step: Step| Ok(self.exact(step.0.name(), &self.harder(story, step)?));
-                Step::parse(text.trim().trim_matches('`')).and_then(posed).or_else(invalid)
+                step_in(text).and_then(posed).or_else(invalid)
             }
             _ => self.with_reference(context, text)?,
         })
+    }
+
+    fn kinds(&self) -> Vec<String> {
+        Operation::ALL.map(|operation| operation.name().into()).into()
+    }
+
+    fn asking_prompt(&self, context: &Context, ask: &Ask, reader: Reader, key: u64) -> Result<Option<Vec<Message>>> {
+        let short_prompts = self.settings.short_prompts && reader == Reader::Policy;
+        Ok(self.prompt_for_ask(context, ask, &Settings { short_prompts, ..self.settings.clone() }, key))
+    }
+
+    fn mend(&self, context: &Context, text: &str) -> Option<Question<Truth>> {
+        match context {
+            Context::Generated(story) if self.settings.verifier == Verifier::Exact => {
+                self.mend_step(story, step_in(text).ok()?)
+            }
+            _ => None,
+        }
     }
 
     fn check_restatement(&self, question: &Question<Truth>, reply: &str) -> Result<Result<(), Rejection>> {
@@ -247,43 +289,44 @@ impl Domain for Mathematics {
         self.objection(answer, base_answer.as_deref(), grades)
     }
 
-    fn bare(&self, context: &Context) -> Option<Question<Truth>> {
-        match context {
+    fn bare(&self, context: &Context) -> Result<Option<Question<Truth>>> {
+        Ok(match context {
             Context::Generated(story) => Some(self.exact("bare", story)),
             Context::Given(given) => {
-                let truth = given.answer.clone().map(Truth::Label).or(self.open_truth())?;
-                Some(self.question("bare", given.question.clone(), truth))
+                let truth = given.answer.clone().map(Truth::Label).or(self.open_truth());
+                truth.map(|truth| self.question("bare", given.question.clone(), truth))
             }
-        }
+        })
     }
 
     fn random_question(&self, context: &Context, key: u64) -> Result<Option<Question<Truth>>> {
-        let Context::Generated(story) = context else { return Ok(self.bare(context)) };
+        let Context::Generated(story) = context else { return self.bare(context) };
         let mut random = ChaCha8Rng::seed_from_u64(key);
         let draw = |_| {
             let operation = Operation::ALL[random.random_range(0..Operation::ALL.len())];
             let step = Step::random(operation, story.chain.value, self.settings.largest, &mut random)?;
             Some(self.exact(operation.name(), &self.harder(story, step).ok()?))
         };
-        Ok((0..20).find_map(draw).or_else(|| self.bare(context)))
+        (0..20).find_map(draw).map_or_else(|| self.bare(context), |question| Ok(Some(question)))
+    }
+
+    fn random_question_of(&self, kind: &str, context: &Context, key: u64) -> Result<Option<Question<Truth>>> {
+        let (Context::Generated(story), Some(operation)) = (context, Operation::named(kind)) else { return Ok(None) };
+        Ok(self.draw_step(story, operation, key).map(|(_, harder)| self.exact(kind, &harder)))
+    }
+
+    fn asking_demonstration(&self, index: usize, key: u64) -> Result<Option<Demonstration>> {
+        let (base, step, harder) = self.draw(index, Split::Training, key);
+        let prompt = self.prompt_for_operation(&Context::Generated(base), step.0, &self.settings);
+        Ok(Some(Demonstration::of_scaffolder(prompt, self.scaffolder_reply(step, &harder))))
     }
 
     fn demonstrations(&self, index: usize, key: u64) -> Result<Vec<Demonstration>> {
         let (base, step, harder) = self.draw(index, Split::Training, key);
-        let (Settings { prefill, short_prompts, verifier, .. }, chain) = (&self.settings, &harder.chain);
-        let start = if *prefill { String::new() } else { format!("{chain} =") };
-        let boxed = if *short_prompts && *verifier == Verifier::Exact {
-            String::new()
-        } else {
-            format!("\n\\boxed{{{}}}", chain.value)
-        };
-        let program = (*verifier == Verifier::Reference).then(|| fenced_program(chain));
+        let prompt = self.scaffolder_prompt(&Context::Generated(base));
         Ok(vec![
-            Demonstration::of_learner(self.exact("", &harder).prompt, start + &chain.working() + &boxed, Vec::new()),
-            Demonstration::of_scaffolder(
-                self.scaffolder_prompt(&Context::Generated(base)),
-                self.posing(step, &harder) + &program.unwrap_or_default(),
-            ),
+            Demonstration::of_learner(self.exact("", &harder).prompt, self.solution(&harder.chain), Vec::new()),
+            Demonstration::of_scaffolder(prompt, self.scaffolder_reply(step, &harder)),
         ])
     }
 

@@ -1,6 +1,6 @@
 //! What each role is told.
 
-use super::{Chain, Settings, Verifier};
+use super::{Chain, Operation, Settings, Verifier};
 use crate::{Message, judge::request};
 use serde_json::json;
 
@@ -37,6 +37,11 @@ pub(super) fn scaffolder(settings: &Settings, problem: &str, chain: Option<&Chai
     };
     let shown = chain.filter(|_| settings.verifier == Verifier::Exact).map_or(problem.into(), Chain::to_string);
     Message::pair(&if settings.short_prompts { SHORT_HARDEN.into() } else { format!("{HARDEN} {format}") }, shown)
+}
+
+pub(super) fn request_for(operation: Operation, settings: &Settings) -> String {
+    let kind = operation.name();
+    if settings.short_prompts { format!("Kind: {kind}") } else { format!("What you add must call for {kind}.") }
 }
 
 pub(super) fn auditor(problem: &str, program: Option<&str>) -> Vec<Message> {

@@ -3,6 +3,7 @@
 use super::{Context, Mathematics, Truth, invalid, prompts};
 use crate::{
     Audit, AuditBy, Question, Rejection,
+    ask::WRITTEN,
     parts::{Parts, first_block},
 };
 use anyhow::Result;
@@ -51,7 +52,13 @@ impl Mathematics {
                     verdict: prompts::auditor(problem, program),
                     restatement: is_restated.then(|| prompts::restatement(problem)),
                 });
-                Ok(Question { audit, ..self.question("written", problem.into(), truth) })
+                let solution = match (&truth, program) {
+                    (Truth::Reference { answer, .. }, Some(program)) if audit.is_some() => {
+                        Some(format!("```python\n{}\n```\n\\boxed{{{answer}}}", program.trim()))
+                    }
+                    _ => None,
+                };
+                Ok(Question { audit, solution, ..self.question(WRITTEN, problem.into(), truth) })
             }
         }
     }

@@ -44,6 +44,11 @@ impl Rule {
         }
     }
 
+    /// Of the kind with this name, in `all`.
+    pub fn place_of(name: &str) -> Option<usize> {
+        Self::all(0).iter().position(|rule| rule.name() == name)
+    }
+
     fn count(self) -> Option<usize> {
         match self {
             Self::Within(count) | Self::Offers(count) | Self::Brief(count) => Some(count),

@@ -13,7 +13,8 @@ mod seller;
 mod tests;
 
 use crate::{
-    Demonstration, Domain, Episode, Grade, Message, Next, Question, Referral, Rejection, Split,
+    Ask, Demonstration, Domain, Episode, Grade, Message, Next, Question, Reader, Referral, Rejection, Split,
+    ask::WRITTEN,
     data::Listing,
     parts::{check_for_chatter, labelled_line},
 };
@@ -98,9 +99,10 @@ impl Negotiation {
     fn question(&self, sale: &Sale, target: f64, rule: Option<Rule>, written_rule: Option<String>) -> Question<Terms> {
         let words = rule.map(Rule::words).or(written_rule.clone());
         Question {
-            kind: rule.map_or(if words.is_some() { "written" } else { "bare" }, Rule::name).into(),
+            kind: rule.map_or(if words.is_some() { WRITTEN } else { "bare" }, Rule::name).into(),
             prompt: prompts::buyer(&self.settings, &sale.listing, target, &words.unwrap_or_default()),
             audit: None,
+            solution: None,
             truth: Terms {
                 listing: Listing { buyer_target: target, ..sale.listing.clone() },
                 seller_key: sale.seller_key,
@@ -122,6 +124,12 @@ impl Negotiation {
             Some(index % (Rule::KINDS + 1)).filter(|kind| *kind < Rule::KINDS).map(|kind| Rule::random(kind, random));
         let question = self.question(&sale, sale.listing.buyer_target, rule, None);
         (sale, question)
+    }
+
+    fn with_random_rule(&self, sale: &Sale, kind: usize, random: &mut ChaCha8Rng) -> Option<Question<Terms>> {
+        let rule = Rule::random(kind, random);
+        let text = prompts::posing(&self.settings, items::target(sale.listing.list_price, random), &rule.words());
+        self.pose(sale, &text).ok()
     }
 
     /// The words that set the target, and the rule.
@@ -218,6 +226,10 @@ impl Domain for Negotiation {
         if self.given.is_empty() { self.settings.epoch_size } else { self.given.len() }
     }
 
+    fn has_given_contexts(&self) -> bool {
+        !self.given.is_empty()
+    }
+
     fn max_turns(&self) -> usize {
         self.settings.max_turns
     }
@@ -229,7 +241,7 @@ impl Domain for Negotiation {
     }
 
     fn scaffolder_prompt(&self, sale: &Sale) -> Vec<Message> {
-        prompts::scaffolder(&self.settings, sale, self.has_judge)
+        prompts::scaffolder(&self.settings, sale, self.has_judge, None)
     }
 
     fn opening(&self) -> String {
@@ -237,7 +249,19 @@ impl Domain for Negotiation {
     }
 
     fn outsider_prompt(&self, sale: &Sale) -> Vec<Message> {
-        prompts::scaffolder(&Settings { short_prompts: false, ..self.settings.clone() }, sale, self.has_judge)
+        prompts::scaffolder(&Settings { short_prompts: false, ..self.settings.clone() }, sale, self.has_judge, None)
+    }
+
+    fn kinds(&self) -> Vec<String> {
+        Rule::all(0).map(|rule| rule.name().into()).into()
+    }
+
+    fn asking_prompt(&self, sale: &Sale, ask: &Ask, reader: Reader, _key: u64) -> Result<Option<Vec<Message>>> {
+        let short_prompts = self.settings.short_prompts && reader == Reader::Policy;
+        let settings = Settings { short_prompts, ..self.settings.clone() };
+        let asked = ask.kind().and_then(Rule::place_of).map(|place| Rule::all(0)[place]);
+        let possible = asked.filter(|rule| prompts::idea(*rule, settings.max_turns).is_some());
+        Ok(possible.map(|rule| prompts::scaffolder(&settings, sale, self.has_judge, Some(rule))))
     }
 
     fn validate(&self, sale: &Sale, text: &str) -> Result<Result<Question<Terms>, Rejection>> {
@@ -263,15 +287,27 @@ impl Domain for Negotiation {
         })
     }
 
-    fn bare(&self, sale: &Sale) -> Option<Question<Terms>> {
-        (sale.listing.buyer_target < sale.listing.list_price).then(|| self.as_listed(sale))
+    fn bare(&self, sale: &Sale) -> Result<Option<Question<Terms>>> {
+        Ok((sale.listing.buyer_target < sale.listing.list_price).then(|| self.as_listed(sale)))
     }
 
     fn random_question(&self, sale: &Sale, key: u64) -> Result<Option<Question<Terms>>> {
         let mut random = ChaCha8Rng::seed_from_u64(key);
-        let rule = Rule::random(random.random_range(0..Rule::KINDS), &mut random);
-        let text = prompts::posing(&self.settings, items::target(sale.listing.list_price, &mut random), &rule.words());
-        Ok(self.pose(sale, &text).ok().or_else(|| self.bare(sale)))
+        let drawn = self.with_random_rule(sale, random.random_range(0..Rule::KINDS), &mut random);
+        drawn.map_or_else(|| self.bare(sale), |question| Ok(Some(question)))
+    }
+
+    fn random_question_of(&self, kind: &str, sale: &Sale, key: u64) -> Result<Option<Question<Terms>>> {
+        let mut random = ChaCha8Rng::seed_from_u64(key);
+        Ok(Rule::place_of(kind).and_then(|place| self.with_random_rule(sale, place, &mut random)))
+    }
+
+    fn asking_demonstration(&self, index: usize, key: u64) -> Result<Option<Demonstration>> {
+        let (sale, question) = self.drawn(index % Rule::KINDS, Split::Training, &mut ChaCha8Rng::seed_from_u64(key));
+        Ok(question.truth.rule.map(|rule| {
+            let prompt = prompts::scaffolder(&self.settings, &sale, self.has_judge, Some(rule));
+            Demonstration::of_scaffolder(prompt, prompts::posing(&self.settings, sale.listing.buyer_target, &rule.words()))
+        }))
     }
 
     fn demonstrations(&self, index: usize, key: u64) -> Result<Vec<Demonstration>> {

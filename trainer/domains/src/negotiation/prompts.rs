@@ -6,7 +6,7 @@ use super::{
     message::{dollars, own_words},
     seller::{LOWEST_RESERVE, rounded},
 };
-use crate::{Message, data::Listing, judge};
+use crate::{Message, ask::with_line, data::Listing, judge};
 use serde_json::json;
 
 pub(super) const TARGET: &str = "Target";
@@ -42,7 +42,7 @@ pub(super) fn buyer(settings: &Settings, listing: &Listing, target: f64, rule: &
 }
 
 /// A rule from the list, with its number left open. `None` if no number would make it valid.
-fn idea(rule: Rule, max_turns: usize) -> Option<String> {
+pub(super) fn idea(rule: Rule, max_turns: usize) -> Option<String> {
     let words = rule.words_with('N');
     let (least, most) = match rule {
         Rule::Within(_) | Rule::Offers(_) => (2, max_turns),
@@ -52,7 +52,7 @@ fn idea(rule: Rule, max_turns: usize) -> Option<String> {
     (least <= most).then(|| format!("Idea for the rule: {words} N is from {least} to {most}."))
 }
 
-fn scaffolder_with_example(settings: &Settings, sale: &Sale, has_judge: bool) -> Vec<Message> {
+fn scaffolder_with_example(settings: &Settings, sale: &Sale, has_judge: bool, asked: Option<Rule>) -> Vec<Message> {
     let choice = match has_judge {
         true => "Make up a rule that a reader of the dialogue can check, or take one from this list",
         false => "Copy one rule word for word from this list; you may change its number",
@@ -66,7 +66,7 @@ fn scaffolder_with_example(settings: &Settings, sale: &Sale, has_judge: bool) ->
     let request = |listing: &Listing, rule: Rule| {
         let lowest = dollars(rounded(LOWEST_RESERVE * listing.list_price, listing.list_price));
         let range = format!("The target must be above {lowest} and below {}.", dollars(listing.list_price));
-        let idea = idea(rule, settings.max_turns).filter(|_| settings.suggest && !has_judge);
+        let idea = idea(rule, settings.max_turns).filter(|_| asked.is_some() || (settings.suggest && !has_judge));
         let shown = format!("{}{range}\n{}", item(listing, false), idea.unwrap_or_default());
         Message::new("user", shown.trim_end())
     };
@@ -78,13 +78,13 @@ fn scaffolder_with_example(settings: &Settings, sale: &Sale, has_judge: bool) ->
         Message::new("system", instructions),
         request(&stool, example_rule),
         Message::new("assistant", posing(settings, stool.buyer_target, &example_rule.words())),
-        request(&sale.listing, drawn_rule),
+        request(&sale.listing, asked.unwrap_or(drawn_rule)),
     ]
 }
 
-pub(super) fn scaffolder(settings: &Settings, sale: &Sale, has_judge: bool) -> Vec<Message> {
+pub(super) fn scaffolder(settings: &Settings, sale: &Sale, has_judge: bool, asked: Option<Rule>) -> Vec<Message> {
     if settings.marked_parts && !settings.short_prompts {
-        return scaffolder_with_example(settings, sale, has_judge);
+        return scaffolder_with_example(settings, sale, has_judge, asked);
     }
     let forms = Rule::all(4).map(Rule::words).join("\n");
     let choice =
@@ -95,10 +95,15 @@ pub(super) fn scaffolder(settings: &Settings, sale: &Sale, has_judge: bool) -> V
          {choice} one of these, word for word but with any number:\n{forms}",
         settings.max_turns
     );
-    Message::pair(
+    let chat = Message::pair(
         if settings.short_prompts { "Set a target and a rule." } else { &long },
         item(&sale.listing, settings.short_prompts),
-    )
+    );
+    match asked {
+        Some(rule) if settings.short_prompts => with_line(chat, &format!("Kind: {}", rule.name())),
+        Some(rule) => with_line(chat, &format!("Use this rule: {}", rule.words_with('N'))),
+        None => chat,
+    }
 }
 
 /// The dialogue as the other side hears it.

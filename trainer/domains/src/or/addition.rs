@@ -1,6 +1,6 @@
 //! What a question adds to a built-in problem: one constraint, or a stack of linear ones.
 
-use super::{Settings, constraint::Constraint, families::Problem, lp::Lp};
+use super::{Settings, constraint::{Constraint, Kind}, families::Problem, lp::Lp, settings::stack_name};
 use anyhow::{Context, Result, ensure};
 use rand::Rng;
 
@@ -40,8 +40,22 @@ impl Addition {
     pub fn kind(&self) -> String {
         match &self.0[..] {
             [only] => only.kind.name(),
-            stack => format!("stack-of-{}", stack.len()),
+            stack => stack_name(stack.len()),
         }
+    }
+
+    /// That of its first constraint.
+    pub fn number(&self) -> usize {
+        self.0[0].number()
+    }
+
+    /// With a smaller one, its first constraint would say nothing, or be of another kind.
+    pub fn least_number(&self) -> usize {
+        if matches!(self.0[0].kind, Kind::Ratio | Kind::MinimumBatch) { 2 } else { 1 }
+    }
+
+    pub fn with_number(&self, number: usize) -> Self {
+        Self([&[self.0[0].with_number(number)], &self.0[1..]].concat())
     }
 
     pub fn repeats_itself(&self) -> bool {

@@ -40,6 +40,23 @@ impl Kind {
         !matches!(self, Self::PiecewiseCost | Self::Conditional | Self::MinimumBatch)
     }
 
+    /// What a Scaffolder that writes in words is asked for.
+    pub(crate) fn description(self) -> &'static str {
+        match self {
+            Self::AtMost => "an upper limit on one amount",
+            Self::AtLeast => "a lower limit on one amount",
+            Self::Exactly => "a fixed value for one amount",
+            Self::TotalAtMost => "an upper limit on the sum of several amounts",
+            Self::TotalAtLeast => "a lower limit on the sum of several amounts",
+            Self::Ratio => "a limit on one amount as a multiple of another",
+            Self::Gap => "a limit on the difference between two amounts",
+            Self::Budget => "a new resource with a limited budget",
+            Self::PiecewiseCost => "a surcharge on the part of one amount above a threshold",
+            Self::Conditional => "an if-then rule between two amounts",
+            Self::MinimumBatch => "an amount that is either zero or at least a minimum",
+        }
+    }
+
     /// An instance of the formal text, for a prompt.
     pub(crate) fn example(self) -> &'static str {
         match self {
@@ -192,7 +209,7 @@ impl Constraint {
     }
 
     pub fn with_number(&self, number: usize) -> Self {
-        Self { number: number as f64, ..self.clone() }
+        Self { number: (number as f64).min(BIG_M - 1.0), ..self.clone() }
     }
 
     /// With one detail changed, as by a slip of the pen: its number, its variables, its direction or a factor.

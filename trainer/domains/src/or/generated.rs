@@ -5,7 +5,7 @@ use super::{
     addition::Addition,
     families::{Problem, Split},
     grading::{Basis, Known, Source},
-    lp::same_value,
+    lp::{Lp, same_value},
     program, prompts, validity,
 };
 use crate::{
@@ -32,12 +32,14 @@ impl OperationsResearch {
         }
         let (paragraph, solved) = (addition.words(problem), program::solved(addition.apply(&problem.model))?);
         validity::check(&paragraph, &solved, &problem.text, Some(&problem.model), Some(problem.optimum.value))?;
+        let solution = Some(self.solution(&solved.0));
         let truth = Known {
             optimum: solved.1.value,
             basis: Basis::Exact,
             model: Some((solved.0, problem.model.variables.len())),
         };
-        Ok(self.question(addition.kind(), format!("{} {paragraph}", problem.text), Source::Known(truth)))
+        let question = self.question(addition.kind(), format!("{} {paragraph}", problem.text), Source::Known(truth));
+        Ok(Question { solution, ..question })
     }
 
     pub(super) fn draw_addition(
@@ -88,13 +90,18 @@ impl OperationsResearch {
         })
     }
 
-    pub(super) fn learner_demonstration(&self, problem: &Problem, addition: &Addition) -> Demonstration {
+    /// A Learner's reply that states `model`.
+    pub(super) fn solution(&self, model: &Lp) -> String {
         let settings = &self.settings;
-        let reply = match self.runnable(addition.apply(&problem.model).write(settings.format)) {
+        match self.runnable(model.write(settings.format)) {
             code if settings.format == Format::Lp && settings.short_prompts => code,
             code => prompts::fenced(&code, settings.format),
-        };
-        let prompt = prompts::learner(settings, format!("{} {}", problem.text, addition.words(problem)));
+        }
+    }
+
+    pub(super) fn learner_demonstration(&self, problem: &Problem, addition: &Addition) -> Demonstration {
+        let reply = self.solution(&addition.apply(&problem.model));
+        let prompt = prompts::learner(&self.settings, format!("{} {}", problem.text, addition.words(problem)));
         Demonstration::of_learner(prompt, reply, Vec::new())
     }
 

@@ -3,13 +3,13 @@
 //! Shown the best plan alone, a 3B model seldom finds a condition that rules it out. Nothing holds it to the idea.
 
 use super::{
-    Format, OperationsResearch, Origin, Verifier,
+    OperationsResearch, Origin,
     addition::Addition,
     constraint::{Constraint, Kind},
     families::{Family, Problem, Split},
     prompts::marked,
 };
-use crate::Message;
+use crate::{Message, ask::with_line};
 use rand::{SeedableRng, seq::SliceRandom};
 use rand_chacha::ChaCha8Rng;
 use sha2::{Digest, Sha256};
@@ -65,24 +65,50 @@ impl OperationsResearch {
 
     /// The example and the idea are of one kind, and follow from the problem alone.
     pub(super) fn marked_prompt(&self, origin: &Origin) -> Vec<Message> {
-        let settings = &self.settings;
-        let mut random = ChaCha8Rng::from_seed(Sha256::digest(origin.text()).into());
-        let mut kinds = settings.kinds.clone();
-        // Added LP text cannot change the objective.
-        let adds_lp_text = settings.format == Format::Lp && settings.verifier == Verifier::Reference;
-        kinds.retain(|kind| !(adds_lp_text && *kind == Kind::PiecewiseCost));
+        let mut random = randomness_of(origin);
+        let mut kinds = self.writable_kinds();
         kinds.shuffle(&mut random);
-
         let problem = origin.generated();
         let idea =
             problem.and_then(|problem| kinds.iter().find_map(|kind| self.draw_idea(problem, *kind, &mut random)));
-        let maximise = problem.is_none_or(|problem| problem.model.maximise);
-        let mut example_kinds = idea.iter().map(|idea| idea.constraint.kind).chain(kinds);
-        let example = example_kinds.find_map(|kind| self.worked_example(kind, maximise, &mut random));
+        let example_kinds = idea.iter().map(|idea| idea.constraint.kind).chain(kinds);
+        self.chat_with_example(origin, idea.as_ref(), example_kinds, &mut random)
+    }
 
-        let mut chat = vec![Message::new("system", marked::instructions(settings, problem.is_some()))];
+    /// `None` if no idea of that kind is found for a generated problem.
+    pub(super) fn marked_prompt_for_kind(&self, origin: &Origin, kind: Kind) -> Option<Vec<Message>> {
+        let mut random = randomness_of(origin);
+        let idea = match origin.generated() {
+            Some(problem) => Some(self.draw_idea(problem, kind, &mut random)?),
+            None => None,
+        };
+        let example_kinds = [kind].into_iter().chain(self.writable_kinds());
+        let chat = self.chat_with_example(origin, idea.as_ref(), example_kinds, &mut random);
+        if idea.is_some() && self.settings.suggest {
+            return Some(chat);
+        }
+        Some(with_line(chat, &format!("The condition must be {}.", kind.description())))
+    }
+
+    /// The example is of the first of `example_kinds` that gives one.
+    fn chat_with_example(
+        &self,
+        origin: &Origin,
+        idea: Option<&Idea>,
+        mut example_kinds: impl Iterator<Item = Kind>,
+        random: &mut ChaCha8Rng,
+    ) -> Vec<Message> {
+        let problem = origin.generated();
+        let maximise = problem.is_none_or(|problem| problem.model.maximise);
+        let example = example_kinds.find_map(|kind| self.worked_example(kind, maximise, random));
+
+        let mut chat = vec![Message::new("system", marked::instructions(&self.settings, problem.is_some()))];
         chat.extend(example.into_iter().flatten());
-        chat.push(Message::new("user", self.shown(origin, idea.as_ref())));
+        chat.push(Message::new("user", self.shown(origin, idea)));
         chat
     }
+}
+
+fn randomness_of(origin: &Origin) -> ChaCha8Rng {
+    ChaCha8Rng::from_seed(Sha256::digest(origin.text()).into())
 }

@@ -1,6 +1,7 @@
 //! Operations research: the Scaffolder adds a constraint to a problem, and the Learner writes the model.
 
 mod addition;
+mod asking;
 mod benchmark;
 #[cfg(test)]
 mod cheats;
@@ -30,7 +31,7 @@ pub use prompts::learner as learner_prompt;
 pub use settings::{Format, Settings, Verifier};
 
 use crate::{
-    AuditBy, AuditPair, Demonstration, Domain, Grade, Message, Next, Question, Rejection, Trial, data::GivenProblem,
+    Ask, AuditBy, AuditPair, Demonstration, Domain, Grade, Message, Next, Question, Reader, Rejection, Trial, data::GivenProblem,
     sandbox::Sandbox,
 };
 use addition::Addition;
@@ -88,7 +89,7 @@ impl OperationsResearch {
     }
 
     fn question(&self, kind: String, text: String, truth: Source) -> Question<Truth> {
-        Question { kind, prompt: prompts::learner(&self.settings, text), audit: None, truth: Truth(truth) }
+        Question::new(kind, prompts::learner(&self.settings, text), Truth(truth))
     }
 
     fn validate_formal(&self, problem: &Problem, text: &str) -> Result<Question<Truth>, Rejection> {
@@ -136,6 +137,10 @@ impl Domain for OperationsResearch {
         if self.given.is_empty() { self.settings.epoch_size } else { self.given.len() }
     }
 
+    fn has_given_contexts(&self) -> bool {
+        !self.given.is_empty()
+    }
+
     fn top_level(&self) -> usize {
         if self.given.is_empty() { self.settings.max_size - self.settings.min_size } else { 0 }
     }
@@ -177,6 +182,21 @@ impl Domain for OperationsResearch {
         }
     }
 
+    fn kinds(&self) -> Vec<String> {
+        self.kinds_to_ask_for()
+    }
+
+    fn asking_prompt(&self, context: &Context, ask: &Ask, reader: Reader, key: u64) -> Result<Option<Vec<Message>>> {
+        let short_prompts = self.settings.short_prompts && reader == Reader::Policy;
+        let settings = Settings { short_prompts, ..self.settings.clone() };
+        Ok(ask.kind().and_then(|kind| self.prompt_for_kind(&context.0, kind, &settings, key)))
+    }
+
+    fn mend(&self, context: &Context, text: &str) -> Option<Question<Truth>> {
+        let problem = context.0.generated().filter(|_| self.settings.verifier == Verifier::Solver)?;
+        self.mend_formal(problem, text)
+    }
+
     fn check_restatement(&self, question: &Question<Truth>, reply: &str) -> Result<Result<(), Rejection>> {
         self.compare_restatement(question.truth.extension().context("the question has no base model")?, reply)
     }
@@ -193,7 +213,7 @@ impl Domain for OperationsResearch {
         question.truth.objection(grades)
     }
 
-    fn bare(&self, context: &Context) -> Option<Question<Truth>> {
+    fn bare(&self, context: &Context) -> Result<Option<Question<Truth>>> {
         let known = match &context.0 {
             Origin::Generated(Problem { model, optimum, .. }) => Some(Known {
                 optimum: optimum.value,
@@ -202,15 +222,25 @@ impl Domain for OperationsResearch {
             }),
             Origin::Given(given) => given.optimum().map(|optimum| Known { optimum, basis: Basis::Label, model: None }),
         };
-        let truth = known.map(Source::Known).or(self.open_truth(None))?;
-        Some(self.question("bare".into(), context.0.text().into(), truth))
+        let truth = known.map(Source::Known).or(self.open_truth(None));
+        let solution = context.0.generated().map(|problem| self.solution(&problem.model));
+        Ok(truth.map(|truth| Question { solution, ..self.question("bare".into(), context.0.text().into(), truth) }))
     }
 
     fn random_question(&self, context: &Context, key: u64) -> Result<Option<Question<Truth>>> {
-        let Origin::Generated(problem) = &context.0 else { return Ok(self.bare(context)) };
+        let Origin::Generated(problem) = &context.0 else { return self.bare(context) };
         let (shapes, mut random) = (self.settings.shape_count(), ChaCha8Rng::seed_from_u64(key));
         let drawn = (0..shapes).find_map(|_| self.draw_addition(problem, random.random_range(0..shapes), &mut random));
-        Ok(drawn.map(|(_, question)| question).or_else(|| self.bare(context)))
+        drawn.map_or_else(|| self.bare(context), |(_, question)| Ok(Some(question)))
+    }
+
+    fn random_question_of(&self, kind: &str, context: &Context, key: u64) -> Result<Option<Question<Truth>>> {
+        let Some((problem, shape)) = context.0.generated().zip(self.settings.shape_named(kind)) else { return Ok(None) };
+        Ok(self.draw_addition(problem, shape, &mut ChaCha8Rng::seed_from_u64(key)).map(|(_, question)| question))
+    }
+
+    fn asking_demonstration(&self, index: usize, key: u64) -> Result<Option<Demonstration>> {
+        self.demonstrate_a_kind(index, key)
     }
 
     fn demonstrations(&self, index: usize, key: u64) -> Result<Vec<Demonstration>> {

@@ -45,10 +45,23 @@ pub struct Settings {
     pub heldout_split: Split,
 }
 
+pub(super) fn stack_name(height: usize) -> String {
+    format!("stack-of-{height}")
+}
+
 impl Settings {
     /// The kinds of question, stacks included.
     pub fn shape_count(&self) -> usize {
         self.kinds.len() + self.stacks.len()
+    }
+
+    pub(super) fn shape_names(&self) -> Vec<String> {
+        let stacks = self.stacks.iter().copied().map(stack_name);
+        self.kinds.iter().copied().map(Kind::name).chain(stacks).collect()
+    }
+
+    pub(super) fn shape_named(&self, kind: &str) -> Option<usize> {
+        self.shape_names().iter().position(|name| name == kind)
     }
 
     pub fn check(&self) -> Result<()> {

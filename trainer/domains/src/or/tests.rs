@@ -182,7 +182,7 @@ fn a_given_problem_takes_a_whole_reference_that_the_learner_never_sees() {
     let question = domain.validate(&labelled, &reply("b >= 3;")).unwrap().unwrap();
     assert_eq!((question.prompt[1].content.as_str(), optimum(&question)), ("A shop. Three or more.", 30.0));
     assert!(verdict(&domain, &labelled, &reply("a >= 3;")).contains("does not change"));
-    assert_eq!([labelled, unlabelled].map(|context| domain.bare(&context).is_some()), [true, false]);
+    assert_eq!([labelled, unlabelled].map(|context| domain.bare(&context).unwrap().is_some()), [true, false]);
 
     let ambiguous = |values: &[f64]| {
         let grades: Vec<Grade> =

@@ -9,14 +9,14 @@ use super::{
     restatement::Extension,
     validity,
 };
-use crate::{Audit, AuditBy, Question, Rejection, parts::Parts};
+use crate::{Audit, AuditBy, Question, Rejection, ask::WRITTEN, parts::Parts};
 use anyhow::Result;
 
 type Posed = Result<Question<Truth>, Rejection>;
 
 impl OperationsResearch {
     fn written(&self, origin: &Origin, paragraph: &str, truth: Source, audit: Audit) -> Question<Truth> {
-        let question = self.question("written".into(), format!("{} {paragraph}", origin.text()), truth);
+        let question = self.question(WRITTEN.into(), format!("{} {paragraph}", origin.text()), truth);
         Question { audit: self.settings.audit.then_some(audit), ..question }
     }
 
@@ -70,12 +70,13 @@ impl OperationsResearch {
                 restatement: restated.map(|problem| marked::restatement(problem, &paragraph)),
             };
             let extension = base.map(|base| Box::new(Extension { base: base.clone(), program: program.clone() }));
+            let solution = self.settings.audit.then(|| self.solution(&program));
             let truth = Known {
                 optimum: optimum.value,
                 basis: Basis::Reference { base_optimum: origin.optimum(), extension },
                 model: base.map(|base| (program, base.variables.len())),
             };
-            Ok(self.written(origin, &paragraph, Source::Known(truth), audit))
+            Ok(Question { solution, ..self.written(origin, &paragraph, Source::Known(truth), audit) })
         }))
     }
 }

@@ -16,7 +16,7 @@ use crate::{
 pub const CONDITION: &str = "Condition";
 
 /// To two places, as a label would be.
-fn rounded(value: f64) -> f64 {
+pub(super) fn rounded(value: f64) -> f64 {
     (value * 100.0).round() / 100.0 + 0.0
 }
 

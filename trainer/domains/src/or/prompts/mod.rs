@@ -71,6 +71,24 @@ pub(super) fn scaffolder_for_generated(settings: &Settings, problem: &Problem) -
     Message::pair(if settings.short_prompts { "Add a constraint, in words and in code." } else { &long }, shown)
 }
 
+/// The largest amount comes first, so that a small model finds it by its place.
+pub(super) fn best_plan(problem: &Problem) -> String {
+    let value_of = |name: &String| marked::rounded(problem.optimum.point.get(name).copied().unwrap_or(0.0));
+    let mut amounts: Vec<_> = problem.model.variables.iter().map(|v| (&v.name, value_of(&v.name))).collect();
+    amounts.sort_by(|(_, a), (_, b)| b.total_cmp(a));
+    amounts.iter().map(|(name, value)| format!("{name} = {value}")).collect::<Vec<_>>().join(", ")
+}
+
+/// `shape` counts through `or.kinds`, and then `or.stacks`.
+pub(super) fn request_for(shape: usize, settings: &Settings) -> String {
+    match settings.kinds.get(shape) {
+        _ if settings.short_prompts => format!("Kind: {}", settings.shape_names()[shape]),
+        Some(kind) if settings.verifier == Verifier::Solver => format!("Use this form: {}", kind.example()),
+        Some(kind) => format!("The condition must be {}.", kind.description()),
+        None => format!("Join {} linear conditions.", settings.stacks[shape - settings.kinds.len()]),
+    }
+}
+
 pub(super) fn scaffolder_for_given(settings: &Settings, text: &str) -> Vec<Message> {
     let long = format!(
         "{AIM} First write {PARAGRAPH} Then give, in one fenced code block, a complete model of the problem with your condition, in {}.{}",

@@ -1,0 +1,56 @@
+//! Asking for a kind of step or for an easier problem, and mending a step whose number does not fit.
+
+use super::{Context, Mathematics, Operation, Settings, Step, Story, Truth, Verifier, prompts};
+use crate::{Ask, Message, Question, ask::with_line};
+use rand::SeedableRng;
+use rand_chacha::ChaCha8Rng;
+
+impl Mathematics {
+    /// A step that leaves a valid problem, if a few draws find any.
+    pub(super) fn draw_step(&self, story: &Story, operation: Operation, key: u64) -> Option<(Step, Story)> {
+        let mut random = ChaCha8Rng::seed_from_u64(key);
+        let step = Step::random(operation, story.chain.value, self.settings.largest, &mut random)?;
+        Some((step, self.harder(story, step).ok()?))
+    }
+
+    pub(super) fn prompt_for_ask(
+        &self,
+        context: &Context,
+        ask: &Ask,
+        settings: &Settings,
+        key: u64,
+    ) -> Option<Vec<Message>> {
+        let Some(kind) = ask.kind() else {
+            // No warm-up teaches it, so it is asked for only with a worked example.
+            return (self.has_marked_parts() && !settings.short_prompts).then(|| self.prompt_for_easier(context));
+        };
+        let operation = Operation::named(kind)?;
+        if let Context::Generated(story) = context {
+            self.draw_step(story, operation, key)?;
+        }
+        Some(self.prompt_for_operation(context, operation, settings))
+    }
+
+    pub(super) fn prompt_for_operation(
+        &self,
+        context: &Context,
+        operation: Operation,
+        settings: &Settings,
+    ) -> Vec<Message> {
+        if self.has_marked_parts() && !settings.short_prompts {
+            return self.marked_prompt(context, Some(operation));
+        }
+        let mut chat = self.prompt_for(context, settings);
+        if let Some(answer) = context.answer().filter(|_| settings.verifier == Verifier::Exact) {
+            chat = with_line(chat, &format!("Value: {answer}"));
+        }
+        with_line(chat, &prompts::request_for(operation, settings))
+    }
+
+    pub(super) fn mend_step(&self, story: &Story, Step(operation, number): Step) -> Option<Question<Truth>> {
+        let numbers = 2..=operation.largest_operand(self.settings.largest);
+        let fitting = numbers.filter_map(|other| Some((other, self.harder(story, Step(operation, other)).ok()?)));
+        let (_, harder) = fitting.min_by_key(|(other, _)| other.abs_diff(number))?;
+        Some(self.exact(operation.name(), &harder))
+    }
+}

@@ -1,0 +1,57 @@
+//! Replies to imitate, as ids: a domain's demonstrations, and the solutions of authors.
+
+use super::{EncodedQuestion, Rollout, group::is_success, local_chat::turns};
+use anyhow::Result;
+use stretch_domains::{Domain, Episode, Message};
+use stretch_model::Example;
+
+impl<D: Domain> Rollout<'_, D> {
+    /// The ids of a prompt, and of a reply to it through its end token.
+    fn exchange(&self, prompt: &[Message], reply: &str) -> Result<(Vec<u32>, Vec<u32>)> {
+        // Where the template opens the thinking, a reply that never closed it would have no answer.
+        let is_begun = prompt.last().is_some_and(|last| last.role == Message::PREFILL);
+        let closing = if self.tokenizer.opens_thinking() && !is_begun { "</think>\n\n" } else { "" };
+        self.tokenizer.exchange(&turns(prompt), &format!("{closing}{reply}"))
+    }
+
+    /// `later` is what the other side of a dialogue says next, each time with the reply. `None` if it is too long.
+    pub fn example(&self, chat: &[Message], reply: &str, later: &[(String, String)]) -> Result<Option<Example>> {
+        let (prompt, mut ids) = self.exchange(chat, reply)?;
+        let mut given = Vec::new();
+        for (told, reply) in later {
+            let start = ids.len();
+            ids.extend(self.tokenizer.between_turns(ids.last(), told)?);
+            given.push(start..ids.len());
+            let (_, reply_ids) = self.exchange(chat, reply)?;
+            ids.extend(reply_ids);
+        }
+        let limits = &self.config.sampling;
+        let fits = prompt.len() + ids.len() <= limits.max_prompt_tokens + limits.max_new_tokens;
+        Ok(fits.then(|| Example::supervised_except(prompt, ids, given)))
+    }
+
+    /// The author's solution, if it succeeds when graded as an attempt, and is no longer than one may be.
+    pub fn checked_solution(&self, asked: &EncodedQuestion<D>) -> Result<Option<Solution>> {
+        let question = &asked.question;
+        let Some(text) = &question.solution else { return Ok(None) };
+        let mut episode = Episode::default();
+        episode.add(self.domain, question, Message::new("assistant", text))?;
+        let (prompt, ids) = self.exchange(&question.prompt, text)?;
+        let succeeds = episode.into_grade().score.is_some_and(is_success);
+        let fits = ids.len() <= self.config.sampling.max_new_tokens;
+        Ok((succeeds && fits).then(|| Solution { text: text.clone(), prompt, ids }))
+    }
+}
+
+#[derive(serde::Serialize, serde::Deserialize)]
+pub struct Solution {
+    pub text: String,
+    prompt: Vec<u32>,
+    ids: Vec<u32>,
+}
+
+impl Solution {
+    pub fn example(&self) -> Example {
+        Example::supervised_except(self.prompt.clone(), self.ids.clone(), Vec::new())
+    }
+}
