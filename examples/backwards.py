@@ -28,19 +28,21 @@ def bare_question(context: list[str]) -> list[str]:
     return context
 
 
-def request(context: list[str], wanted: str) -> list[dict[str, str]]:
+def request(context: list[str], example: str) -> list[dict[str, str]]:
     return [
-        {"role": "system", "content": f"Write {wanted} of other words."},
+        {"role": "system", "content": "Write other words."},
+        {"role": "user", "content": "cat box sky cup leg"},
+        {"role": "assistant", "content": example},
         {"role": "user", "content": " ".join(context)},
     ]
 
 
 def scaffolder_prompt(context: list[str]) -> list[dict[str, str]]:
-    return request(context, "a list")
+    return request(context, "dog map bed ice arm")
 
 
 def easier_prompt(context: list[str]) -> list[dict[str, str]]:
-    return request(context, "a shorter list")
+    return request(context, "dog map bed")
 
 
 def validate(context: list[str], text: str) -> list[str] | None:
