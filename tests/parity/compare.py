@@ -81,8 +81,8 @@ def their_gradients(reference, tokenizer, groups, per_sequence=False, kl=0.0):
     return {name.replace(".default", ""): p.grad.cpu() for name, p in reference.named_parameters() if p.requires_grad}
 
 
-def our_gradients(device, precision, backbone, adapter, groups, folder, per_sequence=False, kl=0.0):
-    loss = {"temperature": TEMPERATURE, "clip": CLIP, "per_sequence": per_sequence, "kl": kl}
+def our_gradients(device, precision, backbone, adapter, groups, folder, per_sequence=False, kl=0.0, clip=(CLIP, CLIP)):
+    loss = {"temperature": TEMPERATURE, "clip": clip, "per_sequence": per_sequence, "kl": kl}
     (folder / "groups.json").write_text(json.dumps({**loss, "groups": groups}))
     run("examples/gradient", device, precision, backbone, adapter, folder / "groups.json", folder)
     return load_file(folder / "adapter_model.safetensors")

@@ -3,9 +3,10 @@
 //! There are three kinds of failure. The policy's own scores 0. A passing fault leaves an item unscored.
 //! A lasting fault is an `Err`, and stops the run.
 
-use crate::{Ask, Audit, Reader};
+use crate::{Ask, Audit, Playing, Reader};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Message {
@@ -16,6 +17,12 @@ pub struct Message {
 impl Message {
     /// The role of a last message that begins a local model's reply for it. Endpoints are not sent it.
     pub const PREFILL: &str = "prefill";
+    /// That of a first message with the schemas of the tools, as a JSON list.
+    pub const TOOLS: &str = "tools";
+    /// That of a tool's result.
+    pub const TOOL: &str = "tool";
+    /// That of a lone message which a local model continues, with no chat template.
+    pub const RAW: &str = "raw";
 
     pub fn new(role: &str, content: impl Into<String>) -> Self {
         Self { role: role.into(), content: content.into() }
@@ -81,9 +88,12 @@ pub enum Rejection {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Grade {
-    /// From 0 to 1, success at 1; `None` is unscored.
+    /// A built-in domain's is from 0 to 1, with success at 1. `None` is unscored.
     pub score: Option<f64>,
     pub reason: String,
+    /// What a user's reward is made of, by name.
+    #[serde(default)]
+    pub parts: BTreeMap<String, f64>,
     /// The number that the answer came to, if any.
     pub value: Option<f64>,
     /// The final answer, where that may be more than a number.
@@ -102,6 +112,7 @@ impl Grade {
         Self {
             score,
             reason: reason.into(),
+            parts: BTreeMap::new(),
             value: None,
             answer: None,
             malformed: false,
@@ -130,7 +141,19 @@ pub enum Next {
         chat: Vec<Message>,
         key: u64,
     },
+    /// The Learner has called tools, and `Domain::run_tools` will answer.
+    Call,
+    /// It is over, and `Domain::grade_batch` will score it.
+    Wait,
     Done(Grade),
+}
+
+/// Of a run's steps. Both are 0 outside a run.
+#[derive(Clone, Copy, Default)]
+pub struct StepsDone {
+    pub done: usize,
+    /// 0 if the run goes by a budget of tokens.
+    pub all: usize,
 }
 
 /// A generated problem belongs to one split, whatever its wording.
@@ -246,6 +269,16 @@ pub trait Domain: Sync {
 
     /// `dialogue` follows the question, and starts with a message of the Learner.
     fn respond(&self, question: &Question<Self::Truth>, dialogue: &[Message]) -> Result<Next>;
+
+    /// Answers the episodes at `Next::Call`.
+    fn run_tools(&self, _batch: &mut [Playing<Self::Truth>]) -> Result<()> {
+        Ok(())
+    }
+
+    /// Scores the episodes at `Next::Wait`, once none goes on.
+    fn grade_batch(&self, _batch: &mut [Playing<Self::Truth>], _steps: StepsDone) -> Result<()> {
+        Ok(())
+    }
 
     /// Scores the attempts at a question whose truth is whatever they agree on.
     fn vote(&self, _question: &Question<Self::Truth>, _grades: &mut [Grade]) {}

@@ -5,10 +5,20 @@ use anyhow::Result;
 
 #[derive(Clone)]
 pub struct Episode {
-    /// What follows the question: the Learner as the assistant, with its thinking, and the other side as the user.
+    /// What follows the question: the Learner as the assistant, with its thinking, the other side as the user, and tools.
     pub dialogue: Vec<Message>,
     /// Never `Next::Say`, which is done at once.
     pub next: Next,
+}
+
+/// An episode among others that a domain takes at once.
+pub struct Playing<'a, Truth> {
+    /// No other in the batch has the same.
+    pub id: u64,
+    pub question: &'a Question<Truth>,
+    pub episode: &'a mut Episode,
+    /// All that follows the prompt, where a run's own policy plays.
+    pub token_ids: &'a [u32],
 }
 
 impl Default for Episode {
@@ -20,15 +30,26 @@ impl Default for Episode {
 impl Episode {
     pub fn add<D: Domain>(&mut self, domain: &D, question: &Question<D::Truth>, message: Message) -> Result<()> {
         self.dialogue.push(message);
-        let heard = |said: &Message| match &*said.role {
-            "assistant" => Message::new(&said.role, for_grading(domain, &said.content)),
-            _ => said.clone(),
-        };
-        match domain.respond(question, &self.dialogue.iter().map(heard).collect::<Vec<_>>())? {
+        match domain.respond(question, &self.heard(domain))? {
             Next::Say(text) => return self.add(domain, question, Message::new("user", text)),
             next => self.next = next,
         }
         Ok(())
+    }
+
+    /// The dialogue as the domain may see it.
+    pub fn heard(&self, domain: &impl Domain) -> Vec<Message> {
+        let heard = |said: &Message| match &*said.role {
+            "assistant" => Message::new(&said.role, for_grading(domain, &said.content)),
+            _ => said.clone(),
+        };
+        self.dialogue.iter().map(heard).collect()
+    }
+
+    /// What the Learner has been told since it last spoke.
+    pub fn news(&self) -> &[Message] {
+        let last_spoken = self.dialogue.iter().rposition(|message| message.role == "assistant");
+        &self.dialogue[last_spoken.map_or(0, |place| place + 1)..]
     }
 
     pub fn awaits_learner(&self) -> bool {
@@ -50,11 +71,12 @@ impl Episode {
     /// A lone message as it is, and a dialogue with each side named.
     pub fn text(&self) -> String {
         let line = |message: &Message| {
-            format!(
-                "{}: {}",
-                if message.role == "user" { "Partner" } else { "Learner" },
-                message.content.replace('\n', "\n  ")
-            )
+            let speaker = match &*message.role {
+                "user" => "Partner",
+                Message::TOOL => "Tool",
+                _ => "Learner",
+            };
+            format!("{speaker}: {}", message.content.replace('\n', "\n  "))
         };
         match &self.dialogue[..] {
             [only] => only.content.clone(),

@@ -33,9 +33,9 @@ mod thinking;
 pub use ask::{Ask, Reader};
 pub use audit::{Audit, AuditBy, audit};
 pub use domain::{
-    AuditPair, Chat, Demonstration, Domain, Grade, Message, Next, Question, Referral, Rejection, Reply, Split, Trial,
+    AuditPair, Chat, Demonstration, Domain, Grade, Message, Next, Question, Referral, Rejection, Reply, Split, StepsDone, Trial,
 };
-pub use episode::{Episode, consult};
+pub use episode::{Episode, Playing, consult};
 pub use journal::Journal;
 pub use judge::{quoted, settle};
 pub use thinking::{for_grading, without_thinking};

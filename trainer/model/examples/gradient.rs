@@ -10,7 +10,7 @@ use stretch_model::*;
 #[derive(Deserialize)]
 struct Groups {
     temperature: f32,
-    clip: f32,
+    clip: [f32; 2],
     per_sequence: bool,
     kl: f32,
     /// Prompts, each with its answers' ids, advantage and sampled log-probabilities.
@@ -55,7 +55,7 @@ fn main() -> Result<()> {
         continuations: answers.into_iter().map(continuation).collect(),
     };
     let examples: Vec<Example> = groups.into_iter().map(example).collect();
-    let gradient = policy.gradient(&examples, &Loss { temperature, clip, dropout: None, per_sequence, kl })?;
+    let gradient = policy.gradient(&examples, &Loss { temperature, clip, per_sequence, kl, ..Loss::SUPERVISED })?;
     for (name, bytes) in
         Adapter::from_values(&architecture, shape, gradient.values()?)?.to_peft(&architecture, model)?.files
     {

@@ -38,7 +38,7 @@ fn count(name: &str, fast: FastPaths, architecture: &Architecture) -> Result<()>
         counter.take();
         policy.sample(
             &requests,
-            &Sampling { temperature: 1.0, max_new_tokens, stop_tokens: &[], retain: Retain::Nothing },
+            &Sampling { temperature: 1.0, max_new_tokens, stop_tokens: &[], retain: Retain::Nothing, cut: Cut::NONE },
         )?;
         anyhow::Ok(counter.take())
     };

@@ -20,7 +20,7 @@ fn policy_on(engine: Engine) -> Policy {
 /// The gap between its sampler and the CPU's trainer, and how far its gradient is from the CPU's, by length.
 fn errors(engine: Engine) -> (f64, f32) {
     let (cpu, gpu) = (policy_on(Engine::cpu(Precision::F32)), policy_on(engine));
-    let loss = Loss { clip: 0.9, ..GRPO };
+    let loss = Loss { clip: [0.9; 2], ..GRPO };
     let gap = cpu.gradient(&sampled_examples(&gpu), &loss).unwrap().logprob_gap;
     let examples = sampled_examples(&cpu);
     let [expected, actual] = [cpu, gpu].map(|policy| flat(&policy.gradient(&examples, &loss).unwrap()));

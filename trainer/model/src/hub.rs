@@ -20,10 +20,10 @@ const PAUSES: [Duration; 3] = [Duration::ZERO, Duration::from_secs(1), Duration:
 
 /// Marks a failure of the network, which is not the fault of the user's input.
 #[derive(Debug, thiserror::Error)]
-#[error("the download failed; check the connection, or pass a folder that holds the model")]
+#[error("the download failed; check the connection, or pass the path of a copy")]
 pub struct Unreachable;
 
-fn is_offline() -> bool {
+pub(crate) fn is_offline() -> bool {
     env::var("HF_HUB_OFFLINE").is_ok_and(|value| ["1", "true", "yes", "on"].contains(&&*value.to_lowercase()))
 }
 

@@ -6,6 +6,7 @@ mod adapter;
 mod architecture;
 mod base;
 mod batch;
+mod datasets;
 mod decoder;
 mod family;
 #[cfg(test)]
@@ -29,12 +30,14 @@ mod template;
 #[cfg(test)]
 mod tests;
 mod tokenizer;
+mod tools;
 mod trace;
 mod weight_files;
 
 pub use adapter::{Adapter, LoraShape};
 pub use architecture::Architecture;
 pub use base::Base;
+pub use datasets::HubDataset;
 pub use fingerprint::fingerprint;
 pub use hub::Unreachable;
 pub use loss::{Continuation, Count, Example, Gradient};
@@ -44,7 +47,7 @@ pub use objective::{Dropout, Loss};
 pub use optimiser::{Optimiser, Step, StepSize};
 pub use peft::PeftAdapter;
 pub use policy::Policy;
-pub use sampler::{Effort, Request, Retain, Sampling};
+pub use sampler::{Cut, Effort, Request, Retain, Sampling};
 pub use source::Source;
 #[cfg(feature = "cuda")]
 pub use stretch_kernels::Nccl;

@@ -53,7 +53,7 @@ impl Example {
 /// What a loss is a mean over.
 #[derive(Clone, Copy)]
 pub struct Count {
-    tokens: usize,
+    pub tokens: usize,
     continuations: usize,
 }
 
@@ -118,6 +118,8 @@ struct Sum<'a> {
     policy: &'a Policy,
     decoder: Decoder<'a>,
     loss: &'a Loss,
+    /// The adapter that the KL term measures from.
+    reference: ReadyAdapter,
     /// What the loss is a mean over.
     divisor: usize,
     total: Gradient,
@@ -127,12 +129,11 @@ struct Sum<'a> {
 
 impl Sum<'_> {
     /// Empty unless the loss has a KL term.
-    fn base_logprobs(&self, batch: &Batch) -> Result<Vec<f32>> {
+    fn reference_logprobs(&self, batch: &Batch) -> Result<Vec<f32>> {
         if self.loss.kl == 0.0 {
             return Ok(Vec::new());
         }
-        let no_adapter = ReadyAdapter::default();
-        let decoder = Decoder::new(&self.policy.base, &no_adapter);
+        let decoder = Decoder::new(&self.policy.base, &self.reference);
         predicted(
             &decoder,
             batch,
@@ -167,7 +168,7 @@ impl Sum<'_> {
         x: &Tensor,
         mut tape: impl FnMut(&Decoder, usize) -> Result<Tape>,
     ) -> Result<()> {
-        let mut base_logprobs = self.base_logprobs(batch)?.into_iter();
+        let mut reference_logprobs = self.reference_logprobs(batch)?.into_iter();
         let (decoder, total, head_rows) = (&self.decoder, &mut self.total, self.policy.limits.head_rows);
         let sequences = match self.loss.per_sequence {
             true => sequences(batch, &predicted(decoder, batch, x, self.loss.temperature, head_rows)?),
@@ -180,7 +181,7 @@ impl Sum<'_> {
             let logits = decoder.logits(&head, &hidden)?;
             let (logprobs, mut d_logprobs) = (engine.logprobs(logits, softmax, &targets)?, vec![0.0; rows.len()]);
             for ((prediction, logprob), d_logprob) in chunk.iter().zip(&logprobs).zip(&mut d_logprobs) {
-                let (kl, kl_slope) = base_logprobs.next().map_or((0.0, 0.0), |base| divergence(*logprob, base));
+                let (kl, kl_slope) = reference_logprobs.next().map_or((0.0, 0.0), |theirs| divergence(*logprob, theirs));
                 for term in &prediction.terms {
                     let [share, of_tokens] = [self.divisor, total.tokens].map(|all| term.count as f64 / all as f64);
                     let (value, slope) = self.loss.of_token(*logprob, term, &sequences);
@@ -224,11 +225,12 @@ impl Policy {
 
     /// The adapter's gradient of the mean loss over all the examples, however they are split into batches.
     pub fn gradient(&self, examples: &[Example], loss: &Loss) -> Result<Gradient> {
-        self.gradient_share(examples, Count::of(examples), loss)
+        self.gradient_share(examples, Count::of(examples), loss, None)
     }
 
     /// What these examples, which may be none, add to the gradient and the means of a larger update.
-    pub fn gradient_share(&self, examples: &[Example], whole: Count, loss: &Loss) -> Result<Gradient> {
+    /// Without a `reference`, the KL term measures from the backbone.
+    pub fn gradient_share(&self, examples: &[Example], whole: Count, loss: &Loss, reference: Option<&Policy>) -> Result<Gradient> {
         // A CPU has no graphs to lose, so the update gets the cache's memory.
         if !self.base.engine.is_gpu() {
             self.base.replace_sampler(None);
@@ -243,10 +245,12 @@ impl Policy {
             let flat = Tensor::zeros(adapter.weights.shape(), DType::F32, adapter.weights.device())?;
             let (parts, tokens) = (views(&flat, &self.base.architecture, adapter.shape.rank)?, whole.tokens);
             let kl = (loss.kl != 0.0).then_some(0.0);
-            let divisor = if loss.per_sequence { whole.continuations } else { tokens };
+            let divisor = loss.divisor.unwrap_or(if loss.per_sequence { whole.continuations } else { tokens });
             let total = Gradient { flat, loss: 0.0, kl, tokens, reused_tokens: 0, logprob_gap: 0.0 };
             let ready = ReadyAdapter::for_both_ways(self)?;
-            let mut sum = Sum { policy: self, decoder: Decoder::new(&self.base, &ready), loss, divisor, total, parts };
+            let reference = reference.map(ReadyAdapter::for_forward).transpose()?.unwrap_or_default();
+            let decoder = Decoder::new(&self.base, &ready);
+            let mut sum = Sum { policy: self, decoder, loss, reference, divisor, total, parts };
 
             let trees = examples
                 .iter()

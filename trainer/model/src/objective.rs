@@ -4,7 +4,7 @@ use crate::batch::{Batch, Term};
 
 /// Clipping leaves the ratio unbounded where the advantage is negative; past this it counts as this.
 const MAX_RATIO: f32 = 3.0;
-/// In the KL term, a token that the base finds likelier by more nats than this counts as this.
+/// In the KL term, a token that the reference finds likelier by more nats than this counts as this.
 const MAX_LOG_RATIO: f32 = 10.0;
 
 /// Of the adapter's input.
@@ -17,11 +17,14 @@ pub struct Dropout {
 #[derive(Clone, Copy)]
 pub struct Loss {
     pub temperature: f32,
-    pub clip: f32,
+    /// How far the ratio counts, below 1 and above it.
+    pub clip: [f32; 2],
     pub dropout: Option<Dropout>,
     /// One ratio for a whole continuation, and a mean over continuations in place of tokens.
     pub per_sequence: bool,
-    /// The weight of the KL divergence from the base.
+    /// What the sum is divided by, in place of that count.
+    pub divisor: Option<usize>,
+    /// The weight of the KL divergence from the reference.
     pub kl: f32,
 }
 
@@ -44,18 +47,19 @@ pub(crate) fn sequences(batch: &Batch, logprobs: &[f32]) -> Vec<Sequence> {
     all
 }
 
-/// The estimate `r - log r - 1`, where r is the base's probability over the policy's, and its derivative.
-pub(crate) fn divergence(logprob: f32, base_logprob: f32) -> (f32, f32) {
-    let log_ratio = (base_logprob - logprob).min(MAX_LOG_RATIO);
+/// The estimate `r - log r - 1`, where r is the reference's probability over the policy's, and its derivative.
+pub(crate) fn divergence(logprob: f32, reference_logprob: f32) -> (f32, f32) {
+    let log_ratio = (reference_logprob - logprob).min(MAX_LOG_RATIO);
     (log_ratio.exp_m1() - log_ratio, -log_ratio.exp_m1())
 }
 
 impl Loss {
-    pub const SUPERVISED: Self = Self { temperature: 1.0, clip: 0.0, dropout: None, per_sequence: false, kl: 0.0 };
+    pub const SUPERVISED: Self = Self { temperature: 1.0, clip: [0.0; 2], dropout: None, per_sequence: false, divisor: None, kl: 0.0 };
 
     fn clipped(&self, log_ratio: f32, weight: f32) -> (f32, f32) {
         let ratio = log_ratio.min(MAX_RATIO.ln()).exp();
-        let clipped = ratio.clamp(1.0 - self.clip, 1.0 + self.clip);
+        let [below, above] = self.clip;
+        let clipped = ratio.clamp(1.0 - below, 1.0 + above);
         if weight * clipped < weight * ratio { (-weight * clipped, 0.0) } else { (-weight * ratio, -weight * ratio) }
     }
 
@@ -78,7 +82,7 @@ mod tests {
 
     #[test]
     fn the_ratio_is_clipped_only_in_the_direction_that_the_advantage_favours() {
-        let loss = Loss { clip: 0.2, ..Loss::SUPERVISED };
+        let loss = Loss { clip: [0.2; 2], ..Loss::SUPERVISED };
         for (ratio, advantage, slope) in [
             (1.0, 2.0, -2.0),
             (1.1, 1.0, -1.1),

@@ -1,6 +1,6 @@
 //! Chats to text, by the model's own Jinja template as transformers runs it.
 
-use crate::source::Source;
+use crate::{source::Source, tools::{CALL_ID, TOOLS, described, tojson}};
 use anyhow::{Context, Result};
 use chrono::{Local, NaiveDate, NaiveDateTime};
 use minijinja::{Environment, ErrorKind};
@@ -16,6 +16,7 @@ const FUEL: u64 = 10_000_000;
 const PLAIN: &str = "{bos}{% for message in messages %}\
     {% if message.role == 'system' %}{{ message.content ~ '\\n\\n' }}\
     {% elif message.role == 'assistant' %}{{ 'Assistant:\\n' ~ message.content ~ eos_token }}\
+    {% elif message.role == 'tool' %}{{ 'Tool:\\n' ~ message.content ~ '\\n\\n' }}\
     {% else %}{{ 'User:\\n' ~ message.content ~ '\\n\\n' }}{% endif %}\
     {% endfor %}{% if add_generation_prompt %}{{ 'Assistant:\\n' }}{% endif %}";
 /// Where a base model that does not stop goes on to write the other side's next turn.
@@ -86,6 +87,7 @@ impl Template {
         environment.set_lstrip_blocks(true);
         environment.set_fuel(Some(FUEL));
         environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        environment.add_filter("tojson", tojson);
         environment.add_function("raise_exception", |message: String| Err::<String, _>(refusal(message)));
         let time = match clock {
             Clock::Now => Some(Local::now().naive_local()),
@@ -100,26 +102,43 @@ impl Template {
         Ok(Self { environment, named_tokens })
     }
 
-    /// (role, content) pairs. Where the template refuses a system message, that goes before the user's first.
+    /// (role, content) pairs. A first one of `TOOLS` goes to the template, or else into the system message.
     pub fn render(&self, messages: &[(String, String)], prompts_reply: bool, thinking: Option<bool>) -> Result<String> {
-        let rendered = self.run(messages, prompts_reply, thinking).or_else(|error| match messages {
+        let mut variables = self.named_tokens.clone();
+        variables.insert("add_generation_prompt".into(), prompts_reply.into());
+        if let Some(thinking) = thinking {
+            variables.insert("enable_thinking".into(), thinking.into());
+        }
+        let Some(((_, schemas), chat)) = messages.split_first().filter(|((role, _), _)| role == TOOLS) else {
+            return self.write(messages, &variables);
+        };
+        let tools: Value = serde_json::from_str(schemas)?;
+        let mut with_tools = variables.clone();
+        with_tools.insert("tools".into(), tools.clone());
+        let text = self.write(chat, &with_tools)?;
+        let ignores_them = text == self.write(chat, &variables)?;
+        if ignores_them { self.write(&described(&tools, chat)?, &variables) } else { Ok(text) }
+    }
+
+    /// Where the template refuses a system message, that goes before the user's first.
+    fn write(&self, messages: &[(String, String)], variables: &Map<String, Value>) -> Result<String> {
+        let rendered = self.run(messages, variables).or_else(|error| match messages {
             [(first, system), (second, user), rest @ ..] if first == "system" && second == "user" => {
                 let joined = (second.clone(), format!("{system}\n\n{user}"));
-                self.run(&[&[joined], rest].concat(), prompts_reply, thinking).map_err(|_| error)
+                self.run(&[&[joined], rest].concat(), variables).map_err(|_| error)
             }
             _ => Err(error),
         });
         rendered.context("the model's chat template refused the chat")
     }
 
-    fn run(&self, messages: &[(String, String)], prompts_reply: bool, thinking: Option<bool>) -> Result<String> {
-        let messages = messages.iter().map(|(role, content)| json!({"role": role, "content": content}));
-        let mut variables = self.named_tokens.clone();
-        variables.insert("messages".into(), messages.collect());
-        variables.insert("add_generation_prompt".into(), prompts_reply.into());
-        if let Some(thinking) = thinking {
-            variables.insert("enable_thinking".into(), thinking.into());
-        }
+    fn run(&self, messages: &[(String, String)], variables: &Map<String, Value>) -> Result<String> {
+        let message = |(role, content): &(String, String)| match role.as_str() {
+            "tool" => json!({"role": role, "content": content, "tool_call_id": CALL_ID}),
+            _ => json!({"role": role, "content": content}),
+        };
+        let mut variables = variables.clone();
+        variables.insert("messages".into(), messages.iter().map(message).collect());
         Ok(self.environment.get_template("chat")?.render(variables)?)
     }
 }

@@ -14,9 +14,9 @@ pub const LIMITS: Limits = Limits {
     head_rows: 1000,
 };
 pub const LORA: LoraShape = LoraShape { rank: 3, alpha: 6.0 };
-pub const GRPO: Loss = Loss { temperature: 0.7, clip: 0.2, ..Loss::SUPERVISED };
+pub const GRPO: Loss = Loss { temperature: 0.7, clip: [0.2; 2], ..Loss::SUPERVISED };
 pub const SAMPLING: Sampling =
-    Sampling { temperature: 0.7, max_new_tokens: 6, stop_tokens: &[1, 2, 3, 4, 5, 6], retain: Retain::Nothing };
+    Sampling { temperature: 0.7, max_new_tokens: 6, stop_tokens: &[1, 2, 3, 4, 5, 6], retain: Retain::Nothing, cut: Cut::NONE };
 
 /// Every family has an adapter of the same shape.
 fn of_family(family: &str) -> Architecture {
@@ -169,7 +169,7 @@ fn the_samplers_activations_give_the_gradient_of_a_second_pass_and_never_outlive
 #[test]
 fn a_group_draws_different_answers_and_never_a_padding_token() {
     let request = Request::new(vec![9], (0..8).collect());
-    let uniform = Sampling { temperature: 1e6, max_new_tokens: 50, stop_tokens: &[], retain: Retain::Nothing };
+    let uniform = Sampling { temperature: 1e6, max_new_tokens: 50, stop_tokens: &[], retain: Retain::Nothing, cut: Cut::NONE };
     let traces = policy(LIMITS).sample(&[request], &uniform).unwrap().remove(0);
     assert_eq!(traces.iter().map(|trace| &trace.ids).collect::<std::collections::HashSet<_>>().len(), 8);
     assert_eq!(traces.iter().flat_map(|trace| &trace.ids).max(), Some(&46));
@@ -181,7 +181,7 @@ fn any_stop_token_ends_an_answer_even_as_the_last_one_allowed() {
     let (policy, request) = (policy(LIMITS), [Request::new(vec![9], vec![1])]);
     let sample = |max_new_tokens, stop_tokens: &[u32]| {
         policy
-            .sample(&request, &Sampling { temperature: 1.0, max_new_tokens, stop_tokens, retain: Retain::Nothing })
+            .sample(&request, &Sampling { temperature: 1.0, max_new_tokens, stop_tokens, retain: Retain::Nothing, cut: Cut::NONE })
             .unwrap()
             .remove(0)
             .remove(0)
@@ -288,7 +288,7 @@ fn a_snapshot_stays_put_and_a_non_finite_gradient_takes_no_step() {
 fn a_training_step_on_the_cuda_path_matches_the_cpu() {
     let cpu = policy(LIMITS);
     let (examples, loss) =
-        (sampled_examples(&cpu), Loss { dropout: Some(Dropout { rate: 0.01, key: 1 }), clip: 0.9, ..GRPO });
+        (sampled_examples(&cpu), Loss { dropout: Some(Dropout { rate: 0.01, key: 1 }), clip: [0.9; 2], ..GRPO });
     let expected = flat(&cpu.gradient(&examples, &loss).unwrap());
     for (precision, tolerance) in [(Precision::F32, 1e-4), (Precision::Bf16, 5e-2)] {
         for (fast, engine) in [true, false].into_iter().flat_map(|fast| {

@@ -1,7 +1,7 @@
 //! The list of commands, and the call of the one that is asked for.
 
 use super::{
-    bench, data, doctor, duel, eval, examples, export, fetch, generate, new_domain, probe, rank, report, score, sft,
+    bench, data, doctor, duel, eval, examples, export, fetch, generate, grpo, new_domain, probe, rank, report, run_python, score, sft,
     sweep, train,
 };
 use crate::support::output::Stdout;
@@ -16,6 +16,8 @@ use std::{ffi::OsString, io::Write};
 pub(super) enum Command {
     /// Train one adapter as both Scaffolder and Learner
     Train(train::Train),
+    /// Train with plain GRPO, on your own prompts and reward functions
+    Grpo(grpo::Grpo),
     /// Write a Python file to start your own task from
     NewDomain(new_domain::NewDomain),
     /// Learn in minutes whether a run can work, and what it would cost
@@ -46,6 +48,9 @@ pub(super) enum Command {
     Bench(bench::Bench),
     /// Check the device, the memory, Python, the sandbox and endpoints
     Doctor(doctor::Doctor),
+    /// Run the program on standard input in the sandbox, and print the outcome as JSON
+    #[command(hide = true)]
+    RunPython,
     /// Print a shell's completions for stretch and stretch-train
     Completions { shell: Shell },
 }
@@ -66,6 +71,8 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> Result<()> {
         Command::Completions { shell } => print_completions(shell),
         Command::NewDomain(command) => command.run(),
         Command::Train(command) => command.run(),
+        Command::Grpo(command) => command.run(),
+        Command::RunPython => run_python::run(),
         Command::Probe(command) => command.run(),
         Command::Fetch(command) => command.run(),
         Command::Sweep(command) => command.run(),

@@ -9,7 +9,7 @@ use crate::{
         compare::compare,
         evaluate::{BATCH, Described, Evaluation},
         folder::stored_behaviour,
-        subject::Subject,
+        subject::Source,
     },
     rollout::local_chat::turns,
     store::layout::CHECKPOINTS,
@@ -34,14 +34,14 @@ use stretch_domains::{
     data::{read_responses, sha256},
     endpoint::Endpoint,
 };
-use stretch_model::{ChatTokenizer, Workload, fingerprint};
+use stretch_model::{ChatTokenizer, Cut, Workload, fingerprint};
 
 const LOCAL: [&str; 3] = ["backbone", "adapter", "run"];
 
 #[derive(clap::Args)]
 #[command(mut_arg("backbone", |arg| arg.required_unless_present_any(["endpoint", "responses", "compare"])))]
 pub struct Eval {
-    /// or, negotiation, math, or your own FILE.py
+    /// or, negotiation, math, your own FILE.py, or grpo for the rewards of `stretch grpo`
     #[arg(long, required_unless_present = "compare")]
     domain: Option<String>,
     /// A name from `stretch data --list`, or a path [default for FILE.py: its heldout()]
@@ -60,6 +60,9 @@ pub struct Eval {
     /// Replies from any other system: JSON lines of {"response": TEXT}, one for each record
     #[arg(long, value_name = "FILE", conflicts_with_all = LOCAL, conflicts_with_all = ["endpoint", "model"])]
     responses: Option<PathBuf>,
+    /// Sample K times for each record, and report pass@k. eval.temperature then defaults to 1
+    #[arg(long, value_name = "K", conflicts_with = "compare", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    samples: Option<u16>,
     /// A TOML file of settings; may be repeated
     #[arg(long, value_name = "FILE")]
     config: Vec<PathBuf>,
@@ -108,7 +111,9 @@ impl Eval {
 
     /// `trained` has the settings of the model's run.
     fn config(&self, trained: Option<&Config>) -> Result<Config> {
-        let mut config = resolve_for_evaluation(&self.layers()?, trained)?;
+        let samples = self.samples.map_or(1, usize::from);
+        ensure!(samples == 1 || self.responses.is_none(), "a file of responses has one sample for each record");
+        let mut config = resolve_for_evaluation(&self.layers()?, trained, samples)?;
         let is_local = self.endpoint.is_none() && self.responses.is_none();
         let backbone = is_local.then(|| self.local.device.resolved());
         choose_seller(&mut config, backbone);
@@ -130,7 +135,8 @@ impl Eval {
         };
         let Opened { benchmark, all_records, trained_on } = records.open()?;
         let endpoints = endpoints_in_use(config);
-        let evaluation = &Evaluation { config, data: records.name(), trained_on, endpoints, out, stop: &PROCESS_STOP };
+        let samples = self.samples.map(usize::from);
+        let evaluation = &Evaluation { config, data: records.name(), trained_on, samples, endpoints, out, stop: &PROCESS_STOP };
         with_benchmark!(&benchmark, |benchmark| match (&self.responses, &self.endpoint) {
             (Some(file), _) => of_responses(evaluation, benchmark, file, all_records),
             (None, Some(_)) => of_endpoint(evaluation, benchmark),
@@ -140,9 +146,9 @@ impl Eval {
 }
 
 /// Until the subject is loaded there is nothing to save, so Ctrl-C ends the program at once.
-fn deferring_interrupts(subject: Subject) -> Result<Subject> {
+fn deferring_interrupts(source: Source) -> Result<Source> {
     defer_interrupts()?;
-    Ok(subject)
+    Ok(source)
 }
 
 fn of_responses(evaluation: &Evaluation, benchmark: &impl Benchmark, file: &Path, all_records: usize) -> Result<Value> {
@@ -159,17 +165,20 @@ fn of_responses(evaluation: &Evaluation, benchmark: &impl Benchmark, file: &Path
     })?;
     let model = json!({"responses_sha256": sha256(json!(responses).to_string())});
     let described = Described { model, ..Described::default() };
-    evaluation.run(benchmark, described, || deferring_interrupts(Subject::Responses(responses)))
+    evaluation.run(benchmark, described, || deferring_interrupts(Source::Responses(responses)))
 }
 
 fn of_endpoint(evaluation: &Evaluation, benchmark: &impl Benchmark) -> Result<Value> {
     let settings = &evaluation.config.endpoint;
-    checking_input(|| settings.key("endpoint"))?;
+    checking_input(|| {
+        ensure!(evaluation.config.grpo.tools.is_empty(), "tools need a local model");
+        settings.key("endpoint")
+    })?;
     let model = json!({"endpoint": settings.base_url, "model": settings.model});
     let described = Described { model, sampling: settings.request()?.into(), fingerprint: None };
     evaluation.run(benchmark, described, || {
         let endpoint = Endpoint::open("endpoint", settings, &evaluation.out.join("endpoint.jsonl"))?;
-        deferring_interrupts(Subject::Endpoint(Box::new(endpoint)))
+        deferring_interrupts(Source::Endpoint(Box::new(endpoint)))
     })
 }
 
@@ -195,13 +204,18 @@ fn of_local_model(evaluation: &Evaluation, benchmark: &impl Benchmark, local: &M
         sampling["thinking"] = json!(limits.thinking);
         sampling["date"] = json!(limits.date);
     }
+    let cut = config.eval.cut();
+    if cut != Cut::NONE {
+        sampling["top_k"] = json!(config.eval.top_k);
+        sampling["top_p"] = json!(config.eval.top_p);
+    }
     if config.gpu.fp8 && local.device.resolved() != Device::Cpu {
         sampling["fp8"] = json!(true);
     }
     let fingerprint = checking_input(|| fingerprint(&model.source))?;
     evaluation.run(benchmark, Described { model: model.describe()?, sampling, fingerprint }, || {
         let policy = Box::new(local.load(config.clone(), model, &tokenizer, work)?);
-        deferring_interrupts(Subject::Local { policy, tokenizer: &tokenizer, limits })
+        deferring_interrupts(Source::Local { policy, tokenizer: &tokenizer, limits, cut })
     })
 }
 

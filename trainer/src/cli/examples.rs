@@ -2,11 +2,15 @@
 
 use clap::Command;
 
-const EXAMPLES: [&str; 25] = [
+const EXAMPLES: [&str; 31] = [
     "train --domain or",
     "train --domain or --backbone qwen2.5-7b --set stretch.m=16 --out runs/large",
     "train --domain mine.py --steps 100",
     "train --resume runs/or-1",
+    "train --fork runs/or-1 --step 16 --set optim.lr=5e-5 --out runs/slower",
+    "grpo --data train.jsonl --eval-data validation.jsonl --reward rewards.py:is_right,is_brief",
+    "grpo --data openai/gsm8k:main --reward math --backbone qwen2.5-7b",
+    "run-python",
     "new-domain mine",
     "probe --domain or --backbone smollm2-360m",
     "fetch --domain or --backbone qwen2.5-7b --contexts nl4opt-train",
@@ -14,6 +18,7 @@ const EXAMPLES: [&str; 25] = [
     "report runs/or-1",
     "export runs/or-1 --out my-adapter",
     "export runs/or-1 --merge --out my-model",
+    "export runs/grpo-1 --step best --out my-adapter",
     "generate --run runs/or-1 --prompt Hello",
     "score --backbone smollm2-135m --data chats.jsonl",
     "sft --backbone smollm2-135m --data chats.jsonl --steps 50 --batch 4 --lr 1e-3 --out tuned",
@@ -21,6 +26,7 @@ const EXAMPLES: [&str; 25] = [
     "data --domain or mine.csv --field question=task",
     "eval --domain or --data complexor --run runs/or-1 --out scores",
     "eval --domain mine.py --run runs/mine-1 --out scores",
+    "eval --domain math --data math-500 --run runs/grpo-1 --samples 8 --out scores",
     "eval --compare before after",
     "duel duel.toml --out duel",
     "rank attempts.csv --json",

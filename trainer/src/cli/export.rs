@@ -2,6 +2,7 @@
 
 use crate::{
     export::{
+        kept::Step,
         local_model::Model,
         model_card::{self, Exported},
     },
@@ -28,6 +29,9 @@ pub struct Export {
     /// A new or empty folder
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
+    /// A step whose checkpoint is kept, or the one with the best held-out score [default: the latest]
+    #[arg(long, value_name = "N|best")]
+    step: Option<Step>,
     /// Write the whole model in f32, with the adapter added in
     #[arg(long)]
     merge: bool,
@@ -44,14 +48,17 @@ pub fn check_empty(out: &Path) -> Result<()> {
 impl Export {
     pub fn run(&self) -> Result<()> {
         checking_input(|| check_empty(&self.out))?;
-        let model = checking_input(|| Model::of_run(&self.run))?;
+        let mut model = checking_input(|| Model::of_run(&self.run))?;
+        let kept = checking_input(|| self.step.map(|step| step.adapter(&self.run, &model.architecture)).transpose())?;
+        let (step, adapter) = kept.unzip();
+        model.adapter = adapter.or(model.adapter);
         // Loading the tokenizer fetches its files, which a merged model takes along. An adapter can do without.
         let tokenizer = checking_input(|| model.tokenizer());
         let tokenizer = if self.merge { Some(tokenizer?) } else { tokenizer.ok() };
         let adapter = model.adapter.as_ref().context("the run has no adapter")?;
         let config = config_of_run(&self.run)?;
         let exported = if self.merge { Exported::MergedModel } else { Exported::Adapter };
-        let card = model_card::write(&config, &self.run, exported)?;
+        let card = model_card::write(&config, &self.run, exported, step)?;
 
         self.save_weights(&model, adapter)?;
         if let Some((name, template)) = tokenizer.as_ref().and_then(ChatTokenizer::plain_template_file) {

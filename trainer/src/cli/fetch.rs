@@ -39,7 +39,7 @@ impl Fetch {
             Job::new(&layers, self.resume.as_deref().map_or(Purpose::Start, Purpose::Resume), 1)
         })?;
         // Only a run shows whether the file calls `run_python`.
-        if job.config.domain.file().is_some()
+        if job.config.user_file()?.is_some()
             && let Err(error) = check_sandbox(&job.config)
         {
             log::warn!("warning: stretch.run_python will not work: {error:#}");

@@ -8,7 +8,7 @@ use crate::{
 use anyhow::Result;
 use std::io::Write;
 use stretch_domains::printable;
-use stretch_model::{Request, Retain, Sampling, TemplateOptions, Workload};
+use stretch_model::{Cut, Request, Retain, Sampling, TemplateOptions, Workload};
 
 #[derive(clap::Args)]
 pub struct Generate {
@@ -47,6 +47,7 @@ impl Generate {
         let policy = self.model.load(config, model, &tokenizer, work)?;
 
         let sampling = Sampling {
+            cut: Cut::NONE,
             temperature: self.temperature as f32,
             max_new_tokens,
             stop_tokens: tokenizer.stop_tokens(),

@@ -94,7 +94,7 @@ impl Sft {
             for chat in upcoming.by_ref().take(usize::from(self.batch)) {
                 batch.push(Example::supervised(chat.prompt.clone(), chat.reply.clone()));
             }
-            let update = imitate(&ranks, Trainee { policy, optimiser }, batch, size)?;
+            let update = imitate(&ranks, Trainee::new(policy, optimiser), batch, size)?;
             bar.step(&format!("loss {}", figure(update.loss)));
         }
         Ok(())

@@ -5,6 +5,7 @@ use crate::{
     config::{Layers, hardware},
     ranks::{Ranks, together},
     run::{
+        fork::Fork,
         job::{Job, Purpose},
         start::{Folder, Request},
     },
@@ -22,6 +23,7 @@ use stretch_model::{Engine, Hardware};
 const CARD_BYTES: u64 = 80_000_000_000;
 
 #[derive(clap::Args)]
+#[command(mut_arg("domain", |arg| arg.required_unless_present("fork")))]
 pub struct Train {
     #[command(flatten)]
     settings: SettingArgs,
@@ -39,6 +41,12 @@ pub struct Train {
     /// Continue a run from its latest checkpoint
     #[arg(long = "resume", id = "stored", value_name = "RUN_DIR", conflicts_with_all = ["domain", "backbone", "adapter", "contexts", "ablation", "config", "set", "steps", "seed", "out"])]
     resume: Option<PathBuf>,
+    /// Start a new run from a checkpoint of this one, optimiser included. It takes --set, --steps and --seed
+    #[arg(long, value_name = "RUN_DIR", requires = "out", conflicts_with_all = ["stored", "domain", "backbone", "adapter", "contexts", "ablation"])]
+    fork: Option<PathBuf>,
+    /// The step to fork from [default: the newest checkpoint]
+    #[arg(long, value_name = "N", requires = "fork")]
+    step: Option<usize>,
     /// Started by a sweep
     #[arg(long, hide = true)]
     leashed: bool,
@@ -46,7 +54,12 @@ pub struct Train {
 
 impl Train {
     pub fn run(&self) -> Result<()> {
-        let layers = &checking_input(|| self.layers())?;
+        self.run_with(&Layers::default())
+    }
+
+    /// `own` has the settings of a command's own flags.
+    pub(super) fn run_with(&self, own: &Layers) -> Result<()> {
+        let layers = &checking_input(|| self.layers(own))?;
         let request = Request { layers, folder: self.folder(), stop_after: self.stop_after };
         let purpose = match request.folder.purpose() {
             Purpose::Start if self.dry_run => Purpose::DryRun,
@@ -65,8 +78,13 @@ impl Train {
         together(&asked, gpus, Engine::visible_gpus(), |ranks| train(&request, ranks))
     }
 
-    fn layers(&self) -> Result<Layers> {
-        let mut layers = self.settings.layers(self.resume.as_deref())?;
+    pub(super) fn continues_a_run(&self) -> bool {
+        self.resume.is_some() || self.fork.is_some()
+    }
+
+    fn layers(&self, own: &Layers) -> Result<Layers> {
+        let mut layers = self.settings.layers(self.resume.as_deref().or(self.fork.as_deref()))?;
+        layers.add_layers(own);
         if let Some(device) = self.gpus.asked().device(self.settings.device)? {
             layers.set("device", device.to_string());
         }
@@ -74,10 +92,11 @@ impl Train {
     }
 
     fn folder(&self) -> Folder<'_> {
-        match (&self.resume, &self.out) {
-            (Some(run), _) => Folder::Resumed(run),
-            (None, Some(out)) => Folder::New(out),
-            (None, None) => Folder::Numbered,
+        match (&self.resume, &self.fork, &self.out) {
+            (Some(run), ..) => Folder::Resumed(run),
+            (_, Some(from), Some(out)) => Folder::Forked(Fork { from, step: self.step, out }),
+            (.., Some(out)) => Folder::New(out),
+            (.., None) => Folder::Numbered,
         }
     }
 }

@@ -12,6 +12,8 @@ pub enum DomainName {
     Or,
     Negotiation,
     Math,
+    /// Given prompts with a user's rewards, and no Scaffolder.
+    Grpo,
     File(PathBuf),
 }
 
@@ -22,6 +24,7 @@ impl DomainName {
             Self::Or => "or".into(),
             Self::Negotiation => "negotiation".into(),
             Self::Math => "math".into(),
+            Self::Grpo => "grpo".into(),
             Self::File(path) => path.file_stem().unwrap_or_default().to_string_lossy().into(),
         }
     }
@@ -29,6 +32,10 @@ impl DomainName {
     /// That of its own table of settings.
     pub fn table(&self) -> String {
         if self.file().is_some() { "custom".into() } else { self.name() }
+    }
+
+    pub fn has_users_rewards(&self) -> bool {
+        matches!(self, Self::Grpo | Self::File(_))
     }
 
     pub fn file(&self) -> Option<&Path> {
@@ -52,8 +59,9 @@ impl FromStr for DomainName {
             "or" => Ok(Self::Or),
             "negotiation" => Ok(Self::Negotiation),
             "math" => Ok(Self::Math),
+            "grpo" => Ok(Self::Grpo),
             _ if text.to_lowercase().ends_with(".py") => Ok(Self::File(text.into())),
-            _ => Err("expected `or`, `negotiation`, `math`, or a file whose name ends in .py".into()),
+            _ => Err("expected `or`, `negotiation`, `math`, `grpo`, or a file whose name ends in .py".into()),
         }
     }
 }

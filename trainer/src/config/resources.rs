@@ -1,4 +1,4 @@
-//! The tables that say how a run uses its machines: `[checkpoint]`, `[memory]`, `[gpu]` and `[ranks]`.
+//! The tables that say how a run uses its machines: `[checkpoint]`, `[memory]`, `[gpu]`, `[ranks]` and `[wandb]`.
 
 use super::ranges::{MAX_TOKENS, check_count, check_number};
 use anyhow::Result;
@@ -13,6 +13,8 @@ pub const OPTIMISERS: usize = 3;
 pub struct Checkpoint {
     /// Steps between two.
     pub every: usize,
+    /// The newest so many stay. 0 keeps all.
+    pub keep: usize,
 }
 
 impl Checkpoint {
@@ -85,4 +87,16 @@ impl Ranks {
     pub(super) fn check(&self) -> Result<()> {
         check_number("ranks.timeout_seconds", self.timeout_seconds, 1.0..=1e6)
     }
+}
+
+/// Weights & Biases.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Wandb {
+    /// Empty logs nothing there.
+    pub project: String,
+    /// Empty is the client's default.
+    pub entity: String,
+    /// Empty is the name of the run's folder.
+    pub name: String,
 }

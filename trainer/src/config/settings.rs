@@ -6,13 +6,19 @@ use super::{
     guidance::Guidance,
     method::{Replay, Scaffolder, Stretch, Turns, Warmup},
     ranges::{MAX_COUNT, check_count},
-    resources::{Checkpoint, Gpu, Memory, OPTIMISERS, Ranks},
+    resources::{Checkpoint, Gpu, Memory, OPTIMISERS, Ranks, Wandb},
+    rewards::{Grpo, Success},
     training::{Eval, Lora, Optim, Sampling},
 };
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
+use std::path::{Path, PathBuf};
+use toml::{Table, Value};
 use stretch_domains::{custom, endpoint, math, negotiation, or, sandbox};
 use stretch_model::{Architecture, Engine, Hardware, LoraShape, Plan, Workload};
+
+/// Besides the domain's own. The others say how the run was carried out.
+const PUBLIC_TABLES: [&str; 9] = ["stretch", "curriculum", "optim", "lora", "replay", "warmup", "sampling", "eval", "reward"];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -49,6 +55,8 @@ pub struct Config {
     pub memory: Memory,
     pub gpu: Gpu,
     pub ranks: Ranks,
+    pub wandb: Wandb,
+    pub reward: Success,
 
     // The domains' own tables. Only task/ and evaluation/ look inside them.
     pub or: or::Settings,
@@ -56,6 +64,7 @@ pub struct Config {
     pub negotiation: negotiation::Settings,
     pub math: math::Settings,
     pub custom: custom::Settings,
+    pub grpo: Grpo,
 
     /// Judges answers and audits questions.
     pub judge: endpoint::Settings,
@@ -84,6 +93,7 @@ impl Config {
         self.checkpoint.check()?;
         self.memory.check()?;
         self.ranks.check()?;
+        self.reward.check()?;
         self.sandbox.check()?;
         self.judge.check("judge")?;
         self.seller.check("seller")?;
@@ -100,6 +110,28 @@ impl Config {
     pub fn external_scaffolder(&self) -> endpoint::Settings {
         let settings = if self.scaffolder.is_set() { &self.scaffolder } else { &self.judge };
         endpoint::Settings { temperature: self.scaffolder.temperature, ..settings.clone() }
+    }
+
+    /// The user's Python file, of which a run keeps a copy.
+    pub fn user_file(&self) -> Result<Option<PathBuf>> {
+        if self.domain == DomainName::Grpo { self.grpo.file() } else { Ok(self.domain.file().map(PathBuf::from)) }
+    }
+
+    /// What may be shown to others: no folder of any path, and no table that may name a private server.
+    pub fn public(&self) -> Result<Table> {
+        let mut settings = Table::try_from(self)?;
+        let keep_name =
+            |path: &mut Value| *path = path.as_str().unwrap_or_default().rsplit('/').next().unwrap_or_default().into();
+        let local_backbone = Path::new(&self.backbone).is_absolute().then_some("backbone");
+        for key in ["domain", "contexts", "adapter"].into_iter().chain(local_backbone) {
+            keep_name(&mut settings[key]);
+        }
+        for (table, key) in [("custom", "python"), ("grpo", "reward"), ("grpo", "tools"), ("grpo", "eval_data")] {
+            keep_name(&mut settings[table][key]);
+        }
+        let own_table = self.domain.table();
+        settings.retain(|key, value| !value.is_table() || key == own_table || PUBLIC_TABLES.contains(&key));
+        Ok(settings)
     }
 
     pub fn lora_shape(&self) -> LoraShape {
@@ -119,7 +151,7 @@ impl Config {
             prompts: stretch.contexts_per_step * questions,
             lora: Some(self.lora_shape()),
             optimisers: OPTIMISERS,
-            more_arrays: stretch.snapshot_lag + scaffolder_arrays,
+            more_arrays: stretch.snapshot_lag + scaffolder_arrays + usize::from(self.optim.needs_starting_adapter()),
             micro_batch_tokens: Some(self.memory.micro_batch_tokens).filter(|tokens| *tokens > 0),
             reuse_gib: self.memory.reuse_gib,
         }

@@ -7,7 +7,7 @@ use super::{
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use stretch_domains::or;
-use stretch_model::{LoraShape, StepSize, TemplateOptions};
+use stretch_model::{Cut, LoraShape, StepSize, TemplateOptions};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -20,10 +20,18 @@ pub struct Optim {
     /// The share of the steps over which the rate rises from 0.
     pub ramp: f64,
     pub loss: LossUnit,
-    /// The weight of the KL divergence from the backbone.
+    pub advantages: Advantages,
+    /// A group whose rewards are all alike still counts in the loss's mean, and gets the KL term.
+    pub count_flat: bool,
+    /// An answer that reached the token limit counts for its group's advantages, but is not trained on.
+    pub mask_cut_off: bool,
+    /// The weight of the KL divergence.
     pub kl: f64,
+    pub kl_from: Reference,
     /// GRPO's limit on how far the ratio of probabilities counts, either side of 1.
     pub clip: f64,
+    /// If above 0, the limit above 1.
+    pub clip_high: f64,
     /// A longer gradient is scaled down to this.
     pub max_gradient_norm: f64,
     pub weight_decay: f64,
@@ -43,6 +51,29 @@ pub enum Schedule {
 pub enum LossUnit {
     Token,
     Sequence,
+    /// Dr. GRPO's: a ratio for each token, and a mean as if every answer had `sampling.max_new_tokens`.
+    Constant,
+}
+
+/// What is done to a group's rewards.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Advantages {
+    /// Less their mean, over their standard deviation.
+    #[serde(alias = "standardized")]
+    Standardised,
+    /// Dr. GRPO's: less their mean.
+    #[serde(alias = "centered")]
+    Centred,
+}
+
+/// What the KL term measures from.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Reference {
+    Backbone,
+    /// The adapter as it was before the first step.
+    Start,
 }
 
 impl Optim {
@@ -52,8 +83,18 @@ impl Optim {
         check_number("optim.ramp", self.ramp, 0.0..=1.0)?;
         check_number("optim.kl", self.kl, 0.0..=1e3)?;
         check_number("optim.clip", self.clip, 0.01..=1.0)?;
+        check_number("optim.clip_high", self.clip_high, 0.0..=2.0)?;
         check_number("optim.max_gradient_norm", self.max_gradient_norm, 1e-6..=1e9)?;
         check_number("optim.weight_decay", self.weight_decay, 0.0..=1.0)
+    }
+
+    /// Below 1 and above it.
+    pub fn clip_range(&self) -> [f32; 2] {
+        [self.clip, if self.clip_high > 0.0 { self.clip_high } else { self.clip }].map(|limit| limit as f32)
+    }
+
+    pub fn needs_starting_adapter(&self) -> bool {
+        self.kl > 0.0 && self.kl_from == Reference::Start
     }
 
     pub fn step_size(&self, rate: f64) -> StepSize {
@@ -112,6 +153,10 @@ pub struct Eval {
     pub during: usize,
     /// 0 takes the likeliest token.
     pub temperature: f64,
+    /// Only the likeliest so many tokens are drawn. 0 is all.
+    pub top_k: usize,
+    /// Of those, only the fewest that hold this much of the probability.
+    pub top_p: f64,
     /// How `stretch eval` matches an optimum to its label.
     pub rule: or::Rule,
 }
@@ -120,6 +165,11 @@ impl Eval {
     pub(super) fn check(&self) -> Result<()> {
         check_count("eval.size", self.size, 0..=100_000)?;
         check_count("eval.during", self.during, 0..=1000)?;
+        check_number("eval.top_p", self.top_p, 1e-3..=1.0)?;
         check_temperature("eval.temperature", self.temperature)
+    }
+
+    pub fn cut(&self) -> Cut {
+        Cut { top_k: self.top_k, top_p: self.top_p as f32 }
     }
 }

@@ -9,7 +9,7 @@ use crate::{
 use anyhow::Result;
 use std::cell::RefCell;
 use stretch_domains::{Chat, Message, Reply};
-use stretch_model::{Policy, Retain, Workload};
+use stretch_model::{Cut, Policy, Retain, Workload};
 
 /// Replies between two saves.
 const BATCH: usize = 64;
@@ -78,6 +78,7 @@ impl<'a> LocalHost<'a> {
             policy: &policy,
             tokenizer: &player.tokenizer,
             limits,
+            cut: Cut::NONE,
             meter: &meter,
             may_think: true,
             retain: Retain::Nothing,

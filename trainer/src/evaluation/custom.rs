@@ -1,4 +1,4 @@
-//! A user's own domain: the share of questions at which the score is 1, and the mean score.
+//! A user's own rewards: the share of questions at which the score reaches `reward.success`, and the mean score.
 
 use super::{
     benchmark::{Benchmark, Report},
@@ -12,47 +12,60 @@ use crate::{
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use stretch_domains::{Domain, Message, Question, custom::Custom, data::sha256};
+use std::collections::BTreeMap;
+use stretch_domains::{Domain, Message, Question, StepsDone};
 
-pub struct CustomBenchmark<'a> {
+pub struct CustomBenchmark<'a, D: Domain> {
     config: &'a Config,
-    domain: Custom,
+    domain: D,
+    data_sha256: String,
+    /// What decides a score.
+    rule: Value,
     /// Those without a prompt are unscored.
-    questions: Vec<Question<String>>,
+    questions: Vec<Question<D::Truth>>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Attempt {
     score: Option<f64>,
+    #[serde(default)]
+    rewards: BTreeMap<String, f64>,
     reason: String,
     dialogue: Vec<Message>,
 }
 
-impl Attempt {
-    fn is_correct(&self) -> Option<bool> {
-        self.score.map(|score| score >= 1.0)
-    }
-
-    fn line(&self, question: &Question<String>) -> Value {
-        json!({
-            "executed": self.score.map(|_| true),
-            "correct": self.is_correct(),
-            "reason": self.reason,
-            "score": self.score,
-            "kind": question.kind,
-            "dialogue": self.dialogue,
-        })
-    }
-}
-
-impl<'a> CustomBenchmark<'a> {
+impl<'a, D: Domain> CustomBenchmark<'a, D> {
     /// At the domain's held-out questions.
-    pub fn new(config: &'a Config, domain: Custom) -> Result<Self> {
-        Ok(Self { config, questions: domain.heldout(usize::MAX)?, domain })
+    pub fn new(config: &'a Config, domain: D, data_sha256: String, mut rule: Value) -> Result<Self> {
+        rule["max_turns"] = domain.max_turns().into();
+        // An evaluation that was stored before this setting has none, and must still match.
+        if config.reward.success != 1.0 {
+            rule["success"] = config.reward.success.into();
+        }
+        Ok(Self { config, questions: domain.heldout(usize::MAX)?, domain, data_sha256, rule })
+    }
+
+    fn is_correct(&self, attempt: &Attempt) -> Option<bool> {
+        attempt.score.map(|score| score >= self.config.reward.success)
+    }
+
+    fn line(&self, attempt: &Attempt, question: &Question<D::Truth>) -> Value {
+        let mut line = json!({
+            "executed": attempt.score.map(|_| true),
+            "correct": self.is_correct(attempt),
+            "reason": attempt.reason,
+            "score": attempt.score,
+            "kind": question.kind,
+            "dialogue": attempt.dialogue,
+        });
+        if !attempt.rewards.is_empty() {
+            line["rewards"] = json!(attempt.rewards);
+        }
+        line
     }
 }
 
-impl Benchmark for CustomBenchmark<'_> {
+impl<D: Domain<Truth: Clone>> Benchmark for CustomBenchmark<'_, D> {
     type Attempt = Attempt;
 
     fn rows(&self) -> usize {
@@ -68,11 +81,7 @@ impl Benchmark for CustomBenchmark<'_> {
     }
 
     fn protocol(&self) -> Result<Value> {
-        Ok(json!({
-            "domain": "custom",
-            "data_sha256": sha256(self.domain.heldout.join("\n")),
-            "rule": {"file_sha256": sha256(&self.domain.file().source), "max_turns": self.domain.max_turns()},
-        }))
+        Ok(json!({"domain": self.config.domain.table(), "data_sha256": self.data_sha256, "rule": self.rule}))
     }
 
     fn attempt(&self, subject: &Subject, _: &Endpoints, rows: &[usize]) -> Result<Vec<Attempt>> {
@@ -82,12 +91,14 @@ impl Benchmark for CustomBenchmark<'_> {
         }
         for _ in 0..self.domain.max_turns() {
             subject.speak(&self.domain, &mut dialogues, self.config)?;
+            self.domain.run_tools(&mut Vec::from_iter(dialogues.iter_mut().map(Dialogue::playing)))?;
         }
+        self.domain.grade_batch(&mut Vec::from_iter(dialogues.iter_mut().map(Dialogue::playing)), StepsDone::default())?;
         let mut attempts = Vec::new();
         for Dialogue { episode, .. } in dialogues {
             let dialogue = episode.dialogue.clone();
             let grade = episode.into_grade();
-            attempts.push(Attempt { score: grade.score, reason: grade.reason, dialogue });
+            attempts.push(Attempt { score: grade.score, rewards: grade.parts, reason: grade.reason, dialogue });
         }
         Ok(attempts)
     }
@@ -97,10 +108,10 @@ impl Benchmark for CustomBenchmark<'_> {
     }
 
     fn report(&self, attempts: &[Attempt]) -> Report {
-        let accuracy = share(attempts.iter().map(Attempt::is_correct));
+        let accuracy = share(attempts.iter().map(|attempt| self.is_correct(attempt)));
         let score = average(attempts.iter().map(|attempt| attempt.score));
         Report {
-            lines: attempts.iter().zip(&self.questions).map(|(attempt, question)| attempt.line(question)).collect(),
+            lines: attempts.iter().zip(&self.questions).map(|(attempt, question)| self.line(attempt, question)).collect(),
             figures: json!({
                 "accuracy": accuracy.value,
                 "score": score.value,

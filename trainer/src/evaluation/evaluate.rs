@@ -2,8 +2,9 @@
 
 use super::{
     benchmark::{Benchmark, Report},
-    folder::{BACKBONE_SHA256, Folder, RESULTS, SEES_THINKING, SUMMARY},
-    subject::Subject,
+    folder::{BACKBONE_SHA256, Folder, RESULTS, SEES_THINKING, SUMMARY, Sample},
+    pass_at_k,
+    subject::{Source, Subject},
 };
 use crate::{
     config::Config,
@@ -26,6 +27,8 @@ pub struct Evaluation<'a> {
     pub data: &'a str,
     /// How many of its records the model's run had as contexts, if that is known.
     pub trained_on: Option<usize>,
+    /// Of each record, if pass@k is asked for.
+    pub samples: Option<usize>,
     pub endpoints: Endpoints<endpoint::Settings>,
     pub out: &'a Path,
     pub stop: &'a Stop,
@@ -51,17 +54,31 @@ impl Evaluation<'_> {
         &self,
         benchmark: &B,
         described: Described,
-        load: impl FnOnce() -> Result<Subject<'s>>,
+        load: impl FnOnce() -> Result<Source<'s>>,
     ) -> Result<Value> {
         let protocol = self.protocol(benchmark, described)?;
-        let mut folder = checking_input(|| Folder::open(self.out, &protocol))?;
-        let subject = load()?;
+        let folder = checking_input(|| Folder::open(self.out, &protocol))?;
+        let first = checking_input(|| folder.sample(0))?;
+        let mut subject = Subject { source: load()?, sample: 0 };
         let endpoints = self.endpoints.open(self.out, &Ranks::alone())?;
-        self.attempt_pending(benchmark, &subject, &endpoints, &mut folder)
-            .context("the evaluation stopped; the same command goes on with it")?;
+        let attempts = self.complete(benchmark, &subject, &endpoints, first)?;
+        let Report { mut lines, mut figures } = benchmark.report(&attempts);
+        if let Some(samples) = self.samples {
+            let mut outcomes: Vec<_> = lines.iter().map(|line| vec![line["correct"].as_bool()]).collect();
+            for sample in 1..samples {
+                subject.sample = sample;
+                let attempts = self.complete(benchmark, &subject, &endpoints, folder.sample(sample)?)?;
+                for (outcomes, line) in outcomes.iter_mut().zip(benchmark.report(&attempts).lines) {
+                    outcomes.push(line["correct"].as_bool());
+                }
+            }
+            figures["samples"] = samples.into();
+            figures["pass_at_k"] = pass_at_k::by_k(&outcomes, samples).into();
+            for (line, outcomes) in lines.iter_mut().zip(outcomes) {
+                line["samples"] = json!(outcomes);
+            }
+        }
 
-        let attempts: Vec<_> = std::mem::take(&mut folder.attempts).into_values().take(benchmark.rows()).collect();
-        let Report { lines, figures } = benchmark.report(&attempts);
         let unscored = attempts.iter().filter(|attempt| !B::is_scored(attempt)).count();
         if unscored > 0 {
             log::warn!(
@@ -100,9 +117,22 @@ impl Evaluation<'_> {
         }
         let has_format_1_thinking = config.custom.sees_thinking && config.sampling.thinking.0.is_none();
         if !has_format_1_thinking {
-            protocol[SEES_THINKING] = (config.custom.sees_thinking && config.domain.file().is_some()).into();
+            protocol[SEES_THINKING] = (config.custom.sees_thinking && config.domain.has_users_rewards()).into();
         }
         Ok(protocol)
+    }
+
+    /// An attempt for each row.
+    fn complete<B: Benchmark>(
+        &self,
+        benchmark: &B,
+        subject: &Subject,
+        endpoints: &Endpoints,
+        mut sample: Sample<B::Attempt>,
+    ) -> Result<Vec<B::Attempt>> {
+        self.attempt_pending(benchmark, subject, endpoints, &mut sample)
+            .context("the evaluation stopped; the same command goes on with it")?;
+        Ok(sample.attempts.into_values().take(benchmark.rows()).collect())
     }
 
     fn attempt_pending<B: Benchmark>(
@@ -110,17 +140,17 @@ impl Evaluation<'_> {
         benchmark: &B,
         subject: &Subject,
         endpoints: &Endpoints,
-        folder: &mut Folder<B::Attempt>,
+        sample: &mut Sample<B::Attempt>,
     ) -> Result<()> {
-        let is_pending = |row: &usize| !folder.attempts.get(row).is_some_and(B::is_scored);
+        let is_pending = |row: &usize| !sample.attempts.get(row).is_some_and(B::is_scored);
         let pending: Vec<usize> = (0..benchmark.rows()).filter(is_pending).collect();
         let bar = Bar::new("batch", 0, pending.len().div_ceil(BATCH));
         for rows in pending.chunks(BATCH) {
             self.stop.check()?;
             for (row, attempt) in rows.iter().zip(benchmark.attempt(subject, endpoints, rows)?) {
-                folder.record(*row, attempt)?;
+                sample.record(*row, attempt)?;
             }
-            bar.step(&format!("{} of {} records", folder.attempts.len(), benchmark.rows()));
+            bar.step(&format!("{} of {} records", sample.attempts.len(), benchmark.rows()));
         }
         Ok(())
     }

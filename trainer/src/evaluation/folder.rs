@@ -4,7 +4,7 @@ use crate::{config::Layers, support::files};
 use anyhow::{Context, Result, ensure};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
-use std::{collections::BTreeMap, fs::File, path::Path};
+use std::{collections::BTreeMap, fs::File, path::{Path, PathBuf}};
 use stretch_domains::{Journal, data::read_text};
 
 pub const RESULTS: &str = "results.jsonl";
@@ -16,11 +16,16 @@ pub const SEES_THINKING: &str = "sees_thinking";
 pub const BACKBONE_SHA256: &str = "backbone_sha256";
 const ATTEMPTS: &str = "attempts.jsonl";
 
-pub struct Folder<Attempt> {
+pub struct Folder {
+    path: PathBuf,
+    _lock: File,
+}
+
+/// One attempt at each row.
+pub struct Sample<Attempt> {
     /// The latest for each row.
     pub attempts: BTreeMap<usize, Attempt>,
     journal: Journal,
-    _lock: File,
 }
 
 pub fn read_json(path: &Path) -> Result<Value> {
@@ -50,7 +55,7 @@ fn check_same_protocol(path: &Path, protocol: &Value) -> Result<()> {
     Ok(())
 }
 
-impl<Attempt: Serialize + DeserializeOwned> Folder<Attempt> {
+impl Folder {
     pub fn open(path: &Path, protocol: &Value) -> Result<Self> {
         let is_ours = path.join(PROTOCOL).exists();
         for name in [RESULTS, SUMMARY, ATTEMPTS, "config.toml"] {
@@ -67,13 +72,21 @@ impl<Attempt: Serialize + DeserializeOwned> Folder<Attempt> {
         } else {
             files::replace_json(&path.join(PROTOCOL), protocol)?;
         }
-        let mut attempts = BTreeMap::new();
-        let journal = Journal::open(&path.join(ATTEMPTS), |(row, attempt), _| {
-            attempts.insert(row, attempt);
-        })?;
-        Ok(Self { attempts, journal, _lock: lock })
+        Ok(Self { path: path.into(), _lock: lock })
     }
 
+    /// From 0.
+    pub fn sample<Attempt: DeserializeOwned>(&self, number: usize) -> Result<Sample<Attempt>> {
+        let name = if number == 0 { ATTEMPTS.into() } else { format!("attempts-{}.jsonl", number + 1) };
+        let mut attempts = BTreeMap::new();
+        let journal = Journal::open(&self.path.join(name), |(row, attempt), _| {
+            attempts.insert(row, attempt);
+        })?;
+        Ok(Sample { attempts, journal })
+    }
+}
+
+impl<Attempt: Serialize> Sample<Attempt> {
     pub fn record(&mut self, row: usize, attempt: Attempt) -> Result<()> {
         self.journal.append(&(row, &attempt))?;
         self.attempts.insert(row, attempt);

@@ -8,4 +8,5 @@ pub mod folder;
 pub mod math;
 pub mod negotiation;
 pub mod or;
+mod pass_at_k;
 pub mod subject;

@@ -2,7 +2,7 @@
 
 use super::{
     benchmark::{Benchmark, Report},
-    subject::{Dialogue, Subject, key},
+    subject::{Dialogue, Source, Subject, key},
 };
 use crate::{
     config::Config,
@@ -19,7 +19,7 @@ use stretch_domains::{
     negotiation::{Negotiation, Sale, Seller, Terms, sale_to_list},
     settle,
 };
-use stretch_model::Retain;
+use stretch_model::{Cut, Retain};
 
 pub struct NegotiationBenchmark<'a> {
     config: &'a Config,
@@ -55,11 +55,12 @@ impl<'a> NegotiationBenchmark<'a> {
         if let Some(seller) = &endpoints.seller {
             return consult(&self.domain, episodes, seller);
         }
-        let Subject::Local { policy, tokenizer, limits } = subject else { return Ok(()) };
+        let Source::Local { policy, tokenizer, limits, .. } = &subject.source else { return Ok(()) };
         let backbone = LocalChat {
             policy: &policy.with_adapter(None)?,
             tokenizer,
             limits: limits.clone(),
+            cut: Cut::NONE,
             meter: &Meter::default(),
             may_think: false,
             retain: Retain::Cache,

@@ -8,12 +8,18 @@ use crate::{
 use anyhow::Result;
 use rayon::prelude::*;
 use stretch_domains::{
-    Chat, Domain, Episode, Message, Question, Reply,
+    Chat, Domain, Episode, Message, Playing, Question, Reply,
     endpoint::{Endpoint, Usage},
 };
-use stretch_model::{ChatTokenizer, Policy, Retain};
+use stretch_model::{ChatTokenizer, Cut, Policy, Retain};
 
-pub enum Subject<'a> {
+pub struct Subject<'a> {
+    pub source: Source<'a>,
+    /// Which of a record's samples is being drawn, from 0.
+    pub sample: usize,
+}
+
+pub enum Source<'a> {
     /// By row.
     Responses(Vec<Option<String>>),
     Endpoint(Box<Endpoint>),
@@ -21,6 +27,7 @@ pub enum Subject<'a> {
         policy: Box<Policy>,
         tokenizer: &'a ChatTokenizer,
         limits: Sampling,
+        cut: Cut,
     },
 }
 
@@ -34,6 +41,10 @@ pub(super) struct Dialogue<Truth> {
 impl<Truth> Dialogue<Truth> {
     pub fn new(row: usize, question: Question<Truth>) -> Self {
         Self { row, question, episode: Episode::default() }
+    }
+
+    pub fn playing(&mut self) -> Playing<'_, Truth> {
+        Playing { id: self.row as u64, question: &self.question, episode: &mut self.episode, token_ids: &[] }
     }
 }
 
@@ -54,15 +65,17 @@ impl Subject<'_> {
         chats: &[(Vec<Message>, u64)],
         retain: Retain,
     ) -> Result<Vec<Option<Reply>>> {
-        match self {
-            Self::Responses(all) => {
+        let of_sample = |key: u64| if self.sample == 0 { key } else { Key(key).at(self.sample).0 };
+        let chats = &Vec::from_iter(chats.iter().map(|(chat, key)| (chat.clone(), of_sample(*key))));
+        match &self.source {
+            Source::Responses(all) => {
                 let reply = |row: &usize| all[*row].clone().map(|text| Reply { text, complete: true });
                 Ok(rows.iter().map(reply).collect())
             }
-            Self::Endpoint(endpoint) => endpoint.replies(chats),
-            Self::Local { policy, tokenizer, limits } => {
+            Source::Endpoint(endpoint) => endpoint.replies(chats),
+            Source::Local { policy, tokenizer, limits, cut } => {
                 let meter = &Meter::default();
-                LocalChat { policy, tokenizer, limits: limits.clone(), meter, may_think: true, retain }.replies(chats)
+                LocalChat { policy, tokenizer, limits: limits.clone(), cut: *cut, meter, may_think: true, retain }.replies(chats)
             }
         }
     }
@@ -89,16 +102,16 @@ impl Subject<'_> {
     }
 
     pub(super) fn why_no_reply(&self) -> &'static str {
-        match self {
-            Self::Responses(_) => "its response is null",
-            Self::Endpoint(_) => "the endpoint gave no reply",
-            Self::Local { .. } => "the prompt is too long for the model, or for sampling.max_prompt_tokens",
+        match &self.source {
+            Source::Responses(_) => "its response is null",
+            Source::Endpoint(_) => "the endpoint gave no reply",
+            Source::Local { .. } => "the prompt is too long for the model, or for sampling.max_prompt_tokens",
         }
     }
 
     pub(super) fn usage(&self) -> Option<Usage> {
-        match self {
-            Self::Endpoint(endpoint) => Some(endpoint.usage()),
+        match &self.source {
+            Source::Endpoint(endpoint) => Some(endpoint.usage()),
             _ => None,
         }
     }

@@ -1,4 +1,5 @@
 //! A model outside its run.
 
+pub mod kept;
 pub mod local_model;
 pub mod model_card;

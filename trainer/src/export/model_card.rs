@@ -1,18 +1,14 @@
 //! The README.md of an export: what it was trained from, how, and the prompts that it expects.
 
 use crate::{
-    config::Config,
+    config::{Asking, Config, DomainName},
     store::summary::Summary,
     task::domain::{Task, with_domain},
 };
 use anyhow::Result;
 use serde_json::json;
 use std::{fmt::Write, path::Path};
-use stretch_domains::{Domain, Message};
-use toml::Table;
-
-/// Besides the domain's own. The others say how the run was carried out, and may name private servers.
-const TABLES: [&str; 7] = ["stretch", "optim", "lora", "replay", "warmup", "sampling", "eval"];
+use stretch_domains::{Ask, Domain, Message, Reader};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Exported {
@@ -20,11 +16,12 @@ pub enum Exported {
     MergedModel,
 }
 
-pub fn write(config: &Config, run: &Path, exported: Exported) -> Result<String> {
+/// `step` is that of the adapter, if it may not be the run's last.
+pub fn write(config: &Config, run: &Path, exported: Exported, step: Option<usize>) -> Result<String> {
     let introduction = introduction(config, exported)?;
     let prompts = describe_prompts(config, run)?;
-    let results = results(run)?;
-    let settings = fenced("toml", &public_settings(config)?);
+    let results = results(run, step)?;
+    let settings = fenced("toml", &toml::to_string(&config.public()?)?);
     Ok(format!("{introduction}\n## Prompts\n\n{prompts}\n## Training\n\n{results}\n{settings}\n"))
 }
 
@@ -74,15 +71,22 @@ struct Prompts {
 impl Prompts {
     fn of_run(config: &Config, run: &Path) -> Result<Self> {
         let (task, _) = Task::new(config, Some(run))?;
-        with_domain!(&task, |domain| Self::of(domain))
+        with_domain!(&task, |domain| Self::of(config, domain))
     }
 
-    fn of(domain: &impl Domain) -> Result<Self> {
+    fn of(config: &Config, domain: &impl Domain) -> Result<Self> {
         let question = domain.heldout(1)?.pop();
         let context = domain.context(0, Some(0), 0)?;
+        let asks = config.curriculum.ask != Asking::Nothing;
+        let mut asking = None;
+        for kind in domain.kinds().into_iter().filter(|_| asks) {
+            if asking.is_none() {
+                asking = domain.asking_prompt(&context, &Ask::Kind(kind), Reader::Policy, 0)?;
+            }
+        }
         Ok(Self {
             learner: question.map(|question| question.prompt).unwrap_or_default(),
-            scaffolder: domain.scaffolder_prompt(&context),
+            scaffolder: asking.unwrap_or_else(|| domain.scaffolder_prompt(&context)),
         })
     }
 }
@@ -93,7 +97,7 @@ fn describe_prompts(config: &Config, run: &Path) -> Result<String> {
         Prompts::default()
     });
     // The export is then the Learner alone.
-    if config.stretch.has_own_adapter() {
+    if config.stretch.has_own_adapter() || config.domain == DomainName::Grpo {
         scaffolder.clear();
     }
     let mut text = String::new();
@@ -112,30 +116,20 @@ fn describe_prompts(config: &Config, run: &Path) -> Result<String> {
     Ok(text)
 }
 
-fn results(run: &Path) -> Result<String> {
+fn results(run: &Path, step: Option<usize>) -> Result<String> {
     let mut text = String::new();
     if let Some(Summary { steps, generated_tokens, heldout, .. }) = Summary::read(run)? {
+        if let Some(step) = step {
+            writeln!(text, "This is the adapter after step {step}. The figures below are of the whole run.\n")?;
+        }
         writeln!(text, "{steps} steps, and {generated_tokens} generated tokens.\n")?;
         writeln!(text, "| The run's own held-out problems | Accuracy |\n|---|---|")?;
         for (when, accuracy) in heldout.described() {
             writeln!(text, "| {when} | {accuracy} |")?;
         }
+        if let Some(best) = heldout.best.filter(|best| Some(best.step) == step) {
+            writeln!(text, "\nThis step had the best mean reward there, {:.3}. {}", best.score, best.note)?;
+        }
     }
     Ok(text)
-}
-
-/// Without the folders of any path.
-fn public_settings(config: &Config) -> Result<String> {
-    let mut settings = Table::try_from(config)?;
-    let local_backbone = Path::new(&config.backbone).is_absolute().then_some("backbone");
-    let keep_name = |path: &mut toml::Value| {
-        *path = path.as_str().unwrap_or_default().rsplit('/').next().unwrap_or_default().into()
-    };
-    for key in ["domain", "contexts", "adapter"].into_iter().chain(local_backbone) {
-        keep_name(&mut settings[key]);
-    }
-    keep_name(&mut settings["custom"]["python"]);
-    let own_table = config.domain.table();
-    settings.retain(|key, value| !value.is_table() || key == own_table || TABLES.contains(&key));
-    Ok(toml::to_string(&settings)?)
 }

@@ -1,9 +1,9 @@
 //! TensorBoard's event file: TFRecords of `Event` protocol buffers, a scalar for each number in the metrics.
 
-use super::sink::Sink;
+use super::{scalars::scalars, sink::Sink};
 use crate::{rollout::heldout::Point, selfplay::metrics::Metrics, store::layout::CONFIG};
 use anyhow::{Context, Result};
-use serde_json::Value;
+use serde_json::{Value, json};
 use std::{
     fs::{self, File},
     io::Write,
@@ -55,15 +55,8 @@ fn scalar(tag: &str, number: f64) -> Vec<u8> {
     delimited(SUMMARY_VALUE, &[tag, value].concat())
 }
 
-/// The numbers within `value`, each tagged by its path.
-fn scalars(path: &str, value: &Value) -> Vec<u8> {
-    if let Some(fields) = value.as_object() {
-        return fields.iter().flat_map(|(name, inner)| scalars(&format!("{path}/{name}"), inner)).collect();
-    }
-    match value.as_f64() {
-        Some(number) if path != "/step" => scalar(path.trim_start_matches('/'), number),
-        _ => Vec::new(),
-    }
+fn summary_of(values: &Value) -> Vec<u8> {
+    scalars(values).iter().flat_map(|(tag, number)| scalar(tag, *number)).collect()
 }
 
 fn with_checksum(bytes: &[u8]) -> Vec<u8> {
@@ -104,13 +97,13 @@ impl Events {
 impl Sink for Events {
     fn step(&mut self, metrics: &Metrics) -> Result<Vec<String>> {
         self.wall_time += metrics.seconds.total;
-        let summary = scalars("", &serde_json::to_value(metrics)?);
+        let summary = summary_of(&serde_json::to_value(metrics)?);
         self.write(metrics.step, delimited(EVENT_SUMMARY, &summary))?;
         Ok(Vec::new())
     }
 
     fn evaluation(&mut self, point: &Point) -> Result<Vec<String>> {
-        let summary = scalar("heldout/accuracy", point.accuracy);
+        let summary = summary_of(&json!({"heldout": {"accuracy": point.accuracy, "score": point.score}}));
         self.write(point.step, delimited(EVENT_SUMMARY, &summary))?;
         Ok(Vec::new())
     }

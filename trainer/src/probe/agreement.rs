@@ -2,7 +2,7 @@
 
 use crate::{
     config::Scaffolder,
-    rollout::{Rollout, attempts::Attempts, group::is_success, local_chat::turns, proposals::Proposal},
+    rollout::{Rollout, attempts::Attempts, local_chat::turns, proposals::Proposal},
     selfplay::state::State,
     support::{
         keys::{Key, Phase},
@@ -129,7 +129,7 @@ fn grade_exactly<D: Domain>(domain: &D, exact: &Question<D::Truth>, attempts: &A
             && let Some(given) = grade.score
             && let Some(due) = exact_grade.score
         {
-            verdicts.push(Verdict { passed: is_success(given), is_right: is_success(due) });
+            verdicts.push(Verdict { passed: given >= 1.0, is_right: due >= 1.0 });
         }
     }
     Ok(verdicts)

@@ -43,7 +43,7 @@ fn warm_up<D: Domain>(rollout: &Rollout<D>, state: &mut State, steps: usize) -> 
         let update = warmup::step(rollout, state)?;
         bar.step(&format!("loss {}", figure(update.loss)));
     }
-    warmup::split_roles(rollout, state)
+    warmup::copy_adapter(rollout, state)
 }
 
 fn take_steps<D: Domain>(rollout: &Rollout<D>, state: &mut State, steps: usize) -> Result<Vec<Metrics>> {

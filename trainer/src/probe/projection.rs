@@ -54,10 +54,10 @@ impl Projection {
         whole.add(stepping, steps_taken, steps);
 
         let timed_problems = config.eval.size.min(TIMED_PROBLEMS);
-        let (evaluating, _) = Cost::of(rollout, || heldout::evaluate(rollout, &state.policy, timed_problems))?;
+        let (evaluating, _) = Cost::of(rollout, || heldout::evaluate(rollout, &state.policy, timed_problems, 0))?;
         whole.add(evaluating, timed_problems, evaluations(config) * config.eval.size);
 
-        let trainee = Trainee { policy: &mut state.policy, optimiser: &mut state.optimisers.supervised };
+        let trainee = Trainee::new(&mut state.policy, &mut state.optimisers.supervised);
         let key = Key::new(config.seed, Phase::Replay, 0);
         let replay = || state.progress.buffer.replay(config, rollout.ranks, Trainees::Shared(trainee), 0.0, key);
         let (replaying, held) = Cost::of(rollout, replay)?;

@@ -2,6 +2,7 @@
 
 use super::{
     group::{Group, Successes},
+    local_chat::turns,
     sampling::{Draws, EncodedQuestion, Rollout},
 };
 use crate::{config::Stretch, support::keys::Key};
@@ -12,13 +13,14 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     ops::Range,
 };
-use stretch_domains::{Domain, Episode, Grade, Message, Rejection, consult, settle};
+use stretch_domains::{Domain, Episode, Grade, Message, Playing, Rejection, StepsDone, consult, settle};
 use stretch_model::{Policy, Request, Retain, Trace};
 
 /// At one question.
 #[derive(Serialize, Deserialize)]
 pub struct Attempts {
     pub group: Group,
+    pub successes: Successes,
     pub texts: Vec<String>,
     pub grades: Vec<Grade>,
     /// Why they show the question to be ambiguous, if they do. Then nothing trains on them.
@@ -30,7 +32,7 @@ impl Attempts {
     pub fn outcome(&self) -> Result<Successes, Rejection> {
         match &self.ambiguity {
             Some(why) => Err(Rejection::Invalid(why.clone())),
-            None => Ok(self.group.successes()),
+            None => Ok(self.successes),
         }
     }
 }
@@ -44,6 +46,10 @@ struct Attempt<'q, D: Domain> {
 }
 
 impl<D: Domain> Attempt<'_, D> {
+    fn playing(&mut self) -> Playing<'_, D::Truth> {
+        Playing { id: self.key.0, question: &self.asked.question, episode: &mut self.episode, token_ids: &self.trace.ids }
+    }
+
     fn key_of_next_message(&self) -> u64 {
         match self.episode.dialogue.len() {
             0 => self.key.0,
@@ -62,7 +68,7 @@ struct Alike {
 
 fn answer_reward(settings: &Stretch, grade: &Grade) -> Option<f64> {
     Some(match grade.score? {
-        score if score > 0.0 => score,
+        score if score != 0.0 => score,
         _ if grade.malformed => settings.malformed_reward,
         _ => settings.wrong_reward,
     })
@@ -131,7 +137,10 @@ impl<D: Domain> Rollout<'_, D> {
         for _ in 0..self.domain.max_turns() {
             self.speak(learner, &mut all, draws)?;
             self.hear_other_side(&backbone, &mut all)?;
+            self.meter.grading.time(|| self.domain.run_tools(&mut Vec::from_iter(all.iter_mut().map(Attempt::playing))))?;
         }
+        let steps = StepsDone { done: draws.steps_done, all: self.config.steps };
+        self.meter.grading.time(|| self.domain.grade_batch(&mut Vec::from_iter(all.iter_mut().map(Attempt::playing)), steps))?;
         if let Some(judge) = &self.endpoints.judge {
             let grades = all.iter_mut().filter_map(|attempt| attempt.episode.grade_mut());
             self.meter.grading.time(|| settle(grades, judge))?;
@@ -167,9 +176,9 @@ impl<D: Domain> Rollout<'_, D> {
             if !attempt.episode.awaits_learner() {
                 continue;
             }
-            let told = match attempt.episode.dialogue.last() {
-                Some(heard) => self.tokenizer.between_turns(attempt.trace.ids.last(), &heard.content)?,
-                None => Vec::new(),
+            let told = match attempt.episode.news() {
+                [] => Vec::new(),
+                news => self.tokenizer.between_turns(attempt.trace.ids.last(), &turns(news))?,
             };
             let so_far = [&attempt.trace.ids[..], &told].concat();
             if attempt.asked.prompt.len() + so_far.len() > self.config.sampling.max_prompt_tokens {
@@ -214,6 +223,7 @@ impl<D: Domain> Rollout<'_, D> {
             rewards: grades.iter().map(|grade| answer_reward(&self.config.stretch, grade)).collect(),
         };
         Attempts {
+            successes: group.successes(self.config.reward.success),
             group,
             texts: attempts.iter().map(|attempt| attempt.episode.text()).collect(),
             ambiguity: self.domain.ambiguity(&asked.question, &grades),

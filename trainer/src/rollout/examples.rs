@@ -1,8 +1,9 @@
 //! Replies to imitate, as ids: a domain's demonstrations, and the solutions of authors.
 
-use super::{EncodedQuestion, Rollout, group::is_success, local_chat::turns};
+use super::{EncodedQuestion, Rollout, local_chat::turns};
 use anyhow::Result;
-use stretch_domains::{Domain, Episode, Message};
+use serde::{Deserialize, Serialize};
+use stretch_domains::{Domain, Episode, Message, Playing, StepsDone};
 use stretch_model::Example;
 
 impl<D: Domain> Rollout<'_, D> {
@@ -20,7 +21,7 @@ impl<D: Domain> Rollout<'_, D> {
         let mut given = Vec::new();
         for (told, reply) in later {
             let start = ids.len();
-            ids.extend(self.tokenizer.between_turns(ids.last(), told)?);
+            ids.extend(self.tokenizer.between_turns(ids.last(), &[("user", told)])?);
             given.push(start..ids.len());
             let (_, reply_ids) = self.exchange(chat, reply)?;
             ids.extend(reply_ids);
@@ -37,13 +38,15 @@ impl<D: Domain> Rollout<'_, D> {
         let mut episode = Episode::default();
         episode.add(self.domain, question, Message::new("assistant", text))?;
         let (prompt, ids) = self.exchange(&question.prompt, text)?;
-        let succeeds = episode.into_grade().score.is_some_and(is_success);
+        let playing = Playing { id: 0, question, episode: &mut episode, token_ids: &ids };
+        self.domain.grade_batch(&mut [playing], StepsDone::default())?;
+        let succeeds = episode.into_grade().score.is_some_and(|score| score >= self.config.reward.success);
         let fits = ids.len() <= self.config.sampling.max_new_tokens;
         Ok((succeeds && fits).then(|| Solution { text: text.clone(), prompt, ids }))
     }
 }
 
-#[derive(serde::Serialize, serde::Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Solution {
     pub text: String,
     prompt: Vec<u32>,

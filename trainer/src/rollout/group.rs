@@ -1,6 +1,6 @@
 //! Replies to one prompt with their rewards. This is the only place that computes advantages.
 
-use crate::support::statistics::mean;
+use crate::{config::{Advantages, Optim}, support::statistics::mean};
 use serde::{Deserialize, Serialize};
 use stretch_model::{Continuation, Example, Trace};
 
@@ -28,12 +28,8 @@ impl Successes {
     }
 }
 
-pub fn is_success(reward: f64) -> bool {
-    reward >= 1.0
-}
-
 impl Group {
-    fn scored(&self) -> impl Iterator<Item = f64> {
+    pub fn scored(&self) -> impl Iterator<Item = f64> {
         self.rewards.iter().flatten().copied()
     }
 
@@ -42,32 +38,31 @@ impl Group {
         rewards.next().is_some_and(|first| rewards.any(|other| other != first))
     }
 
-    pub fn successes(&self) -> Successes {
-        Successes { solved: self.scored().filter(|reward| is_success(*reward)).count(), tried: self.scored().count() }
+    /// `success` is the least reward that counts.
+    pub fn successes(&self, success: f64) -> Successes {
+        Successes { solved: self.scored().filter(|reward| *reward >= success).count(), tried: self.scored().count() }
     }
 
-    pub fn success_rate(&self) -> Option<f64> {
-        self.successes().rate()
-    }
-
-    /// Standardised rewards, or `None` for a flat group. Flatness is exact equality, so no epsilon is needed.
-    fn advantages(&self) -> Option<Vec<Option<f64>>> {
-        if !self.is_mixed() {
-            return None;
-        }
-        let centre = mean(self.scored())?;
+    /// All are 0 in a flat group. Flatness is exact equality, so no epsilon is needed.
+    fn advantages(&self, kind: Advantages) -> Vec<Option<f64>> {
+        let Some(centre) = mean(self.scored()).filter(|_| self.is_mixed()) else {
+            return self.rewards.iter().map(|reward| reward.and(Some(0.0))).collect();
+        };
         // `hypot` squares nothing, so tiny rewards do not underflow.
         let spread = self.scored().fold(0.0, |spread: f64, reward| spread.hypot(reward - centre));
-        let deviation = spread / (self.scored().count() as f64 - 1.0).sqrt();
-        let standardise = |reward: f64| (reward - centre) / deviation;
-        Some(self.rewards.iter().map(|reward| reward.map(standardise)).collect())
+        let scale = match kind {
+            Advantages::Standardised => spread / (self.scored().count() as f64 - 1.0).sqrt(),
+            Advantages::Centred => 1.0,
+        };
+        self.rewards.iter().map(|reward| reward.map(|reward| (reward - centre) / scale)).collect()
     }
 
-    /// What GRPO trains on. A flat group gives nothing, and so costs no backward pass.
-    pub fn example(&self) -> Option<Example> {
+    /// The replies that GRPO's loss sums over, if any.
+    pub fn example(&self, optim: &Optim) -> Option<Example> {
         let mut continuations = Vec::new();
-        for (trace, advantage) in self.traces.iter().zip(self.advantages()?) {
-            let Some(advantage) = advantage else { continue };
+        for (trace, advantage) in self.traces.iter().zip(self.advantages(optim.advantages)) {
+            let is_masked = optim.mask_cut_off && !trace.stopped;
+            let Some(advantage) = advantage.filter(|_| !is_masked) else { continue };
             continuations.push(Continuation {
                 ids: trace.ids.clone(),
                 weight: advantage as f32,
@@ -75,7 +70,7 @@ impl Group {
                 given: trace.given.clone(),
             });
         }
-        Some(Example { prompt: self.prompt.clone(), continuations })
+        (!continuations.is_empty()).then(|| Example { prompt: self.prompt.clone(), continuations })
     }
 }
 
@@ -88,13 +83,15 @@ mod tests {
     }
 
     fn weights(rewards: &[Option<f64>]) -> Vec<f32> {
-        group(rewards).example().unwrap().continuations.iter().map(|continuation| continuation.weight).collect()
+        let optim = crate::config::defaults().unwrap().optim;
+        group(rewards).example(&optim).unwrap().continuations.iter().map(|continuation| continuation.weight).collect()
     }
 
     #[test]
-    fn a_flat_group_is_not_trained_on_whatever_its_mean_rounds_to() {
+    fn a_flat_group_has_no_advantage_whatever_its_mean_rounds_to() {
         for rewards in [&[Some(0.35); 8][..], &[Some(0.1); 7], &[Some(1.0), None], &[None, None]] {
-            assert!(group(rewards).example().is_none());
+            let group = group(rewards);
+            assert!(!group.is_mixed() && group.advantages(Advantages::Standardised).iter().flatten().all(|a| *a == 0.0));
         }
     }
 
@@ -109,6 +106,6 @@ mod tests {
     fn unscored_attempts_leave_both_the_group_and_p() {
         let weights = weights(&[Some(1.0), None, Some(0.0), Some(1.0)]);
         assert_eq!(weights.iter().map(|weight| (weight * 1e4).round()).collect::<Vec<_>>(), [5774.0, -11547.0, 5774.0]);
-        assert_eq!(group(&[[Some(1.0); 3].as_slice(), &[Some(0.0); 3], &[None; 2]].concat()).success_rate(), Some(0.5));
+        assert_eq!(group(&[[Some(1.0); 3].as_slice(), &[Some(0.0); 3], &[None; 2]].concat()).successes(1.0).rate(), Some(0.5));
     }
 }

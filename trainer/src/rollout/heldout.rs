@@ -1,9 +1,6 @@
 //! Accuracy on problems that training never sees, one attempt each.
 
-use super::{
-    group::is_success,
-    sampling::{Draws, Rollout},
-};
+use super::sampling::{Draws, Rollout};
 use crate::support::{
     keys::{Key, Phase},
     statistics::mean,
@@ -25,6 +22,18 @@ pub struct Heldout {
     pub r#final: Option<Accuracy>,
     #[serde(default)]
     pub during: Vec<Point>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub best: Option<Best>,
+}
+
+/// The evaluation with the highest score, from the end of the warm-up on. The earliest wins a tie.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Best {
+    pub step: usize,
+    pub score: f64,
+    pub accuracy: f64,
+    pub chosen_on: String,
+    pub note: String,
 }
 
 impl Heldout {
@@ -38,6 +47,22 @@ impl Heldout {
             ("after warm-up", describe(&self.after_warmup)),
             ("final", describe(&self.r#final)),
         ]
+    }
+
+    /// Whether `point` is the best so far.
+    pub fn consider(&mut self, point: &Point) -> bool {
+        let is_better = |score: &f64| self.best.as_ref().is_none_or(|best| *score > best.score);
+        let Some(score) = point.score.filter(is_better) else { return false };
+        self.best = Some(Best {
+            step: point.step,
+            score,
+            accuracy: point.accuracy,
+            chosen_on: "validation".into(),
+            note: "The run's held-out problems chose this step, which makes them validation data. \
+                Its figures there are optimistic: report it on other problems."
+                .into(),
+        });
+        true
     }
 
     /// From the end of the warm-up on, for a run that has come this far.
@@ -54,6 +79,9 @@ pub struct Point {
     pub step: usize,
     pub generated_tokens: usize,
     pub accuracy: f64,
+    /// The mean reward.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub score: Option<f64>,
     pub n: usize,
 }
 
@@ -61,6 +89,9 @@ pub struct Point {
 pub struct Accuracy {
     /// None if `n` is 0.
     pub accuracy: Option<f64>,
+    /// The mean reward.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub score: Option<f64>,
     /// Scored problems.
     pub n: usize,
     /// Problems that were too long for the model, or whose attempt could not be scored.
@@ -86,7 +117,7 @@ impl Accuracy {
     }
 
     pub fn at(&self, step: usize, generated_tokens: usize) -> Option<Point> {
-        Some(Point { step, generated_tokens, accuracy: self.accuracy?, n: self.n })
+        Some(Point { step, generated_tokens, accuracy: self.accuracy?, score: self.score, n: self.n })
     }
 }
 
@@ -96,6 +127,9 @@ impl fmt::Display for Accuracy {
             Some(share) => write!(f, "{:.1}% of {}", 100.0 * share, self.n)?,
             None => write!(f, "not measured")?,
         }
+        if let Some(score) = self.score.filter(|score| self.accuracy.is_some_and(|share| (share - score).abs() > 1e-9)) {
+            write!(f, ", mean reward {score:.3}")?;
+        }
         if self.unscored > 0 {
             write!(f, ", {} unscored", self.unscored)?;
         }
@@ -103,7 +137,7 @@ impl fmt::Display for Accuracy {
     }
 }
 
-pub fn evaluate<D: Domain>(rollout: &Rollout<D>, policy: &Policy, size: usize) -> Result<Accuracy> {
+pub fn evaluate<D: Domain>(rollout: &Rollout<D>, policy: &Policy, size: usize, steps_done: usize) -> Result<Accuracy> {
     let Rollout { config, ranks, .. } = rollout;
     let key = Key::new(config.seed, Phase::Heldout, 0);
     let mut questions = Vec::new();
@@ -116,17 +150,19 @@ pub fn evaluate<D: Domain>(rollout: &Rollout<D>, policy: &Policy, size: usize) -
     }
     let questions: Vec<_> = questions.iter().map(|(encoded, key)| (encoded, *key)).collect();
 
-    let once = Draws { temperature: config.eval.temperature, ..rollout.draws(1) };
+    let once = Draws { temperature: config.eval.temperature, cut: config.eval.cut(), steps_done, ..rollout.draws(1) };
     let mut scores_by_kind: BTreeMap<String, Vec<f64>> = BTreeMap::new();
     let mut example = None;
     let mut scores = Vec::new();
+    let mut rewards = Vec::new();
     for batch in questions.chunks(BATCH * ranks.size) {
         rollout.check_stop()?;
         let own = rollout.attempt(policy, ranks.share(batch), once)?;
         for ((encoded, _), attempts) in batch.iter().zip(ranks.concatenate(own)?) {
             let question = &encoded.question;
-            scores_by_kind.entry(question.kind.clone()).or_default().extend(attempts.group.success_rate());
-            scores.push(attempts.group.success_rate());
+            scores_by_kind.entry(question.kind.clone()).or_default().extend(attempts.successes.rate());
+            scores.push(attempts.successes.rate());
+            rewards.extend(attempts.grades[0].score);
             example.get_or_insert_with(|| Example {
                 question: question.text().into(),
                 answer: attempts.texts[0].clone(),
@@ -137,11 +173,12 @@ pub fn evaluate<D: Domain>(rollout: &Rollout<D>, policy: &Policy, size: usize) -
 
     let mut outcomes = vec!['-'; size];
     for (index, score) in indices.into_iter().zip(scores) {
-        outcomes[index] = score.map_or('-', |score| if is_success(score) { '1' } else { '0' });
+        outcomes[index] = score.map_or('-', |score| if score > 0.0 { '1' } else { '0' });
     }
     let n = scores_by_kind.values().flatten().count();
     Ok(Accuracy {
         accuracy: mean(scores_by_kind.values().flatten().copied()),
+        score: mean(rewards),
         n,
         unscored: size - n,
         by_kind: scores_by_kind.into_iter().filter_map(|(kind, scores)| Some((kind, mean(scores)?))).collect(),

@@ -4,7 +4,7 @@ use super::meter::Meter;
 use crate::config::{self, Config};
 use anyhow::Result;
 use stretch_domains::{Chat, Message, Reply};
-use stretch_model::{ChatTokenizer, Policy, Request, Retain, Sampling};
+use stretch_model::{ChatTokenizer, Cut, Policy, Request, Retain, Sampling};
 
 /// A seller that is cut off leaves its dialogue unscored, so it is not held to a terse Learner's limit.
 const MIN_SELLER_TOKENS: usize = 128;
@@ -17,6 +17,7 @@ pub struct LocalChat<'a> {
     pub policy: &'a Policy,
     pub tokenizer: &'a ChatTokenizer,
     pub limits: config::Sampling,
+    pub cut: Cut,
     pub meter: &'a Meter,
     /// False for the seller and the auditor: `sampling.thinking` is the policy's.
     pub may_think: bool,
@@ -69,6 +70,7 @@ impl Chat for LocalChat<'_> {
         }
         let sampling = Sampling {
             temperature: self.limits.temperature as f32,
+            cut: self.cut,
             max_new_tokens: self.limits.max_new_tokens,
             stop_tokens: self.tokenizer.stop_tokens(),
             retain: self.retain,

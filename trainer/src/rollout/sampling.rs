@@ -14,7 +14,7 @@ use anyhow::Result;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use std::sync::mpsc;
 use stretch_domains::{Domain, Message, Question};
-use stretch_model::{ChatTokenizer, Policy, Request, Retain, Sampling, Trace};
+use stretch_model::{ChatTokenizer, Cut, Policy, Request, Retain, Sampling, Trace};
 
 /// A question that fits the model.
 pub struct EncodedQuestion<D: Domain> {
@@ -43,6 +43,9 @@ pub struct Rollout<'a, D> {
 pub struct Draws {
     pub count: usize,
     pub temperature: f64,
+    pub cut: Cut,
+    /// Of training, for a reward that changes with them.
+    pub steps_done: usize,
     /// The activations, if the policy's next update trains on these.
     pub retain: Retain,
 }
@@ -68,7 +71,7 @@ impl<'a, D: Domain> Rollout<'a, D> {
 
     /// At the run's temperature, and not for the next update.
     pub fn draws(&self, count: usize) -> Draws {
-        Draws { count, temperature: self.config.sampling.temperature, retain: Retain::Nothing }
+        Draws { count, temperature: self.config.sampling.temperature, cut: Cut::NONE, steps_done: 0, retain: Retain::Nothing }
     }
 
     /// `None` if the chat is empty, or too long: it is never cut.
@@ -94,6 +97,7 @@ impl<'a, D: Domain> Rollout<'a, D> {
     ) -> Result<Vec<T>> {
         let sampling = Sampling {
             temperature: draws.temperature as f32,
+            cut: draws.cut,
             max_new_tokens: self.config.sampling.max_new_tokens,
             stop_tokens: self.tokenizer.stop_tokens(),
             retain: draws.retain,
@@ -132,6 +136,7 @@ impl<'a, D: Domain> Rollout<'a, D> {
             policy,
             tokenizer: self.tokenizer,
             limits: config::Sampling { temperature: 0.0, ..self.config.sampling },
+            cut: Cut::NONE,
             meter: &self.meter,
             may_think: false,
             retain: Retain::Nothing,

@@ -1,13 +1,11 @@
 //! Why a step had no mixed group, and what to try.
 
-use crate::{
-    rollout::group::is_success,
-    selfplay::transcript::{Line, Role},
-};
+use crate::selfplay::transcript::{Line, Role};
 use std::collections::BTreeMap;
 use stretch_domains::printable;
 
-pub fn diagnose(transcript: &[Line]) -> String {
+/// `success` is the least reward that counts.
+pub fn diagnose(transcript: &[Line], success: f64) -> String {
     let (attempts, questions): (Vec<&Line>, Vec<&Line>) =
         transcript.iter().partition(|line| line.role == Role::Learner);
     if questions.is_empty() {
@@ -20,7 +18,7 @@ pub fn diagnose(transcript: &[Line]) -> String {
     if attempts.iter().all(|line| line.reward.is_none()) {
         return with_commonest_reason("No attempt was scored", &attempts);
     }
-    if !attempts.iter().any(|line| line.reward.is_some_and(is_success)) {
+    if !attempts.iter().any(|line| line.reward.is_some_and(|reward| reward >= success)) {
         let cause =
             "The Learner solved nothing: try a larger backbone, more warmup.steps or more sampling.max_new_tokens";
         return with_commonest_reason(cause, &attempts);

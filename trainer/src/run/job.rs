@@ -210,7 +210,7 @@ fn make_paths_absolute(config: &mut Config) -> Result<()> {
         }
     }
     config.domain = config.domain.clone().absolute()?;
-    Ok(())
+    config.grpo.make_paths_absolute()
 }
 
 fn given_adapter(config: &Config, architecture: &Architecture, purpose: Purpose) -> Result<Option<Adapter>> {

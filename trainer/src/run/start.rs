@@ -1,6 +1,7 @@
 //! Starts or resumes a run, in two parts: `prepare` writes no file of the run, and `train` can be asked to stop.
 
 use super::{
+    fork::Fork,
     job::{Job, Purpose, Ready},
     outcome::Outcome,
     training::Training,
@@ -43,12 +44,13 @@ pub enum Folder<'a> {
     Numbered,
     New(&'a Path),
     Resumed(&'a Path),
+    Forked(Fork<'a>),
 }
 
 impl<'a> Folder<'a> {
     pub fn purpose(self) -> Purpose<'a> {
         match self {
-            Self::Resumed(run) => Purpose::Resume(run),
+            Self::Resumed(run) | Self::Forked(Fork { from: run, .. }) => Purpose::Resume(run),
             _ => Purpose::Start,
         }
     }
@@ -73,8 +75,11 @@ impl<'a> Request<'a> {
                 layout::check_resumable(run)?;
             }
             let job = Job::new(self.layers, purpose, ranks)?;
-            if let Folder::New(path) = self.folder {
+            if let Folder::New(path) | Folder::Forked(Fork { out: path, .. }) = self.folder {
                 layout::check_unused(path)?;
+            }
+            if let Folder::Forked(fork) = self.folder {
+                fork.check(&job.config)?;
             }
             Ok(job)
         })
@@ -96,7 +101,7 @@ impl<'a> Request<'a> {
     /// Those of a resumed run must be the ones that it stored.
     fn fingerprints(&self, job: &Job) -> Result<Fingerprints> {
         let of_backbone = Fingerprints::of_backbone(&job.source)?;
-        let Folder::Resumed(run) = self.folder else { return of_backbone.with_contexts(&job.config) };
+        let Some(run) = self.folder.purpose().resumed_run() else { return of_backbone.with_contexts(&job.config) };
         let has_own_contexts = layout::stored_input(run, CONTEXTS_FILE).is_some();
         let fingerprints = if has_own_contexts { of_backbone } else { of_backbone.with_contexts(&job.config)? };
         fingerprints.check_same(run, &job.config)?;
@@ -113,12 +118,15 @@ impl<'a> Request<'a> {
     fn open_folder(&self, job: &Job, locked: Option<RunFolder>, fingerprints: &Fingerprints) -> Result<RunFolder> {
         let folder = checking_input(|| match (locked, self.folder) {
             (Some(resumed), _) => Ok(resumed),
-            (None, Folder::New(path)) => RunFolder::create(path, &job.config),
+            (None, Folder::New(path) | Folder::Forked(Fork { out: path, .. })) => RunFolder::create(path, &job.config),
             (None, _) => RunFolder::create(&numbered_folder(&job.config)?, &job.config),
         })?;
         folder.keep_fingerprints(fingerprints)?;
         for input in &job.inputs {
             folder.keep_input(input.name, &input.text)?;
+        }
+        if let Folder::Forked(fork) = self.folder {
+            folder.take_checkpoint(fork.from, fork.checkpoint()?)?;
         }
         Ok(folder)
     }
@@ -131,7 +139,7 @@ impl<'a> Request<'a> {
         };
         let chosen = ranks.broadcast(|| Ok(checkpoint.as_ref().map(|checkpoint| checkpoint.name.clone())))?;
         if !ranks.is_first()
-            && let Folder::Resumed(run) = self.folder
+            && let Folder::Resumed(run) | Folder::Forked(Fork { out: run, .. }) = self.folder
             && let Some(name) = chosen
         {
             checkpoint = Some(layout::checkpoint_named(run, &name)?);

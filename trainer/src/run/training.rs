@@ -15,7 +15,7 @@ use crate::{
         step::step,
         warmup,
     },
-    store::{layout::WARMUP, run_folder::RunFolder, summary::Summary},
+    store::{layout::{BEST, WARMUP}, run_folder::RunFolder, summary::Summary},
     support::{
         progress::{Bar, figure, note},
         stop::{GRACE, Interrupted, Rescue},
@@ -83,6 +83,10 @@ impl<D: Domain> Training<'_, D> {
             self.take_warmup_steps()?;
             Some(self.evaluate("after the warm-up")?)
         };
+        let heldout = &mut self.state.progress.heldout;
+        if let Some(point) = heldout.after_warmup.as_ref().and_then(|accuracy| accuracy.at(0, 0)) {
+            heldout.consider(&point);
+        }
         // Replay takes over this optimiser, and starts afresh.
         self.state.optimisers.supervised = Optimiser::new(&self.state.policy)?;
         if let Some(folder) = &self.folder {
@@ -113,7 +117,7 @@ impl<D: Domain> Training<'_, D> {
         let config = self.rollout.config;
         let mut monitor = self.monitor()?;
         if self.goes_on() {
-            warmup::split_roles(&self.rollout, &mut self.state)?;
+            warmup::copy_adapter(&self.rollout, &mut self.state)?;
         }
         let bar = match config.budget_tokens {
             0 => Bar::new("step", self.state.progress.step, config.steps),
@@ -125,7 +129,7 @@ impl<D: Domain> Training<'_, D> {
                 let accuracy = self.evaluate(&format!("after step {}", self.state.progress.step))?;
                 if let Some(point) = self.as_point(&accuracy) {
                     self.state.progress.heldout.during.push(point);
-                    bar.log(monitor.evaluation(&point)?);
+                    self.take_point(&point, &mut monitor, &bar)?;
                 }
                 self.save()?;
             }
@@ -139,10 +143,21 @@ impl<D: Domain> Training<'_, D> {
         if self.is_over() && self.state.progress.heldout.r#final.is_none() {
             let accuracy = self.evaluate("after self-play")?;
             if let Some(point) = self.as_point(&accuracy) {
-                bar.log(monitor.evaluation(&point)?);
+                self.take_point(&point, &mut monitor, &bar)?;
             }
             self.state.progress.heldout.r#final = Some(accuracy);
             self.save()?;
+        }
+        Ok(())
+    }
+
+    /// Logs an evaluation, and keeps the adapter if it is the best so far.
+    fn take_point(&mut self, point: &Point, monitor: &mut Monitor, bar: &Bar) -> Result<()> {
+        bar.log(monitor.evaluation(point)?);
+        if self.state.progress.heldout.consider(point)
+            && let Some(folder) = &self.folder
+        {
+            folder.save_adapter(BEST, &self.state.policy, self.rollout.config)?;
         }
         Ok(())
     }
@@ -162,7 +177,7 @@ impl<D: Domain> Training<'_, D> {
             // A resume gets as many tries again.
             self.state.progress.flat_steps = 0;
             self.save()?;
-            let diagnosis = diagnose(&transcript);
+            let diagnosis = diagnose(&transcript, self.rollout.config.reward.success);
             bail!("{patience} steps in a row had no mixed group, so nothing is being learned. {diagnosis}");
         }
         Ok(())
@@ -170,10 +185,11 @@ impl<D: Domain> Training<'_, D> {
 
     fn show(&self, metrics: &Metrics, bar: &Bar) {
         let tokens = metrics.generated_tokens();
+        let writes_questions = self.rollout.config.curriculum.bare_share < 1.0;
+        let valid = if writes_questions { format!("valid {}, ", figure(metrics.scaffolder.valid)) } else { String::new() };
         let figures = format!(
-            "p {}, valid {}, reward {}, {:.0} tok/s",
+            "p {}, {valid}reward {}, {:.0} tok/s",
             figure(metrics.scaffolder.p),
-            figure(metrics.scaffolder.valid),
             figure(metrics.learner.reward),
             tokens as f64 / metrics.seconds.total
         );
@@ -187,7 +203,7 @@ impl<D: Domain> Training<'_, D> {
         let Some(folder) = &self.folder else { return Ok(Monitor::default()) };
         let progress = &self.state.progress;
         let curve = progress.heldout.curve(progress.step, progress.generated_tokens);
-        Monitor::resume(&folder.path, Alarms::new(has_one_kind(self.rollout.config)), &curve)
+        Monitor::resume(&folder.path, self.rollout.config, Alarms::new(has_one_kind(self.rollout.config)), &curve)
     }
 
     /// Keeps a copy in memory, for a save or a rescue.
@@ -209,7 +225,7 @@ impl<D: Domain> Training<'_, D> {
     fn evaluate(&self, when: &str) -> Result<Accuracy> {
         let size = self.rollout.config.eval.size;
         note(&format!("Evaluating {when} on {size} held-out problems"));
-        let accuracy = heldout::evaluate(&self.rollout, &self.state.policy, size)?;
+        let accuracy = heldout::evaluate(&self.rollout, &self.state.policy, size, self.state.progress.step)?;
         note(&format!("Held-out accuracy {when}: {accuracy}"));
         Ok(accuracy)
     }

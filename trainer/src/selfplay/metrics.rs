@@ -7,7 +7,8 @@ use super::{
 };
 use crate::{
     rollout::{
-        group::{Group, is_success},
+        attempts::Attempts,
+        group::Group,
         meter::Seconds,
     },
     support::statistics::{fraction_true, mean},
@@ -85,6 +86,14 @@ impl Sampled {
     }
 }
 
+fn mean_parts(answers: &[&Attempts]) -> BTreeMap<String, f64> {
+    let mut by_name: BTreeMap<String, Vec<f64>> = BTreeMap::new();
+    for (name, part) in answers.iter().flat_map(|attempts| &attempts.grades).flat_map(|grade| &grade.parts) {
+        by_name.entry(name.clone()).or_default().push(*part);
+    }
+    by_name.into_iter().filter_map(|(name, parts)| Some((name, mean(parts)?))).collect()
+}
+
 fn count_mixed(groups: &[Group]) -> usize {
     groups.iter().filter(|group| group.is_mixed()).count()
 }
@@ -141,6 +150,9 @@ impl ScaffolderMetrics {
 pub struct LearnerMetrics {
     pub attempts: usize,
     pub reward: Option<f64>,
+    /// The mean of each named part of a user's reward, before its weight.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    rewards: BTreeMap<String, f64>,
     pub solved: Option<f64>,
     pub groups: usize,
     pub mixed_groups: usize,
@@ -156,15 +168,18 @@ pub struct LearnerMetrics {
 }
 
 impl LearnerMetrics {
-    /// `trained` is those of the `answered` groups that `stretch.keep_p` lets through.
-    pub(super) fn new(turn: &Turn, answered: &[&Group], trained: &[Group], update: Update) -> Self {
+    /// `trained` is the groups of those `answers` that `stretch.keep_p` lets through.
+    pub(super) fn new(turn: &Turn, answers: &[&Attempts], trained: &[Group], update: Update) -> Self {
+        let answered: Vec<&Group> = answers.iter().map(|attempts| &attempts.group).collect();
+        let solved: usize = answers.iter().map(|attempts| attempts.successes.solved).sum();
         let traces: Vec<&Trace> = answered.iter().flat_map(|group| &group.traces).collect();
         let rewards: Vec<f64> = answered.iter().flat_map(|group| &group.rewards).flatten().copied().collect();
         let grades = turn.questions().flat_map(|question| &question.attempts).flat_map(|attempts| &attempts.grades);
         Self {
             attempts: traces.len(),
             reward: mean(rewards.iter().copied()),
-            solved: fraction_true(rewards.iter().copied().map(is_success)),
+            rewards: mean_parts(answers),
+            solved: (!rewards.is_empty()).then(|| solved as f64 / rewards.len() as f64),
             groups: answered.len(),
             mixed_groups: count_mixed(trained),
             unscored: traces.len() - rewards.len(),

@@ -7,7 +7,7 @@ use super::{
 use crate::{
     config::Config,
     ranks::Ranks,
-    rollout::group::{Group, is_success},
+    rollout::group::Group,
     support::{keys::Key, statistics::mean},
 };
 use anyhow::Result;
@@ -61,12 +61,13 @@ pub enum Trainees<'a> {
 }
 
 impl Buffer {
-    pub fn add(&mut self, questions: &[Group], answers: &[Group], capacity: usize) {
+    pub fn add(&mut self, questions: &[Group], answers: &[Group], config: &Config) {
+        let capacity = config.replay.capacity;
         for group in questions {
             self.questions.keep(group, |reward| reward > 0.0, capacity);
         }
         for group in answers {
-            self.answers.keep(group, is_success, capacity);
+            self.answers.keep(group, |reward| reward >= config.reward.success, capacity);
         }
     }
 

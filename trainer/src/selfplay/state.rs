@@ -62,6 +62,8 @@ pub struct State {
     pub optimisers: Optimisers,
     /// A frozen or separate Scaffolder, from the start of self-play.
     pub scaffolder: Option<Policy>,
+    /// The adapter before the first step, if the KL term measures from that.
+    pub start: Option<Policy>,
     /// The Learner at the start of the last `stretch.snapshot_lag` steps, oldest first.
     pub past_learners: VecDeque<Policy>,
 }
@@ -74,7 +76,7 @@ impl State {
             supervised: Optimiser::new(&policy)?,
             scaffolder_replay: None,
         };
-        Ok(Self { progress: Progress::default(), policy, optimisers, scaffolder: None, past_learners: VecDeque::new() })
+        Ok(Self { progress: Progress::default(), policy, optimisers, scaffolder: None, start: None, past_learners: VecDeque::new() })
     }
 
     pub fn check_finite(&self) -> Result<()> {
@@ -108,23 +110,23 @@ impl State {
 
     pub fn scaffolder_for_grpo(&mut self) -> Trainee<'_> {
         let policy = self.scaffolder.as_mut().unwrap_or(&mut self.policy);
-        Trainee { policy, optimiser: &mut self.optimisers.scaffolder }
+        Trainee { policy, optimiser: &mut self.optimisers.scaffolder, reference: self.start.as_ref() }
     }
 
     pub fn learner_for_grpo(&mut self) -> Trainee<'_> {
-        Trainee { policy: &mut self.policy, optimiser: &mut self.optimisers.learner }
+        Trainee { policy: &mut self.policy, optimiser: &mut self.optimisers.learner, reference: self.start.as_ref() }
     }
 
     pub fn learner_for_sft(&mut self) -> Trainee<'_> {
-        Trainee { policy: &mut self.policy, optimiser: &mut self.optimisers.supervised }
+        Trainee::new(&mut self.policy, &mut self.optimisers.supervised)
     }
 
     /// One pass over the buffer. `rate` is the Learner's.
     pub fn replay(&mut self, config: &Config, ranks: &Ranks, rate: f64, key: Key) -> Result<ReplayMetrics> {
-        let learner = Trainee { policy: &mut self.policy, optimiser: &mut self.optimisers.supervised };
+        let learner = Trainee::new(&mut self.policy, &mut self.optimisers.supervised);
         let trainees = match (&mut self.scaffolder, &mut self.optimisers.scaffolder_replay) {
             (Some(policy), Some(optimiser)) => {
-                Trainees::Separate { scaffolder: Trainee { policy, optimiser }, learner }
+                Trainees::Separate { scaffolder: Trainee::new(policy, optimiser), learner }
             }
             _ => Trainees::Shared(learner),
         };

@@ -16,6 +16,7 @@ use crate::{
     config::{Asking, Scaffolder, Stretch, Turns},
     rollout::{
         Draws, Rollout,
+        attempts::Attempts,
         examples::Solution,
         group::Group,
         meter::Measured,
@@ -46,7 +47,7 @@ pub fn step<D: Domain>(rollout: &Rollout<D>, state: &mut State) -> Result<(Metri
     let Measured { seconds, tokens_by_rank, effort } = rollout.meter.finish(rollout.ranks, started)?;
     // Where the Scaffolder takes no turn, its figures are those of the questions that the Learner got.
     let questions = if scaffolder.turn.is_empty() { &learner.turn } else { &scaffolder.turn };
-    let answered = step.answer_groups(&learner.turn, &scaffolder.turn);
+    let answered = step.answers(&learner.turn, &scaffolder.turn);
     let metrics = Metrics {
         step: step.number,
         scaffolder: ScaffolderMetrics::new(questions, &scaffolder.groups, scaffolder.update),
@@ -116,26 +117,26 @@ impl<'a, D: Domain> Step<'a, D> {
 
         // Nothing is updated until the probes are done, so they meet the Learner of a step's start.
         let to_probe = questions.to_attempt(self.key(Phase::Probe));
-        let probes = rollout.attempt(state.probed_learner(), &to_probe, rollout.draws(settings.m))?;
+        let probes = rollout.attempt(state.probed_learner(), &to_probe, self.draws())?;
         state.remember_learner(settings.snapshot_lag)?;
         self.train_scaffolder(state, questions.turn(rollout, Role::Scaffolder, probes)?)
     }
 
     /// m attempts at one question for each context, from the Scaffolder as it now is.
     fn learner_turn(&self, state: &mut State, scaffolder_turn: &Turn) -> Result<TrainedTurn> {
-        let Self { rollout, settings, .. } = *self;
+        let rollout = self.rollout;
         let mut search = Search::start(rollout, self.author(state), self.own_contexts(Role::Learner), self.number)?;
         search.draw(self.author(state))?;
         let questions = search.finish(&state.progress.curriculum.needs)?;
 
-        let answers = Draws { retain: Retain::Activations, ..rollout.draws(settings.m) };
+        let answers = Draws { retain: Retain::Activations, ..self.draws() };
         let attempts = rollout.attempt(&state.policy, &questions.to_attempt(self.key(Phase::Solve)), answers)?;
         self.train_learner(state, questions.turn(rollout, Role::Learner, attempts)?, scaffolder_turn)
     }
 
     /// The same two turns, with one pass for all questions, one for their audit and one for all attempts.
     fn both_turns(&self, state: &mut State) -> Result<(TrainedTurn, TrainedTurn)> {
-        let Self { rollout, settings, .. } = *self;
+        let rollout = self.rollout;
         let author = self.author(state);
         let mut orders = self.scaffolder_orders();
         let contexts: Vec<_> = orders.iter().map(|order| order.encoded).collect();
@@ -148,7 +149,7 @@ impl<'a, D: Domain> Step<'a, D> {
 
         let to_solve = learners.to_attempt(self.key(Phase::Solve));
         let all = [&to_solve[..], &scaffolders.to_attempt(self.key(Phase::Probe))].concat();
-        let mut attempts = rollout.attempt(&state.policy, &all, rollout.draws(settings.m))?;
+        let mut attempts = rollout.attempt(&state.policy, &all, self.draws())?;
         let probes = attempts.split_off(to_solve.len());
 
         let scaffolder = self.train_scaffolder(state, scaffolders.turn(rollout, Role::Scaffolder, probes)?)?;
@@ -189,8 +190,9 @@ impl<'a, D: Domain> Step<'a, D> {
         reward_questions(&mut turn, settings, &state.progress.curriculum);
 
         let [least_p, greatest_p] = settings.keep_p;
-        let is_kept = |group: &&Group| group.success_rate().is_some_and(|p| least_p <= p && p <= greatest_p);
-        let groups: Vec<_> = self.answer_groups(&turn, scaffolder_turn).into_iter().filter(is_kept).cloned().collect();
+        let is_kept = |attempts: &&Attempts| attempts.successes.rate().is_some_and(|p| least_p <= p && p <= greatest_p);
+        let kept = self.answers(&turn, scaffolder_turn).into_iter().filter(is_kept);
+        let groups: Vec<_> = kept.map(|attempts| attempts.group.clone()).collect();
         let Rollout { config, ranks, meter, .. } = rollout;
         let update = meter.update.time(|| grpo(config, ranks, state.learner_for_grpo(), &groups, self.rate))?;
         Ok(TrainedTurn { turn, groups, update })
@@ -213,12 +215,17 @@ impl<'a, D: Domain> Step<'a, D> {
             return Ok(state.progress.buffer.metrics());
         }
         meter.update.time(|| {
-            state.progress.buffer.add(questions, answers, config.replay.capacity);
+            state.progress.buffer.add(questions, answers, config);
             if !self.number.is_multiple_of(config.replay.every) {
                 return Ok(state.progress.buffer.metrics());
             }
             state.replay(config, ranks, self.rate, self.key(Phase::Replay))
         })
+    }
+
+    /// Of the attempts at a question.
+    fn draws(&self) -> Draws {
+        Draws { steps_done: self.number - 1, ..self.rollout.draws(self.settings.m) }
     }
 
     fn key(&self, phase: Phase) -> Key {
@@ -244,7 +251,7 @@ impl<'a, D: Domain> Step<'a, D> {
     }
 
     /// All that the Learner may train on, before `stretch.keep_p`.
-    fn answer_groups<'t>(&self, learner_turn: &'t Turn, scaffolder_turn: &'t Turn) -> Vec<&'t Group> {
-        self.teaching_turns(learner_turn, scaffolder_turn).into_iter().flat_map(Turn::answer_groups).collect()
+    fn answers<'t>(&self, learner_turn: &'t Turn, scaffolder_turn: &'t Turn) -> Vec<&'t Attempts> {
+        self.teaching_turns(learner_turn, scaffolder_turn).into_iter().flat_map(Turn::answers).collect()
     }
 }

@@ -2,6 +2,7 @@
 
 use super::turn::{QuestionRecord, Turn};
 use serde::Serialize;
+use std::collections::BTreeMap;
 use stretch_domains::{Ask, Rejection};
 use stretch_model::Trace;
 
@@ -33,6 +34,9 @@ pub struct Line {
     /// At the token limit.
     cut_off: bool,
     pub reward: Option<f64>,
+    /// The named parts of a user's reward, before their weights.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    rewards: BTreeMap<String, f64>,
     pub reason: String,
     /// The author's, if the Learner was trained on it; on the Scaffolder's line only.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -55,6 +59,7 @@ pub(super) fn lines(step: usize, whose: Role, turn: &Turn) -> Vec<Line> {
                 text: question.text.clone(),
                 cut_off: is_cut_off(&question.trace),
                 reward: question.reward,
+                rewards: BTreeMap::new(),
                 reason: reason(question),
                 solution: question.solution.as_ref().map(|solution| solution.text.clone()),
             };
@@ -92,6 +97,7 @@ fn attempt_lines(question: &QuestionRecord, its_line: &Line) -> Vec<Line> {
         text: attempts.texts[index].clone(),
         cut_off: is_cut_off(&attempts.group.traces[index]),
         reward: attempts.group.rewards[index],
+        rewards: attempts.grades[index].parts.clone(),
         reason: attempts.grades[index].reason.clone(),
         ..its_line.clone()
     };

@@ -119,8 +119,8 @@ impl Turn {
     }
 
     /// What the Learner can train on.
-    pub fn answer_groups(&self) -> impl Iterator<Item = &Group> {
+    pub fn answers(&self) -> impl Iterator<Item = &Attempts> {
         let valid = self.questions().filter(|question| question.outcome.is_ok());
-        valid.filter_map(|question| Some(&question.attempts.as_ref()?.group))
+        valid.filter_map(|question| question.attempts.as_ref())
     }
 }

@@ -13,6 +13,14 @@ use stretch_model::{Count, Example, Loss, Optimiser, Policy, StepSize};
 pub struct Trainee<'a> {
     pub policy: &'a mut Policy,
     pub optimiser: &'a mut Optimiser,
+    /// What a KL term measures from, in place of the backbone.
+    pub reference: Option<&'a Policy>,
+}
+
+impl<'a> Trainee<'a> {
+    pub fn new(policy: &'a mut Policy, optimiser: &'a mut Optimiser) -> Self {
+        Self { policy, optimiser, reference: None }
+    }
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -37,17 +45,32 @@ struct Share {
     logprob_gap: f64,
 }
 
-/// One clipped GRPO step on the groups that are mixed.
+/// One clipped GRPO step. A flat group has no advantage, and so costs a backward pass only for a KL term.
 pub fn grpo(config: &Config, ranks: &Ranks, mut trainee: Trainee, groups: &[Group], rate: f64) -> Result<Update> {
-    let examples = groups.iter().filter_map(|group| Some((group.rank, group.example()?))).collect();
+    let optim = &config.optim;
+    let counted: Vec<&Group> = groups.iter().filter(|group| optim.count_flat || group.is_mixed()).collect();
+    let trained = counted.iter().filter(|group| optim.kl > 0.0 || group.is_mixed());
+    let examples = trained.filter_map(|group| Some((group.rank, group.example(optim)?))).collect();
     let loss = Loss {
         temperature: config.sampling.temperature as f32,
-        clip: config.optim.clip as f32,
+        clip: optim.clip_range(),
         dropout: None,
-        per_sequence: config.optim.loss == LossUnit::Sequence,
-        kl: config.optim.kl as f32,
+        per_sequence: optim.loss == LossUnit::Sequence,
+        divisor: Some(divisor(config, &counted)),
+        kl: optim.kl as f32,
     };
-    descend(ranks, &mut trainee, examples, &loss, config.optim.step_size(rate))
+    trainee.reference = trainee.reference.filter(|_| optim.needs_starting_adapter());
+    descend(ranks, &mut trainee, examples, &loss, optim.step_size(rate))
+}
+
+/// What the loss is a mean over. A masked reply counts as a reply, but its tokens do not.
+fn divisor(config: &Config, groups: &[&Group]) -> usize {
+    let replies: usize = groups.iter().map(|group| group.scored().count()).sum();
+    match config.optim.loss {
+        LossUnit::Token => Count::of(&Vec::from_iter(groups.iter().filter_map(|group| group.example(&config.optim)))).tokens,
+        LossUnit::Sequence => replies,
+        LossUnit::Constant => replies * config.sampling.max_new_tokens,
+    }
 }
 
 /// One supervised step, without dropout.
@@ -58,7 +81,7 @@ pub fn imitate(ranks: &Ranks, mut trainee: Trainee, examples: Vec<Example>, size
 /// Every rank passes all the examples, each with the rank that is to compute it.
 pub(super) fn descend(
     ranks: &Ranks,
-    Trainee { policy, optimiser }: &mut Trainee,
+    Trainee { policy, optimiser, reference }: &mut Trainee,
     examples: Vec<(usize, Example)>,
     loss: &Loss,
     size: StepSize,
@@ -68,7 +91,7 @@ pub(super) fn descend(
     }
     let whole = Count::of(examples.iter().map(|(_, example)| example));
     let own: Vec<_> = examples.into_iter().filter(|(rank, _)| *rank == ranks.rank).map(|(_, own)| own).collect();
-    let mut gradient = policy.gradient_share(&own, whole, loss)?;
+    let mut gradient = policy.gradient_share(&own, whole, loss, *reference)?;
     // A GPU that is still at work would count as waiting for the others.
     policy.base().engine().device().synchronize()?;
     ranks.sum(&mut gradient)?;

@@ -42,8 +42,11 @@ pub fn step<D: Domain>(rollout: &Rollout<D>, state: &mut State) -> Result<Update
     Ok(update)
 }
 
-/// Gives a frozen or separate Scaffolder its own copy of the adapter, with any supervised steps that it is due.
-pub fn split_roles<D: Domain>(rollout: &Rollout<D>, state: &mut State) -> Result<()> {
+/// Copies the adapter for the KL term, and for a frozen or separate Scaffolder, who takes any steps that it is due.
+pub fn copy_adapter<D: Domain>(rollout: &Rollout<D>, state: &mut State) -> Result<()> {
+    if rollout.config.optim.needs_starting_adapter() && state.start.is_none() {
+        state.start = Some(state.policy.snapshot()?);
+    }
     let settings = &rollout.config.stretch;
     if !settings.has_own_adapter() || state.scaffolder.is_some() {
         return Ok(());
@@ -72,7 +75,7 @@ fn teach_scaffolder<D: Domain>(rollout: &Rollout<D>, policy: &mut Policy) -> Res
             }
         }
         let rate = config.warmup.lr * rate_share(Schedule::Cosine, RAMP, step, steps);
-        let update = imitate(rollout.ranks, Trainee { policy, optimiser }, examples, config.optim.step_size(rate))?;
+        let update = imitate(rollout.ranks, Trainee::new(policy, optimiser), examples, config.optim.step_size(rate))?;
         bar.step(&format!("loss {}", figure(update.loss)));
     }
     Ok(())

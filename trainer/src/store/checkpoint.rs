@@ -18,8 +18,6 @@ use stretch_model::{Adapter, Architecture, LoraShape, Optimiser, Policy};
 const FORMAT_VERSION: u32 = 1;
 /// How a file's name starts, in the order of a run.
 const PHASES: [&str; 2] = ["warmup", "step"];
-/// The newest, and one to fall back to if that is damaged.
-const KEPT: usize = 2;
 
 #[derive(Deserialize)]
 struct Version {
@@ -38,6 +36,8 @@ struct Header {
     scaffolder_replay_steps: Option<u64>,
     #[serde(default)]
     past_learners: usize,
+    #[serde(default)]
+    has_start: bool,
     progress: Progress,
 }
 
@@ -82,7 +82,7 @@ impl Checkpoint {
         for optimiser in optimisers.into_iter().chain(scaffolder_replay) {
             arrays.extend(optimiser.moments()?);
         }
-        for policy in state.past_learners.iter().chain(&state.scaffolder) {
+        for policy in state.past_learners.iter().chain(&state.start).chain(&state.scaffolder) {
             arrays.push(policy.adapter()?.values()?);
         }
         let header = Header {
@@ -93,6 +93,7 @@ impl Checkpoint {
             optimiser_steps: optimisers.map(Optimiser::steps),
             scaffolder_replay_steps: scaffolder_replay.map(Optimiser::steps),
             past_learners: state.past_learners.len(),
+            has_start: state.start.is_some(),
             progress: state.progress.clone(),
         };
         let name = match state.progress.heldout.after_warmup {
@@ -102,10 +103,10 @@ impl Checkpoint {
         Ok(Self { name, header, arrays })
     }
 
-    /// Writes it, and only then removes the older checkpoints.
-    pub fn save(&self, folder: &Path) -> Result<()> {
+    /// Writes it, and only then removes all but the newest `keep`, unless that is 0.
+    pub fn save(&self, folder: &Path, keep: usize) -> Result<()> {
         files::replace_with(&folder.join(&self.name), |file| self.write(file))?;
-        for older in list(folder)?.iter().rev().skip(KEPT) {
+        for older in list(folder)?.iter().rev().skip(if keep == 0 { usize::MAX } else { keep }) {
             fs::remove_file(older)?;
         }
         Ok(())
@@ -166,6 +167,31 @@ impl Checkpoint {
         Ok(None)
     }
 
+    /// That of `step`, or else the newest.
+    pub fn kept(folder: &Path, step: Option<usize>) -> Result<Self> {
+        let Some(step) = step else {
+            return Self::newest(folder)?.with_context(|| format!("there is no checkpoint in {}", folder.display()));
+        };
+        let path = folder.join(name_of_step(step));
+        let places = list(folder)?.into_iter().filter_map(|path| place_in_run(&path));
+        let steps: Vec<String> = places.filter(|(phase, _)| PHASES[*phase] == "step").map(|(_, step)| step.to_string()).collect();
+        ensure!(
+            path.exists(),
+            "step {step} has no checkpoint; those kept are of steps {}. checkpoint.every and checkpoint.keep say which stay",
+            steps.join(", ")
+        );
+        read(&path)?.with_context(|| format!("{} is damaged", path.display()))
+    }
+
+    pub fn progress(&self) -> &Progress {
+        &self.header.progress
+    }
+
+    /// For a fork whose run no longer has that step's adapter.
+    pub(super) fn forget_best(&mut self) {
+        self.header.progress.heldout.best = None;
+    }
+
     /// The same, for a run that goes on. Newer damaged ones are set aside, not removed.
     pub fn to_resume(folder: &Path) -> Result<Option<Self>> {
         let Some(checkpoint) = Self::newest(folder)? else { return Ok(None) };
@@ -184,7 +210,7 @@ impl Checkpoint {
 
     pub fn scaffolder(&self, architecture: &Architecture) -> Result<Option<Adapter>> {
         let optimisers = OPTIMISERS + usize::from(self.header.scaffolder_replay_steps.is_some());
-        let values = self.arrays.get(1 + 2 * optimisers + self.header.past_learners);
+        let values = self.arrays.get(1 + 2 * optimisers + self.header.past_learners + usize::from(self.header.has_start));
         values.map(|values| Adapter::from_values(architecture, self.lora_shape(), values.clone())).transpose()
     }
 
@@ -215,7 +241,8 @@ impl Checkpoint {
         for _ in 0..self.header.past_learners {
             past_learners.push_back(with_weights(next()?)?);
         }
+        let start = self.header.has_start.then(|| with_weights(next()?)).transpose()?;
         let scaffolder = arrays.next().map(with_weights).transpose()?;
-        Ok(State { progress: self.header.progress, policy, optimisers, scaffolder, past_learners })
+        Ok(State { progress: self.header.progress, policy, optimisers, scaffolder, start, past_learners })
     }
 }

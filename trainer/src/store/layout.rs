@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 
 pub const ADAPTER: &str = "adapter";
 pub const WARMUP: &str = "warmup";
+/// The adapter with the best held-out score, unless that is the warm-up's.
+pub const BEST: &str = "best";
 pub const SCAFFOLDER: &str = "scaffolder";
 pub const CONFIG: &str = "config.toml";
 pub const CHECKPOINTS: &str = "checkpoints";

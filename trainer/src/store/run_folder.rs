@@ -4,11 +4,12 @@ use super::{
     checkpoint::{self, Checkpoint},
     fingerprints::Fingerprints,
     layout::{
-        ADAPTER, CHECKPOINTS, CONFIG, CONTEXTS_FILE, DOMAIN_FILE, FINGERPRINTS, HELDOUT_FILE, METRICS, SCAFFOLDER,
+        ADAPTER, BEST, CHECKPOINTS, CONFIG, CONTEXTS_FILE, DOMAIN_FILE, FINGERPRINTS, HELDOUT_FILE, METRICS, SCAFFOLDER,
         SUMMARY, TRANSCRIPTS, WARMUP, check_unused, checkpoint_after_warmup, stored_input,
     },
     logs,
     snapshot::Snapshot,
+    summary::Summary,
 };
 use crate::{
     config::Config,
@@ -20,7 +21,7 @@ use serde::Serialize;
 use serde_json::Value;
 use std::{
     fs::{self, File},
-    io::Write,
+    io::{self, Read, Write},
     path::{Path, PathBuf},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
@@ -90,19 +91,45 @@ impl RunFolder {
         self.keep_input(FINGERPRINTS, &serde_json::to_string(fingerprints)?)
     }
 
+    fn copy_adapter(&self, other: &Path, name: &str) -> Result<()> {
+        for entry in fs::read_dir(other.join(name))? {
+            let entry = entry?;
+            files::replace(&self.path.join(name).join(entry.file_name()), fs::read(entry.path())?)?;
+        }
+        Ok(())
+    }
+
+    /// Starts this run at a checkpoint of `other`, with all that was logged until then.
+    pub fn take_checkpoint(&self, other: &Path, mut checkpoint: Checkpoint) -> Result<()> {
+        for (name, length) in LOGS.into_iter().zip(checkpoint.progress().log_bytes) {
+            if other.join(name).exists() {
+                let mut logged = File::open(other.join(name))?.take(length);
+                files::replace_with(&self.path.join(name), |file| Ok(io::copy(&mut logged, file).map(drop)?))?;
+            }
+        }
+        if other.join(WARMUP).exists() {
+            self.copy_adapter(other, WARMUP)?;
+        }
+        let best_then = checkpoint.progress().heldout.best.as_ref().map(|best| best.step);
+        let best_now = Summary::read(other)?.and_then(|summary| Some(summary.heldout.best?.step));
+        match best_then {
+            None | Some(0) => {}
+            _ if best_then == best_now && other.join(BEST).exists() => self.copy_adapter(other, BEST)?,
+            _ => checkpoint.forget_best(),
+        }
+        checkpoint.save(&self.path.join(CHECKPOINTS), 0)
+    }
+
     /// Starts this run where the warm-up of `other` ended.
     pub fn take_warmup(&self, other: &Path) -> Result<()> {
-        for entry in fs::read_dir(other.join(WARMUP))? {
-            let entry = entry?;
-            files::replace(&self.path.join(WARMUP).join(entry.file_name()), fs::read(entry.path())?)?;
-        }
+        self.copy_adapter(other, WARMUP)?;
         files::replace(&checkpoint_after_warmup(&self.path), fs::read(checkpoint_after_warmup(other))?)
     }
 
     /// For a run that has taken no step, and whose settings are about to change.
     pub fn forget_progress(&self) -> Result<()> {
         // The checkpoints go last: results without one would bar a resume.
-        for folder in [ADAPTER, SCAFFOLDER].map(|name| self.path.join(name)).iter().filter(|path| path.exists()) {
+        for folder in [ADAPTER, SCAFFOLDER, BEST].map(|name| self.path.join(name)).iter().filter(|path| path.exists()) {
             fs::remove_dir_all(folder)?;
         }
         let mut stale = Vec::from([SUMMARY, METRICS, TRANSCRIPTS].map(|name| self.path.join(name)));
@@ -153,7 +180,7 @@ impl RunFolder {
         let mut unsaved = self.unsaved.lock();
         // The older copy goes first, so that there is never a need of room for two.
         *unsaved = None;
-        *unsaved = Some(Snapshot::of(state, &config.backbone, endpoint_usage)?);
+        *unsaved = Some(Snapshot::of(state, config, endpoint_usage)?);
         Ok(())
     }
 
@@ -165,6 +192,6 @@ impl RunFolder {
             return Ok(());
         }
         log::info!("Restoring the adapter and the summary of {} from its checkpoint", self.path.display());
-        Snapshot::of(state, &config.backbone, endpoint_usage)?.write_results(&self.path)
+        Snapshot::of(state, config, endpoint_usage)?.write_results(&self.path)
     }
 }

@@ -5,7 +5,7 @@ use super::{
     layout::{ADAPTER, CHECKPOINTS, SCAFFOLDER, SUMMARY},
     summary::Summary,
 };
-use crate::{selfplay::state::State, support::files};
+use crate::{config::Config, selfplay::state::State, support::files};
 use anyhow::Result;
 use serde_json::Value;
 use std::path::Path;
@@ -16,15 +16,18 @@ pub struct Snapshot {
     summary: Summary,
     architecture: Architecture,
     backbone: String,
+    /// Checkpoints that stay.
+    keep: usize,
 }
 
 impl Snapshot {
-    pub fn of(state: &State, backbone: &str, endpoint_usage: Value) -> Result<Self> {
+    pub fn of(state: &State, config: &Config, endpoint_usage: Value) -> Result<Self> {
         Ok(Self {
             checkpoint: Checkpoint::of(state)?,
             summary: Summary::new(&state.progress, endpoint_usage),
             architecture: state.policy.base().architecture().clone(),
-            backbone: backbone.into(),
+            backbone: config.backbone.clone(),
+            keep: config.checkpoint.keep,
         })
     }
 
@@ -33,11 +36,11 @@ impl Snapshot {
     pub fn write(&self, run: &Path) -> Result<()> {
         let checkpoints = run.join(CHECKPOINTS);
         if checkpoint::list(&checkpoints)?.is_empty() {
-            self.checkpoint.save(&checkpoints)?;
+            self.checkpoint.save(&checkpoints, self.keep)?;
             return self.write_results(run);
         }
         self.write_results(run)?;
-        self.checkpoint.save(&checkpoints)
+        self.checkpoint.save(&checkpoints, self.keep)
     }
 
     pub(super) fn write_results(&self, run: &Path) -> Result<()> {

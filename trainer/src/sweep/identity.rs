@@ -16,7 +16,8 @@ use stretch_model::Source;
 use toml::{Table, Value};
 
 /// Tables and keys that say how a run is carried out, not what it is. They may change when a sweep resumes.
-const OPERATIONAL: [&str; 16] = [
+const OPERATIONAL: [&str; 17] = [
+    "wandb",
     "device",
     "python",
     "checkpoint",
@@ -35,7 +36,12 @@ const OPERATIONAL: [&str; 16] = [
     "token_limit",
 ];
 /// Tables and keys that nothing reads before self-play. A key that is not listed gives its run another warm-up.
-const OF_SELF_PLAY: [&str; 22] = [
+const OF_SELF_PLAY: [&str; 27] = [
+    "advantages",
+    "count_flat",
+    "mask_cut_off",
+    "kl_from",
+    "clip_high",
     "focus",
     "bare_share",
     "solutions",
@@ -76,10 +82,7 @@ fn settings_but(config: &Config, left_out: &[&str]) -> Result<Vec<(String, Value
 }
 
 pub fn domain_source(config: &Config) -> Result<Option<String>> {
-    match config.domain.file() {
-        Some(path) => Ok(Some(read_text(path)?)),
-        None => Ok(None),
-    }
+    config.user_file()?.map(|path| read_text(&path)).transpose()
 }
 
 /// Of the files as they were when the sweep first looked. A backbone is read once, however many runs use it.

@@ -1,6 +1,6 @@
 //! Builds the benchmark that `stretch eval` scores.
 
-use super::{domain_file, overlap};
+use super::{domain_file, overlap, plain, presets::config_of_run};
 use crate::{
     config::{Config, DomainName},
     evaluation::{custom::CustomBenchmark, math::MathBenchmark, negotiation::NegotiationBenchmark, or::OrBenchmark},
@@ -8,14 +8,16 @@ use crate::{
 };
 use anyhow::{Context, Result};
 use std::path::{Path, PathBuf};
-use stretch_domains::data::{Renaming, locate, read_labelled_problems, read_listings, read_math_problems};
+use serde_json::json;
+use stretch_domains::{custom::{Custom, Functions, Plain}, data::{Renaming, locate, read_labelled_problems, read_listings, read_math_problems, sha256}};
 
 #[expect(clippy::large_enum_variant, reason = "there is one, for a whole command")]
 pub enum AnyBenchmark<'a> {
     Or(OrBenchmark<'a>),
     Negotiation(NegotiationBenchmark<'a>),
     Math(MathBenchmark<'a>),
-    Custom(CustomBenchmark<'a>),
+    Custom(CustomBenchmark<'a, Custom>),
+    Plain(CustomBenchmark<'a, Plain>),
 }
 
 /// Evaluates `$body` with `$benchmark` as the benchmark, whose type differs by domain.
@@ -26,6 +28,7 @@ macro_rules! with_benchmark {
             $crate::task::benchmark::AnyBenchmark::Negotiation($benchmark) => $body,
             $crate::task::benchmark::AnyBenchmark::Math($benchmark) => $body,
             $crate::task::benchmark::AnyBenchmark::Custom($benchmark) => $body,
+            $crate::task::benchmark::AnyBenchmark::Plain($benchmark) => $body,
         }
     };
 }
@@ -72,6 +75,7 @@ impl<'a> Records<'a> {
                 |listing| &listing.description,
                 |listings| AnyBenchmark::Negotiation(NegotiationBenchmark::new(config, listings)),
             ),
+            DomainName::Grpo => self.of_plain_grpo(),
             DomainName::File(file) => self.of_domain_file(file),
         }
     }
@@ -98,8 +102,26 @@ impl<'a> Records<'a> {
         let all = checking_input(|| domain_file::values(&domain, self.name()))?;
         let all_records = all.len();
         domain.heldout = self.first(all);
-        let benchmark = AnyBenchmark::Custom(CustomBenchmark::new(self.config, domain)?);
-        Ok(Opened { benchmark, all_records, trained_on: None })
+        let rule = json!({"file_sha256": sha256(&domain.file().source)});
+        let data = sha256(domain.heldout.join("\n"));
+        let benchmark = checking_input(|| CustomBenchmark::new(self.config, domain, data, rule))?;
+        Ok(Opened { benchmark: AnyBenchmark::Custom(benchmark), all_records, trained_on: None })
+    }
+
+    fn of_plain_grpo(&self) -> Result<Opened<'a>> {
+        let config = self.config;
+        let mut domain = checking_input(|| plain::open(config, self.trained_by.filter(|run| has_same_rewards(config, run))))?;
+        let all = checking_input(|| plain::rows(config, self.data.context("--data is needed")?, "test"))?;
+        let all_records = all.len();
+        domain.heldout = self.first(all);
+        checking_input(|| domain.try_on(&domain.heldout))?;
+        domain.prepare_checker()?;
+        let Functions { rewards, weights, tools } = config.grpo.functions()?;
+        let file = domain.file().map(|file| sha256(&file.source));
+        let rule = json!({"file_sha256": file, "rewards": rewards, "weights": weights, "tools": tools});
+        let data = sha256(domain.heldout.join("\n"));
+        let benchmark = checking_input(|| CustomBenchmark::new(config, domain, data, rule))?;
+        Ok(Opened { benchmark: AnyBenchmark::Plain(benchmark), all_records, trained_on: None })
     }
 
     fn path(&self) -> Result<PathBuf> {
@@ -112,4 +134,9 @@ impl<'a> Records<'a> {
         }
         records
     }
+}
+
+/// Then the run's own copy of the file is used.
+fn has_same_rewards(config: &Config, run: &Path) -> bool {
+    config_of_run(run).is_ok_and(|trained| trained.grpo.reward == config.grpo.reward)
 }

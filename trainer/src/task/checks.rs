@@ -2,7 +2,7 @@
 
 use crate::config::Config;
 use anyhow::{Result, ensure};
-use stretch_domains::{math, negotiation::Seller, or};
+use stretch_domains::{custom, math, negotiation::Seller, or};
 
 pub fn check(config: &Config) -> Result<()> {
     config.check_shared()?;
@@ -21,6 +21,14 @@ pub fn check(config: &Config) -> Result<()> {
     ensure!(
         config.math.verifier != math::Verifier::Judge || config.judge.is_set(),
         "math.verifier=judge needs judge.base_url and judge.model"
+    );
+    ensure!(
+        config.custom.verifier != custom::Verifier::Judge || config.judge.is_set(),
+        "custom.verifier=judge needs judge.base_url and judge.model"
+    );
+    ensure!(
+        config.reward.success == 1.0 || config.domain.has_users_rewards(),
+        "reward.success is for your own rewards; a built-in domain's attempt succeeds at 1"
     );
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! Builds the domain that a run trains on.
 
-use super::{domain_file, overlap};
+use super::{domain_file, overlap, plain};
 use crate::{
     config::{Asking, Config, DomainName, Scaffolder},
     store::layout::{CONTEXTS_FILE, DOMAIN_FILE, HELDOUT_FILE, stored_input},
@@ -12,7 +12,7 @@ use serde_json::json;
 use std::path::{Path, PathBuf};
 use stretch_domains::{
     Domain,
-    custom::Custom,
+    custom::{Custom, DomainFile, Plain},
     data::{locate, read_listings, read_math_problems, read_problems},
     math::{self, Checker, Mathematics},
     negotiation::Negotiation,
@@ -25,6 +25,7 @@ pub enum Task {
     Negotiation(Negotiation),
     Math(Mathematics),
     Custom(Custom),
+    Plain(Plain),
 }
 
 /// Evaluates `$body` with `$domain` as the task's domain, whose type differs by task.
@@ -35,6 +36,7 @@ macro_rules! with_domain {
             $crate::task::domain::Task::Negotiation($domain) => $body,
             $crate::task::domain::Task::Math($domain) => $body,
             $crate::task::domain::Task::Custom($domain) => $body,
+            $crate::task::domain::Task::Plain($domain) => $body,
         }
     };
 }
@@ -51,11 +53,19 @@ fn as_contexts(given: &[impl Serialize]) -> Vec<Input> {
     vec![Input { name: CONTEXTS_FILE, text }]
 }
 
-/// `None` where the contexts are generated.
+fn users_inputs(file: Option<&DomainFile>, contexts: &[String], heldout: &[String]) -> Vec<Input> {
+    vec![
+        Input { name: DOMAIN_FILE, text: file.map(|file| file.source.clone()).unwrap_or_default() },
+        Input { name: CONTEXTS_FILE, text: contexts.join("\n") },
+        Input { name: HELDOUT_FILE, text: heldout.join("\n") },
+    ]
+}
+
+/// `None` where the contexts are generated, or are not found by their domain's names.
 fn contexts_file(config: &Config, run: Option<&Path>) -> Result<Option<PathBuf>> {
     match run.and_then(|run| stored_input(run, CONTEXTS_FILE)) {
         Some(copy) => Ok(Some(copy)),
-        None if config.contexts.is_empty() => Ok(None),
+        None if config.contexts.is_empty() || config.domain == DomainName::Grpo => Ok(None),
         None => Ok(Some(locate(&config.contexts, &config.domain.name())?)),
     }
 }
@@ -73,7 +83,7 @@ fn check_labelled<P>(config: &Config, given: &[P], has_answer: impl Fn(&P) -> bo
 
 /// Whether every question is meant to be of the same kind.
 pub fn has_one_kind(config: &Config) -> bool {
-    config.domain == DomainName::Or && config.or.shape_count() == 1
+    config.domain == DomainName::Grpo || (config.domain == DomainName::Or && config.or.shape_count() == 1)
 }
 
 impl Task {
@@ -89,6 +99,7 @@ impl Task {
             DomainName::Or => Self::or(config, contexts)?,
             DomainName::Math => Self::math(config, contexts)?,
             DomainName::Negotiation => Self::negotiation(config, contexts)?,
+            DomainName::Grpo => Self::plain(plain::for_training(config, run)?),
             DomainName::File(original) => Self::custom(domain_file::for_training(config, original, run, contexts)?),
         };
         inputs.retain(|input| !input.text.is_empty());
@@ -123,12 +134,13 @@ impl Task {
     }
 
     fn custom(domain: Custom) -> (Self, Vec<Input>) {
-        let inputs = vec![
-            Input { name: DOMAIN_FILE, text: domain.file().source.clone() },
-            Input { name: CONTEXTS_FILE, text: domain.contexts.join("\n") },
-            Input { name: HELDOUT_FILE, text: domain.heldout.join("\n") },
-        ];
+        let inputs = users_inputs(Some(domain.file()), &domain.contexts, &domain.heldout);
         (Self::Custom(domain), inputs)
+    }
+
+    fn plain(domain: Plain) -> (Self, Vec<Input>) {
+        let inputs = users_inputs(domain.file(), &domain.contexts, &domain.heldout);
+        (Self::Plain(domain), inputs)
     }
 
     /// Refuses or changes the settings that this task cannot follow.
@@ -139,6 +151,7 @@ impl Task {
         );
         let is_unaudited = match self {
             Self::Custom(domain) => return domain_file::fit_settings(config, domain),
+            Self::Plain(domain) => return plain::fit_settings(config, domain),
             Self::Or(_) => config.or.verifier != or::Verifier::Solver && !config.or.audit,
             Self::Math(_) => config.math.verifier != math::Verifier::Exact && !config.math.audit,
             Self::Negotiation(_) => false,
@@ -161,6 +174,7 @@ impl Task {
     pub fn prepare(&self) -> Result<()> {
         match self {
             Self::Custom(domain) => checking_input(|| domain.prepare()),
+            Self::Plain(domain) => checking_input(|| domain.prepare()).and_then(|()| domain.prepare_checker()),
             _ => with_domain!(self, |domain| domain.prepare()),
         }
     }

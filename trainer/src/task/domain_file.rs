@@ -8,7 +8,7 @@ use crate::{
 use anyhow::{Result, ensure};
 use std::path::Path;
 use stretch_domains::{
-    custom::{Custom, DomainFile},
+    custom::{Custom, DomainFile, Verifier},
     data::{read_text, read_values},
     sandbox::Sandbox,
 };
@@ -16,7 +16,7 @@ use stretch_domains::{
 pub const HELDOUT: &str = "heldout";
 
 /// A `run` uses its own copy, so that an edit elsewhere cannot change it halfway.
-pub fn open(config: &Config, original: &Path, run: Option<&Path>) -> Result<Custom> {
+pub fn read(original: &Path, run: Option<&Path>) -> Result<DomainFile> {
     let original = &*std::path::absolute(original)?;
     let copy = run.and_then(|run| stored_input(run, DOMAIN_FILE));
     let path = copy.clone().unwrap_or(original.into());
@@ -29,8 +29,11 @@ pub fn open(config: &Config, original: &Path, run: Option<&Path>) -> Result<Cust
             path.display()
         ));
     }
-    let file = DomainFile { source, path, original: original.into() };
-    Custom::open(file, config.custom.clone(), Sandbox::new(config.sandbox.clone()))
+    Ok(DomainFile { source, path, original: original.into() })
+}
+
+pub fn open(config: &Config, original: &Path, run: Option<&Path>) -> Result<Custom> {
+    Custom::open(read(original, run)?, config.custom.clone(), Sandbox::new(config.sandbox.clone()))
 }
 
 /// With its contexts and its held-out questions.
@@ -64,11 +67,13 @@ pub fn values(domain: &Custom, data: &str) -> Result<Vec<String>> {
 /// Refuses the settings that need a function which the file lacks. An ablation goes without it, and says so.
 pub fn fit_settings(config: &mut Config, domain: &Custom) -> Result<()> {
     let name = domain.file().original.display();
-    if config.ablation == "r-zero" {
-        note(&format!("warning: r-zero's majority vote does not apply to a domain file: {name} grades each attempt"));
+    if domain.verifier() != config.custom.verifier {
+        ensure!(config.ablation == "r-zero", "custom.verifier=consensus needs final_answer(question, text) in {name}");
+        note(&format!("warning: r-zero's majority vote needs final_answer(question, text), so {name} grades each attempt"));
+        config.custom.verifier = domain.verifier();
     }
-    if config.judge.is_set() {
-        note(&format!("warning: [judge] is never called with a domain file: {name} validates and grades"));
+    if config.judge.is_set() && config.custom.verifier != Verifier::Judge {
+        note(&format!("warning: [judge] is never called without custom.verifier=judge: {name} validates and grades"));
     }
     let poses_contexts = config.curriculum.bare_share > 0.0 || config.curriculum.ask == Asking::Failed;
     ensure!(

@@ -2,10 +2,12 @@
 
 pub mod benchmark;
 mod checks;
+mod datasets;
 pub mod domain;
 mod domain_file;
 pub mod endpoints;
 mod overlap;
+mod plain;
 pub mod presets;
 pub mod records;
 pub mod tools;

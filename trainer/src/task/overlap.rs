@@ -15,7 +15,7 @@ fn shared(trained: &[String], evaluated: &[String]) -> usize {
 
 /// Looks at the evaluation sets that are cached, and at whether `file` is a copy of any other.
 pub fn warn_about_contexts(domain: &DomainName, file: &Path) -> Result<()> {
-    if domain.file().is_some() {
+    if domain.has_users_rewards() {
         return Ok(());
     }
     let contexts = texts(domain, file)?;

@@ -5,7 +5,7 @@ use crate::{
     config::{Config, DomainName, Layers, flatten, preset},
     store::layout::stored_settings,
 };
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use std::path::Path;
 use stretch_domains::{math, or};
 use stretch_model::Architecture;
@@ -42,6 +42,7 @@ pub fn resolve(layers: &Layers, size: BackboneSize) -> Result<Config> {
         DomainName::Or => or_presets(&chosen, &asked, size)?,
         DomainName::Math => math_presets(&chosen, &asked, size)?,
         DomainName::Negotiation => negotiation_presets(size)?,
+        DomainName::Grpo => grpo_presets(&asked, size)?,
         DomainName::File(_) => domain_file_presets(layers, size)?,
     };
     if !asked.adapter.is_empty() {
@@ -88,6 +89,20 @@ fn negotiation_presets(size: BackboneSize) -> Result<Layers> {
     })
 }
 
+fn grpo_presets(asked: &Config, size: BackboneSize) -> Result<Layers> {
+    let mut presets = Layers::from_toml(preset!("grpo/all"))?;
+    if size == BackboneSize::Small {
+        presets.add_toml(preset!("grpo/small"))?;
+    }
+    presets.set("reward.success", full_marks(asked)?);
+    Ok(presets)
+}
+
+/// The reward where each function with a positive weight gives 1, and any other 0.
+fn full_marks(config: &Config) -> Result<f64> {
+    Ok(config.grpo.functions()?.weights.iter().map(|weight| weight.max(0.0)).fold(0.0, |sum, weight| sum + weight))
+}
+
 fn domain_file_presets(layers: &Layers, size: BackboneSize) -> Result<Layers> {
     let mut presets = Layers::from_toml(match size {
         BackboneSize::Small => preset!("custom/small"),
@@ -110,9 +125,10 @@ pub fn config_of_run(run: &Path) -> Result<Config> {
 }
 
 /// For `stretch eval`. `run` has the settings that the adapter was trained with, if those are known.
-pub fn resolve_for_evaluation(layers: &Layers, run: Option<&Config>) -> Result<Config> {
+pub fn resolve_for_evaluation(layers: &Layers, run: Option<&Config>, samples: usize) -> Result<Config> {
     let domain = layers.over(&Layers::default())?.domain;
     let mut presets = Layers::from_toml(match domain {
+        DomainName::Grpo => preset!("grpo/eval"),
         DomainName::File(_) => preset!("custom/eval"),
         DomainName::Or | DomainName::Math => preset!("or/eval"),
         DomainName::Negotiation => preset!("negotiation/eval"),
@@ -120,10 +136,30 @@ pub fn resolve_for_evaluation(layers: &Layers, run: Option<&Config>) -> Result<C
     if let Some(run) = run {
         ask_as_trained(&mut presets, run, &domain)?;
     }
+    if samples > 1 {
+        presets.set("eval.temperature", 1.0);
+    }
     let asked = checked(layers, &presets)?;
+    ensure!(samples == 1 || asked.eval.temperature > 0.0, "--samples needs eval.temperature above 0");
+    let has_runs_rewards = run.is_some_and(|run| run.grpo.reward == asked.grpo.reward);
+    if domain == DomainName::Grpo && !has_runs_rewards {
+        presets.set("reward.success", full_marks(&asked)?);
+    }
+    send_cut(&mut presets, &asked)?;
     presets.set("endpoint.temperature", asked.eval.temperature);
     presets.set("endpoint.max_tokens", asked.sampling.max_new_tokens as i64);
     checked(layers, &presets)
+}
+
+fn send_cut(presets: &mut Layers, asked: &Config) -> Result<()> {
+    let mut fields = serde_json::Map::new();
+    fields.extend((asked.eval.top_p < 1.0).then(|| ("top_p".into(), asked.eval.top_p.into())));
+    fields.extend((asked.eval.top_k > 0).then(|| ("top_k".into(), asked.eval.top_k.into())));
+    if !fields.is_empty() {
+        ensure!(asked.endpoint.extra_body.is_empty(), "with endpoint.extra_body, put top_p and top_k in it");
+        presets.set("endpoint.extra_body", serde_json::to_string(&fields)?);
+    }
+    Ok(())
 }
 
 fn ask_as_trained(presets: &mut Layers, run: &Config, domain: &DomainName) -> Result<()> {
@@ -134,9 +170,12 @@ fn ask_as_trained(presets: &mut Layers, run: &Config, domain: &DomainName) -> Re
     presets.set("math.short_prompts", run.math.short_prompts);
     presets.set("negotiation.short_prompts", run.negotiation.short_prompts);
     // Only its run knows how long a reply in a user's domain should be, and which Python it needs.
-    if run.domain.file().is_some() && domain.file().is_some() {
+    if domain.has_users_rewards() && run.domain.table() == domain.table() {
         presets.set("sampling.max_new_tokens", run.sampling.max_new_tokens as i64);
         presets.extend(flatten(Table::try_from(&run.custom)?, "custom."));
+        presets.set("custom.verifier", "grade");
+        presets.extend(flatten(Table::try_from(&run.grpo)?, "grpo."));
+        presets.set("reward.success", run.reward.success);
     }
     Ok(())
 }

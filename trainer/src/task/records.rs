@@ -1,6 +1,6 @@
 //! A data set's records as a domain reads them.
 
-use super::domain_file;
+use super::{domain_file, plain};
 use crate::config::{DomainName, defaults};
 use anyhow::Result;
 use serde::Serialize;
@@ -18,6 +18,7 @@ pub fn as_json(domain: &DomainName, data: &str, renamings: &[Renaming]) -> Resul
         DomainName::Or => to_json(read_problems(&path()?, renamings)?),
         DomainName::Math => to_json(read_math_problems(&path()?, renamings, false)?),
         DomainName::Negotiation => to_json(read_listings(&path()?, renamings)?),
+        DomainName::Grpo => plain::rows(&defaults()?, data, "train"),
         DomainName::File(file) => domain_file::values(&domain_file::open(&defaults()?, file, None)?, data),
     }
 }
@@ -28,6 +29,6 @@ pub(super) fn texts(domain: &DomainName, path: &Path) -> Result<Vec<String>> {
         DomainName::Or => read_problems(path, &[])?.into_iter().map(|problem| problem.question).collect(),
         DomainName::Math => read_math_problems(path, &[], false)?.into_iter().map(|problem| problem.question).collect(),
         DomainName::Negotiation => read_listings(path, &[])?.into_iter().map(|listing| listing.description).collect(),
-        DomainName::File(_) => Vec::new(),
+        DomainName::Grpo | DomainName::File(_) => Vec::new(),
     })
 }

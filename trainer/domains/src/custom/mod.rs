@@ -1,11 +1,18 @@
 //! A user's own task, from a Python file. docs/domains.md describes the functions.
 
+mod grading;
+mod plain;
 mod pool;
+mod reward;
+mod tool_calls;
 mod worker;
 
-use crate::{Ask, Demonstration, Domain, Grade, Message, Next, Question, Reader, Rejection, ask::WRITTEN, sandbox::Sandbox};
+pub use plain::{Functions, MATH, Plain};
+pub use worker::run_python;
+
+use crate::{Ask, Demonstration, Domain, Grade, Message, Next, Playing, Question, Reader, Rejection, StepsDone, ask::WRITTEN, sandbox::Sandbox};
 use anyhow::{Result, bail, ensure};
-use pool::{Call, Pool};
+use pool::{Call, Pool, Program};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use std::path::PathBuf;
@@ -23,6 +30,24 @@ pub struct Settings {
     pub timeout_seconds: f64,
     pub max_turns: usize,
     pub sees_thinking: bool,
+    pub any_range: bool,
+    pub verifier: Verifier,
+}
+
+/// Of training's attempts. Held-out ones always go to the file's own grader.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verifier {
+    Grade,
+    Consensus,
+    Judge,
+}
+
+/// A question as the file gave it, and who grades the attempts at it.
+#[derive(Clone)]
+pub struct Posed {
+    json: String,
+    verifier: Verifier,
 }
 
 impl Settings {
@@ -46,6 +71,7 @@ pub struct Custom {
     pool: Pool,
     functions: Vec<String>,
     kinds: Vec<String>,
+    verifier: Verifier,
     pub contexts: Vec<String>,
     pub heldout: Vec<String>,
 }
@@ -53,13 +79,6 @@ pub struct Custom {
 pub struct Context {
     value: String,
     prompt: Vec<Message>,
-}
-
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum Response {
-    Text(String),
-    Score(Option<f64>),
 }
 
 /// A last message of the assistant begins the model's reply.
@@ -74,8 +93,12 @@ impl Custom {
     /// It has no contexts and no held-out questions yet.
     pub fn open(file: DomainFile, settings: Settings, sandbox: Sandbox) -> Result<Self> {
         let name = file.path.display().to_string();
-        let (pool, functions) = Pool::open(file, settings, sandbox)?;
-        let mut domain = Self { pool, functions, kinds: Vec::new(), contexts: Vec::new(), heldout: Vec::new() };
+        let asked = settings.verifier;
+        let (pool, functions) = Pool::open(file, Program::Domain, settings, sandbox)?;
+        let functions: Vec<String> = serde_json::from_value(functions)?;
+        let can_vote = functions.iter().any(|function| function == "final_answer");
+        let verifier = if asked == Verifier::Consensus && !can_vote { Verifier::Grade } else { asked };
+        let mut domain = Self { pool, functions, verifier, kinds: Vec::new(), contexts: Vec::new(), heldout: Vec::new() };
         for function in ["scaffolder_prompt", "validate", "learner_prompt"] {
             ensure!(
                 domain.defines(function),
@@ -83,8 +106,12 @@ impl Custom {
             );
         }
         ensure!(
-            domain.defines("grade") || domain.defines("respond"),
+            verifier != Verifier::Grade || domain.has_grader(),
             "{name} must define grade(), or respond() for a dialogue"
+        );
+        ensure!(
+            verifier == Verifier::Grade || !domain.defines("respond"),
+            "{name} has respond(), and a dialogue can have no other custom.verifier than grade"
         );
         domain.kinds = domain.list("question_kinds")?;
         let are_short = domain.kinds.iter().all(|kind| kind.chars().count() <= MAX_KIND_CHARS);
@@ -97,6 +124,15 @@ impl Custom {
             "{name} has question_kinds(), so it must define scaffolder_prompt(context, kind=None)"
         );
         Ok(domain)
+    }
+
+    pub fn has_grader(&self) -> bool {
+        ["grade", "grade_batch", "respond"].iter().any(|function| self.defines(function))
+    }
+
+    /// It is `Grade` in place of `Consensus` if the file has no final_answer().
+    pub fn verifier(&self) -> Verifier {
+        self.verifier
     }
 
     fn takes_a_kind(&self, function: &str) -> bool {
@@ -117,22 +153,23 @@ impl Custom {
     }
 
     /// The inner error says why it has no prompt.
-    fn question(&self, value: &str) -> Result<Result<Question<String>, String>> {
+    fn question(&self, value: &str, verifier: Verifier) -> Result<Result<Question<Posed>, String>> {
         let parsed: Value = serde_json::from_str(value).unwrap_or_default();
         let kind = format!("{:.MAX_KIND_CHARS$}", parsed["kind"].as_str().unwrap_or(WRITTEN));
-        let solution = match self.defines("author_solution") {
+        let solution = match verifier == Verifier::Grade && self.defines("author_solution") {
             true => self.pool.call("author_solution", &[value])?.unwrap_or_default(),
             false => None,
         };
-        let question = |prompt| Question { solution, ..Question::new(kind, with_prefill(prompt), value.into()) };
+        let posed = Posed { json: value.into(), verifier };
+        let question = |prompt| Question { solution, ..Question::new(kind, with_prefill(prompt), posed) };
         Ok(self.pool.call("learner_prompt", &[value])?.map(question))
     }
 
     /// The question that the call returns.
-    fn ask_for_question(&self, call: Call) -> Result<Result<Question<String>, Rejection>> {
+    fn ask_for_question(&self, call: Call) -> Result<Result<Question<Posed>, Rejection>> {
         let function = call.function;
         Ok(match self.pool.make::<Option<String>>(call)? {
-            Ok(Some(value)) => self.question(&value)?.map_err(Rejection::Unscored),
+            Ok(Some(value)) => self.question(&value, self.verifier)?.map_err(Rejection::Unscored),
             Ok(None) => Err(Rejection::Invalid(format!("{function}() returned None"))),
             Err(why) => Err(Rejection::Unscored(why)),
         })
@@ -146,7 +183,7 @@ impl Custom {
     }
 
     /// Each of the other side's messages with the reply to it, for as long as the dialogue goes on.
-    fn play(&self, question: &Question<String>, replies: &[String]) -> Result<Vec<(String, String)>> {
+    fn play(&self, question: &Question<Posed>, replies: &[String]) -> Result<Vec<(String, String)>> {
         let (mut dialogue, mut later) = (Vec::new(), Vec::new());
         for pair in replies.windows(2) {
             dialogue.push(Message::new("assistant", &pair[0]));
@@ -160,7 +197,7 @@ impl Custom {
 
 impl Domain for Custom {
     type Context = Context;
-    type Truth = String;
+    type Truth = Posed;
 
     fn epoch_size(&self) -> usize {
         self.contexts.len()
@@ -212,32 +249,32 @@ impl Domain for Custom {
         if !self.defines(function) {
             return Ok(None);
         }
-        let prompt = self.pool.make(Call { function, arguments: &[&context.value], kind: ask.kind(), key })?;
+        let prompt = self.pool.make(Call { kind: ask.kind(), key, ..Call::new(function, &[&context.value]) })?;
         Ok(prompt.ok().map(with_prefill))
     }
 
-    fn validate(&self, context: &Context, text: &str) -> Result<Result<Question<String>, Rejection>> {
+    fn validate(&self, context: &Context, text: &str) -> Result<Result<Question<Posed>, Rejection>> {
         self.ask_for_question(Call::new("validate", &[&context.value, &json!(text).to_string()]))
     }
 
-    fn respond(&self, question: &Question<String>, dialogue: &[Message]) -> Result<Next> {
+    fn respond(&self, question: &Question<Posed>, dialogue: &[Message]) -> Result<Next> {
         if dialogue.last().is_some_and(|last| last.role == "user") {
             return Ok(Next::Listen);
         }
-        let (function, argument) = match self.defines("respond") {
-            true => ("respond", json!(question.chat(dialogue))),
-            false => ("grade", json!(dialogue[0].content)),
-        };
-        Ok(Next::Done(match self.pool.call(function, &[&question.truth, &argument.to_string()])? {
-            Ok(Response::Text(text)) if dialogue.len().div_ceil(2) < self.max_turns() => return Ok(Next::Say(text)),
-            Ok(Response::Text(_)) => Grade::new(Some(0.0), "the dialogue did not end within custom.max_turns"),
-            Ok(Response::Score(Some(score))) => Grade::new(Some(score), format!("{function}() returned {score}")),
-            Ok(Response::Score(None)) => Grade::new(None, format!("{function}() returned None")),
-            Err(why) => Grade::new(None, why),
-        }))
+        self.hear(question, dialogue)
     }
 
-    fn bare(&self, context: &Context) -> Result<Option<Question<String>>> {
+    fn grade_batch(&self, batch: &mut [Playing<Posed>], _: StepsDone) -> Result<()> {
+        self.grade_at_once(batch)
+    }
+
+    fn vote(&self, question: &Question<Posed>, grades: &mut [Grade]) {
+        if question.truth.verifier == Verifier::Consensus {
+            grading::count_votes(grades);
+        }
+    }
+
+    fn bare(&self, context: &Context) -> Result<Option<Question<Posed>>> {
         if !self.defines("bare_question") {
             return Ok(None);
         }
@@ -245,14 +282,14 @@ impl Domain for Custom {
         Ok(question.map(|question| Question { kind: "bare".into(), ..question }))
     }
 
-    fn random_question(&self, context: &Context, key: u64) -> Result<Option<Question<String>>> {
+    fn random_question(&self, context: &Context, key: u64) -> Result<Option<Question<Posed>>> {
         if !self.defines("random_question") {
             return self.bare(context);
         }
         Ok(self.ask_for_question(Call::new("random_question", &[&context.value, &key.to_string()]))?.ok())
     }
 
-    fn random_question_of(&self, kind: &str, context: &Context, key: u64) -> Result<Option<Question<String>>> {
+    fn random_question_of(&self, kind: &str, context: &Context, key: u64) -> Result<Option<Question<Posed>>> {
         if !self.takes_a_kind("random_question") {
             return Ok(None);
         }
@@ -287,8 +324,15 @@ impl Domain for Custom {
         ])
     }
 
-    fn heldout(&self, count: usize) -> Result<Vec<Question<String>>> {
-        let unposed = |_| Question::new("", Vec::new(), String::new());
-        self.heldout.iter().take(count).map(|value| Ok(self.question(value)?.unwrap_or_else(unposed))).collect()
+    fn heldout(&self, count: usize) -> Result<Vec<Question<Posed>>> {
+        let verifier = Verifier::Grade;
+        ensure!(
+            self.heldout.is_empty() || self.has_grader(),
+            "{} must define grade() for its held-out questions: a vote or a judge never scores those",
+            self.file().path.display()
+        );
+        let unposed = |_| Question::new("", Vec::new(), Posed { json: String::new(), verifier });
+        let posed = |value: &String| Ok(self.question(value, verifier)?.unwrap_or_else(unposed));
+        self.heldout.iter().take(count).map(posed).collect()
     }
 }

@@ -16,7 +16,7 @@ const MAX_FAILURES_ONCE_WORKING: usize = 200;
 const FAILURES_PER_TIMEOUT: usize = 10;
 /// After these, a function's failures are logged ever more seldom.
 const SHOWN_FAILURES: usize = 3;
-/// Imports and whole data sets get this many times `custom.timeout_seconds`.
+/// Imports, batches and whole data sets get this many times `custom.timeout_seconds`.
 const LOADING_SCALE: u32 = 10;
 
 #[derive(Default)]
@@ -37,11 +37,13 @@ pub(super) struct Call<'a> {
     pub kind: Option<&'a str>,
     /// Varies what the function draws at random.
     pub key: u64,
+    /// It is for a whole batch or data set.
+    pub is_long: bool,
 }
 
 impl<'a> Call<'a> {
     pub fn new(function: &'static str, arguments: &'a [&'a str]) -> Self {
-        Self { function, arguments, kind: None, key: 0 }
+        Self { function, arguments, kind: None, key: 0, is_long: false }
     }
 
     /// The worker seeds itself from this, so a call without a kind must not name one.
@@ -54,9 +56,17 @@ impl<'a> Call<'a> {
     }
 }
 
+/// What the worker makes of the file.
+pub(super) enum Program {
+    Domain,
+    /// With the names of its rewards and tools.
+    Plain(Value),
+}
+
 /// Each thread that makes a call has a worker to itself.
 pub(super) struct Pool {
     pub file: DomainFile,
+    program: Program,
     pub settings: Settings,
     sandbox: Sandbox,
     idle: Mutex<Vec<Worker>>,
@@ -64,12 +74,12 @@ pub(super) struct Pool {
 }
 
 impl Pool {
-    /// With the names of the functions that the file defines.
-    pub fn open(file: DomainFile, settings: Settings, sandbox: Sandbox) -> Result<(Self, Vec<String>)> {
-        let pool = Self { file, settings, sandbox, idle: Mutex::default(), records: Mutex::default() };
-        let (worker, functions) = pool.start()?;
+    /// With what the worker found in the file.
+    pub fn open(file: DomainFile, program: Program, settings: Settings, sandbox: Sandbox) -> Result<(Self, Value)> {
+        let pool = Self { file, program, settings, sandbox, idle: Mutex::default(), records: Mutex::default() };
+        let (worker, found) = pool.start()?;
         lock(&pool.idle).push(worker);
-        Ok((pool, serde_json::from_value(functions)?))
+        Ok((pool, found))
     }
 
     fn patience(&self) -> Duration {
@@ -87,14 +97,19 @@ impl Pool {
 
     fn start(&self) -> Result<(Worker, Value)> {
         let mut worker = Worker::start(&self.settings)?;
-        let loaded = worker.ask(&Worker::setup(&self.file), self.patience() * LOADING_SCALE, &self.sandbox)?;
+        let mut setup = Worker::setup(&self.file, &self.settings);
+        if let Program::Plain(names) = &self.program {
+            setup["plain"] = names.clone();
+        }
+        let loaded = worker.ask(&setup, self.patience() * LOADING_SCALE, &self.sandbox)?;
         let functions =
             loaded.map_err(|fault| anyhow!("cannot load {}: {}", self.file.path.display(), self.explain(&fault)))?;
         Ok((worker, functions))
     }
 
     /// A worker that dies may have been killed from outside, so a new one gets a second try.
-    fn ask(&self, call: Call, patience: Duration) -> Result<Result<Value, Fault>> {
+    fn ask(&self, call: Call) -> Result<Result<Value, Fault>> {
+        let patience = self.patience() * if call.is_long { LOADING_SCALE } else { 1 };
         let request = call.request();
         let ask = |mut worker: Worker| {
             let outcome = worker.ask(&request, patience, &self.sandbox)?;
@@ -112,10 +127,22 @@ impl Pool {
 
     /// For a function that a run cannot do without.
     pub fn list(&self, function: &'static str) -> Result<Vec<String>> {
-        match self.ask(Call::new(function, &[]), self.patience() * LOADING_SCALE)? {
+        match self.ask(Call { is_long: true, ..Call::new(function, &[]) })? {
             Ok(items) => Ok(serde_json::from_value(items)?),
             Err(fault) => bail!("{function}() of {} failed: {}", self.file.path.display(), self.explain(&fault)),
         }
+    }
+
+    /// On the first worker, which holds state between calls and so is never replaced. Any failure is lasting.
+    pub fn must<T: DeserializeOwned>(&self, function: &'static str, arguments: &[&str]) -> Result<T> {
+        let file = self.file.path.display();
+        let mut idle = lock(&self.idle);
+        let mut worker = idle.pop().ok_or_else(|| anyhow!("the process that ran {file} is gone"))?;
+        let request = Call::new(function, arguments).request();
+        let outcome = worker.ask(&request, self.patience() * LOADING_SCALE, &self.sandbox)?;
+        let value = outcome.map_err(|fault| anyhow!("{file}: {}", self.explain(&fault)))?;
+        idle.push(worker);
+        Ok(serde_json::from_value(value)?)
     }
 
     /// The arguments are JSON text. The inner error says in one line why the item is unscored.
@@ -128,7 +155,7 @@ impl Pool {
         if let Some(verdict) = lock(&self.records).get(function).and_then(|record| record.verdict.clone()) {
             bail!(verdict);
         }
-        let outcome = self.ask(call, self.patience())?;
+        let outcome = self.ask(call)?;
         let mut records = lock(&self.records);
         let record = records.entry(function).or_default();
         let fault = match outcome {

@@ -1,4 +1,4 @@
-//! One process that runs a user's file. worker.py is its other half.
+//! One process that runs a user's file. python/ has its other half.
 
 use super::{DomainFile, Settings};
 use crate::{
@@ -22,7 +22,21 @@ use std::{
 const MAX_REPLY_BYTES: u64 = 256 << 20;
 const MAX_PROGRAMS: usize = 1000;
 /// The working folder is not searched for the worker's own imports.
-const START: &str = "import sys; sys.path[:] = filter(None, sys.path); exec(sys.argv[1])";
+/// The arguments are the name and the source of each module, in the order of their imports.
+const START: &str = "import sys, types
+sys.path[:] = filter(None, sys.path)
+for name, source in zip(sys.argv[1::2], sys.argv[2::2]):
+    module = sys.modules[name] = types.ModuleType(name)
+    exec(compile(source, '<stretch>', 'exec'), vars(module))
+module.main()";
+const MODULES: [[&str; 2]; 6] = [
+    ["stretch_host", include_str!("python/stretch_host.py")],
+    ["stretch_rewards", include_str!("python/stretch_rewards.py")],
+    ["stretch_domain_file", include_str!("python/stretch_domain_file.py")],
+    ["stretch_tools", include_str!("python/stretch_tools.py")],
+    ["stretch_plain", include_str!("python/stretch_plain.py")],
+    ["stretch_worker", include_str!("python/stretch_worker.py")],
+];
 
 /// Why a call gave no value.
 #[derive(Debug)]
@@ -42,6 +56,15 @@ enum Said {
     Run(String),
 }
 
+/// What `stretch.run_python` is told of a program.
+pub fn run_python(sandbox: &Sandbox, program: &str) -> Result<Value> {
+    Ok(match sandbox.run_for_output(program, solving_for_pulp(sandbox, drop))? {
+        (Ending::Finished, output) => json!({"output": output, "error": null}),
+        (Ending::Failed(why), output) => json!({"output": output, "error": why}),
+        (Ending::Unscored(why), _) => json!({"unscored": why}),
+    })
+}
+
 pub(super) struct Worker {
     process: Child,
     socket: BufReader<UnixStream>,
@@ -52,7 +75,8 @@ impl Worker {
     pub fn start(settings: &Settings) -> Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         let mut command = Command::new(&settings.python);
-        command.args(["-u", "-B", "-X", "utf8", "-c", START, include_str!("worker.py")]).env("PYTHONHASHSEED", "0");
+        command.args(["-u", "-B", "-X", "utf8", "-c", START]).args(MODULES.as_flattened());
+        command.env("PYTHONHASHSEED", "0");
         // Whatever it prints joins our log. In a group of its own, Ctrl-C does not reach it.
         command.stdin(OwnedFd::from(theirs)).stdout(std::io::stderr()).process_group(0);
         let process = command.spawn().with_context(|| {
@@ -64,8 +88,13 @@ impl Worker {
         Ok(Self { process, socket: BufReader::new(ours) })
     }
 
-    pub fn setup(file: &DomainFile) -> Value {
-        json!({"source": file.source, "path": file.path.to_string_lossy(), "original": file.original.to_string_lossy()})
+    pub fn setup(file: &DomainFile, settings: &Settings) -> Value {
+        json!({
+            "source": file.source,
+            "path": file.path.to_string_lossy(),
+            "original": file.original.to_string_lossy(),
+            "any_range": settings.any_range,
+        })
     }
 
     fn hear(&mut self, message: &Value, patience: Duration) -> Result<Said, Fault> {
@@ -100,11 +129,7 @@ impl Worker {
                 Err(fault) => return Ok(Err(fault)),
             };
             patience = patience.saturating_sub(asked.elapsed());
-            message = match sandbox.run_for_output(&program, solving_for_pulp(sandbox, drop))? {
-                (Ending::Finished, output) => json!({"output": output, "error": null}),
-                (Ending::Failed(why), output) => json!({"output": output, "error": why}),
-                (Ending::Unscored(why), _) => json!({"unscored": why}),
-            };
+            message = run_python(sandbox, &program)?;
         }
         Ok(Err(Fault::Died(format!("it ran more than {MAX_PROGRAMS} programs"))))
     }

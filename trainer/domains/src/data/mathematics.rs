@@ -7,7 +7,7 @@ use super::{
     schema::{Schema, tidy},
 };
 use crate::math::last_box;
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use serde::Serialize;
 use serde_json::Value;
 use std::path::Path;
@@ -50,6 +50,13 @@ fn label(value: &Value) -> Result<Option<String>> {
         None => last_box(&text).unwrap_or(text),
     };
     Ok(Some(answer).filter(|answer| !answer.is_empty()))
+}
+
+/// Of a row for plain GRPO.
+pub fn answer_of_row(row: &Value) -> Result<String> {
+    let schema = Schema::new(&FIELDS, &[], &[])?;
+    let cell = schema.find(row, "answer")?.context("there is no column `answer`, `solution` or `ground_truth`")?;
+    label(cell)?.context("its answer is empty")
 }
 
 /// With `needs_answers` the file must have an answer column, though rows may leave it empty.

@@ -184,7 +184,12 @@ impl Endpoint {
             });
         }
         let mut body = Value::Object(self.settings.request()?);
-        body["messages"] = json!(messages);
+        ensure!(messages.iter().all(|message| message.role != Message::TOOLS), "tools need a local model");
+        let as_chat = |message: &Message| match &*message.role {
+            Message::RAW => Message::new("user", &message.content),
+            _ => message.clone(),
+        };
+        body["messages"] = json!(messages.into_iter().map(as_chat).collect::<Vec<_>>());
         Ok(body)
     }
 

@@ -57,10 +57,14 @@ impl OperationsResearch {
 
     /// The usual prompt, with the plan to rule out and the kind to do it with.
     fn naming_prompt(&self, origin: &Origin, shape: usize, settings: &Settings) -> Vec<Message> {
-        let mut chat = self.prompt_for(origin, settings);
-        if let Some(problem) = origin.generated() {
-            chat = with_line(chat, &format!("Best: {}", prompts::best_plan(problem)));
-        }
+        let chat = match origin.generated().map(|problem| format!("Best: {}", prompts::best_plan(problem))) {
+            // A very small model makes nothing of the rows, and without them an example costs half as much.
+            Some(plan) if settings.short_prompts && settings.verifier == Verifier::Solver => {
+                Message::pair(prompts::SHORT_ADD, plan)
+            }
+            Some(plan) => with_line(self.prompt_for(origin, settings), &plan),
+            None => self.prompt_for(origin, settings),
+        };
         with_line(chat, &prompts::request_for(shape, settings))
     }
 

@@ -1,6 +1,7 @@
 //! One call of the sampler, from its requests to their last token.
 
 use super::{
+    Cut,
     passes::{Passes, Saving},
     request::{Effort, Request, Sampling},
     scheduler::Scheduler,
@@ -44,6 +45,7 @@ pub(super) fn run(
             cache: &sampler.cache,
             positions: &sampler.positions,
             softmax: decoder.softmax(sampling.temperature),
+            cut: if sampling.temperature == 0.0 { Cut::NONE } else { sampling.cut },
             decoder,
         },
         steps,
@@ -101,7 +103,9 @@ impl Call<'_> {
         let saving = Saving::new(self.kept.as_ref(), &self.kept_slots);
         let Step { graph, buffers } = upload(&mut self.batch, self.steps, &self.passes)?;
         for _ in 0..steps {
-            engine.replay(graph, &|| self.passes.step(buffers, saving))?;
+            let step = || self.passes.step(buffers, saving);
+            // A graph cannot hold what the host does.
+            if self.passes.cut == Cut::NONE { engine.replay(graph, &step)? } else { step()? }
         }
         buffers.rows.read(&mut self.batch.rows)
     }

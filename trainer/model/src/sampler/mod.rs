@@ -2,6 +2,7 @@
 //! waiting ones take their place. Steps run on fixed buffers, and on a GPU follow each other without the host.
 
 mod call;
+mod cut;
 mod pages;
 mod passes;
 mod request;
@@ -11,6 +12,7 @@ mod state;
 #[cfg(test)]
 mod tests;
 
+pub use cut::Cut;
 pub use request::{Effort, Request, Retain, Sampling};
 pub(crate) use scheduler::LOOKAHEAD;
 pub(crate) use state::{Sampler, padded_rows};

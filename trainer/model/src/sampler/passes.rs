@@ -1,6 +1,6 @@
 //! The sampler's passes through the decoder: reading prompts, and a step of the rows.
 
-use super::{sequence::Prompt, state::Buffers};
+use super::{Cut, sequence::Prompt, state::Buffers};
 use crate::{
     activations::Activations,
     decoder::{Attend, Decoder},
@@ -29,6 +29,7 @@ pub(super) struct Passes<'a> {
     pub cache: &'a [Cache],
     pub positions: &'a Rotation,
     pub softmax: Softmax,
+    pub cut: Cut,
 }
 
 impl Passes<'_> {
@@ -99,6 +100,9 @@ impl Passes<'_> {
     pub fn step(&self, buffers: &Buffers, saving: Option<Saving>) -> Result<()> {
         self.read(buffers, saving)?;
         let logits = self.decoder.logits(&buffers.head, &buffers.x)?;
+        if self.cut != Cut::NONE {
+            self.cut.apply(logits, self.softmax)?;
+        }
         self.decoder.engine.draw(&buffers.rows, logits, self.softmax)
     }
 }

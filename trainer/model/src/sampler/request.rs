@@ -1,5 +1,6 @@
 //! What the sampler is asked for, and what that took.
 
+use super::Cut;
 use serde::{Deserialize, Serialize};
 use std::ops::AddAssign;
 
@@ -47,6 +48,7 @@ pub enum Retain {
 pub struct Sampling<'a> {
     /// 0 takes the likeliest token.
     pub temperature: f32,
+    pub cut: Cut,
     pub max_new_tokens: usize,
     pub stop_tokens: &'a [u32],
     pub retain: Retain,

@@ -176,10 +176,25 @@ impl ChatTokenizer {
     }
 
     /// (role, content) pairs, up to where the assistant's reply starts, or through a last one that prefills it.
+    /// A lone `raw` message is all that the model reads, with no template.
     pub fn prompt(&self, messages: &[(&str, &str)]) -> Result<Vec<u32>> {
+        if let [("raw", text)] = messages {
+            return self.raw_prompt(text);
+        }
         let (messages, prefill) = split_prefill(messages);
         let ids = self.encode(&self.start(messages, prefill, self.thinking_for(prefill))?)?;
         ensure!(!ids.is_empty(), "the model's chat template gave an empty prompt");
+        Ok(ids)
+    }
+
+    /// Its author may have applied a template already, so control tokens count, and a BOS is not added twice.
+    fn raw_prompt(&self, text: &str) -> Result<Vec<u32>> {
+        let added = self.tokenizer.encode_fast("", true).map_err(|error| anyhow!(error))?;
+        let mut ids = self.encode(text)?;
+        if let Some(bos) = added.get_ids().first().filter(|bos| ids.first() != Some(bos)) {
+            ids.insert(0, *bos);
+        }
+        ensure!(!ids.is_empty(), "a prompt is empty");
         Ok(ids)
     }
 
@@ -218,10 +233,10 @@ impl ChatTokenizer {
         Ok((prompt, ids))
     }
 
-    /// What goes between a reply that ends in `last` and the next: the end of that turn, and the user's `message`.
+    /// What goes between a reply that ends in `last` and the next: the end of that turn, and what it is `told`.
     /// The reply itself is never encoded again.
-    pub fn between_turns(&self, last: Option<&u32>, message: &str) -> Result<Vec<u32>> {
-        let chat = self.render(&[("user", "?"), ("assistant", MARK), ("user", message)], true, self.thinking)?;
+    pub fn between_turns(&self, last: Option<&u32>, told: &[(&str, &str)]) -> Result<Vec<u32>> {
+        let chat = self.render(&[&[("user", "?"), ("assistant", MARK)], told].concat(), true, self.thinking)?;
         let mut ids =
             self.encode(chat.split_once(MARK).context("the model's chat template drops earlier replies")?.1)?;
         if last.is_some_and(|id| self.stop_tokens.contains(id)) {

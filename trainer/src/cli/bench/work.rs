@@ -10,7 +10,7 @@ use crate::{
 };
 use anyhow::{Result, ensure};
 use std::{collections::BTreeMap, time::Instant};
-use stretch_model::{Optimiser, Policy, Request, Retain, Sampling};
+use stretch_model::{Cut, Optimiser, Policy, Request, Retain, Sampling};
 
 const PROMPT_KEY: Key = Key(1);
 const SAMPLE_KEY: Key = Key(2);
@@ -80,6 +80,7 @@ impl<'a> Work<'a> {
     fn sample(&mut self, requests: Vec<Request>, retain: Retain) -> Result<Vec<Group>> {
         let started = Instant::now();
         let sampling = Sampling {
+            cut: Cut::NONE,
             temperature: self.config.sampling.temperature as f32,
             max_new_tokens: self.lengths.answer,
             stop_tokens: &self.stop_tokens,
@@ -105,7 +106,7 @@ impl<'a> Work<'a> {
 
     fn train(&mut self, own_groups: Vec<Group>) -> Result<Update> {
         let groups = self.ranks.concatenate(own_groups)?;
-        let trainee = Trainee { policy: &mut self.policy, optimiser: &mut self.optimiser };
+        let trainee = Trainee::new(&mut self.policy, &mut self.optimiser);
         let update = grpo(self.config, self.ranks, trainee, &groups, self.config.optim.lr)?;
         let engine = self.policy.base().engine();
         engine.device().synchronize()?;

@@ -34,6 +34,7 @@ pub fn learner(settings: &Settings, question: String) -> Vec<Message> {
     Message::pair(&system, question)
 }
 
+pub(super) const SHORT_ADD: &str = "Add a constraint.";
 const AIM: &str = "You set exercises in optimization for a student who should solve about half of them. \
     Add one new condition to the problem. It must change the optimal value and leave the problem feasible.";
 const PARAGRAPH: &str = "the condition as one plain paragraph with a single reading, such as a budget, a ratio, \
@@ -53,7 +54,7 @@ pub(super) fn scaffolder_for_generated(settings: &Settings, problem: &Problem) -
             }
         );
         return Message::pair(
-            if settings.short_prompts { "Add a constraint." } else { &long },
+            if settings.short_prompts { SHORT_ADD } else { &long },
             problem.model.write(Format::Lp),
         );
     }

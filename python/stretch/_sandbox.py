@@ -1,0 +1,31 @@
+"""`run_python` outside a run, so that a domain file can be tested by itself."""
+
+from __future__ import annotations
+
+import json
+import subprocess
+from typing import NamedTuple
+
+from ._program import StretchError
+from ._program import program as stretch_program
+
+
+class Ran(NamedTuple):
+    ok: bool
+    output: str
+    error: str
+
+
+def run_python(program: str, stdin: str = "") -> Ran:
+    """Runs a model-written program in the sandbox, under the default limits."""
+    wrapped = (
+        f"import io, sys; sys.stdin = io.StringIO({stdin!r}); "
+        f"exec(compile({program!r}, 'program.py', 'exec'), {{'__name__': '__main__'}})"
+    )
+    done = subprocess.run([stretch_program(), "run-python"], input=wrapped, capture_output=True, encoding="utf-8")
+    if done.returncode:
+        raise StretchError(done.stderr.strip(), done.returncode)
+    reply = json.loads(done.stdout)
+    if "unscored" in reply:
+        raise StretchError(reply["unscored"])
+    return Ran(reply["error"] is None, reply["output"], reply["error"] or "")

@@ -1,0 +1,131 @@
+"""Calls the functions of a domain file, and checks what they return.
+
+Contexts and questions travel as JSON text that the host never reads, so that an integer of any size stays exact.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import json
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from stretch_host import Json, WrongReturnError, require, settled
+from stretch_rewards import as_batch, as_reward
+
+ROLES = ("system", "user", "assistant")
+GRADERS = ("grade", "grade_batch", "respond")
+
+
+def packed(value: Any) -> str:
+    try:
+        return json.dumps(value, allow_nan=False, default=lambda array: array.tolist())
+    except (AttributeError, TypeError, ValueError):
+        raise WrongReturnError(f"it must return values that JSON can hold, not {value!r:.200}") from None
+
+
+def as_chat(value: Any) -> Json:
+    def is_message(item: Any) -> bool:
+        return isinstance(item, dict) and item.get("role") in ROLES and isinstance(item.get("content"), str)
+
+    is_chat = isinstance(value, (list, tuple)) and len(value) > 0 and all(map(is_message, value))
+    require(is_chat, value, 'a list of messages such as {"role": "user", "content": "text"}')
+    return [{"role": item["role"], "content": item["content"]} for item in value]
+
+
+def as_question(value: Any) -> str | None:
+    return None if value is None or value is False else packed(value)
+
+
+def as_list(value: Any) -> list[str]:
+    require(not hasattr(value, "columns"), type(value), 'a list, such as frame.to_dict("records")')
+    require(hasattr(value, "__iter__") and not isinstance(value, (str, dict)), value, "a list")
+    return [packed(item) for item in value]
+
+
+def as_demonstration(value: Any) -> Json:
+    if value is None:
+        return None
+    is_texts = isinstance(value, (list, tuple)) and len(value) > 1 and all(isinstance(text, str) for text in value)
+    require(is_texts, value, "the Scaffolder's text and then the Learner's, or None")
+    return value
+
+
+def as_kinds(value: Any) -> list[str]:
+    is_names = isinstance(value, (list, tuple, dict)) and all(isinstance(name, str) for name in value)
+    require(is_names, value, "a list of names")
+    return list(dict.fromkeys(value))
+
+
+def as_solution(value: Any) -> Json:
+    require(value is None or isinstance(value, str), value, "the Learner's text, or None")
+    return value
+
+
+def as_answer(value: Any) -> str | None:
+    return None if value is None else packed(value)
+
+
+RETURNS: dict[str, Callable[[Any], Json]] = {
+    "contexts": as_list,
+    "heldout": as_list,
+    "scaffolder_prompt": as_chat,
+    "learner_prompt": as_chat,
+    "validate": as_question,
+    "random_question": as_question,
+    "demonstration": as_demonstration,
+    "question_kinds": as_kinds,
+    "easier_prompt": as_chat,
+    "bare_question": as_question,
+    "author_solution": as_solution,
+    "final_answer": as_answer,
+}
+
+
+def takes_a_kind(function: Callable[..., Any]) -> bool:
+    with contextlib.suppress(ValueError):
+        return "kind" in inspect.signature(function).parameters
+    return False
+
+
+class DomainFile:
+    def __init__(self, module: ModuleType, any_range: bool) -> None:
+        self.any_range = any_range
+        found = {name: getattr(module, name, None) for name in (*RETURNS, *GRADERS)}
+        self.functions = {name: function for name, function in found.items() if callable(function)}
+        if hasattr(module, "heldout") and "heldout" not in self.functions:
+            print("warning: `heldout` is not a function, so it is not used")
+        if inspect.iscoroutinefunction(found["grade"]):
+            self.functions.setdefault("grade_batch", self.grade_concurrently)
+
+    def describe(self) -> Json:
+        with_kind = [f"{name}(kind)" for name, function in self.functions.items() if takes_a_kind(function)]
+        return [*self.functions, *with_kind]
+
+    def call(self, name: str, arguments: list[Any], named: dict[str, Any]) -> Json:
+        [value] = settled([self.functions[name](*arguments, **named)])
+        if name == "grade_batch":
+            return [self.reward(item) for item in as_batch(value, len(arguments[0]))]
+        if name == "respond" and isinstance(value, str):
+            return value
+        return self.reward(value) if name in GRADERS else RETURNS[name](value)
+
+    def reward(self, value: Any) -> Json:
+        reward = as_reward(value)
+        require(self.any_range or 0 <= (reward["total"] or 0) <= 1, value, "0 to 1, or None")
+        return reward
+
+    def grade_concurrently(self, questions: list[Any], texts: list[str]) -> list[Any]:
+        """A call that fails leaves its own attempt unscored."""
+
+        async def grade(question: Any, text: str) -> Any:
+            try:
+                value = await self.functions["grade"](question, text)
+                self.reward(value)
+            except Exception as error:
+                return {"reason": f"grade() failed: {error!r}"}
+            return value
+
+        return settled(map(grade, questions, texts))

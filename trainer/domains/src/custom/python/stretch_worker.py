@@ -1,0 +1,114 @@
+"""Loads a user's file, and serves the host's calls until the host hangs up."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import json
+import linecache
+import multiprocessing
+import os
+import random
+import select
+import signal
+import sys
+import traceback
+import types
+import zlib
+
+from stretch_domain_file import DomainFile
+from stretch_host import Host, Json, Ran, WrongReturnError
+from stretch_plain import Plain
+
+POLL_MILLISECONDS = 20
+
+
+def seed(value: int) -> None:
+    random.seed(value)
+    if "numpy" in sys.modules:
+        sys.modules["numpy"].random.seed(value)
+
+
+def load(host: Host, setup: Json) -> types.ModuleType:
+    helpers, module = types.ModuleType("stretch"), types.ModuleType("stretch_domain")
+    vars(helpers).update(run_python=host.run_python, Ran=Ran)
+    module.__file__, shown, source = setup["original"], setup["path"], setup["source"]
+    sys.modules.update({helpers.__name__: helpers, module.__name__: module})
+    sys.path.insert(0, os.path.dirname(setup["original"]))
+    sys.path.append(os.path.dirname(os.path.abspath(shown)))
+    sys.argv = [setup["original"]]
+    linecache.cache[shown] = (len(source), None, source.splitlines(keepends=True), shown)
+    # A process that is spawned could not import the file.
+    multiprocessing.set_start_method("fork")
+    # NumPy is seeded before the file's own top level can draw from it.
+    with contextlib.suppress(ImportError):
+        importlib.import_module("numpy")
+    seed(0)
+    exec(compile(source, shown, "exec", dont_inherit=True), vars(module))
+    return module
+
+
+def failure(error: BaseException) -> Json:
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_code.co_filename == "<stretch>":
+        frames = frames.tb_next
+    lines = traceback.format_exception(type(error), error, frames)
+    return {"failed": str(error) if isinstance(error, WrongReturnError) else "".join(lines).strip()[-8000:]}
+
+
+def open_program(host: Host, setup: Json) -> DomainFile | Plain:
+    module = load(host, setup)
+    return Plain(module, setup["plain"]) if "plain" in setup else DomainFile(module, setup["any_range"])
+
+
+def serve(host: Host) -> None:
+    host.worker = os.getpid()
+    try:
+        program = open_program(host, host.receive())
+        found = program.describe()
+    except BaseException as error:
+        host.send(failure(error))
+        host.receive()
+    host.send({"value": found})
+    while True:
+        request = host.receive()
+        # A call's randomness depends on the call alone, so a resume repeats it on any worker.
+        seed(zlib.crc32(json.dumps(request).encode()))
+        try:
+            arguments = [json.loads(argument) for argument in request["arguments"]]
+            reply = {"value": program.call(request["function"], arguments, request.get("named", {}))}
+        except BaseException as error:
+            reply = failure(error)
+        host.send(reply)
+
+
+def guard(host: Host, worker: int) -> None:
+    """Ends the worker and all that it started once the host hangs up, even if the user's code never returns."""
+    hangup, ended = select.poll(), 0
+    hangup.register(host.socket, select.POLLHUP)
+    while not ended and not hangup.poll(POLL_MILLISECONDS):
+        ended, status = os.waitpid(worker, os.WNOHANG)
+    with contextlib.suppress(OSError):
+        os.killpg(worker, signal.SIGKILL)
+    if ended:
+        with contextlib.suppress(OSError):
+            host.send({"died": os.waitstatus_to_exitcode(status)})
+    else:
+        os.waitpid(worker, 0)
+
+
+def main() -> None:
+    # A scheduler signals every process of a job, and the host needs its workers to finish the step.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
+        signal.signal(number, lambda *_: None)
+    host = Host()
+    worker = os.fork()
+    with contextlib.suppress(OSError):
+        os.setpgid(worker, worker)
+    if worker:
+        guard(host, worker)
+    else:
+        # What the user's code starts must still end when it is told to.
+        os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+        with contextlib.suppress(OSError):
+            serve(host)

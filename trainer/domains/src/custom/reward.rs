@@ -1,0 +1,33 @@
+//! What a user's function says of one attempt. python/stretch_rewards.py has checked it.
+
+use crate::Grade;
+use serde::Deserialize;
+use std::collections::BTreeMap;
+
+/// Larger ones would overflow the f32 of an advantage.
+const MAX_REWARD: f64 = 1e15;
+
+#[derive(Clone, Default, Deserialize)]
+pub(super) struct Reward {
+    /// `None` is unscored.
+    pub total: Option<f64>,
+    pub parts: BTreeMap<String, f64>,
+    pub reason: Option<String>,
+}
+
+impl Reward {
+    /// Without a reason of its own, it says what `source` returned.
+    pub fn into_grade(self, source: &str) -> Grade {
+        let Self { total, parts, reason } = self;
+        if total.is_some_and(|total| total.abs() > MAX_REWARD) {
+            return Grade::new(None, format!("{source} returned more than {MAX_REWARD:e} in size"));
+        }
+        let returned = match total {
+            None => "None".into(),
+            Some(total) if parts.is_empty() => total.to_string(),
+            Some(_) => parts.iter().map(|(name, part)| format!("{name} {part}")).collect::<Vec<_>>().join(", "),
+        };
+        let reason = reason.unwrap_or_else(|| format!("{source} returned {returned}"));
+        Grade { parts, ..Grade::new(total, reason) }
+    }
+}

@@ -1,0 +1,97 @@
+//! Rows for plain GRPO, in TRL's layout or verl's: a prompt, and any other columns.
+
+use super::{
+    file::read_rows,
+    schema::{Schema, get, listed},
+};
+use crate::Message;
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Value, json};
+use std::path::Path;
+
+const PROMPT: &str = "prompt";
+/// Of sets that were not made for a trainer. Their text is what a user asks.
+const QUESTIONS: [&str; 2] = ["question", "problem"];
+const ROLES: [&str; 4] = ["system", "user", "assistant", Message::TOOL];
+
+/// How a row's prompt is found, and written out.
+pub struct Prompting<'a> {
+    /// Empty looks for the usual names.
+    pub column: &'a str,
+    /// If not empty, it opens each chat that has no system message, and a text becomes a chat.
+    pub system: &'a str,
+}
+
+/// Each as a line of JSON with the key `prompt`. Reading such lines again changes nothing.
+pub fn read_prompts(path: &Path, prompting: &Prompting) -> Result<Vec<String>> {
+    let columns = [&QUESTIONS[..], &[prompting.column][..usize::from(!prompting.column.is_empty())]].concat();
+    let schema = Schema::new(&[(PROMPT, &columns)], &[], &[])?;
+    read_rows(path, &schema)?.without_blanks(&schema).parse(path, |row| Ok(prompting.complete(row)?.to_string()))
+}
+
+fn text_of(content: &Value) -> Option<String> {
+    match content {
+        Value::Array(parts) => parts.iter().map(|part| part["text"].as_str()).collect(),
+        _ => content.as_str().map(String::from),
+    }
+}
+
+/// What the model reads for a row's `prompt`.
+pub fn chat_of(prompt: &Value) -> Result<Vec<Message>> {
+    let messages = match prompt {
+        Value::String(text) if !text.trim().is_empty() => return Ok(vec![Message::new(Message::RAW, text)]),
+        Value::Array(messages) if !messages.is_empty() => messages,
+        _ => bail!("its prompt is neither a text nor a list of messages, but {:.100}", prompt.to_string()),
+    };
+    let read = |message: &Value| {
+        let role = message["role"].as_str().filter(|role| ROLES.contains(role));
+        let role = role.with_context(|| format!("a message's role must be one of {}", ROLES.join(", ")))?;
+        ensure!(message["tool_calls"].is_null(), "a prompt cannot hold `tool_calls`; write them into the content");
+        Ok(Message::new(role, text_of(&message["content"]).context("a message's content is not text")?))
+    };
+    messages.iter().map(read).collect()
+}
+
+impl Prompting<'_> {
+    fn find(&self, row: &Value) -> Result<Value> {
+        let usual = [PROMPT, QUESTIONS[0], QUESTIONS[1]];
+        let columns = if self.column.is_empty() { &usual[..] } else { &[self.column] };
+        for column in columns {
+            match get(row, column)? {
+                Some(Value::String(text)) if *column != PROMPT => return Ok(json!([{"role": "user", "content": text}])),
+                Some(prompt) => return Ok(prompt.clone()),
+                None => {}
+            }
+        }
+        let found = listed(row.as_object().into_iter().flatten().map(|(key, _)| key.as_str()));
+        bail!("there is no `{}` column, only: {found}. Name the prompt's with grpo.prompt_column", columns[0])
+    }
+
+    fn with_system(&self, prompt: Value) -> Value {
+        let system = json!({"role": "system", "content": self.system});
+        match prompt {
+            _ if self.system.is_empty() => prompt,
+            Value::String(text) => json!([system, {"role": "user", "content": text}]),
+            Value::Array(chat) if chat.first().is_some_and(|first| first["role"] != "system") => {
+                [system].into_iter().chain(chat).collect()
+            }
+            other => other,
+        }
+    }
+
+    fn complete(&self, row: Value) -> Result<Value> {
+        let prompt = self.find(&row)?;
+        chat_of(&prompt)?;
+        let columns = row.as_object().into_iter().flatten().map(|(name, cell)| (name.trim(), cell.clone()));
+        let is_other = |name: &str| !name.is_empty() && !name.eq_ignore_ascii_case(PROMPT);
+        let mut row: Value = columns.filter(|(name, _)| is_other(name)).collect();
+        row[PROMPT] = self.with_system(prompt);
+        // verl keeps the answer a level down, where a TRL function cannot name it.
+        if let Some(truth) = row.pointer("/reward_model/ground_truth").cloned()
+            && row.get("ground_truth").is_none()
+        {
+            row["ground_truth"] = truth;
+        }
+        Ok(row)
+    }
+}

@@ -1,0 +1,61 @@
+//! Tools in a chat template: their schemas as transformers writes them, and words for a template that knows of none.
+
+use minijinja::{Error, ErrorKind, Value, value::Kwargs};
+use serde::Serialize;
+use serde_json::{
+    Serializer,
+    ser::{Formatter, PrettyFormatter},
+};
+use std::io::{self, Write};
+
+/// The role of a first message that holds the tools' schemas, as a JSON list.
+pub(crate) const TOOLS: &str = "tools";
+/// Mistral's templates want nine characters to tie a result to its call.
+pub(crate) const CALL_ID: &str = "call00000";
+
+/// One line, with a space after each comma and colon.
+struct Spaced;
+
+impl Formatter for Spaced {
+    fn begin_array_value<W: ?Sized + Write>(&mut self, out: &mut W, is_first: bool) -> io::Result<()> {
+        out.write_all(if is_first { b"" } else { b", " })
+    }
+
+    fn begin_object_key<W: ?Sized + Write>(&mut self, out: &mut W, is_first: bool) -> io::Result<()> {
+        self.begin_array_value(out, is_first)
+    }
+
+    fn begin_object_value<W: ?Sized + Write>(&mut self, out: &mut W) -> io::Result<()> {
+        out.write_all(b": ")
+    }
+}
+
+fn written(value: &impl Serialize, formatter: impl Formatter) -> serde_json::Result<String> {
+    let mut bytes = Vec::new();
+    value.serialize(&mut Serializer::with_formatter(&mut bytes, formatter))?;
+    Ok(String::from_utf8_lossy(&bytes).into())
+}
+
+/// The filter as transformers defines it: Python's `json.dumps`, with nothing escaped for HTML.
+pub(crate) fn tojson(value: Value, options: Kwargs) -> Result<String, Error> {
+    let text = match options.get::<Option<usize>>("indent")? {
+        Some(indent) => written(&value, PrettyFormatter::with_indent(&vec![b' '; indent.min(64)])),
+        None => written(&value, Spaced),
+    };
+    text.map_err(|error| Error::new(ErrorKind::InvalidOperation, error.to_string()))
+}
+
+/// The chat with the schemas in its system message.
+pub(crate) fn described(tools: &serde_json::Value, chat: &[(String, String)]) -> anyhow::Result<Vec<(String, String)>> {
+    let mut words = String::from("You may call these tools:\n");
+    for tool in tools.as_array().into_iter().flatten() {
+        words += &written(&tool["function"], Spaced)?;
+        words.push('\n');
+    }
+    words += r#"To call one, write <tool_call>{"name": NAME, "arguments": {...}}</tool_call>"#;
+    let (system, rest) = match chat {
+        [(role, system), rest @ ..] if role == "system" => (format!("{system}\n\n{words}"), rest),
+        _ => (words, chat),
+    };
+    Ok([&[("system".into(), system)], rest].concat())
+}

@@ -1,0 +1,51 @@
+//! `stretch grpo`: a run's flags, with those that name the data and the rewards.
+
+use super::train::Train;
+use crate::config::Layers;
+use anyhow::Result;
+use clap::{Arg, builder::Resettable};
+
+fn not_offered(arg: Arg) -> Arg {
+    arg.hide(true).required_unless_present(Resettable::Reset).conflicts_with("data")
+}
+
+#[derive(clap::Args)]
+#[command(mut_arg("domain", not_offered), mut_arg("contexts", not_offered))]
+pub struct Grpo {
+    /// Rows with a `prompt`: a file, a name from `stretch data --list`, or a hub data set as OWNER/NAME[:CONFIG][:SPLIT]
+    #[arg(long, value_name = "FILE", required_unless_present_any = ["stored", "fork", "config"])]
+    #[arg(conflicts_with_all = ["stored", "fork"])]
+    data: Option<String>,
+    /// Validation rows, likewise
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["stored", "fork"])]
+    eval_data: Option<String>,
+    /// Functions as TRL calls them, or the built-in grader of mathematics
+    #[arg(long, value_name = "FILE.py:NAME[,NAME]...|math", conflicts_with = "stored")]
+    reward: Option<String>,
+    /// Functions that the model may call, or a class with an instance for each episode
+    #[arg(long, value_name = "FILE.py:NAME[,NAME]...", conflicts_with = "stored")]
+    tools: Option<String>,
+    #[command(flatten)]
+    train: Train,
+}
+
+impl Grpo {
+    pub fn run(&self) -> Result<()> {
+        let mut layers = Layers::default();
+        if !self.train.continues_a_run() {
+            layers.set("domain", "grpo");
+        }
+        let flags = [
+            ("contexts", &self.data),
+            ("grpo.eval_data", &self.eval_data),
+            ("grpo.reward", &self.reward),
+            ("grpo.tools", &self.tools),
+        ];
+        for (key, flag) in flags {
+            if let Some(text) = flag {
+                layers.set(key, text.as_str());
+            }
+        }
+        self.train.run_with(&layers)
+    }
+}

@@ -1,0 +1,88 @@
+//! The tables of a user's own rewards: `[reward]`, and `[grpo]` for plain GRPO.
+
+use super::ranges::check_number;
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use std::path::{self, Path, PathBuf};
+use stretch_domains::custom::{Functions, MATH};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Success {
+    /// An attempt succeeds with this reward or more.
+    pub success: f64,
+}
+
+impl Success {
+    pub(super) fn check(&self) -> Result<()> {
+        check_number("reward.success", self.success, -1e15..=1e15)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Grpo {
+    /// The validation rows, or empty. `contexts` names those for training.
+    pub eval_data: String,
+    /// `FILE.py:NAME,NAME`, or `math`.
+    pub reward: String,
+    /// One for each reward. Empty is 1 for all.
+    pub weights: Vec<f64>,
+    /// `FILE.py:NAME,NAME`, or empty.
+    pub tools: String,
+    /// Empty looks for the usual names.
+    pub prompt_column: String,
+    /// For each prompt that has none, or empty.
+    pub system_prompt: String,
+}
+
+fn file_and_names<'a>(key: &str, text: &'a str) -> Result<(Option<&'a str>, Vec<String>)> {
+    if text.is_empty() || text == MATH {
+        return Ok((None, Vec::from_iter((text == MATH).then(|| MATH.into()))));
+    }
+    let (file, names) = text.rsplit_once(':').with_context(|| format!("{key} takes FILE.py:NAME, not `{text}`"))?;
+    let names: Vec<String> = names.split(',').map(|name| name.trim().into()).collect();
+    for (place, name) in names.iter().enumerate() {
+        ensure!(!name.is_empty(), "{key} has an empty name");
+        ensure!(!names[..place].contains(name), "{key} names `{name}` twice");
+    }
+    Ok((Some(file), names))
+}
+
+impl Grpo {
+    /// The one that holds the user's rewards and tools, if there are any.
+    pub fn file(&self) -> Result<Option<PathBuf>> {
+        let absolute = |(file, _): (Option<&str>, _)| file.map(path::absolute).transpose();
+        let of_rewards = absolute(file_and_names("grpo.reward", &self.reward)?)?;
+        let of_tools = absolute(file_and_names("grpo.tools", &self.tools)?)?;
+        ensure!(
+            of_rewards.is_none() || of_tools.is_none() || of_rewards == of_tools,
+            "the rewards and the tools must come from one file, which may import them"
+        );
+        Ok(of_rewards.or(of_tools))
+    }
+
+    pub fn functions(&self) -> Result<Functions> {
+        let (_, rewards) = file_and_names("grpo.reward", &self.reward)?;
+        let (_, tools) = file_and_names("grpo.tools", &self.tools)?;
+        ensure!(!rewards.is_empty(), "plain GRPO needs --reward FILE.py:NAME, or --reward math");
+        ensure!(self.tools != MATH, "grpo.tools takes FILE.py:NAME");
+        let weights = if self.weights.is_empty() { vec![1.0; rewards.len()] } else { self.weights.clone() };
+        ensure!(weights.len() == rewards.len(), "grpo.weights needs one number for each of {} rewards", rewards.len());
+        weights.iter().try_for_each(|weight| check_number("each of grpo.weights", *weight, -1e6..=1e6))?;
+        Ok(Functions { rewards, weights, tools })
+    }
+
+    /// So that the run resumes from any working folder.
+    pub fn make_paths_absolute(&mut self) -> Result<()> {
+        for text in [&mut self.reward, &mut self.tools] {
+            if let Some((file, names)) = text.rsplit_once(':') {
+                *text = format!("{}:{names}", path::absolute(file)?.display());
+            }
+        }
+        if Path::new(&self.eval_data).exists() {
+            self.eval_data = path::absolute(&self.eval_data)?.display().to_string();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,94 @@
+//! Weights & Biases, through its own client in a Python process. Nothing that goes wrong there stops the run.
+
+use super::{scalars::scalars, sink::Sink};
+use crate::{config::Config, rollout::heldout::Point, selfplay::metrics::Metrics};
+use anyhow::Result;
+use serde_json::{Map, Value, json};
+use std::{
+    io::Write,
+    os::unix::process::CommandExt,
+    path::Path,
+    process::{Child, Command, Stdio},
+    sync::mpsc::{self, Sender},
+    thread,
+    time::{Duration, Instant},
+};
+
+/// For the client's last uploads.
+const PATIENCE: Duration = Duration::from_secs(60);
+const POLL: Duration = Duration::from_millis(50);
+const FAILED: &str = "warning: the W&B client failed, and training goes on without it";
+
+pub struct Wandb {
+    client: Child,
+    /// To a thread that writes them, so that a client which hangs holds nothing up. `None` once it has failed.
+    lines: Option<Sender<Value>>,
+}
+
+impl Wandb {
+    /// `None` if no project is set, or the client cannot start.
+    pub fn start(run: &Path, config: &Config) -> Option<Self> {
+        if config.wandb.project.is_empty() {
+            return None;
+        }
+        Self::spawn(run, config).inspect_err(|error| log::warn!("{FAILED}: {}: {error:#}", config.custom.python)).ok()
+    }
+
+    fn spawn(run: &Path, config: &Config) -> Result<Self> {
+        let folder = std::path::absolute(run)?;
+        let settings = &config.wandb;
+        let name = if settings.name.is_empty() { run.display().to_string() } else { settings.name.clone() };
+        let described = json!({
+            "folder": folder.to_string_lossy(),
+            "project": settings.project,
+            "entity": Some(&settings.entity).filter(|entity| !entity.is_empty()),
+            "name": name,
+            "config": config.public()?,
+        });
+        let mut command = Command::new(&config.custom.python);
+        // A folder named wandb, which its client leaves behind, must not pass for the module.
+        let program = format!("import sys; sys.path[:] = filter(None, sys.path)\n{}", include_str!("wandb_client.py"));
+        command.args(["-c", &program]).stdin(Stdio::piped()).stdout(std::io::stderr()).process_group(0);
+        let mut client = command.spawn()?;
+        let mut input = client.stdin.take().expect("it is piped");
+        let (lines, to_write) = mpsc::channel();
+        lines.send(described)?;
+        thread::spawn(move || to_write.into_iter().try_for_each(|line| writeln!(input, "{line}")));
+        Ok(Self { client, lines: Some(lines) })
+    }
+
+    fn send(&mut self, series: &str, step: usize, values: &Value) -> Vec<String> {
+        let Some(lines) = &self.lines else { return Vec::new() };
+        let mut row: Map<String, Value> = scalars(values).into_iter().map(|(tag, number)| (tag, number.into())).collect();
+        row.insert("step".into(), step.into());
+        if lines.send(json!([series, row])).is_err() {
+            self.lines = None;
+            log::warn!("{FAILED}");
+        }
+        Vec::new()
+    }
+}
+
+impl Sink for Wandb {
+    fn step(&mut self, metrics: &Metrics) -> Result<Vec<String>> {
+        Ok(self.send("steps", metrics.step, &serde_json::to_value(metrics)?))
+    }
+
+    fn evaluation(&mut self, point: &Point) -> Result<Vec<String>> {
+        Ok(self.send("evaluations", point.step, &json!({"heldout": {"accuracy": point.accuracy, "score": point.score}})))
+    }
+}
+
+impl Drop for Wandb {
+    fn drop(&mut self) {
+        let has_warned = self.lines.take().is_none();
+        let deadline = Instant::now() + PATIENCE;
+        while matches!(self.client.try_wait(), Ok(None)) && Instant::now() < deadline {
+            thread::sleep(POLL);
+        }
+        let _ = self.client.kill();
+        if !self.client.wait().is_ok_and(|status| status.success()) && !has_warned {
+            log::warn!("warning: the W&B client failed, so it may lack some steps; metrics.jsonl has them all");
+        }
+    }
+}
