@@ -68,13 +68,13 @@ def grade(question, text):
     if question.get("kind") == "1" and text == "x ": raise KeyError("my own fault")
     if question.get("kind") == "2" and text == "x ": os._exit(3)
     if question == {"number": BIG + 9}: 9**9**9
-    return 2 if text == "2 " else 1.0
+    return float("nan") if text == "2 " else 1.0
 def heldout(): return [{"number": BIG + 9}, {"number": "no prompt"}]
 "#);
     let log = text(&lab.exits(0, &format!("{TRAIN} --steps 3 --set custom.timeout_seconds=3 --out run")).stderr);
     assert!(log.contains("mine.py\", line 15, in grade") && log.contains("raise KeyError(\"my own fault\")"), "{log}");
     assert!(log.contains("ran out of time") && !log.contains("<string>"), "{log}");
-    for cause in ["my own fault", "died with status 3", "it must return 0 to 1, or None, not 2"] {
+    for cause in ["my own fault", "died with status 3", "it must return a finite number"] {
         assert!(reasons(&lab).iter().any(|(reward, reason)| reward.is_null() && reason.contains(cause)), "{cause}");
     }
     assert_eq!(lab.json("run/summary.json")["heldout"]["final"]["unscored"], 2);

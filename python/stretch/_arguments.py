@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import keyword
 import os
 import re
 import sys
@@ -67,7 +68,7 @@ class FunctionFile:
     def name_for(self, function: Function) -> str:
         own_name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
         name = re.sub(r"\W", "", own_name)
-        while name in self.functions or name == "math":
+        while name in self.functions or name == "math" or keyword.iskeyword(name):
             name += "_"
         self.functions[name] = function
         return name

@@ -248,7 +248,13 @@ pub trait Domain: Sync {
     fn kinds(&self) -> Vec<String>;
 
     /// The Scaffolder's prompt with a request in it. `None` if this context allows no such question.
-    fn asking_prompt(&self, context: &Self::Context, ask: &Ask, reader: Reader, key: u64) -> Result<Option<Vec<Message>>>;
+    fn asking_prompt(
+        &self,
+        context: &Self::Context,
+        ask: &Ask,
+        reader: Reader,
+        key: u64,
+    ) -> Result<Option<Vec<Message>>>;
 
     fn validate(&self, context: &Self::Context, text: &str) -> Result<Result<Question<Self::Truth>, Rejection>>;
 
@@ -295,7 +301,12 @@ pub trait Domain: Sync {
     fn random_question(&self, context: &Self::Context, key: u64) -> Result<Option<Question<Self::Truth>>>;
 
     /// Likewise, of one of `kinds`.
-    fn random_question_of(&self, kind: &str, context: &Self::Context, key: u64) -> Result<Option<Question<Self::Truth>>>;
+    fn random_question_of(
+        &self,
+        kind: &str,
+        context: &Self::Context,
+        key: u64,
+    ) -> Result<Option<Question<Self::Truth>>>;
 
     /// A warm-up example for a Scaffolder that is asked for a kind. Successive indices go through every kind.
     fn asking_demonstration(&self, index: usize, key: u64) -> Result<Option<Demonstration>>;

@@ -33,7 +33,8 @@ mod thinking;
 pub use ask::{Ask, Reader};
 pub use audit::{Audit, AuditBy, audit};
 pub use domain::{
-    AuditPair, Chat, Demonstration, Domain, Grade, Message, Next, Question, Referral, Rejection, Reply, Split, StepsDone, Trial,
+    AuditPair, Chat, Demonstration, Domain, Grade, Message, Next, Question, Referral, Rejection, Reply, Split,
+    StepsDone, Trial,
 };
 pub use episode::{Episode, Playing, consult};
 pub use journal::Journal;

@@ -32,7 +32,13 @@ fn measure(name: &str, fast: FastPaths, source: &Source) -> Result<()> {
         requests.push(Request::new(tokenizer.prompt(&[("user", text)])?, (first_key..).take(work.group).collect()));
     }
     let stop_tokens = tokenizer.stop_tokens();
-    let sampling = Sampling { temperature: 1.0, max_new_tokens: work.new_tokens, stop_tokens, retain: Retain::Nothing, cut: Cut::NONE };
+    let sampling = Sampling {
+        temperature: 1.0,
+        max_new_tokens: work.new_tokens,
+        stop_tokens,
+        retain: Retain::Nothing,
+        cut: Cut::NONE,
+    };
     let mut log_ratios = Vec::new();
     for (request, traces) in requests.iter().zip(policy.sample(&requests, &sampling)?) {
         for trace in traces {

@@ -26,7 +26,8 @@ impl<'a> HubDataset<'a> {
     /// Each file's path and size.
     pub fn files(&self) -> Result<Vec<(String, u64)>> {
         let entries = self.explained(self.repository.list_tree().recursive(true).send())?;
-        let as_file = |entry| if let RepoTreeEntry::File { path, size, .. } = entry { Some((path, size)) } else { None };
+        let as_file =
+            |entry| if let RepoTreeEntry::File { path, size, .. } = entry { Some((path, size)) } else { None };
         Ok(entries.into_iter().filter_map(as_file).collect())
     }
 

@@ -181,7 +181,8 @@ impl Sum<'_> {
             let logits = decoder.logits(&head, &hidden)?;
             let (logprobs, mut d_logprobs) = (engine.logprobs(logits, softmax, &targets)?, vec![0.0; rows.len()]);
             for ((prediction, logprob), d_logprob) in chunk.iter().zip(&logprobs).zip(&mut d_logprobs) {
-                let (kl, kl_slope) = reference_logprobs.next().map_or((0.0, 0.0), |theirs| divergence(*logprob, theirs));
+                let (kl, kl_slope) =
+                    reference_logprobs.next().map_or((0.0, 0.0), |theirs| divergence(*logprob, theirs));
                 for term in &prediction.terms {
                     let [share, of_tokens] = [self.divisor, total.tokens].map(|all| term.count as f64 / all as f64);
                     let (value, slope) = self.loss.of_token(*logprob, term, &sequences);
@@ -230,7 +231,13 @@ impl Policy {
 
     /// What these examples, which may be none, add to the gradient and the means of a larger update.
     /// Without a `reference`, the KL term measures from the backbone.
-    pub fn gradient_share(&self, examples: &[Example], whole: Count, loss: &Loss, reference: Option<&Policy>) -> Result<Gradient> {
+    pub fn gradient_share(
+        &self,
+        examples: &[Example],
+        whole: Count,
+        loss: &Loss,
+        reference: Option<&Policy>,
+    ) -> Result<Gradient> {
         // A CPU has no graphs to lose, so the update gets the cache's memory.
         if !self.base.engine.is_gpu() {
             self.base.replace_sampler(None);

@@ -54,7 +54,8 @@ pub(crate) fn divergence(logprob: f32, reference_logprob: f32) -> (f32, f32) {
 }
 
 impl Loss {
-    pub const SUPERVISED: Self = Self { temperature: 1.0, clip: [0.0; 2], dropout: None, per_sequence: false, divisor: None, kl: 0.0 };
+    pub const SUPERVISED: Self =
+        Self { temperature: 1.0, clip: [0.0; 2], dropout: None, per_sequence: false, divisor: None, kl: 0.0 };
 
     fn clipped(&self, log_ratio: f32, weight: f32) -> (f32, f32) {
         let ratio = log_ratio.min(MAX_RATIO.ln()).exp();

@@ -1,6 +1,9 @@
 //! Chats to text, by the model's own Jinja template as transformers runs it.
 
-use crate::{source::Source, tools::{CALL_ID, TOOLS, described, tojson}};
+use crate::{
+    source::Source,
+    tools::{CALL_ID, TOOLS, described, tojson},
+};
 use anyhow::{Context, Result};
 use chrono::{Local, NaiveDate, NaiveDateTime};
 use minijinja::{Environment, ErrorKind};

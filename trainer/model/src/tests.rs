@@ -15,8 +15,13 @@ pub const LIMITS: Limits = Limits {
 };
 pub const LORA: LoraShape = LoraShape { rank: 3, alpha: 6.0 };
 pub const GRPO: Loss = Loss { temperature: 0.7, clip: [0.2; 2], ..Loss::SUPERVISED };
-pub const SAMPLING: Sampling =
-    Sampling { temperature: 0.7, max_new_tokens: 6, stop_tokens: &[1, 2, 3, 4, 5, 6], retain: Retain::Nothing, cut: Cut::NONE };
+pub const SAMPLING: Sampling = Sampling {
+    temperature: 0.7,
+    max_new_tokens: 6,
+    stop_tokens: &[1, 2, 3, 4, 5, 6],
+    retain: Retain::Nothing,
+    cut: Cut::NONE,
+};
 
 /// Every family has an adapter of the same shape.
 fn of_family(family: &str) -> Architecture {
@@ -169,7 +174,8 @@ fn the_samplers_activations_give_the_gradient_of_a_second_pass_and_never_outlive
 #[test]
 fn a_group_draws_different_answers_and_never_a_padding_token() {
     let request = Request::new(vec![9], (0..8).collect());
-    let uniform = Sampling { temperature: 1e6, max_new_tokens: 50, stop_tokens: &[], retain: Retain::Nothing, cut: Cut::NONE };
+    let uniform =
+        Sampling { temperature: 1e6, max_new_tokens: 50, stop_tokens: &[], retain: Retain::Nothing, cut: Cut::NONE };
     let traces = policy(LIMITS).sample(&[request], &uniform).unwrap().remove(0);
     assert_eq!(traces.iter().map(|trace| &trace.ids).collect::<std::collections::HashSet<_>>().len(), 8);
     assert_eq!(traces.iter().flat_map(|trace| &trace.ids).max(), Some(&46));
@@ -181,7 +187,10 @@ fn any_stop_token_ends_an_answer_even_as_the_last_one_allowed() {
     let (policy, request) = (policy(LIMITS), [Request::new(vec![9], vec![1])]);
     let sample = |max_new_tokens, stop_tokens: &[u32]| {
         policy
-            .sample(&request, &Sampling { temperature: 1.0, max_new_tokens, stop_tokens, retain: Retain::Nothing, cut: Cut::NONE })
+            .sample(
+                &request,
+                &Sampling { temperature: 1.0, max_new_tokens, stop_tokens, retain: Retain::Nothing, cut: Cut::NONE },
+            )
             .unwrap()
             .remove(0)
             .remove(0)

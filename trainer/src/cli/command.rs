@@ -1,8 +1,8 @@
 //! The list of commands, and the call of the one that is asked for.
 
 use super::{
-    bench, data, doctor, duel, eval, examples, export, fetch, generate, grpo, new_domain, probe, rank, report, run_python, score, sft,
-    sweep, train,
+    bench, data, doctor, duel, eval, examples, export, fetch, generate, grpo, new_domain, probe, rank, report,
+    run_python, score, sft, sweep, train,
 };
 use crate::support::output::Stdout;
 use anyhow::Result;

@@ -136,7 +136,8 @@ impl Eval {
         let Opened { benchmark, all_records, trained_on } = records.open()?;
         let endpoints = endpoints_in_use(config);
         let samples = self.samples.map(usize::from);
-        let evaluation = &Evaluation { config, data: records.name(), trained_on, samples, endpoints, out, stop: &PROCESS_STOP };
+        let evaluation =
+            &Evaluation { config, data: records.name(), trained_on, samples, endpoints, out, stop: &PROCESS_STOP };
         with_benchmark!(&benchmark, |benchmark| match (&self.responses, &self.endpoint) {
             (Some(file), _) => of_responses(evaluation, benchmark, file, all_records),
             (None, Some(_)) => of_endpoint(evaluation, benchmark),

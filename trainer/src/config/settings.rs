@@ -13,12 +13,13 @@ use super::{
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
-use toml::{Table, Value};
 use stretch_domains::{custom, endpoint, math, negotiation, or, sandbox};
 use stretch_model::{Architecture, Engine, Hardware, LoraShape, Plan, Workload};
+use toml::{Table, Value};
 
 /// Besides the domain's own. The others say how the run was carried out.
-const PUBLIC_TABLES: [&str; 9] = ["stretch", "curriculum", "optim", "lora", "replay", "warmup", "sampling", "eval", "reward"];
+const PUBLIC_TABLES: [&str; 9] =
+    ["stretch", "curriculum", "optim", "lora", "replay", "warmup", "sampling", "eval", "reward"];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

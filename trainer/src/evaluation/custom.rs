@@ -93,7 +93,8 @@ impl<D: Domain<Truth: Clone>> Benchmark for CustomBenchmark<'_, D> {
             subject.speak(&self.domain, &mut dialogues, self.config)?;
             self.domain.run_tools(&mut Vec::from_iter(dialogues.iter_mut().map(Dialogue::playing)))?;
         }
-        self.domain.grade_batch(&mut Vec::from_iter(dialogues.iter_mut().map(Dialogue::playing)), StepsDone::default())?;
+        self.domain
+            .grade_batch(&mut Vec::from_iter(dialogues.iter_mut().map(Dialogue::playing)), StepsDone::default())?;
         let mut attempts = Vec::new();
         for Dialogue { episode, .. } in dialogues {
             let dialogue = episode.dialogue.clone();
@@ -111,7 +112,11 @@ impl<D: Domain<Truth: Clone>> Benchmark for CustomBenchmark<'_, D> {
         let accuracy = share(attempts.iter().map(|attempt| self.is_correct(attempt)));
         let score = average(attempts.iter().map(|attempt| attempt.score));
         Report {
-            lines: attempts.iter().zip(&self.questions).map(|(attempt, question)| self.line(attempt, question)).collect(),
+            lines: attempts
+                .iter()
+                .zip(&self.questions)
+                .map(|(attempt, question)| self.line(attempt, question))
+                .collect(),
             figures: json!({
                 "accuracy": accuracy.value,
                 "score": score.value,

@@ -4,7 +4,11 @@ use crate::{config::Layers, support::files};
 use anyhow::{Context, Result, ensure};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
-use std::{collections::BTreeMap, fs::File, path::{Path, PathBuf}};
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    path::{Path, PathBuf},
+};
 use stretch_domains::{Journal, data::read_text};
 
 pub const RESULTS: &str = "results.jsonl";

@@ -75,7 +75,8 @@ impl Subject<'_> {
             Source::Endpoint(endpoint) => endpoint.replies(chats),
             Source::Local { policy, tokenizer, limits, cut } => {
                 let meter = &Meter::default();
-                LocalChat { policy, tokenizer, limits: limits.clone(), cut: *cut, meter, may_think: true, retain }.replies(chats)
+                LocalChat { policy, tokenizer, limits: limits.clone(), cut: *cut, meter, may_think: true, retain }
+                    .replies(chats)
             }
         }
     }

@@ -19,7 +19,11 @@ impl FromStr for Step {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        if text == "best" { Ok(Self::Best) } else { text.parse().map(Self::Numbered).or(Err("expected a number, or `best`")) }
+        if text == "best" {
+            Ok(Self::Best)
+        } else {
+            text.parse().map(Self::Numbered).or(Err("expected a number, or `best`"))
+        }
     }
 }
 

@@ -231,8 +231,12 @@ mod tests {
     fn overfitting_needs_both_a_rise_in_training_and_a_fall_beyond_chance() {
         let raised = |solved: f64, accuracy| {
             let (mut alarms, _) = watch(|step| step.learner.solved = Some(solved));
-            assert!(alarms.after_evaluation(&Point { step: 0, generated_tokens: 0, accuracy: 0.6, n: 200 }).is_none());
-            alarms.after_evaluation(&Point { step: 20, generated_tokens: 9, accuracy, n: 200 }).is_some()
+            assert!(
+                alarms
+                    .after_evaluation(&Point { step: 0, generated_tokens: 0, accuracy: 0.6, score: None, n: 200 })
+                    .is_none()
+            );
+            alarms.after_evaluation(&Point { step: 20, generated_tokens: 9, accuracy, score: None, n: 200 }).is_some()
         };
         assert_eq!(
             [raised(0.9, 0.4), raised(0.5, 0.4), raised(0.9, 0.54), raised(0.9, 0.8)],

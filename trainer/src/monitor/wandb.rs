@@ -59,7 +59,8 @@ impl Wandb {
 
     fn send(&mut self, series: &str, step: usize, values: &Value) -> Vec<String> {
         let Some(lines) = &self.lines else { return Vec::new() };
-        let mut row: Map<String, Value> = scalars(values).into_iter().map(|(tag, number)| (tag, number.into())).collect();
+        let mut row: Map<String, Value> =
+            scalars(values).into_iter().map(|(tag, number)| (tag, number.into())).collect();
         row.insert("step".into(), step.into());
         if lines.send(json!([series, row])).is_err() {
             self.lines = None;
@@ -75,7 +76,11 @@ impl Sink for Wandb {
     }
 
     fn evaluation(&mut self, point: &Point) -> Result<Vec<String>> {
-        Ok(self.send("evaluations", point.step, &json!({"heldout": {"accuracy": point.accuracy, "score": point.score}})))
+        Ok(self.send(
+            "evaluations",
+            point.step,
+            &json!({"heldout": {"accuracy": point.accuracy, "score": point.score}}),
+        ))
     }
 }
 

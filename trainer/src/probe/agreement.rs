@@ -104,8 +104,9 @@ fn propose<D: Domain>(
     trials: &[Trial<D>],
     key: Key,
 ) -> Result<Vec<Proposal<D>>> {
-    let finished_with =
-        |trial: &Trial<D>, rest: &str| rollout.validate(&trial.context, None, Trace::default(), trial.reply.clone() + rest);
+    let finished_with = |trial: &Trial<D>, rest: &str| {
+        rollout.validate(&trial.context, None, Trace::default(), trial.reply.clone() + rest)
+    };
     if !trials[0].unfinished {
         return trials.iter().map(|trial| finished_with(trial, "")).collect();
     }

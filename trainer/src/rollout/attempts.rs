@@ -47,7 +47,12 @@ struct Attempt<'q, D: Domain> {
 
 impl<D: Domain> Attempt<'_, D> {
     fn playing(&mut self) -> Playing<'_, D::Truth> {
-        Playing { id: self.key.0, question: &self.asked.question, episode: &mut self.episode, token_ids: &self.trace.ids }
+        Playing {
+            id: self.key.0,
+            question: &self.asked.question,
+            episode: &mut self.episode,
+            token_ids: &self.trace.ids,
+        }
     }
 
     fn key_of_next_message(&self) -> u64 {
@@ -137,10 +142,14 @@ impl<D: Domain> Rollout<'_, D> {
         for _ in 0..self.domain.max_turns() {
             self.speak(learner, &mut all, draws)?;
             self.hear_other_side(&backbone, &mut all)?;
-            self.meter.grading.time(|| self.domain.run_tools(&mut Vec::from_iter(all.iter_mut().map(Attempt::playing))))?;
+            self.meter
+                .grading
+                .time(|| self.domain.run_tools(&mut Vec::from_iter(all.iter_mut().map(Attempt::playing))))?;
         }
         let steps = StepsDone { done: draws.steps_done, all: self.config.steps };
-        self.meter.grading.time(|| self.domain.grade_batch(&mut Vec::from_iter(all.iter_mut().map(Attempt::playing)), steps))?;
+        self.meter
+            .grading
+            .time(|| self.domain.grade_batch(&mut Vec::from_iter(all.iter_mut().map(Attempt::playing)), steps))?;
         if let Some(judge) = &self.endpoints.judge {
             let grades = all.iter_mut().filter_map(|attempt| attempt.episode.grade_mut());
             self.meter.grading.time(|| settle(grades, judge))?;

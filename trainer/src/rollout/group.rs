@@ -1,6 +1,9 @@
 //! Replies to one prompt with their rewards. This is the only place that computes advantages.
 
-use crate::{config::{Advantages, Optim}, support::statistics::mean};
+use crate::{
+    config::{Advantages, Optim},
+    support::statistics::mean,
+};
 use serde::{Deserialize, Serialize};
 use stretch_model::{Continuation, Example, Trace};
 
@@ -91,7 +94,9 @@ mod tests {
     fn a_flat_group_has_no_advantage_whatever_its_mean_rounds_to() {
         for rewards in [&[Some(0.35); 8][..], &[Some(0.1); 7], &[Some(1.0), None], &[None, None]] {
             let group = group(rewards);
-            assert!(!group.is_mixed() && group.advantages(Advantages::Standardised).iter().flatten().all(|a| *a == 0.0));
+            assert!(
+                !group.is_mixed() && group.advantages(Advantages::Standardised).iter().flatten().all(|a| *a == 0.0)
+            );
         }
     }
 
@@ -106,6 +111,9 @@ mod tests {
     fn unscored_attempts_leave_both_the_group_and_p() {
         let weights = weights(&[Some(1.0), None, Some(0.0), Some(1.0)]);
         assert_eq!(weights.iter().map(|weight| (weight * 1e4).round()).collect::<Vec<_>>(), [5774.0, -11547.0, 5774.0]);
-        assert_eq!(group(&[[Some(1.0); 3].as_slice(), &[Some(0.0); 3], &[None; 2]].concat()).successes(1.0).rate(), Some(0.5));
+        assert_eq!(
+            group(&[[Some(1.0); 3].as_slice(), &[Some(0.0); 3], &[None; 2]].concat()).successes(1.0).rate(),
+            Some(0.5)
+        );
     }
 }

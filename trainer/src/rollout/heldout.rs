@@ -127,7 +127,8 @@ impl fmt::Display for Accuracy {
             Some(share) => write!(f, "{:.1}% of {}", 100.0 * share, self.n)?,
             None => write!(f, "not measured")?,
         }
-        if let Some(score) = self.score.filter(|score| self.accuracy.is_some_and(|share| (share - score).abs() > 1e-9)) {
+        if let Some(score) = self.score.filter(|score| self.accuracy.is_some_and(|share| (share - score).abs() > 1e-9))
+        {
             write!(f, ", mean reward {score:.3}")?;
         }
         if self.unscored > 0 {

@@ -131,12 +131,18 @@ impl<D: Domain> Rollout<'_, D> {
             let question = question.ok_or_else(|| Rejection::Invalid("it cannot be graded".into()));
             Ok(Proposal::unwritten(self.encode_or_reject(question)?))
         };
-        let draw_all = |order: &Order<D>| order.keys.par_iter().enumerate().map(|key| draw(order.encoded, key)).collect();
+        let draw_all =
+            |order: &Order<D>| order.keys.par_iter().enumerate().map(|key| draw(order.encoded, key)).collect();
         orders.par_iter().map(draw_all).collect()
     }
 
     /// Of the context's kind at `place`, or of the next one that the domain can draw.
-    fn random_question(&self, encoded: &EncodedContext<D>, place: usize, key: u64) -> Result<Option<Question<D::Truth>>> {
+    fn random_question(
+        &self,
+        encoded: &EncodedContext<D>,
+        place: usize,
+        key: u64,
+    ) -> Result<Option<Question<D::Truth>>> {
         for kind in encoded.kinds.iter().cycle().skip(place).take(encoded.kinds.len()) {
             if let Some(question) = self.domain.random_question_of(kind, &encoded.context, key)? {
                 return Ok(Ask::Kind(kind.clone()).hold_to(question, &self.kinds).ok());
@@ -151,7 +157,9 @@ impl<D: Domain> Rollout<'_, D> {
         let opening = self.opening();
         self.sample(policy, &requests, Draws { retain, ..self.draws(1) }, |place, replies| {
             let encoded = orders[place].encoded;
-            let validate = |(trace, text)| self.validate(&encoded.context, encoded.ask.as_ref(), trace, format!("{opening}{text}"));
+            let validate = |(trace, text)| {
+                self.validate(&encoded.context, encoded.ask.as_ref(), trace, format!("{opening}{text}"))
+            };
             replies.into_par_iter().map(validate).collect()
         })
     }

@@ -71,7 +71,13 @@ impl<'a, D: Domain> Rollout<'a, D> {
 
     /// At the run's temperature, and not for the next update.
     pub fn draws(&self, count: usize) -> Draws {
-        Draws { count, temperature: self.config.sampling.temperature, cut: Cut::NONE, steps_done: 0, retain: Retain::Nothing }
+        Draws {
+            count,
+            temperature: self.config.sampling.temperature,
+            cut: Cut::NONE,
+            steps_done: 0,
+            retain: Retain::Nothing,
+        }
     }
 
     /// `None` if the chat is empty, or too long: it is never cut.

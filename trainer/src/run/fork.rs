@@ -42,7 +42,10 @@ impl Fork<'_> {
         let stored = config_of_run(self.from)?;
         let [before, after] = [&stored, config].map(|config| Table::try_from(config).map(|table| flatten(table, "")));
         for ((key, old), (_, new)) in before?.into_iter().zip(after?) {
-            ensure!(old == new || !FIXED.contains(&&*key), "a fork cannot change {key}; start a new run with --adapter");
+            ensure!(
+                old == new || !FIXED.contains(&&*key),
+                "a fork cannot change {key}; start a new run with --adapter"
+            );
         }
         ensure!(
             stored.user_file()? == config.user_file()?,
@@ -53,7 +56,10 @@ impl Fork<'_> {
             "a fork cannot change stretch.scaffolder where the Scaffolder has an adapter of its own"
         );
         let step = self.checkpoint()?.progress().step;
-        ensure!(config.steps == 0 || config.steps >= step, "--steps counts from the run's start, and the fork is at {step}");
+        ensure!(
+            config.steps == 0 || config.steps >= step,
+            "--steps counts from the run's start, and the fork is at {step}"
+        );
         Ok(())
     }
 }

@@ -22,7 +22,10 @@ impl fmt::Display for Outcome {
         }
         if let Some(best) = heldout.best.as_ref().filter(|best| heldout.r#final.is_some() && best.step < *steps) {
             let (step, score) = (best.step, best.score);
-            writeln!(f, "Chosen on those problems, and so optimistic: step {step} has the best mean reward, {score:.3}")?;
+            writeln!(
+                f,
+                "Chosen on those problems, and so optimistic: step {step} has the best mean reward, {score:.3}"
+            )?;
         }
         if let Some(example) = heldout.r#final.as_ref().and_then(|accuracy| accuracy.example.as_ref()) {
             writeln!(f, "\nQuestion: {}", printable(&example.question))?;

@@ -15,7 +15,11 @@ use crate::{
         step::step,
         warmup,
     },
-    store::{layout::{BEST, WARMUP}, run_folder::RunFolder, summary::Summary},
+    store::{
+        layout::{BEST, WARMUP},
+        run_folder::RunFolder,
+        summary::Summary,
+    },
     support::{
         progress::{Bar, figure, note},
         stop::{GRACE, Interrupted, Rescue},
@@ -186,7 +190,8 @@ impl<D: Domain> Training<'_, D> {
     fn show(&self, metrics: &Metrics, bar: &Bar) {
         let tokens = metrics.generated_tokens();
         let writes_questions = self.rollout.config.curriculum.bare_share < 1.0;
-        let valid = if writes_questions { format!("valid {}, ", figure(metrics.scaffolder.valid)) } else { String::new() };
+        let valid =
+            if writes_questions { format!("valid {}, ", figure(metrics.scaffolder.valid)) } else { String::new() };
         let figures = format!(
             "p {}, {valid}reward {}, {:.0} tok/s",
             figure(metrics.scaffolder.p),

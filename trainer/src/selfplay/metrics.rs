@@ -6,11 +6,7 @@ use super::{
     update::Update,
 };
 use crate::{
-    rollout::{
-        attempts::Attempts,
-        group::Group,
-        meter::Seconds,
-    },
+    rollout::{attempts::Attempts, group::Group, meter::Seconds},
     support::statistics::{fraction_true, mean},
 };
 use serde::{Deserialize, Serialize};

@@ -1,6 +1,9 @@
 //! One rank's part of a turn: the Learner tries its questions, and the record of that is made.
 
-use super::{transcript::Role, turn::{QuestionGroup, QuestionRecord, Turn}};
+use super::{
+    transcript::Role,
+    turn::{QuestionGroup, QuestionRecord, Turn},
+};
 use crate::{
     rollout::{
         EncodedQuestion, Rollout,

@@ -76,7 +76,14 @@ impl State {
             supervised: Optimiser::new(&policy)?,
             scaffolder_replay: None,
         };
-        Ok(Self { progress: Progress::default(), policy, optimisers, scaffolder: None, start: None, past_learners: VecDeque::new() })
+        Ok(Self {
+            progress: Progress::default(),
+            policy,
+            optimisers,
+            scaffolder: None,
+            start: None,
+            past_learners: VecDeque::new(),
+        })
     }
 
     pub fn check_finite(&self) -> Result<()> {

@@ -67,7 +67,9 @@ pub fn grpo(config: &Config, ranks: &Ranks, mut trainee: Trainee, groups: &[Grou
 fn divisor(config: &Config, groups: &[&Group]) -> usize {
     let replies: usize = groups.iter().map(|group| group.scored().count()).sum();
     match config.optim.loss {
-        LossUnit::Token => Count::of(&Vec::from_iter(groups.iter().filter_map(|group| group.example(&config.optim)))).tokens,
+        LossUnit::Token => {
+            Count::of(&Vec::from_iter(groups.iter().filter_map(|group| group.example(&config.optim)))).tokens
+        }
         LossUnit::Sequence => replies,
         LossUnit::Constant => replies * config.sampling.max_new_tokens,
     }

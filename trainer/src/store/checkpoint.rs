@@ -174,7 +174,8 @@ impl Checkpoint {
         };
         let path = folder.join(name_of_step(step));
         let places = list(folder)?.into_iter().filter_map(|path| place_in_run(&path));
-        let steps: Vec<String> = places.filter(|(phase, _)| PHASES[*phase] == "step").map(|(_, step)| step.to_string()).collect();
+        let steps: Vec<String> =
+            places.filter(|(phase, _)| PHASES[*phase] == "step").map(|(_, step)| step.to_string()).collect();
         ensure!(
             path.exists(),
             "step {step} has no checkpoint; those kept are of steps {}. checkpoint.every and checkpoint.keep say which stay",
@@ -210,7 +211,8 @@ impl Checkpoint {
 
     pub fn scaffolder(&self, architecture: &Architecture) -> Result<Option<Adapter>> {
         let optimisers = OPTIMISERS + usize::from(self.header.scaffolder_replay_steps.is_some());
-        let values = self.arrays.get(1 + 2 * optimisers + self.header.past_learners + usize::from(self.header.has_start));
+        let values =
+            self.arrays.get(1 + 2 * optimisers + self.header.past_learners + usize::from(self.header.has_start));
         values.map(|values| Adapter::from_values(architecture, self.lora_shape(), values.clone())).transpose()
     }
 

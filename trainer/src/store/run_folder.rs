@@ -4,8 +4,8 @@ use super::{
     checkpoint::{self, Checkpoint},
     fingerprints::Fingerprints,
     layout::{
-        ADAPTER, BEST, CHECKPOINTS, CONFIG, CONTEXTS_FILE, DOMAIN_FILE, FINGERPRINTS, HELDOUT_FILE, METRICS, SCAFFOLDER,
-        SUMMARY, TRANSCRIPTS, WARMUP, check_unused, checkpoint_after_warmup, stored_input,
+        ADAPTER, BEST, CHECKPOINTS, CONFIG, CONTEXTS_FILE, DOMAIN_FILE, FINGERPRINTS, HELDOUT_FILE, METRICS,
+        SCAFFOLDER, SUMMARY, TRANSCRIPTS, WARMUP, check_unused, checkpoint_after_warmup, stored_input,
     },
     logs,
     snapshot::Snapshot,

@@ -68,7 +68,10 @@ fn check_unchanged(run: &Path, change: Option<String>) -> Result<()> {
 /// What one arm alone needs, such as an endpoint's key, must not fail the others' warm-up.
 fn with_plain_roles(config: &Config) -> Config {
     let mut plain = config.clone();
-    plain.stretch.scaffolder = Scaffolder::Trained;
+    if config.stretch.scaffolder != Scaffolder::None {
+        plain.stretch.scaffolder = Scaffolder::Trained;
+    }
+    plain.wandb.project.clear();
     plain.stretch.adapters = Adapters::Shared;
     plain.stretch.scaffolder_sft_steps = 0;
     plain

@@ -51,7 +51,15 @@ mod tests {
 
     fn solved(outcomes: &str) -> Accuracy {
         let accuracy = Some(outcomes.matches('1').count() as f64 / 12.0);
-        Accuracy { accuracy, n: 12, unscored: 0, by_kind: [].into(), outcomes: outcomes.into(), example: None }
+        Accuracy {
+            accuracy,
+            score: None,
+            n: 12,
+            unscored: 0,
+            by_kind: [].into(),
+            outcomes: outcomes.into(),
+            example: None,
+        }
     }
 
     /// Padded, the variance is (2 - 1/14) / 14^2.

@@ -6,8 +6,18 @@ use anyhow::Result;
 use serde::Serialize;
 use std::io::Write;
 
-const HEADER: [&str; 10] =
-    ["Arm", "Seeds", "Warm-up", "Final", "Against the control", "Final by seed", "Kinds at zero", "Tokens", "Problems", "Solution tokens"];
+const HEADER: [&str; 10] = [
+    "Arm",
+    "Seeds",
+    "Warm-up",
+    "Final",
+    "Against the control",
+    "Final by seed",
+    "Kinds at zero",
+    "Tokens",
+    "Problems",
+    "Solution tokens",
+];
 const NOTE: &str = "Held-out accuracy in %, as the mean over finished seeds with a 95% interval that allows for the seeds and \
     for the problems. \
     A difference is taken seed by seed. A kind is at zero if no attempt at it succeeded in some seed. \

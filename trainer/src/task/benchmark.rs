@@ -7,9 +7,12 @@ use crate::{
     support::exit::checking_input,
 };
 use anyhow::{Context, Result};
-use std::path::{Path, PathBuf};
 use serde_json::json;
-use stretch_domains::{custom::{Custom, Functions, Plain}, data::{Renaming, locate, read_labelled_problems, read_listings, read_math_problems, sha256}};
+use std::path::{Path, PathBuf};
+use stretch_domains::{
+    custom::{Custom, Functions, Plain},
+    data::{Renaming, locate, read_labelled_problems, read_listings, read_math_problems, sha256},
+};
 
 #[expect(clippy::large_enum_variant, reason = "there is one, for a whole command")]
 pub enum AnyBenchmark<'a> {
@@ -110,7 +113,8 @@ impl<'a> Records<'a> {
 
     fn of_plain_grpo(&self) -> Result<Opened<'a>> {
         let config = self.config;
-        let mut domain = checking_input(|| plain::open(config, self.trained_by.filter(|run| has_same_rewards(config, run))))?;
+        let mut domain =
+            checking_input(|| plain::open(config, self.trained_by.filter(|run| has_same_rewards(config, run))))?;
         let all = checking_input(|| plain::rows(config, self.data.context("--data is needed")?, "test"))?;
         let all_records = all.len();
         domain.heldout = self.first(all);

@@ -55,7 +55,9 @@ fn list(folder: &Path, prefix: &str, depth: usize) -> Result<Vec<(String, u64)>>
         let name = format!("{prefix}{}", entry.file_name().to_string_lossy());
         match fs::metadata(entry.path()) {
             Ok(found) if found.is_file() => files.push((name, found.len())),
-            Ok(found) if found.is_dir() && depth > 0 => files.extend(list(&entry.path(), &format!("{name}/"), depth - 1)?),
+            Ok(found) if found.is_dir() && depth > 0 => {
+                files.extend(list(&entry.path(), &format!("{name}/"), depth - 1)?)
+            }
             _ => {}
         }
     }
@@ -72,7 +74,10 @@ fn holds_word(path: &str, word: &str) -> bool {
 /// Without the number of its shard.
 fn series(path: &str) -> String {
     let (folders, name) = path.rsplit_once('/').unwrap_or(("", path));
-    format!("{folders}/{}", name.split(['-', '.']).next().unwrap_or(name).trim_end_matches(|c: char| c.is_ascii_digit()))
+    format!(
+        "{folders}/{}",
+        name.split(['-', '.']).next().unwrap_or(name).trim_end_matches(|c: char| c.is_ascii_digit())
+    )
 }
 
 /// The shards, in order, of the one series whose paths hold all the `words`.

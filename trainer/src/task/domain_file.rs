@@ -69,7 +69,9 @@ pub fn fit_settings(config: &mut Config, domain: &Custom) -> Result<()> {
     let name = domain.file().original.display();
     if domain.verifier() != config.custom.verifier {
         ensure!(config.ablation == "r-zero", "custom.verifier=consensus needs final_answer(question, text) in {name}");
-        note(&format!("warning: r-zero's majority vote needs final_answer(question, text), so {name} grades each attempt"));
+        note(&format!(
+            "warning: r-zero's majority vote needs final_answer(question, text), so {name} grades each attempt"
+        ));
         config.custom.verifier = domain.verifier();
     }
     if config.judge.is_set() && config.custom.verifier != Verifier::Judge {

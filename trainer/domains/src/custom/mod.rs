@@ -10,7 +10,10 @@ mod worker;
 pub use plain::{Functions, MATH, Plain};
 pub use worker::run_python;
 
-use crate::{Ask, Demonstration, Domain, Grade, Message, Next, Playing, Question, Reader, Rejection, StepsDone, ask::WRITTEN, sandbox::Sandbox};
+use crate::{
+    Ask, Demonstration, Domain, Grade, Message, Next, Playing, Question, Reader, Rejection, StepsDone, ask::WRITTEN,
+    sandbox::Sandbox,
+};
 use anyhow::{Result, bail, ensure};
 use pool::{Call, Pool, Program};
 use serde::{Deserialize, Serialize};
@@ -98,7 +101,8 @@ impl Custom {
         let functions: Vec<String> = serde_json::from_value(functions)?;
         let can_vote = functions.iter().any(|function| function == "final_answer");
         let verifier = if asked == Verifier::Consensus && !can_vote { Verifier::Grade } else { asked };
-        let mut domain = Self { pool, functions, verifier, kinds: Vec::new(), contexts: Vec::new(), heldout: Vec::new() };
+        let mut domain =
+            Self { pool, functions, verifier, kinds: Vec::new(), contexts: Vec::new(), heldout: Vec::new() };
         for function in ["scaffolder_prompt", "validate", "learner_prompt"] {
             ensure!(
                 domain.defines(function),

@@ -100,7 +100,8 @@ impl Plain {
     /// Has the reward functions score a few `rows`, so that what they cannot take shows at once.
     pub fn try_on(&self, rows: &[String]) -> Result<()> {
         for (row, number) in rows.iter().zip(1..).filter(|_| self.grades_math()) {
-            answer_of_row(&serde_json::from_str(row)?).with_context(|| format!("the reward `math`, in row {number}"))?;
+            answer_of_row(&serde_json::from_str(row)?)
+                .with_context(|| format!("the reward `math`, in row {number}"))?;
         }
         let mut episodes = Vec::new();
         for (id, row) in (0..).zip(rows.iter().take(TRIED_ROWS)) {
@@ -146,7 +147,8 @@ impl Plain {
             let (words, calls) = self.calls_in_last(question, &dialogue[..=place]);
             if !calls.is_empty() {
                 message["content"] = words.into();
-                message["tool_calls"] = calls.iter().map(|call| json!({"type": "function", "function": call})).collect();
+                message["tool_calls"] =
+                    calls.iter().map(|call| json!({"type": "function", "function": call})).collect();
                 unanswered = calls.into_iter();
             } else if said.role == Message::TOOL {
                 message["name"] = unanswered.next().map(|call| call.name).into();
@@ -172,7 +174,9 @@ impl Plain {
         let truth = answer_of_row(&serde_json::from_str(&playing.question.truth)?)?;
         let last = playing.episode.dialogue.last().map_or("", |last| without_thinking(&last.content));
         let (is_right, why) = match self.checker.final_answer(last)? {
-            Some(answer) => (self.checker.same(&truth, &answer)?, format!("it answers {answer}, and the label is {truth}")),
+            Some(answer) => {
+                (self.checker.same(&truth, &answer)?, format!("it answers {answer}, and the label is {truth}"))
+            }
             None => (Some(false), "it gives no answer".into()),
         };
         reward.parts.extend(is_right.map(|is_right| (MATH.into(), f64::from(is_right))));

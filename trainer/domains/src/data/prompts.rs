@@ -58,7 +58,9 @@ impl Prompting<'_> {
         let columns = if self.column.is_empty() { &usual[..] } else { &[self.column] };
         for column in columns {
             match get(row, column)? {
-                Some(Value::String(text)) if *column != PROMPT => return Ok(json!([{"role": "user", "content": text}])),
+                Some(Value::String(text)) if *column != PROMPT => {
+                    return Ok(json!([{"role": "user", "content": text}]));
+                }
                 Some(prompt) => return Ok(prompt.clone()),
                 None => {}
             }

@@ -3,7 +3,11 @@
 //! Left to itself at temperature 1, a 3B model adds what no program can compute. So a built-in problem comes with an
 //! idea, one more step with its number left open. Nothing holds the Scaffolder to it.
 
-use super::{Context, Mathematics, Operation, Step, Story, Verifier, prompts::{self, PROBLEM}, story::sentence};
+use super::{
+    Context, Mathematics, Operation, Step, Story, Verifier,
+    prompts::{self, PROBLEM},
+    story::sentence,
+};
 use crate::{Message, Split, ask::with_line};
 use rand::{Rng, SeedableRng, seq::SliceRandom};
 use rand_chacha::ChaCha8Rng;

@@ -198,3 +198,15 @@ fn an_auditors_own_program_passes_the_right_reference_alone() {
         assert!(domain.validate(&context, example).unwrap().is_ok(), "{example}");
     }
 }
+
+#[test]
+fn each_asked_kind_has_a_valid_demonstration_and_a_solution_that_is_graded_correct() {
+    let domain = domain(Verifier::Exact);
+    for (index, kind) in domain.kinds().into_iter().enumerate() {
+        let context = Context::Generated(domain.draw(index, Split::Training, 5).0);
+        let shown = domain.asking_demonstration(index, 5).unwrap().unwrap();
+        let question = domain.validate(&context, &shown.reply).unwrap().unwrap();
+        assert!(question.kind == kind && shown.prompt[1].content.ends_with(&kind));
+        assert_eq!(domain.grade(&question, question.solution.as_ref().unwrap()).unwrap().score, Some(1.0));
+    }
+}

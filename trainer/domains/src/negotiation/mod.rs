@@ -306,7 +306,10 @@ impl Domain for Negotiation {
         let (sale, question) = self.drawn(index % Rule::KINDS, Split::Training, &mut ChaCha8Rng::seed_from_u64(key));
         Ok(question.truth.rule.map(|rule| {
             let prompt = prompts::scaffolder(&self.settings, &sale, self.has_judge, Some(rule));
-            Demonstration::of_scaffolder(prompt, prompts::posing(&self.settings, sale.listing.buyer_target, &rule.words()))
+            Demonstration::of_scaffolder(
+                prompt,
+                prompts::posing(&self.settings, sale.listing.buyer_target, &rule.words()),
+            )
         }))
     }
 

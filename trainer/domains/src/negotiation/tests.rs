@@ -232,3 +232,17 @@ fn each_idea_is_a_valid_rule_and_the_ideas_cover_the_kinds() {
     }
     assert_eq!([marked(8, false, false), marked(8, true, true)].map(|domain| idea(&domain, 0)), [None, None]);
 }
+
+#[test]
+fn each_asked_kind_is_shown_drawn_and_demonstrated() {
+    let domain = domain(Seller::Scripted, false);
+    for (index, kind) in domain.kinds().into_iter().enumerate() {
+        let asking = domain.asking_prompt(&bike(0), &Ask::Kind(kind.clone()), Reader::Policy, 0).unwrap().unwrap();
+        assert!(asking[1].content.ends_with(&Rule::all(0)[index].words_with('N')));
+        assert_eq!(domain.random_question_of(&kind, &bike(0), 1).unwrap().unwrap().kind, kind);
+        assert_eq!(
+            domain.asking_demonstration(index, 1).unwrap().unwrap().prompt[1].content.lines().last(),
+            asking[1].content.lines().last()
+        );
+    }
+}

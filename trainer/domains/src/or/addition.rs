@@ -1,6 +1,12 @@
 //! What a question adds to a built-in problem: one constraint, or a stack of linear ones.
 
-use super::{Settings, constraint::{Constraint, Kind}, families::Problem, lp::Lp, settings::stack_name};
+use super::{
+    Settings,
+    constraint::{Constraint, Kind},
+    families::Problem,
+    lp::Lp,
+    settings::stack_name,
+};
 use anyhow::{Context, Result, ensure};
 use rand::Rng;
 

@@ -87,7 +87,9 @@ impl OperationsResearch {
         let shape = index % settings.shape_count();
         let origin = self.as_origin(&problem);
         let prompt = match settings.kinds.get(shape) {
-            Some(kind) if self.has_marked_parts() && !settings.short_prompts => self.marked_prompt_for_kind(&origin, *kind),
+            Some(kind) if self.has_marked_parts() && !settings.short_prompts => {
+                self.marked_prompt_for_kind(&origin, *kind)
+            }
             None if settings.verifier != Verifier::Solver => None,
             _ => Some(self.naming_prompt(&origin, shape, settings)),
         };

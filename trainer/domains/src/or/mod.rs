@@ -31,8 +31,8 @@ pub use prompts::learner as learner_prompt;
 pub use settings::{Format, Settings, Verifier};
 
 use crate::{
-    Ask, AuditBy, AuditPair, Demonstration, Domain, Grade, Message, Next, Question, Reader, Rejection, Trial, data::GivenProblem,
-    sandbox::Sandbox,
+    Ask, AuditBy, AuditPair, Demonstration, Domain, Grade, Message, Next, Question, Reader, Rejection, Trial,
+    data::GivenProblem, sandbox::Sandbox,
 };
 use addition::Addition;
 use anyhow::{Context as _, Result, ensure};
@@ -235,7 +235,9 @@ impl Domain for OperationsResearch {
     }
 
     fn random_question_of(&self, kind: &str, context: &Context, key: u64) -> Result<Option<Question<Truth>>> {
-        let Some((problem, shape)) = context.0.generated().zip(self.settings.shape_named(kind)) else { return Ok(None) };
+        let Some((problem, shape)) = context.0.generated().zip(self.settings.shape_named(kind)) else {
+            return Ok(None);
+        };
         Ok(self.draw_addition(problem, shape, &mut ChaCha8Rng::seed_from_u64(key)).map(|(_, question)| question))
     }
 

@@ -304,3 +304,34 @@ fn the_consensus_is_the_commonest_optimum_that_two_attempts_reach() {
     assert_eq!(voted(&["7", "30"]), (vec![0.0, 0.0], false));
     assert!(voted(&["51", "51", "30"]).1, "the base problem's optimum is 51");
 }
+
+#[test]
+fn each_asked_kind_has_a_valid_demonstration_and_a_solution_that_is_graded_correct() {
+    for (format, verifier) in [(Format::Lp, Verifier::Solver), (Format::Python, Verifier::Reference)] {
+        let settings = Settings { stacks: vec![2], max_size: 0, marked_parts: true, ..settings(format, verifier) };
+        let domain = domain_with(settings, vec![]);
+        for (index, kind) in domain.kinds().into_iter().enumerate() {
+            let context = Context(Origin::Generated(domain.draw_question(index, Split::Training, 5).unwrap().0));
+            // A written one needs an idea too, which a few draws may not find.
+            let Some(shown) = domain.asking_demonstration(index, 5).unwrap() else { continue };
+            let question = domain.validate(&context, &shown.reply).unwrap().expect(&shown.reply);
+            let question = Ask::Kind(kind.clone()).hold_to(question, &domain.kinds()).unwrap();
+            assert_eq!(question.kind, kind);
+            assert_eq!(domain.grade(&question, question.solution.as_ref().unwrap()).unwrap().score, Some(1.0));
+        }
+    }
+}
+
+#[test]
+fn a_written_question_that_no_auditor_will_see_has_no_solution() {
+    let unaudited = domain_with(Settings { audit: false, ..settings(Format::Lp, Verifier::Reference) }, vec![]);
+    let question = unaudited.validate(&workshop(), "At most nine chairs.\n```lp\nx <= 9;\n```").unwrap().unwrap();
+    assert_eq!(question.solution, None);
+}
+
+#[test]
+fn mending_takes_the_nearest_number_that_changes_the_optimum() {
+    let domain = domain(Format::Lp, Verifier::Solver);
+    let mended = |text| domain.mend(&workshop(), text).map(|question| optimum(&question));
+    assert_eq!(["x <= 20;", "y >= 9;", "z <= 3;", "x <= 900;"].map(mended), [Some(48.0), Some(23.0), None, None]);
+}

@@ -152,3 +152,19 @@ fn a_base_model_gets_plain_turns_and_does_not_speak_for_the_user() {
     assert_eq!(exchanged(&tokenizer, &[("system", "s"), ("user", "hi")], "x"), expected);
     assert_eq!(tokenizer.reply(&[BOS], &tokenizer.encode("12\nUser:\nAnd 7?").unwrap()).unwrap(), "12");
 }
+
+#[test]
+fn tools_go_to_a_template_that_takes_them_and_else_into_the_system_message() {
+    let chat = [("tools", r#"[{"type":"function","function":{"name":"a<b","args":[1,2]}}]"#), ("user", "hi")];
+    let text = |tokenizer: &ChatTokenizer| tokenizer.decode(&tokenizer.prompt(&chat).unwrap()).unwrap();
+    let taking = with_template(Some("{{ tools[0] | tojson if tools }}{{ messages[0].content }}"), Default::default());
+    assert_eq!(text(&taking), r#"{"type": "function", "function": {"name": "a<b", "args": [1, 2]}}hi"#);
+    assert!(text(&llama_like()).contains("s\nYou may call these tools:\n{\"name\": \"a<b\", \"args\": [1, 2]}\n"));
+}
+
+#[test]
+fn a_raw_prompt_has_one_bos_and_its_own_control_tokens() {
+    for text in ["<|start_header_id|>a", "<|begin_of_text|><|start_header_id|>a"] {
+        assert_eq!(llama_like().prompt(&[("raw", text)]).unwrap(), [BOS, HEADER, 97]);
+    }
+}

@@ -53,10 +53,7 @@ pub(super) fn scaffolder_for_generated(settings: &Settings, problem: &Problem) -
                 format!("\nOr join several linear ones; their number may be {:?}.", settings.stacks)
             }
         );
-        return Message::pair(
-            if settings.short_prompts { SHORT_ADD } else { &long },
-            problem.model.write(Format::Lp),
-        );
+        return Message::pair(if settings.short_prompts { SHORT_ADD } else { &long }, problem.model.write(Format::Lp));
     }
     let long = format!(
         "{AIM} First write {PARAGRAPH} Then give, in one fenced code block, only the lines that add it to the model shown, in {}. \
