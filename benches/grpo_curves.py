@@ -1,4 +1,4 @@
-"""Trains on examples/grpo/sums.py in TRL and in stretch, with the same settings, and prints the curves and the times."""
+"""Trains on examples/grpo/sums.py in TRL and in stretch, with the same settings, and prints curves and times."""
 
 from __future__ import annotations
 
@@ -73,7 +73,9 @@ def main() -> None:
                 seconds = time.perf_counter() - started
             starts = range(0, len(rewards), arguments.window)
             curve = [round(statistics.mean(rewards[start : start + arguments.window]), 3) for start in starts]
-            print(json.dumps({"trainer": name, "seed": seed, "seconds": round(seconds, 1), "reward": curve}), flush=True)
+            print(
+                json.dumps({"trainer": name, "seed": seed, "seconds": round(seconds, 1), "reward": curve}), flush=True
+            )
 
 
 if __name__ == "__main__":

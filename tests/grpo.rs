@@ -216,7 +216,7 @@ fn a_hub_data_sets_shards_are_downloaded_and_then_read_offline() {
 #[test]
 fn a_wandb_client_that_fails_does_not_stop_training() {
     let lab = lab(&["1 "]);
-    let train = "TRAIN --contexts problems.jsonl --steps 2 --set wandb.project=p --set custom.python";
+    let train = "TRAIN --contexts problems.jsonl --steps 2 --set wandb.project=p --set wandb.python";
     for python in ["absent", "/bin/false"] {
         lab.says(0, &format!("{train}={python} --out run"), "the W&B client failed");
         assert_eq!(lab.metric("run", "/step"), [1, 2]);

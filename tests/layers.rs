@@ -138,6 +138,6 @@ fn a_run_needs_neither_clap_nor_signals() {
 
 #[test]
 fn only_task_and_evaluation_tell_the_domains_apart() {
-    let by_name = r"DomainName::(Or|Math|Negotiation|File)\b|config\.(or|math|negotiation|custom)\b";
+    let by_name = r"DomainName::(Or|Math|Negotiation|Grpo|File)\b|config\.(or|math|negotiation|custom|grpo)\b";
     assert_eq!(Vec::from_iter(folders_that_mention(by_name)), ["evaluation", "task"]);
 }

@@ -3,7 +3,6 @@
 from typing import Any
 
 import reasoning_gym
-
 import stretch
 
 TASK = "chain_sum"

@@ -30,7 +30,9 @@ def opens_it(environments: list[Lockers], locker: list[int], **_: Any) -> list[f
 
 def names_it(completions: list[Any], contents: list[list[str]], locker: list[int], **_: Any) -> list[float]:
     """A reply that names several things has not answered."""
-    named = [[thing for thing in THINGS if thing in chat[-1]["content"].replace(".", " ").split()] for chat in completions]
+    named = [
+        [thing for thing in THINGS if thing in chat[-1]["content"].replace(".", " ").split()] for chat in completions
+    ]
     return [float(said == [held[number - 1]]) for said, held, number in zip(named, contents, locker, strict=True)]
 
 

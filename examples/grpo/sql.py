@@ -52,7 +52,9 @@ def rows(limits: range) -> list[dict[str, Any]]:
         return {"prompt": prompt, "sql": f"SELECT name FROM staff WHERE {column} {sign} {limit}"}
 
     comparisons = [("above", ">"), ("below", "<")]
-    return [row(column, *comparison, limit) for limit in limits for column in ("age", "pay") for comparison in comparisons]
+    return [
+        row(column, *comparison, limit) for limit in limits for column in ("age", "pay") for comparison in comparisons
+    ]
 
 
 if __name__ == "__main__":

@@ -19,7 +19,8 @@ INPUTS = "inputs"
 
 
 def set_flags(settings: Settings, more: Mapping[str, Any]) -> list[str]:
-    return [*assignments({"custom.python": sys.executable}), *assignments(settings or {}), *assignments(more)]
+    own_python = {"custom.python": sys.executable, "wandb.python": sys.executable}
+    return [*assignments(own_python), *assignments(settings or {}), *assignments(more)]
 
 
 def new_folder(out: PathLike | None, name: str) -> Path:

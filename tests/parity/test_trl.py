@@ -14,7 +14,9 @@ from safetensors.torch import load_file
 
 GENERATIONS, NEW_TOKENS = 4, 12
 # The third group is flat.
-ROWS = [{"prompt": [{"role": "user", "content": "Go" * size}], "scale": scale} for size, scale in [(1, 1), (2, 9), (3, 0)]]
+ROWS = [
+    {"prompt": [{"role": "user", "content": "Go" * size}], "scale": scale} for size, scale in [(1, 1), (2, 9), (3, 0)]
+]
 REWARDS = """
 import json
 def spread(completion_ids, scale, **_):

@@ -5,10 +5,9 @@ import time
 from pathlib import Path
 
 import pytest
+import stretch
 from wandb.proto.wandb_internal_pb2 import Record
 from wandb.sdk.internal.datastore import DataStore
-
-import stretch
 
 ROWS = [{"prompt": [{"role": "user", "content": "Go " * size}]} for size in range(1, 9)]
 

@@ -171,10 +171,7 @@ fn of_responses(evaluation: &Evaluation, benchmark: &impl Benchmark, file: &Path
 
 fn of_endpoint(evaluation: &Evaluation, benchmark: &impl Benchmark) -> Result<Value> {
     let settings = &evaluation.config.endpoint;
-    checking_input(|| {
-        ensure!(evaluation.config.grpo.tools.is_empty(), "tools need a local model");
-        settings.key("endpoint")
-    })?;
+    checking_input(|| settings.key("endpoint"))?;
     let model = json!({"endpoint": settings.base_url, "model": settings.model});
     let described = Described { model, sampling: settings.request()?.into(), fingerprint: None };
     evaluation.run(benchmark, described, || {

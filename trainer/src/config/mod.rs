@@ -19,6 +19,6 @@ pub(crate) use layers::preset;
 pub use layers::{Layers, ablation_names, defaults, flatten};
 pub use method::{Adapters, Candidates, Reward, Scaffolder, Stretch, Turns};
 pub use ranges::{MAX_GROUP, MAX_TOKENS, check_temperature};
-pub use resources::{Gpu, OPTIMISERS};
+pub use resources::{Gpu, OPTIMISERS, Wandb};
 pub use settings::Config;
 pub use training::{Advantages, LossUnit, Optim, Sampling, Schedule};

@@ -97,6 +97,8 @@ pub struct Wandb {
     pub project: String,
     /// Empty is the client's default.
     pub entity: String,
-    /// Empty is the name of the run's folder.
+    /// Empty is the run's folder.
     pub name: String,
+    /// The program that has the client.
+    pub python: String,
 }

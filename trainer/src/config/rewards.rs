@@ -3,7 +3,7 @@
 use super::ranges::check_number;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
-use std::path::{self, Path, PathBuf};
+use std::path::{self, PathBuf};
 use stretch_domains::custom::{Functions, MATH};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -71,18 +71,5 @@ impl Grpo {
         ensure!(weights.len() == rewards.len(), "grpo.weights needs one number for each of {} rewards", rewards.len());
         weights.iter().try_for_each(|weight| check_number("each of grpo.weights", *weight, -1e6..=1e6))?;
         Ok(Functions { rewards, weights, tools })
-    }
-
-    /// So that the run resumes from any working folder.
-    pub fn make_paths_absolute(&mut self) -> Result<()> {
-        for text in [&mut self.reward, &mut self.tools] {
-            if let Some((file, names)) = text.rsplit_once(':') {
-                *text = format!("{}:{names}", path::absolute(file)?.display());
-            }
-        }
-        if Path::new(&self.eval_data).exists() {
-            self.eval_data = path::absolute(&self.eval_data)?.display().to_string();
-        }
-        Ok(())
     }
 }

@@ -12,14 +12,8 @@ use super::{
 };
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
-use std::path::{Path, PathBuf};
 use stretch_domains::{custom, endpoint, math, negotiation, or, sandbox};
 use stretch_model::{Architecture, Engine, Hardware, LoraShape, Plan, Workload};
-use toml::{Table, Value};
-
-/// Besides the domain's own. The others say how the run was carried out.
-const PUBLIC_TABLES: [&str; 9] =
-    ["stretch", "curriculum", "optim", "lora", "replay", "warmup", "sampling", "eval", "reward"];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -111,28 +105,6 @@ impl Config {
     pub fn external_scaffolder(&self) -> endpoint::Settings {
         let settings = if self.scaffolder.is_set() { &self.scaffolder } else { &self.judge };
         endpoint::Settings { temperature: self.scaffolder.temperature, ..settings.clone() }
-    }
-
-    /// The user's Python file, of which a run keeps a copy.
-    pub fn user_file(&self) -> Result<Option<PathBuf>> {
-        if self.domain == DomainName::Grpo { self.grpo.file() } else { Ok(self.domain.file().map(PathBuf::from)) }
-    }
-
-    /// What may be shown to others: no folder of any path, and no table that may name a private server.
-    pub fn public(&self) -> Result<Table> {
-        let mut settings = Table::try_from(self)?;
-        let keep_name =
-            |path: &mut Value| *path = path.as_str().unwrap_or_default().rsplit('/').next().unwrap_or_default().into();
-        let local_backbone = Path::new(&self.backbone).is_absolute().then_some("backbone");
-        for key in ["domain", "contexts", "adapter"].into_iter().chain(local_backbone) {
-            keep_name(&mut settings[key]);
-        }
-        for (table, key) in [("custom", "python"), ("grpo", "reward"), ("grpo", "tools"), ("grpo", "eval_data")] {
-            keep_name(&mut settings[table][key]);
-        }
-        let own_table = self.domain.table();
-        settings.retain(|key, value| !value.is_table() || key == own_table || PUBLIC_TABLES.contains(&key));
-        Ok(settings)
     }
 
     pub fn lora_shape(&self) -> LoraShape {

@@ -1,9 +1,12 @@
 //! The README.md of an export: what it was trained from, how, and the prompts that it expects.
 
 use crate::{
-    config::{Asking, Config, DomainName},
+    config::{Asking, Config, Scaffolder},
     store::summary::Summary,
-    task::domain::{Task, with_domain},
+    task::{
+        domain::{Task, with_domain},
+        paths::public_settings,
+    },
 };
 use anyhow::Result;
 use serde_json::json;
@@ -21,7 +24,7 @@ pub fn write(config: &Config, run: &Path, exported: Exported, step: Option<usize
     let introduction = introduction(config, exported)?;
     let prompts = describe_prompts(config, run)?;
     let results = results(run, step)?;
-    let settings = fenced("toml", &toml::to_string(&config.public()?)?);
+    let settings = fenced("toml", &toml::to_string(&public_settings(config)?)?);
     Ok(format!("{introduction}\n## Prompts\n\n{prompts}\n## Training\n\n{results}\n{settings}\n"))
 }
 
@@ -97,7 +100,7 @@ fn describe_prompts(config: &Config, run: &Path) -> Result<String> {
         Prompts::default()
     });
     // The export is then the Learner alone.
-    if config.stretch.has_own_adapter() || config.domain == DomainName::Grpo {
+    if config.stretch.has_own_adapter() || config.stretch.scaffolder == Scaffolder::None {
         scaffolder.clear();
     }
     let mut text = String::new();

@@ -21,7 +21,7 @@ const CUT_OFF: f64 = 0.2;
 /// The least rise in training, and the least fall on held-out problems, that count.
 const MOVED: f64 = 0.05;
 /// Free text has no kinds to tell apart, and shows a collapse by its wording.
-const KINDS_OF_FREE_TEXT: [&str; 2] = ["written", "bare"];
+const KINDS_OF_FREE_TEXT: [&str; 3] = ["written", "bare", "easier"];
 
 #[derive(Debug, Serialize)]
 pub struct Alarm {

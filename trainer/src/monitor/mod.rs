@@ -9,3 +9,4 @@ mod tensorboard;
 mod wandb;
 
 pub use sinks::Monitor;
+pub use wandb::Wandb;

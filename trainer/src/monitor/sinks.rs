@@ -1,7 +1,7 @@
 //! Hands each step and each evaluation to all of a run's sinks.
 
 use super::{alarms::Alarms, sink::Sink, tensorboard::Events, wandb::Wandb};
-use crate::{config::Config, rollout::heldout::Point, selfplay::metrics::Metrics, store::logs::read_metrics};
+use crate::{rollout::heldout::Point, selfplay::metrics::Metrics, store::logs::read_metrics};
 use anyhow::Result;
 use std::path::Path;
 
@@ -13,9 +13,9 @@ pub struct Monitor {
 
 impl Monitor {
     /// Catches up with the run so far. What the sinks say of that was logged when it happened.
-    pub fn resume(run: &Path, config: &Config, alarms: Alarms, curve: &[Point]) -> Result<Self> {
+    pub fn resume(run: &Path, alarms: Alarms, wandb: Option<Wandb>, curve: &[Point]) -> Result<Self> {
         let mut monitor = Self { sinks: vec![Box::new(alarms), Box::new(Events::create(run)?)] };
-        if let Some(wandb) = Wandb::start(run, config) {
+        if let Some(wandb) = wandb {
             monitor.sinks.push(Box::new(wandb));
         }
         for metrics in read_metrics(run)? {

@@ -1,7 +1,7 @@
 //! Weights & Biases, through its own client in a Python process. Nothing that goes wrong there stops the run.
 
 use super::{scalars::scalars, sink::Sink};
-use crate::{config::Config, rollout::heldout::Point, selfplay::metrics::Metrics};
+use crate::{config, rollout::heldout::Point, selfplay::metrics::Metrics};
 use anyhow::Result;
 use serde_json::{Map, Value, json};
 use std::{
@@ -13,6 +13,7 @@ use std::{
     thread,
     time::{Duration, Instant},
 };
+use toml::Table;
 
 /// For the client's last uploads.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -26,26 +27,27 @@ pub struct Wandb {
 }
 
 impl Wandb {
-    /// `None` if no project is set, or the client cannot start.
-    pub fn start(run: &Path, config: &Config) -> Option<Self> {
-        if config.wandb.project.is_empty() {
+    /// `shown` are the run's settings. `None` if no project is set, or the client cannot start.
+    pub fn start(run: &Path, settings: &config::Wandb, shown: Table) -> Option<Self> {
+        if settings.project.is_empty() {
             return None;
         }
-        Self::spawn(run, config).inspect_err(|error| log::warn!("{FAILED}: {}: {error:#}", config.custom.python)).ok()
+        Self::spawn(run, settings, shown)
+            .inspect_err(|error| log::warn!("{FAILED}: {}: {error:#}", settings.python))
+            .ok()
     }
 
-    fn spawn(run: &Path, config: &Config) -> Result<Self> {
+    fn spawn(run: &Path, settings: &config::Wandb, shown: Table) -> Result<Self> {
         let folder = std::path::absolute(run)?;
-        let settings = &config.wandb;
         let name = if settings.name.is_empty() { run.display().to_string() } else { settings.name.clone() };
         let described = json!({
             "folder": folder.to_string_lossy(),
             "project": settings.project,
             "entity": Some(&settings.entity).filter(|entity| !entity.is_empty()),
             "name": name,
-            "config": config.public()?,
+            "config": shown,
         });
-        let mut command = Command::new(&config.custom.python);
+        let mut command = Command::new(&settings.python);
         // A folder named wandb, which its client leaves behind, must not pass for the module.
         let program = format!("import sys; sys.path[:] = filter(None, sys.path)\n{}", include_str!("wandb_client.py"));
         command.args(["-c", &program]).stdin(Stdio::piped()).stdout(std::io::stderr()).process_group(0);

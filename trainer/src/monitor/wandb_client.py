@@ -4,6 +4,7 @@ import json
 import signal
 import sys
 from pathlib import Path
+from typing import Any
 from uuid import uuid4
 
 
@@ -16,7 +17,9 @@ def main() -> None:
     described = json.loads(sys.stdin.readline())
     folder = Path(described.pop("folder"))
     record = folder / "wandb.json"
-    logged = json.loads(record.read_text()) if record.exists() else {"id": uuid4().hex[:12], "steps": {}}
+    logged: dict[str, Any] = {"id": uuid4().hex[:12], "steps": {}}
+    if record.exists():
+        logged = json.loads(record.read_text())
 
     def save() -> None:
         partial = record.with_suffix(".partial")

@@ -3,7 +3,7 @@
 use crate::{
     config::{Config, flatten},
     store::{checkpoint::Checkpoint, layout::CHECKPOINTS},
-    task::presets::config_of_run,
+    task::{paths::user_file, presets::config_of_run},
 };
 use anyhow::{Result, ensure};
 use std::path::Path;
@@ -48,7 +48,7 @@ impl Fork<'_> {
             );
         }
         ensure!(
-            stored.user_file()? == config.user_file()?,
+            user_file(&stored)? == user_file(config)?,
             "a fork keeps its run's Python file; to change that, edit the fork's {CHECKPOINTS}/domain.py"
         );
         ensure!(

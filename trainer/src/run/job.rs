@@ -12,14 +12,12 @@ use crate::{
     task::{
         domain::{Input, Task},
         endpoints::{choose_seller, endpoints_in_use},
+        paths,
         presets::{self, BackboneSize},
     },
 };
 use anyhow::{Result, ensure};
-use std::{
-    path::{self, Path},
-    sync::Arc,
-};
+use std::{path::Path, sync::Arc};
 use stretch_model::{Adapter, Architecture, Base, ChatTokenizer, Engine, Hardware, Plan, Policy, Source, WeightFiles};
 
 const CONTEXTS_PER_STEP: &str = "stretch.contexts_per_step";
@@ -103,7 +101,7 @@ impl Job {
         config.device = device;
         fit_lengths(&mut config, architecture.max_positions)?;
         choose_seller(&mut config, Some(device));
-        make_paths_absolute(&mut config)?;
+        paths::make_absolute(&mut config)?;
 
         let given_adapter = given_adapter(&config, &architecture, purpose)?;
         if let Some(adapter) = &given_adapter {
@@ -200,17 +198,6 @@ fn fit_lengths(config: &mut Config, positions: usize) -> Result<()> {
     );
     sampling.max_prompt_tokens = sampling.max_prompt_tokens.min(positions - sampling.max_new_tokens);
     Ok(())
-}
-
-/// So that the run resumes from any working folder.
-fn make_paths_absolute(config: &mut Config) -> Result<()> {
-    for name_or_path in [&mut config.contexts, &mut config.adapter] {
-        if Path::new(name_or_path).exists() {
-            *name_or_path = path::absolute(&name_or_path)?.display().to_string();
-        }
-    }
-    config.domain = config.domain.clone().absolute()?;
-    config.grpo.make_paths_absolute()
 }
 
 fn given_adapter(config: &Config, architecture: &Architecture, purpose: Purpose) -> Result<Option<Adapter>> {

@@ -2,7 +2,7 @@
 
 use super::{diagnosis::diagnose, outcome::Outcome};
 use crate::{
-    monitor::{Monitor, alarms::Alarms},
+    monitor::{Monitor, Wandb, alarms::Alarms},
     report,
     rollout::{
         Rollout,
@@ -24,7 +24,7 @@ use crate::{
         progress::{Bar, figure, note},
         stop::{GRACE, Interrupted, Rescue},
     },
-    task::domain::has_one_kind,
+    task::{domain::has_one_kind, paths::public_settings},
 };
 use anyhow::{Context, Result, bail};
 use std::{path::Path, sync::Arc, time::Instant};
@@ -208,7 +208,9 @@ impl<D: Domain> Training<'_, D> {
         let Some(folder) = &self.folder else { return Ok(Monitor::default()) };
         let progress = &self.state.progress;
         let curve = progress.heldout.curve(progress.step, progress.generated_tokens);
-        Monitor::resume(&folder.path, self.rollout.config, Alarms::new(has_one_kind(self.rollout.config)), &curve)
+        let config = self.rollout.config;
+        let wandb = Wandb::start(&folder.path, &config.wandb, public_settings(config)?);
+        Monitor::resume(&folder.path, Alarms::new(has_one_kind(config)), wandb, &curve)
     }
 
     /// Keeps a copy in memory, for a save or a rescue.

@@ -7,7 +7,7 @@ use crate::{
         fingerprints::Fingerprints,
         layout::{CONFIG, DOMAIN_FILE, stored_input},
     },
-    task::presets::config_of_run,
+    task::{paths::user_file, presets::config_of_run},
 };
 use anyhow::Result;
 use std::{collections::HashMap, path::Path};
@@ -82,7 +82,7 @@ fn settings_but(config: &Config, left_out: &[&str]) -> Result<Vec<(String, Value
 }
 
 pub fn domain_source(config: &Config) -> Result<Option<String>> {
-    config.user_file()?.map(|path| read_text(&path)).transpose()
+    user_file(config)?.map(|path| read_text(&path)).transpose()
 }
 
 /// Of the files as they were when the sweep first looked. A backbone is read once, however many runs use it.

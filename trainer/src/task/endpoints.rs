@@ -30,6 +30,7 @@ pub fn choose_seller(config: &mut Config, backbone: Option<Device>) {
 
 /// Of the domains, only negotiation calls a seller or a judge when it is evaluated.
 pub fn check_for_evaluation(config: &Config, backbone: Option<Device>) -> Result<()> {
+    ensure!(backbone.is_some() || config.grpo.tools.is_empty(), "tools need a local model");
     if config.domain != DomainName::Negotiation {
         return Ok(());
     }

@@ -7,6 +7,7 @@ pub mod domain;
 mod domain_file;
 pub mod endpoints;
 mod overlap;
+pub mod paths;
 mod plain;
 pub mod presets;
 pub mod records;

@@ -31,7 +31,9 @@ def call_by_name(name: str, function: Callable[..., Any], offered: dict[str, Any
             raise WrongReturnError(f"{name}() needs the column `{parameter.name}`; there are: {', '.join(offered)}")
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
         return function(**offered)
-    return function(**{parameter.name: offered[parameter.name] for parameter in parameters if parameter.name in offered})
+    return function(
+        **{parameter.name: offered[parameter.name] for parameter in parameters if parameter.name in offered}
+    )
 
 
 class Plain:
@@ -107,11 +109,15 @@ class Plain:
         self.environments.clear()
         results = settled(call_by_name(name, function, offered) for name, function in self.rewards.items())
         for name, result in zip(self.rewards, results, strict=True):
-            for own_parts, own_reasons, reward in zip(parts, reasons, checked(name, result, len(episodes)), strict=True):
+            for own_parts, own_reasons, reward in zip(
+                parts, reasons, checked(name, result, len(episodes)), strict=True
+            ):
                 own_parts.update({f"{name}/{part}": value for part, value in reward["parts"].items()})
                 own_parts.update({} if reward["total"] is None else {name: reward["total"]})
                 own_reasons.extend(filter(None, [reward["reason"]]))
-        return [{"parts": own, "reason": as_reason("; ".join(why) or None)} for own, why in zip(parts, reasons, strict=True)]
+        return [
+            {"parts": own, "reason": as_reason("; ".join(why) or None)} for own, why in zip(parts, reasons, strict=True)
+        ]
 
 
 def checked(name: str, result: Any, count: int) -> list[Json]:
