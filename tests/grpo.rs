@@ -80,7 +80,7 @@ fn plain_texts_verls_layout_and_tables_are_read() {
     lab.run(&grpo("--data texts.jsonl --reward rewards.py:right --out texts"));
     assert!(mean(&lab.metric("texts", "/learner/prompt_tokens")) == 2.5);
 
-    lab.write("table.csv", "My sums\n\nQuestion;answer\nWhat is 0 + 1?;1\n;\n");
+    lab.write("table.csv", "My sums\n\nQuestion;answer\nWhat is 0 + 1?; 1\n;\n");
     let read: Value = serde_json::from_str(&lab.run("data --domain grpo table.csv")).unwrap();
     assert_eq!((&read["prompt"], &read["answer"]), (&chat("What is 0 + 1?".into()), &json!("1")));
 

@@ -44,9 +44,9 @@ def tiny(tmp_path):
     backbone, adapter = tmp_path / "model", tmp_path / "adapter"
     tokenizer = save_random_model("mistral", backbone, adapter)
     model = load(backbone)
-    model.model.embed_tokens.weight.data[:, 0] = 5.0
+    model.model.embed_tokens.weight.data[:, 0] = 20.0
     model.lm_head.weight.data[tokenizer.eos_token_id] = 0.0
-    model.lm_head.weight.data[tokenizer.eos_token_id, 0] = 1.5
+    model.lm_head.weight.data[tokenizer.eos_token_id, 0] = 0.5
     for shard in backbone.glob("model*"):
         shard.unlink()
     model.save_pretrained(backbone)

@@ -1,5 +1,6 @@
 import _thread
 import json
+import struct
 import threading
 import time
 from pathlib import Path
@@ -7,7 +8,6 @@ from pathlib import Path
 import pytest
 import stretch
 from wandb.proto.wandb_internal_pb2 import Record
-from wandb.sdk.internal.datastore import DataStore
 
 ROWS = [{"prompt": [{"role": "user", "content": "Go " * size}]} for size in range(1, 9)]
 
@@ -57,10 +57,22 @@ def test_the_sandbox_works_outside_a_run():
     assert not stretch.run_python("1 / 0").ok
 
 
+def records(log):
+    """W&B's offline file is a LevelDB log: blocks of 32 KiB, in which a piece has a checksum, a length and a type."""
+    place, record = 7, b""
+    while place + 7 <= len(log):
+        length, kind = struct.unpack_from("<HB", log, place + 4)
+        record += log[place + 7 : place + 7 + length]
+        place += 7 + length
+        if -place % 32768 < 7:
+            place += -place % 32768
+        if kind in (1, 4):
+            yield record
+            record = b""
+
+
 def logged_rows(file):
-    store = DataStore()
-    store.open_for_scan(str(file))
-    while data := store.scan_data():
+    for data in records(file.read_bytes()):
         items = Record.FromString(data).history.item
         if items:
             yield {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in items}

@@ -145,7 +145,7 @@ impl<D: Domain> Training<'_, D> {
             }
         }
         if self.is_over() && self.state.progress.heldout.r#final.is_none() {
-            let accuracy = self.evaluate("after self-play")?;
+            let accuracy = self.evaluate(if self.writes_questions() { "after self-play" } else { "after training" })?;
             if let Some(point) = self.as_point(&accuracy) {
                 self.take_point(&point, &mut monitor, &bar)?;
             }
@@ -189,9 +189,11 @@ impl<D: Domain> Training<'_, D> {
 
     fn show(&self, metrics: &Metrics, bar: &Bar) {
         let tokens = metrics.generated_tokens();
-        let writes_questions = self.rollout.config.curriculum.bare_share < 1.0;
-        let valid =
-            if writes_questions { format!("valid {}, ", figure(metrics.scaffolder.valid)) } else { String::new() };
+        let valid = if self.writes_questions() {
+            format!("valid {}, ", figure(metrics.scaffolder.valid))
+        } else {
+            String::new()
+        };
         let figures = format!(
             "p {}, {valid}reward {}, {:.0} tok/s",
             figure(metrics.scaffolder.p),
@@ -251,6 +253,11 @@ impl<D: Domain> Training<'_, D> {
             None => 0,
         };
         config.eval.size > 0 && parts_done(config, parts, progress.step, progress.generated_tokens) > done_at_last
+    }
+
+    fn writes_questions(&self) -> bool {
+        let config = self.rollout.config;
+        config.curriculum.bare_share < 1.0 || config.stretch.has_scaffolder_turn()
     }
 
     fn is_over(&self) -> bool {

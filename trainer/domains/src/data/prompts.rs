@@ -3,6 +3,7 @@
 use super::{
     file::read_rows,
     schema::{Schema, get, listed},
+    values::trimmed,
 };
 use crate::Message;
 use anyhow::{Context, Result, bail, ensure};
@@ -22,11 +23,15 @@ pub struct Prompting<'a> {
     pub system: &'a str,
 }
 
-/// Each as a line of JSON with the key `prompt`. Reading such lines again changes nothing.
+/// Each as a line of JSON with the key `prompt`.
 pub fn read_prompts(path: &Path, prompting: &Prompting) -> Result<Vec<String>> {
     let columns = [&QUESTIONS[..], &[prompting.column][..usize::from(!prompting.column.is_empty())]].concat();
     let schema = Schema::new(&[(PROMPT, &columns)], &[], &[])?;
-    read_rows(path, &schema)?.without_blanks(&schema).parse(path, |row| Ok(prompting.complete(row)?.to_string()))
+    let is_table =
+        path.extension().is_some_and(|end| ["csv", "tsv"].iter().any(|table| end.eq_ignore_ascii_case(table)));
+    // A row that lacks only its prompt is an error, so all columns count for what is blank.
+    let rows = read_rows(path, &schema)?.without_blanks(&Schema::new(&[], &[], &[])?);
+    rows.parse(path, |row| Ok(prompting.complete(if is_table { trimmed(row) } else { row })?.to_string()))
 }
 
 fn text_of(content: &Value) -> Option<String> {

@@ -14,7 +14,7 @@ pub fn read_values(path: &Path) -> Result<Vec<String>> {
     let values = match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
         Some("csv" | "tsv" | "parquet") => {
             let schema = Schema::new(&[], &[], &[])?;
-            read_rows(path, &schema)?.without_blanks(&schema).values().map(trimmed).collect()
+            read_rows(path, &schema)?.without_blanks(&schema).values().map(|row| trimmed(row).to_string()).collect()
         }
         Some("txt") => {
             let text = read_text(path)?;
@@ -37,10 +37,10 @@ pub fn read_values(path: &Path) -> Result<Vec<String>> {
     Ok(values)
 }
 
-fn trimmed(row: Value) -> String {
+pub(super) fn trimmed(row: Value) -> Value {
     let cells = row.as_object().into_iter().flatten().filter(|(name, _)| !name.trim().is_empty());
     let trim = |cell: &Value| cell.as_str().map_or(cell.clone(), |text| text.trim().into());
-    cells.map(|(name, cell)| (name.trim(), trim(cell))).collect::<Value>().to_string()
+    cells.map(|(name, cell)| (name.trim(), trim(cell))).collect()
 }
 
 /// A lone array is the list of values, unless it is one line of a file of lines.

@@ -47,7 +47,7 @@ interface RoleMetrics {
 interface Metrics {
   step: number;
   scaffolder: RoleMetrics & { valid: Maybe; p: Maybe; kinds: Record<string, number>; success_rates?: number[] };
-  learner: RoleMetrics & { prompt_tokens?: Maybe; solved?: Maybe };
+  learner: RoleMetrics & { prompt_tokens?: Maybe; solved?: Maybe; reward?: Maybe; rewards?: Record<string, number> };
   seconds: Record<"sampling" | "grading" | "update" | "total", number> & { exchange?: number; waiting?: number };
 }
 

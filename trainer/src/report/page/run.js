@@ -85,6 +85,14 @@ function kindFields(metrics) {
   ]);
 }
 
+/** The Learner's reward, and its first named parts. @param {Metrics[]} metrics @returns {[string, number, Field][]} */
+function rewardFields(metrics) {
+  const names = [...new Set(metrics.flatMap((m) => Object.keys(m.learner.rewards ?? {})))].slice(0, MOST_KINDS - 1);
+  /** @type {[string, number, Field][]} */
+  const parts = names.map((name, i) => [name, i + 1, (m) => m.learner.rewards?.[name]]);
+  return [["reward", 0, (m) => m.learner.reward], ...parts];
+}
+
 /** @param {Column[]} columns @param {Run} run */
 function runCharts(columns, run) {
   const x = { label: "Step", whole: true, tight: true, covers: columns.flatMap(({ left, right }) => [left, right]) };
@@ -106,6 +114,7 @@ function runCharts(columns, run) {
     ["question as the Learner reads it", 2, (m) => m.learner.prompt_tokens],
     ["answer", 1, (m) => m.learner.mean_tokens],
   ]);
+  const rewards = rewardFields(run.metrics);
   // A mean over pooled steps would hide a spike.
   const gaps = lineSeries(columns, roles("logprob_gap"), (all) => (known(all).length ? Math.max(...known(all)) : null));
   const reuse = "Tokens trained on the sampler's own forward pass have a gap of 0; memory.reuse_gib = 0 measures it.";
@@ -125,6 +134,7 @@ function runCharts(columns, run) {
   return [
     byStep("spread", "Difficulty against the target", p, spreadSeries(columns, run.target)),
     byStep("valid", "Valid and solved", share, valid),
+    ...(rewards.length > 1 ? [byStep("rewards", "Rewards", { label: "Mean" }, lineSeries(columns, rewards))] : []),
     byStep("kinds", "Kinds of question", share, stackedSeries(columns, kindFields(run.metrics), true)),
     byStep("lengths", "Lengths", { label: "Mean tokens" }, lengths),
     byStep("entropy", "Entropy", { label: "Nats per token" }, lineSeries(columns, roles("entropy"))),
