@@ -14,7 +14,7 @@ from typing import Any
 import stretch
 
 TASK = runpy.run_path(str(Path(__file__).parents[1] / "examples/grpo/sums.py"))
-REWARDS = [TASK["is_right"], TASK["is_number_alone"]]
+REWARDS = [TASK["is_right"], TASK["is_brief"]]
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPTS, GENERATIONS, NEW_TOKENS, RATE = 2, 8, 12, 5e-4
 

@@ -1,5 +1,6 @@
 """A task of reasoning-gym, with its own scorer as the reward. It needs `pip install reasoning-gym`."""
 
+import re
 from typing import Any
 
 import reasoning_gym
@@ -10,14 +11,24 @@ SIZES = {"min_terms": 2, "max_terms": 2, "min_digits": 1, "max_digits": 2}
 Chat = list[dict[str, str]]
 
 
+def first_number(text: str) -> str | None:
+    found = re.search(r"-?\d+", text)
+    return found[0] if found else None
+
+
 def gym_score(completions: list[Chat], entry: list[dict[str, Any]], **_: Any) -> list[float]:
     score = reasoning_gym.get_score_answer_fn(TASK)
-    return [score(chat[0]["content"].strip(), item) for chat, item in zip(completions, entry, strict=True)]
+    return [score(first_number(chat[0]["content"]), item) for chat, item in zip(completions, entry, strict=True)]
 
 
 def row(entry: dict[str, Any]) -> dict[str, Any]:
-    system = {"role": "system", "content": "Reply with the number alone."}
-    return {"prompt": [system, {"role": "user", "content": entry["question"]}], "entry": entry}
+    prompt = [
+        {"role": "system", "content": "Be brief."},
+        {"role": "user", "content": entry["question"]},
+        # It begins the model's reply.
+        {"role": "assistant", "content": "Final answer:"},
+    ]
+    return {"prompt": prompt, "entry": entry}
 
 
 if __name__ == "__main__":
@@ -28,6 +39,6 @@ if __name__ == "__main__":
         gym_score,
         eval_data=distinct[:100],
         steps=20,
-        settings={"sampling.max_new_tokens": 8, "optim.lr": 5e-4, "eval.during": 0},
+        settings={"sampling.max_new_tokens": 5, "optim.lr": 5e-4, "eval.during": 0},
     )
     print({when: run.summary["heldout"][when]["accuracy"] for when in ("base", "final")})

@@ -11,8 +11,9 @@ def is_right(completions: list[Chat], answer: list[int], **_: Any) -> list[float
     return [float(number == [str(truth)]) for number, truth in zip(last_numbers, answer, strict=True)]
 
 
-def is_number_alone(completions: list[Chat], **_: Any) -> list[float]:
-    return [float(chat[0]["content"].strip().isdecimal()) for chat in completions]
+def is_brief(completions: list[Chat], **_: Any) -> list[float]:
+    """1 for no letter at all, and less for each."""
+    return [1 / (1 + sum(map(str.isalpha, chat[0]["content"]))) for chat in completions]
 
 
 def rows(first_terms: list[int]) -> list[dict[str, Any]]:
@@ -30,7 +31,7 @@ if __name__ == "__main__":
 
     run = stretch.grpo(
         TRAINING,
-        [is_right, is_number_alone],
+        [is_right, is_brief],
         eval_data=VALIDATION,
         steps=20,
         settings={"sampling.max_new_tokens": 12, "optim.lr": 5e-4, "eval.during": 1},

@@ -2,7 +2,7 @@
 
 use crate::{
     source::Source,
-    tools::{CALL_ID, TOOLS, described, tojson},
+    tools::{CALL_ID, TOOLS, described, string, tojson},
 };
 use anyhow::{Context, Result};
 use chrono::{Local, NaiveDate, NaiveDateTime};
@@ -91,6 +91,7 @@ impl Template {
         environment.set_fuel(Some(FUEL));
         environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
         environment.add_filter("tojson", tojson);
+        environment.add_filter("string", string);
         environment.add_function("raise_exception", |message: String| Err::<String, _>(refusal(message)));
         let time = match clock {
             Clock::Now => Some(Local::now().naive_local()),

@@ -45,6 +45,35 @@ pub(crate) fn tojson(value: Value, options: Kwargs) -> Result<String, Error> {
     text.map_err(|error| Error::new(ErrorKind::InvalidOperation, error.to_string()))
 }
 
+fn python_repr(value: &serde_json::Value) -> String {
+    use serde_json::Value::{Array, Bool, Null, Number, Object, String};
+    let quoted = |text: &str| {
+        let quote = if text.contains('\'') && !text.contains('"') { "\"" } else { "'" };
+        let escaped = text.replace('\\', "\\\\").replace('\n', "\\n").replace('\t', "\\t");
+        format!("{quote}{}{quote}", escaped.replace(quote, &format!("\\{quote}")))
+    };
+    match value {
+        Null => "None".into(),
+        Bool(true) => "True".into(),
+        Bool(false) => "False".into(),
+        Number(number) => number.to_string(),
+        String(text) => quoted(text),
+        Array(items) => format!("[{}]", items.iter().map(python_repr).collect::<Vec<_>>().join(", ")),
+        Object(fields) => {
+            let entries = fields.iter().map(|(key, field)| format!("{}: {}", quoted(key), python_repr(field)));
+            format!("{{{}}}", entries.collect::<Vec<_>>().join(", "))
+        }
+    }
+}
+
+/// The filter as Python's `str`. SmolLM3's template writes each schema with it.
+pub(crate) fn string(value: Value) -> String {
+    match serde_json::to_value(&value) {
+        Ok(json) if json.is_object() || json.is_array() => python_repr(&json),
+        _ => value.to_string(),
+    }
+}
+
 /// The chat with the schemas in its system message.
 pub(crate) fn described(tools: &serde_json::Value, chat: &[(String, String)]) -> anyhow::Result<Vec<(String, String)>> {
     let mut words = String::from("You may call these tools:\n");

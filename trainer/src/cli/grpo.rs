@@ -5,12 +5,16 @@ use crate::config::Layers;
 use anyhow::Result;
 use clap::{Arg, builder::Resettable};
 
-fn not_offered(arg: Arg) -> Arg {
+/// `--data` takes the place of these two.
+fn without_domain_flags(arg: Arg) -> Arg {
+    if !["domain", "contexts"].contains(&arg.get_id().as_str()) {
+        return arg;
+    }
     arg.hide(true).required_unless_present(Resettable::Reset).conflicts_with("data")
 }
 
 #[derive(clap::Args)]
-#[command(mut_arg("domain", not_offered), mut_arg("contexts", not_offered))]
+#[command(mut_args(without_domain_flags))]
 pub struct Grpo {
     /// Rows with a `prompt`: a file, a name from `stretch data --list`, or a hub data set as OWNER/NAME[:CONFIG][:SPLIT]
     #[arg(long, value_name = "FILE", required_unless_present_any = ["stored", "fork", "config"])]

@@ -97,7 +97,8 @@ impl<'a, D: Domain> Step<'a, D> {
         let progress = &state.progress;
         let number = progress.step + 1;
         let draw = |turn| Contexts::draw(rollout, &progress.curriculum, number, turn);
-        let asks_again = config.curriculum.ask != Asking::Nothing && config.stretch.has_scaffolder_turn();
+        let asks_for_kinds = config.curriculum.ask != Asking::Nothing && !rollout.kinds.is_empty();
+        let asks_again = asks_for_kinds && config.stretch.has_scaffolder_turn();
         Ok(Self {
             rollout,
             settings: &config.stretch,

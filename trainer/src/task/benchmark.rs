@@ -14,7 +14,6 @@ use stretch_domains::{
     data::{Renaming, locate, read_labelled_problems, read_listings, read_math_problems, sha256},
 };
 
-#[expect(clippy::large_enum_variant, reason = "there is one, for a whole command")]
 pub enum AnyBenchmark<'a> {
     Or(OrBenchmark<'a>),
     Negotiation(NegotiationBenchmark<'a>),

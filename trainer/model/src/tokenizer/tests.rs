@@ -159,6 +159,9 @@ fn tools_go_to_a_template_that_takes_them_and_else_into_the_system_message() {
     let text = |tokenizer: &ChatTokenizer| tokenizer.decode(&tokenizer.prompt(&chat).unwrap()).unwrap();
     let taking = with_template(Some("{{ tools[0] | tojson if tools }}{{ messages[0].content }}"), Default::default());
     assert_eq!(text(&taking), r#"{"type": "function", "function": {"name": "a<b", "args": [1, 2]}}hi"#);
+    let as_python =
+        with_template(Some("{{ [tools[0].function, \"it's\", true] | string if tools }}."), Default::default());
+    assert_eq!(text(&as_python), r#"[{'name': 'a<b', 'args': [1, 2]}, "it's", True]."#);
     assert!(text(&llama_like()).contains("s\nYou may call these tools:\n{\"name\": \"a<b\", \"args\": [1, 2]}\n"));
 }
 
