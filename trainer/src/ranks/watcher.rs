@@ -12,6 +12,8 @@ const POLL: Duration = Duration::from_millis(50);
 const POLL_WHILE_LEAVING: Duration = Duration::from_millis(1);
 /// Few, so that they cannot fill the buffers of a rank that has stopped reading.
 const BEATS_IN_A_TIMEOUT: u32 = 10;
+/// The first rank may be held up by another, which only it can name. So it gets this many timeouts to be late.
+const TIMEOUTS_FOR_THE_FIRST: f64 = 1.25;
 
 /// How far this rank's main thread has come.
 #[derive(Clone, Copy, Default)]
@@ -65,7 +67,7 @@ impl<L: Lines> Watcher<L> {
                 next_beat = Instant::now() + self.timeout / BEATS_IN_A_TIMEOUT;
             }
             self.listen(progress)?;
-            self.judge(own)?;
+            self.judge(own, Instant::now())?;
             thread::park_timeout(POLL);
         }
     }
@@ -93,14 +95,23 @@ impl<L: Lines> Watcher<L> {
         Ok(())
     }
 
-    fn judge(&self, own: Progress) -> Result<(), String> {
-        let waited = own.waiting_since.map_or(Duration::ZERO, |since| since.elapsed());
+    fn judge(&self, own: Progress, now: Instant) -> Result<(), String> {
+        let waited = own.waiting_since.map_or(Duration::ZERO, |since| now - since);
+        let longest_wait = if self.is_first { self.timeout } else { self.timeout.mul_f64(TIMEOUTS_FOR_THE_FIRST) };
         let limit = format!("ranks.timeout_seconds ({} s)", self.timeout.as_secs_f64());
         for (rank, peer) in &self.peers {
-            if peer.heard.elapsed() > self.timeout {
+            let silence = now - peer.heard;
+            let is_late = waited > longest_wait && peer.exchanges < own.exchanges;
+            if silence > self.timeout {
                 return Err(format!("rank {rank} has died or hangs: nothing was heard of it within {limit}"));
             }
-            if waited > self.timeout && peer.exchanges < own.exchanges {
+            // A rank that stops while the others wait is late before its silence runs out.
+            if is_late && silence > self.timeout / 2 {
+                return Err(format!(
+                    "rank {rank} has died or hangs: it fell silent, and kept others waiting past {limit}"
+                ));
+            }
+            if is_late {
                 return Err(format!("rank {rank} hangs: it did not come to an exchange within {limit}"));
             }
         }
@@ -120,5 +131,48 @@ impl<L: Lines> Watcher<L> {
             thread::sleep(POLL_WHILE_LEAVING);
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct Unconnected;
+
+    impl Lines for Unconnected {
+        fn send(&mut self, _: usize, _: &Signal) {}
+
+        fn receive(&mut self, _: usize) -> Option<Signal> {
+            None
+        }
+    }
+
+    /// What one of two ranks concludes of the other, which is an exchange behind. The timeout is 100 s.
+    fn verdict(rank: usize, waited_seconds: u64, silent_seconds: u64) -> Result<(), String> {
+        let mut watcher = Watcher::new(Unconnected, rank, 2, Duration::from_secs(100));
+        let now = Instant::now() + Duration::from_secs(1000);
+        let ago = |seconds| now - Duration::from_secs(seconds);
+        watcher.peers.get_mut(&(1 - rank)).unwrap().heard = ago(silent_seconds);
+        let own = Progress { exchanges: 1, waiting_since: Some(ago(waited_seconds)), ..Progress::default() };
+        watcher.judge(own, now)
+    }
+
+    #[test]
+    fn a_stopped_rank_is_named_alike_whether_its_last_beat_came_before_or_during_the_wait() {
+        for (waited, silent) in [(99, 101), (101, 99), (101, 60)] {
+            assert!(verdict(0, waited, silent).unwrap_err().starts_with("rank 1 has died or hangs"));
+        }
+        for (waited, silent) in [(99, 101), (102, 101), (126, 60)] {
+            assert!(verdict(1, waited, silent).unwrap_err().starts_with("rank 0 has died or hangs"));
+        }
+        assert_eq!(verdict(0, 99, 99), Ok(()));
+    }
+
+    #[test]
+    fn the_first_rank_has_time_to_name_a_late_one_before_it_is_blamed() {
+        assert!(verdict(0, 101, 10).unwrap_err().starts_with("rank 1 hangs"));
+        assert_eq!(verdict(1, 101, 10), Ok(()));
+        assert!(verdict(1, 126, 10).unwrap_err().starts_with("rank 0 hangs"));
     }
 }
