@@ -153,7 +153,7 @@ fn data_is_printed_by_path_and_by_name() {
         command.env("STRETCH_DATA_MIRROR", &publisher.url).env("XDG_CACHE_HOME", lab.path("cache")).output().unwrap()
     };
     assert_eq!(text(&run("data --domain or nl4opt-train").stdout), "{\"question\":\"Sell chairs.\",\"answer\":null}\n");
-    assert!(run("TRAIN --contexts nl4opt-train --steps 1 --out run").status.success());
+    assert!(run("TRAIN --contexts nl4opt-train --set or.verifier=consensus --steps 1 --out run").status.success());
     assert_eq!(publisher.requests().len(), 1);
     let tampered = run("data --domain or mamo-complex");
     assert!(tampered.status.code() == Some(1) && text(&tampered.stderr).contains("SHA-256"));

@@ -2,6 +2,7 @@
 
 mod ablations;
 mod bad_input;
+mod base_models;
 mod commands;
 mod curriculum;
 mod custom;
@@ -25,6 +26,7 @@ mod rank;
 mod ranks;
 mod resume;
 mod rewards;
+mod stages;
 mod stored;
 mod support;
 mod sweep;

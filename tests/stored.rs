@@ -11,6 +11,16 @@ fn format_1() -> Lab {
     lab
 }
 
+/// Its header, and its arrays: the adapter, and then two moments for each optimiser.
+fn checkpoint(lab: &Lab, step: usize) -> (Value, Vec<Vec<f32>>) {
+    let bytes = lab.bytes(&format!("run/checkpoints/step-{step:06}.ckpt"));
+    let (line, data) = bytes.split_at(bytes.iter().position(|byte| *byte == b'\n').unwrap() + 1);
+    let header: Value = serde_json::from_slice(line).unwrap();
+    let numbers: Vec<f32> = data.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect();
+    let arrays = numbers.chunks_exact(header["parameters"].as_u64().unwrap() as usize).map(Vec::from).collect();
+    (header, arrays)
+}
+
 #[test]
 fn a_run_in_format_1_gives_its_scores_and_resumes_with_all_its_state() {
     let lab = format_1();
@@ -29,9 +39,20 @@ fn a_run_in_format_1_gives_its_scores_and_resumes_with_all_its_state() {
     lab.run("report run");
     lab.run("export run --out lora");
     let before = lab.bytes("run/transcripts.jsonl");
-    // The third step uses the optimisers' moments and replays the buffer.
     lab.run("train --resume run");
-    scores_as("scores-after-3-steps.json");
+    // The third step is today's, which checks questions against base models. It must build on all that was stored.
+    let (old, old_arrays) = checkpoint(&lab, 2);
+    let (new, new_arrays) = checkpoint(&lab, 3);
+    for optimiser in 0..3 {
+        let [old_steps, new_steps] = [&old, &new].map(|header| header["optimiser_steps"][optimiser].as_i64().unwrap());
+        let decay = 0.999f32.powi((new_steps - old_steps) as i32);
+        let squares = old_arrays[2 + 2 * optimiser].iter().zip(&new_arrays[2 + 2 * optimiser]);
+        assert!(new_steps >= old_steps && squares.into_iter().all(|(old, new)| *new >= 0.9999 * decay * old));
+    }
+    assert!(old_arrays[4].iter().any(|square| *square > 0.0) && new_arrays[0] != old_arrays[0]);
+    let [kept, now] = [&old, &new].map(|header| header["progress"]["buffer"]["answers"].as_array().unwrap());
+    assert!(!kept.is_empty() && kept.iter().all(|example| now.contains(example)));
+    assert!(lab.metric("run", "/replay/steps")[2].as_u64() > Some(0));
     assert!(lab.metric("run", "/step") == [1, 2, 3] && lab.bytes("run/transcripts.jsonl").starts_with(&before));
 }
 

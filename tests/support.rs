@@ -30,6 +30,9 @@ replay = { every = 3, batch = 4 }
 warmup.steps = 0
 sampling.max_new_tokens = 3
 eval.size = 7
+# The tiny model cannot restate a condition.
+or.audit = false
+math.audit = false
 "#;
 
 pub struct Lab(tempfile::TempDir);
@@ -71,7 +74,7 @@ impl Lab {
         lab.write_weights("model/model.safetensors", words.len(), |_| true);
         lab.write("tiny.toml", SETTINGS);
         let problems = ["Sell chairs.", "Sell some tables.", "Sell a few lamps."]
-            .map(|question| json!({"question": question, "answer": 8}).to_string());
+            .map(|question| json!({"question": question, "answer": 8, "program": "max: 2x; x <= 4;"}).to_string());
         lab.write("problems.jsonl", problems.join("\n"));
         let chat = json!({"messages": [{"role": "user", "content": "Go on"}, {"role": "assistant", "content": "a b <end> c"}]});
         lab.write("chats.jsonl", chat);

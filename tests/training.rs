@@ -66,6 +66,38 @@ fn the_sampler_and_the_trainer_agree_in_a_real_step() {
 }
 
 #[test]
+fn the_gap_holds_no_part_of_an_update_that_came_between_sampling_and_training() {
+    let lab = Lab::new();
+    let as_on_a_gpu = "--set precision=f32 --set memory.reuse_gib=0 --set optim.lr=0.05";
+    for (run, setting) in [("probes", "turns=serial"), ("together", "turns=together"), ("lagged", "snapshot_lag=1")] {
+        lab.run(&format!("{GIVEN} --steps 4 {as_on_a_gpu} --set stretch.{setting} --out {run}"));
+        assert!(lab.metric(run, "/scaffolder/updated").contains(&json!(true)));
+        let of_learner =
+            |field| Vec::from_iter(lab.metric(run, &format!("/learner/{field}")).iter().filter_map(Value::as_f64));
+        let gaps = of_learner("logprob_gap");
+        assert!(!gaps.is_empty() && gaps.iter().all(|gap| *gap < 1e-4), "{run}: {gaps:?}");
+        assert!(of_learner("truncated").iter().all(|share| *share == 0.0));
+    }
+}
+
+#[test]
+fn each_clip_acts_on_attempts_from_before_the_scaffolders_update_and_on_no_others() {
+    let lab = Lab::new();
+    for (probes, distinct) in [(true, 3), (false, 1)] {
+        let mut adapters = std::collections::BTreeSet::new();
+        for (below, above) in [(0.01, 0.01), (0.01, 2.0), (1.0, 2.0)] {
+            let run = format!("{probes}-{below}-{above}");
+            let settings = format!(
+                "--set stretch.train_on_probes={probes} --set optim.clip={below} --set optim.clip_high={above}"
+            );
+            lab.run(&format!("{GIVEN} --steps 4 --set memory.reuse_gib=0 --set optim.lr=0.05 {settings} --out {run}"));
+            adapters.insert(lab.adapter(&run));
+        }
+        assert_eq!(adapters.len(), distinct);
+    }
+}
+
+#[test]
 fn both_roles_reuse_the_samplers_activations_unless_the_weights_have_moved() {
     let lab = Lab::new();
     lab.run(&format!("{GIVEN} --steps 3 --out fresh --set stretch.train_on_probes=false"));
@@ -117,7 +149,8 @@ fn a_run_that_learns_nothing_stops_says_why_and_can_go_on() {
 #[test]
 fn a_context_that_is_too_long_is_skipped_and_counted() {
     let lab = Lab::with_replies(&LP_REPLIES);
-    lab.write("problems.jsonl", [json!("Short."), json!("word ".repeat(600))].map(|line| line.to_string()).join("\n"));
+    let line = |question: &str| json!({"question": question, "program": "max: 2x; x <= 4;"}).to_string();
+    lab.write("problems.jsonl", ["Short.", &"word ".repeat(600)].map(line).join("\n"));
     assert!(lab.run(&format!("{GIVEN} --steps 2 --out run")).contains("Skipped"));
     assert_eq!(lab.metric("run", "/skipped_contexts"), [1, 1]);
     assert!(lab.lines("run/transcripts.jsonl").iter().all(|line| line["context"] == 0));

@@ -11,10 +11,8 @@ fn the_scaffolders_reply_is_begun_for_it_and_its_chatter_stays_behind() {
     let lab = Lab::with_replies(&[" Make three at most.\n\nAdd this code:\n```lp\nmax: 2x; x <= 3;\n```\n", "Hmm. "]);
     lab.run(&format!("TRAIN {MARKED} --contexts problems.jsonl --steps 2 --set sampling.max_new_tokens=1 --out run"));
     let lines = lab.lines("run/transcripts.jsonl");
-    let written: Vec<_> = lines
-        .iter()
-        .filter(|line| line["role"] == "scaffolder" && !line["asked"].is_null() && line["kind"] == line["asked"])
-        .collect();
+    let written: Vec<_> =
+        lines.iter().filter(|line| line["role"] == "scaffolder" && line["kind"] == "written").collect();
     assert!(!written.is_empty());
     for line in written {
         assert!(line["text"].as_str().unwrap().starts_with("Condition: Make"));

@@ -68,6 +68,11 @@ impl Engine {
         Self::cpu_with(Isa::best(), precision)
     }
 
+    /// The CPU with bf16's rounding, for tests. A processor without those instructions imitates them slowly.
+    pub fn cpu_rounding_to_bf16() -> Self {
+        Self::cpu_with(Isa::with_bf16(), Precision::Bf16)
+    }
+
     pub(crate) fn cpu_with(isa: Isa, precision: Precision) -> Self {
         Self::new(Backend::Cpu(isa), precision, Device::Cpu)
     }
@@ -135,6 +140,11 @@ impl Engine {
     /// True for the emulator too.
     pub fn is_gpu(&self) -> bool {
         matches!(self.backend, Backend::Gpu(_))
+    }
+
+    /// Whether a decode step and a pass over a whole text give the same numbers, to f32's precision.
+    pub fn samples_exactly(&self) -> bool {
+        matches!(self.backend, Backend::Cpu(isa) if !self.rounds(isa)) && !self.fast.has(FastPath::Fp8)
     }
 
     /// A CPU imitates it.

@@ -16,6 +16,8 @@ MESSAGES = [[{"role": role, "content": content} for role, content in chat] for c
 
 
 TEMPERATURE, CLIP = 0.7, 0.2
+# As ratios, two of these are past the clip, and the last is truncated.
+SAMPLER_GAPS = [-0.4, 0.0, 0.1, 0.5, 1.0]
 
 
 def write_chats(folder):
@@ -46,16 +48,19 @@ def our_scores(tokenizer, chats, *arguments):
     return torch.tensor([logprob for line in lines for logprob in line["logprobs"]], dtype=torch.float64)
 
 
-def random_groups(reference, tokenizer, log_ratios):
-    """Prompts, each with its answers' ids, advantage and sampled log-probabilities."""
+def random_groups(reference, tokenizer, log_ratios, sampler_gaps=(0.0,)):
+    """Prompts, each with its answers' ids, advantage, and log-probabilities before the step and in the sampler."""
     draw, groups = random.Random(0), []
+    draw_gap = random.Random(1)
     for prompt_length, shared, lengths in [(3, 0, [1, 6, 4]), (40, 2, [5, 2]), (7, 0, [9])]:
         prompt, answers = draw.choices(range(len(tokenizer)), k=prompt_length), []
         opening = draw.choices(range(len(tokenizer)), k=shared)
         for length in lengths:
             ids = opening + draw.choices(range(len(tokenizer)), k=length)
             now = logprobs(reference, tokenizer, prompt, ids, TEMPERATURE).tolist()
-            answers.append((ids, draw.gauss(0, 1), [logprob - draw.choice(log_ratios) for logprob in now]))
+            advantage = draw.gauss(0, 1)
+            before = [logprob - draw.choice(log_ratios) for logprob in now]
+            answers.append((ids, advantage, before, [logprob - draw_gap.choice(sampler_gaps) for logprob in before]))
         groups.append((prompt, answers))
     return groups
 
@@ -63,20 +68,23 @@ def random_groups(reference, tokenizer, log_ratios):
 def their_gradients(reference, tokenizer, groups, per_sequence=False, kl=0.0):
     losses = []
     for prompt, answers in groups:
-        for ids, advantage, sampled in answers:
+        for ids, advantage, before, sampled in answers:
             now = logprobs(reference, tokenizer, prompt, ids, TEMPERATURE)
             divergence = torch.zeros_like(now)
             if kl:
                 with torch.no_grad(), reference.disable_adapter():
                     base = logprobs(reference, tokenizer, prompt, ids, TEMPERATURE)
                 divergence = (base - now).exp() - (base - now) - 1
-            log_ratio = now - torch.tensor(sampled)
+            log_ratio = now - torch.tensor(before)
+            weight = (torch.tensor(before) - torch.tensor(sampled)).exp().clamp(max=2)
             if per_sequence:
-                log_ratio, divergence = log_ratio.sum(0, keepdim=True), divergence.sum(0, keepdim=True)
+                # The sequence's ratio, with each token's part of its gradient weighted.
+                weighted = (weight * (now - now.detach())).sum(0, keepdim=True)
+                log_ratio, divergence = log_ratio.detach().sum() + weighted, divergence.sum(0, keepdim=True)
+                weight = 1
             ratio = log_ratio.exp()
-            losses.append(
-                kl * divergence - torch.minimum(ratio * advantage, ratio.clamp(1 - CLIP, 1 + CLIP) * advantage)
-            )
+            gain = torch.minimum(ratio * advantage, ratio.clamp(1 - CLIP, 1 + CLIP) * advantage)
+            losses.append(kl * divergence - weight * gain)
     torch.cat(losses).mean().backward()
     return {name.replace(".default", ""): p.grad.cpu() for name, p in reference.named_parameters() if p.requires_grad}
 

@@ -6,6 +6,7 @@ import torch
 import transformers
 from compare import (
     MESSAGES,
+    SAMPLER_GAPS,
     logprobs,
     our_gradients,
     our_scores,
@@ -52,7 +53,7 @@ def test_every_grpo_gradient(model, device, tmp_path):
         pytest.skip("the emulator is too slow for a real model")
     reference = load(backbone, adapter, exactness(backbone))
     # Some ratios fall inside the clip range, and some well outside it.
-    groups = random_groups(reference, tokenizer, [-0.4, -0.1, 0.0, 0.1, 0.4])
+    groups = random_groups(reference, tokenizer, [-0.4, -0.1, 0.0, 0.1, 0.4], SAMPLER_GAPS)
     ours = our_gradients(device, "f32", backbone, adapter, groups, tmp_path)
     errors = relative_errors(ours, their_gradients(reference, tokenizer, groups))
     print(f"largest relative error of {len(errors)} gradients {errors.max():.1e}")
@@ -79,7 +80,7 @@ def test_the_sequence_loss_and_the_kl_term(model, per_sequence, kl, tmp_path):
     if isinstance(backbone, str):
         pytest.skip("the loss does not depend on the model's size")
     reference = load(backbone, adapter)
-    groups = random_groups(reference, tokenizer, [-0.15, -0.05, 0.05, 0.15])
+    groups = random_groups(reference, tokenizer, [-0.15, -0.05, 0.05, 0.15], SAMPLER_GAPS)
     ours = our_gradients("cpu", "f32", backbone, adapter, groups, tmp_path, per_sequence, kl)
     errors = relative_errors(ours, their_gradients(reference, tokenizer, groups, per_sequence, kl))
     print(f"largest relative error {errors.max():.1e}")

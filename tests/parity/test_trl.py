@@ -8,7 +8,7 @@ import datasets
 import pytest
 import torch
 import trl
-from compare import CLIP, TEMPERATURE, our_gradients, random_groups, relative_errors
+from compare import CLIP, SAMPLER_GAPS, TEMPERATURE, our_gradients, random_groups, relative_errors
 from models import load, run, save_random_model
 from safetensors.torch import load_file
 
@@ -130,15 +130,19 @@ def test_a_runs_second_step_has_trls_loss_and_gradient(name, tiny, tmp_path):
     assert errors.max() < 2e-4
 
 
-def test_a_higher_upper_clip(tiny, tmp_path):
+def test_a_higher_upper_clip_beside_the_samplers_truncated_weight(tiny, tmp_path):
     backbone, adapter, tokenizer = tiny
     trainer = trainer_for(tiny, tmp_path, lambda **_: [], epsilon=CLIP, epsilon_high=0.28)
+    # TRL weights tokens only where vLLM samples. Its loss needs no more of that than the flags.
+    trainer.use_vllm = trainer.vllm_importance_sampling_correction = True
     # A ratio of exp(0.22) lies between the two limits.
-    groups = random_groups(load(backbone, adapter), tokenizer, [-0.4, -0.1, 0.22, 0.4])
+    groups = random_groups(load(backbone, adapter), tokenizer, [-0.4, -0.1, 0.22, 0.4], SAMPLER_GAPS)
     tokens = sum(len(ids) for _, answers in groups for ids, *_ in answers)
     for prompt, answers in groups:
-        for ids, advantage, sampled in answers:
-            batch = {"prompt_ids": [prompt], "completion_ids": [ids], "old_per_token_logps": [sampled]}
+        for ids, advantage, before, sampled in answers:
+            batch = {"prompt_ids": [prompt], "completion_ids": [ids], "old_per_token_logps": [before]}
+            weights = (torch.tensor(before) - torch.tensor(sampled)).exp().clamp(max=2)
+            batch |= {"importance_sampling_ratio": [weights.tolist()]}
             batch |= {"prompt_mask": [[1] * len(prompt)], "completion_mask": [[1] * len(ids)]}
             batch |= {"advantages": [advantage], "num_items_in_batch": tokens}
             trainer._compute_loss(trainer.model, {key: torch.tensor(value) for key, value in batch.items()}).backward()

@@ -15,7 +15,7 @@ pub(crate) use scratch::Scratch;
 
 use rayon::prelude::*;
 
-/// An instruction set. Only `available` makes one, so holding one proves that the processor has it.
+/// An instruction set. Only this file makes one, so holding one proves that the processor has it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Isa(Level);
 
@@ -24,7 +24,6 @@ pub(crate) struct Isa(Level);
 enum Level {
     Portable,
     /// The arithmetic of the bf16 instructions, so that any processor can test the code around them.
-    #[cfg(test)]
     PortableBf16,
     Avx2,
     Avx512,
@@ -59,10 +58,14 @@ impl Isa {
         named.or(all.last()).copied().unwrap_or(Self(Level::Portable))
     }
 
+    /// The best one if it has bf16 instructions, or else their slow imitation.
+    pub(crate) fn with_bf16() -> Self {
+        Some(Self::best()).filter(|isa| isa.has_bf16()).unwrap_or(Self(Level::PortableBf16))
+    }
+
     pub(crate) fn name(self) -> &'static str {
         match self.0 {
             Level::Portable => "portable code",
-            #[cfg(test)]
             Level::PortableBf16 => "portable code with bf16",
             Level::Avx2 => "AVX2",
             Level::Avx512 => "AVX-512",

@@ -76,7 +76,7 @@ impl Engine {
     }
 
     /// Whether a CPU rounds both operands of a product with a weight to bf16.
-    pub(super) fn rounds(&self, isa: Isa) -> bool {
+    pub(crate) fn rounds(&self, isa: Isa) -> bool {
         self.precision == Precision::Bf16 && isa.has_bf16()
     }
 

@@ -3,7 +3,10 @@
 //! There are three kinds of failure. The policy's own scores 0. A passing fault leaves an item unscored.
 //! A lasting fault is an `Err`, and stops the run.
 
-use crate::{Ask, Audit, Playing, Reader};
+use crate::{
+    Ask, Audit, Playing, Reader,
+    base_model::{BaseModel, Modeller},
+};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -233,7 +236,17 @@ pub trait Domain: Sync {
     /// Without a `level`, a generated context has any.
     fn context(&self, index: usize, level: Option<usize>, key: u64) -> Result<Self::Context>;
 
-    /// A context whose prompt is empty is skipped.
+    /// `None` unless the contexts are given, and a question needs their base model.
+    fn modeller(&self) -> Option<&dyn Modeller> {
+        None
+    }
+
+    /// The given context at `index`, once it has a base model.
+    fn modelled_context(&self, _index: usize, _model: &BaseModel) -> Result<Self::Context> {
+        anyhow::bail!("this domain has no base models")
+    }
+
+    /// A context whose prompt is empty is skipped. With a `modeller` it lacks its base model, and is posed bare.
     fn scaffolder_prompt(&self, context: &Self::Context) -> Vec<Message>;
 
     /// How the Scaffolder's reply must start. A model that does not think first has it written for it.

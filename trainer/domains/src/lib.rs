@@ -12,6 +12,7 @@ macro_rules! patterns {
 
 mod ask;
 mod audit;
+pub mod base_model;
 pub mod custom;
 pub mod data;
 mod domain;

@@ -13,11 +13,11 @@ struct Groups {
     clip: [f32; 2],
     per_sequence: bool,
     kl: f32,
-    /// Prompts, each with its answers' ids, advantage and sampled log-probabilities.
+    /// Prompts, each with its answers' ids, advantage, and log-probabilities before the step and in the sampler.
     groups: Vec<(Vec<u32>, Vec<Answer>)>,
 }
 
-type Answer = (Vec<u32>, f32, Vec<f32>);
+type Answer = (Vec<u32>, f32, Vec<f32>, Vec<f32>);
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = env::args().skip(1).collect();
@@ -49,7 +49,12 @@ fn main() -> Result<()> {
     let policy = Policy::new(Arc::new(base), Some(adapter), limits)?;
 
     let Groups { temperature, clip, per_sequence, kl, groups } = serde_json::from_slice(&fs::read(groups)?)?;
-    let continuation = |(ids, weight, sampled)| Continuation { ids, weight, sampled: Some(sampled), given: vec![] };
+    let continuation = |(ids, weight, before, logprobs)| Continuation {
+        ids,
+        weight,
+        sampled: Some(Sampled { logprobs, before: Some(before) }),
+        given: vec![],
+    };
     let example = |(prompt, answers): (_, Vec<Answer>)| Example {
         prompt,
         continuations: answers.into_iter().map(continuation).collect(),

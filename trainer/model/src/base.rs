@@ -107,6 +107,13 @@ impl Base {
         std::mem::replace(&mut self.sampler.lock().unwrap_or_else(PoisonError::into_inner), sampler)
     }
 
+    /// A CPU has no graphs to lose, so the update gets the cache's memory.
+    pub(crate) fn make_room_for_update(&self) {
+        if !self.engine.is_gpu() {
+            self.replace_sampler(None);
+        }
+    }
+
     pub(crate) fn check_tokens(&self, ids: &[u32]) -> Result<()> {
         ensure!(ids.iter().all(|id| (*id as usize) < self.tokens), "a token is outside the model's vocabulary");
         Ok(())

@@ -33,7 +33,7 @@ impl<'a> Tree<'a> {
         let mut distinct: Vec<(&Continuation, usize)> = Vec::new();
         for next in &example.continuations {
             ensure!(
-                !next.ids.is_empty() && next.sampled.as_ref().is_none_or(|s| s.len() == next.ids.len()),
+                !next.ids.is_empty() && next.sampled.as_ref().is_none_or(|sampled| sampled.covers(&next.ids)),
                 "a malformed trace"
             );
             match distinct.iter_mut().find(|(seen, _)| *seen == next) {
@@ -83,10 +83,13 @@ impl<'a> Tree<'a> {
 /// One token of one continuation, in the loss.
 pub(crate) struct Term {
     pub sampled: Option<f32>,
+    pub before: Option<f32>,
     pub weight: f32,
     pub count: usize,
     /// Which of the batch's continuations it is in.
     pub sequence: usize,
+    /// Its place in that continuation.
+    pub position: usize,
 }
 
 /// A token that a row predicts. Continuations that agree so far share one.
@@ -118,10 +121,12 @@ impl Batch {
             for (index, (c, count)) in tree.continuations.iter().enumerate() {
                 for (i, target) in c.ids.iter().enumerate() {
                     let term = Term {
-                        sampled: c.sampled.as_ref().map(|s| s[i]),
+                        sampled: c.sampled.as_ref().map(|sampled| sampled.logprobs[i]),
+                        before: c.sampled.as_ref().and_then(|sampled| Some(sampled.before.as_ref()?[i])),
                         weight: c.weight,
                         count: *count,
                         sequence: sequences,
+                        position: i,
                     };
                     let term = c.trains(i).then_some(term);
                     if index > 0 && i < tree.shared {

@@ -2,6 +2,7 @@
 //! Internal: no stability is promised.
 
 mod activations;
+mod activity;
 mod adapter;
 mod architecture;
 mod base;
@@ -22,8 +23,11 @@ mod optimiser;
 mod peft;
 mod policy;
 mod ready_adapter;
+mod rescore;
 mod rope;
 mod sampler;
+#[cfg(test)]
+mod sampler_gap_tests;
 mod source;
 mod stored;
 mod template;
@@ -34,13 +38,14 @@ mod tools;
 mod trace;
 mod weight_files;
 
+pub use activity::{ACTIVITY, WorkDone};
 pub use adapter::{Adapter, LoraShape};
 pub use architecture::Architecture;
 pub use base::Base;
 pub use datasets::HubDataset;
 pub use fingerprint::fingerprint;
 pub use hub::Unreachable;
-pub use loss::{Continuation, Count, Example, Gradient};
+pub use loss::{Continuation, Count, Example, Gradient, Sampled};
 pub use memory::{Hardware, Limits, Plan, Workload};
 pub use merge::save_merged;
 pub use objective::{Dropout, Loss};

@@ -3,11 +3,12 @@
 
 use crate::{
     Loss, Policy,
+    activity::ACTIVITY,
     adapter::views,
     batch::{Batch, Prediction, Tree},
     decoder::{Decoder, Tape},
     kept::Kept,
-    objective::{divergence, sequences},
+    objective::{LogRatios, divergence, sequences},
     policy::batches,
     ready_adapter::ReadyAdapter,
     stored::Stored,
@@ -17,13 +18,33 @@ use candle_core::{DType, Tensor};
 use std::ops::Range;
 use stretch_kernels::LoraWeights;
 
+/// The log-probability of each token, with the weights that sampled it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sampled {
+    /// As the sampler computed them.
+    pub logprobs: Vec<f32>,
+    /// As the trainer computes them. `None` if those weights are the ones being trained.
+    pub before: Option<Vec<f32>>,
+}
+
+impl Sampled {
+    /// By the weights that are being trained.
+    pub fn on_policy(logprobs: Vec<f32>) -> Self {
+        Self { logprobs, before: None }
+    }
+
+    pub(crate) fn covers(&self, ids: &[u32]) -> bool {
+        self.logprobs.len() == ids.len() && self.before.as_ref().is_none_or(|before| before.len() == ids.len())
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Continuation {
     pub ids: Vec<u32>,
     /// The advantage in GRPO, 1 in SFT.
     pub weight: f32,
-    /// The sampler's log-probabilities. With them the loss is the clipped ratio; without, cross-entropy.
-    pub sampled: Option<Vec<f32>>,
+    /// With this the loss is the clipped ratio; without, cross-entropy.
+    pub sampled: Option<Sampled>,
     /// Runs of `ids` that are read but not trained on.
     pub given: Vec<Range<usize>>,
 }
@@ -74,8 +95,10 @@ pub struct Gradient {
     pub tokens: usize,
     /// Those whose forward pass was the sampler's.
     pub reused_tokens: usize,
-    /// The mean distance between the sampler's log-probabilities and the trainer's.
+    /// The mean distance between the sampler's log-probabilities and the trainer's, with the same weights.
     pub logprob_gap: f64,
+    /// The share of tokens whose weight for that distance was truncated.
+    pub truncated: f64,
 }
 
 impl Gradient {
@@ -100,7 +123,13 @@ fn rows_and_targets(predictions: &[Prediction]) -> (Vec<u32>, Vec<u32>) {
 }
 
 /// The log-probability of each of the batch's predictions, from the last layer's output.
-fn predicted(decoder: &Decoder, batch: &Batch, x: &Tensor, temperature: f32, head_rows: usize) -> Result<Vec<f32>> {
+pub(crate) fn predicted(
+    decoder: &Decoder,
+    batch: &Batch,
+    x: &Tensor,
+    temperature: f32,
+    head_rows: usize,
+) -> Result<Vec<f32>> {
     let mut logprobs = Vec::new();
     for (rows, targets) in batch.predictions.chunks(head_rows).map(rows_and_targets) {
         let (hidden, head) = (decoder.select(x, &rows)?, decoder.head(rows.len())?);
@@ -188,8 +217,10 @@ impl Sum<'_> {
                     let (value, slope) = self.loss.of_token(*logprob, term, &sequences);
                     total.loss += share * f64::from(value + self.loss.kl * kl);
                     total.kl = total.kl.map(|sum| sum + of_tokens * f64::from(kl));
-                    total.logprob_gap +=
-                        of_tokens * f64::from(term.sampled.map_or(0.0, |sampled| (sampled - logprob).abs()));
+                    if let Some(ratios) = LogRatios::of(term, *logprob) {
+                        total.logprob_gap += of_tokens * f64::from(ratios.sampler.abs());
+                        total.truncated += of_tokens * f64::from(ratios.is_truncated());
+                    }
                     *d_logprob += share as f32 * (slope + self.loss.kl * kl_slope);
                 }
             }
@@ -202,6 +233,7 @@ impl Sum<'_> {
         for (index, parts) in self.parts.iter().enumerate().rev() {
             dx = decoder.layer_backward(index, &tape(decoder, index)?, (&batch.at, &batch.packing), &dx, parts)?;
         }
+        ACTIVITY.add(|counts| counts.trained_tokens += batch.ids.len());
         Ok(())
     }
 }
@@ -238,10 +270,7 @@ impl Policy {
         loss: &Loss,
         reference: Option<&Policy>,
     ) -> Result<Gradient> {
-        // A CPU has no graphs to lose, so the update gets the cache's memory.
-        if !self.base.engine.is_gpu() {
-            self.base.replace_sampler(None);
-        }
+        self.base.make_room_for_update();
         self.base.engine.run(|| {
             let (adapter, continuations) =
                 (self.adapter()?, examples.iter().flat_map(|example| &example.continuations));
@@ -253,7 +282,7 @@ impl Policy {
             let (parts, tokens) = (views(&flat, &self.base.architecture, adapter.shape.rank)?, whole.tokens);
             let kl = (loss.kl != 0.0).then_some(0.0);
             let divisor = loss.divisor.unwrap_or(if loss.per_sequence { whole.continuations } else { tokens });
-            let total = Gradient { flat, loss: 0.0, kl, tokens, reused_tokens: 0, logprob_gap: 0.0 };
+            let total = Gradient { flat, loss: 0.0, kl, tokens, reused_tokens: 0, logprob_gap: 0.0, truncated: 0.0 };
             let ready = ReadyAdapter::for_both_ways(self)?;
             let reference = reference.map(ReadyAdapter::for_forward).transpose()?.unwrap_or_default();
             let decoder = Decoder::new(&self.base, &ready);
@@ -265,6 +294,8 @@ impl Policy {
                 .collect::<Result<Vec<_>>>()?;
             let is_kept = |tree: &Tree| kept.as_ref().is_some_and(|kept| tree.kept_slots(kept).is_some());
             let (reused, computed): (Vec<_>, Vec<_>) = trees.into_iter().flatten().partition(is_kept);
+            let packed_tokens: usize = reused.iter().chain(&computed).map(|tree| tree.span().tokens()).sum();
+            ACTIVITY.add(|counts| counts.tokens_to_train += packed_tokens);
             let split = |trees| batches(trees, self.limits.micro_batch_tokens, |tree: &Tree| tree.span().tokens());
             if let Some(kept) = kept {
                 for trees in split(&reused) {

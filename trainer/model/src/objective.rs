@@ -1,9 +1,15 @@
 //! What one token or sequence adds to the loss, and the derivative of that by its log-probability.
+//!
+//! GRPO has two ratios, which are kept apart. The policy's ratio is between two passes of the trainer: now, and with
+//! the weights that sampled. It is clipped. The sampler's weight is between the trainer and the sampler with the same
+//! weights, so it holds only rounding. It is truncated, and applies to each token by itself.
 
 use crate::batch::{Batch, Term};
 
 /// Clipping leaves the ratio unbounded where the advantage is negative; past this it counts as this.
 const MAX_RATIO: f32 = 3.0;
+/// A token that the sampler found much less likely than the trainer does counts at most this many times.
+const MAX_SAMPLER_WEIGHT: f32 = 2.0;
 /// In the KL term, a token that the reference finds likelier by more nats than this counts as this.
 const MAX_LOG_RATIO: f32 = 10.0;
 
@@ -28,6 +34,29 @@ pub struct Loss {
     pub kl: f32,
 }
 
+/// The logarithms of a sampled token's two ratios.
+#[derive(Clone, Copy)]
+pub(crate) struct LogRatios {
+    policy: f32,
+    pub sampler: f32,
+}
+
+impl LogRatios {
+    /// `None` for a token that was not sampled.
+    pub fn of(term: &Term, logprob: f32) -> Option<Self> {
+        let before = term.before.unwrap_or(logprob);
+        Some(Self { policy: logprob - before, sampler: before - term.sampled? })
+    }
+
+    pub fn is_truncated(self) -> bool {
+        self.sampler > MAX_SAMPLER_WEIGHT.ln()
+    }
+
+    fn sampler_weight(self) -> f32 {
+        if self.is_truncated() { MAX_SAMPLER_WEIGHT } else { self.sampler.exp() }
+    }
+}
+
 /// The sum of a continuation's log-ratios, and their number.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Sequence {
@@ -40,7 +69,7 @@ pub(crate) fn sequences(batch: &Batch, logprobs: &[f32]) -> Vec<Sequence> {
     let mut all = vec![Sequence::default(); batch.sequences];
     for (prediction, logprob) in batch.predictions.iter().zip(logprobs) {
         for term in &prediction.terms {
-            all[term.sequence].log_ratio += term.sampled.map_or(0.0, |sampled| logprob - sampled);
+            all[term.sequence].log_ratio += LogRatios::of(term, *logprob).map_or(0.0, |ratios| ratios.policy);
             all[term.sequence].tokens += 1;
         }
     }
@@ -66,14 +95,11 @@ impl Loss {
 
     /// `sequences` is empty for a ratio per token. A sequence's loss is spread over its tokens.
     pub(crate) fn of_token(&self, logprob: f32, term: &Term, sequences: &[Sequence]) -> (f32, f32) {
-        match (term.sampled, sequences.get(term.sequence)) {
-            (None, _) => (-term.weight * logprob, -term.weight),
-            (Some(sampled), None) => self.clipped(logprob - sampled, term.weight),
-            (Some(_), Some(sequence)) => {
-                let (value, slope) = self.clipped(sequence.log_ratio, term.weight);
-                (value / sequence.tokens as f32, slope)
-            }
-        }
+        let Some(ratios) = LogRatios::of(term, logprob) else { return (-term.weight * logprob, -term.weight) };
+        let advantage = term.weight * ratios.sampler_weight();
+        let Some(sequence) = sequences.get(term.sequence) else { return self.clipped(ratios.policy, advantage) };
+        let (value, slope) = self.clipped(sequence.log_ratio, advantage);
+        (value / sequence.tokens as f32, slope)
     }
 }
 
@@ -94,6 +120,44 @@ mod tests {
             (1e30, -1.0, 3.0),
         ] {
             assert!((loss.clipped(f32::ln(ratio), advantage).1 - slope).abs() < 1e-4, "{ratio} {advantage}");
+        }
+    }
+
+    /// The slope of a token with an advantage of 1, given its probability now, before the step and in the sampler.
+    fn slope(loss: &Loss, [now, before, sampled]: [f32; 3]) -> f32 {
+        let term = Term {
+            sampled: Some(sampled.ln()),
+            before: Some(before.ln()),
+            weight: 1.0,
+            count: 1,
+            sequence: 0,
+            position: 0,
+        };
+        loss.of_token(now.ln(), &term, &[]).1
+    }
+
+    #[test]
+    fn the_policys_ratio_is_clipped_and_the_samplers_is_only_truncated() {
+        let loss = Loss { clip: [0.2; 2], ..Loss::SUPERVISED };
+        for (probabilities, expected) in [
+            // The same factor of 1.5 stops the gradient as the policy's, and weights it as the sampler's.
+            ([0.3, 0.2, 0.2], 0.0),
+            ([0.3, 0.3, 0.2], -1.5),
+            ([0.3, 0.3, 0.01], -2.0),
+            ([0.1, 0.1, 0.4], -0.25),
+            ([0.33, 0.3, 0.2], -1.65),
+            // The two do not cancel.
+            ([0.3, 0.2, 0.3], 0.0),
+        ] {
+            assert!((slope(&loss, probabilities) - expected).abs() < 1e-5, "{probabilities:?}");
+        }
+    }
+
+    #[test]
+    fn the_clip_above_1_is_apart_from_the_one_below() {
+        let loss = Loss { clip: [0.1, 0.3], ..Loss::SUPERVISED };
+        for (ratio, advantage, slope) in [(1.25, 1.0, -1.25), (1.35, 1.0, 0.0), (0.95, -1.0, 0.95), (0.85, -1.0, 0.0)] {
+            assert!((loss.clipped(f32::ln(ratio), advantage).1 - slope).abs() < 1e-5, "{ratio} {advantage}");
         }
     }
 

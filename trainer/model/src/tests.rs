@@ -63,7 +63,7 @@ fn examples_by(policy: &Policy, sampling: &Sampling) -> Vec<Example> {
     let continuation = |(i, trace): (usize, Trace)| Continuation {
         ids: trace.ids,
         weight: i as f32 - 1.5,
-        sampled: Some(trace.logprobs),
+        sampled: Some(Sampled::on_policy(trace.logprobs)),
         given: trace.given,
     };
     let example = |(request, traces): (Request, Vec<Trace>)| Example {
@@ -107,7 +107,7 @@ fn a_dialogue_trains_what_its_turns_would_train_apart_and_nothing_that_it_was_to
     let continuation = |trace: &Trace| Continuation {
         ids: trace.ids.clone(),
         weight: 0.5,
-        sampled: Some(trace.logprobs.clone()),
+        sampled: Some(Sampled::on_policy(trace.logprobs.clone())),
         given: trace.given.clone(),
     };
     for (told, key) in [&[][..], &[20, 21, 1], &[22]].into_iter().zip(0..) {
@@ -223,7 +223,7 @@ fn the_loss_is_a_mean_over_tokens_not_over_batches() {
     // On policy a token's loss is minus its advantage.
     let example = |ids: Vec<u32>, loss: f32| Example {
         continuations: vec![Continuation {
-            sampled: Some(policy.logprobs(&[9], &ids).unwrap()),
+            sampled: Some(Sampled::on_policy(policy.logprobs(&[9], &ids).unwrap())),
             ids,
             weight: -loss,
             given: vec![],

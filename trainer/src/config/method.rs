@@ -1,6 +1,9 @@
 //! The tables of the method itself: `[stretch]`, `[replay]` and `[warmup]`. docs/method.md has the formulas.
 
-use super::ranges::{MAX_COUNT, MAX_GROUP, check_count, check_number};
+use super::{
+    device::Device,
+    ranges::{MAX_COUNT, MAX_GROUP, check_count, check_number},
+};
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
@@ -107,6 +110,8 @@ pub enum Candidates {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Turns {
+    /// Together on a GPU, unless another setting needs passes of its own.
+    Auto,
     /// After the Scaffolder's update.
     Serial,
     /// In the passes of the Scaffolder's turn, and so before its update.
@@ -142,7 +147,7 @@ impl Stretch {
             self.target
         );
         ensure!(
-            self.turns == Turns::Serial || (self.snapshot_lag == 0 && self.candidates != Candidates::Serial),
+            self.turns != Turns::Together || self.can_share_passes(),
             "stretch.turns=together cannot go with stretch.snapshot_lag or stretch.candidates=serial, which need passes of their own"
         );
         ensure!(self.flat_after != 1, "stretch.flat_after must be 0, or at least 2: one attempt is always flat");
@@ -151,6 +156,25 @@ impl Stretch {
             "stretch.scaffolder_sft_steps needs stretch.scaffolder=frozen or stretch.adapters=separate"
         );
         Ok(())
+    }
+
+    fn can_share_passes(&self) -> bool {
+        self.snapshot_lag == 0 && self.candidates != Candidates::Serial
+    }
+
+    /// Replaces `turns = "auto"`. An endpoint stays serial, since it charges for candidates that are not needed.
+    pub fn choose_turns(&mut self, device: Device) {
+        let gains = device != Device::Cpu && self.has_scaffolder_turn() && self.scaffolder != Scaffolder::External;
+        if self.turns == Turns::Auto {
+            self.turns = if gains && self.can_share_passes() { Turns::Together } else { Turns::Serial };
+        }
+    }
+
+    /// Whether the Learner trains on attempts from before an update of its weights.
+    pub fn has_stale_attempts(&self) -> bool {
+        let shares_updates = self.trains_scaffolder() && !self.has_own_adapter();
+        let are_early = self.train_on_probes || self.turns == Turns::Together;
+        (shares_updates && are_early) || (self.train_on_probes && self.snapshot_lag > 0)
     }
 
     pub fn trains_scaffolder(&self) -> bool {

@@ -117,6 +117,7 @@ impl Config {
         // A separate Scaffolder has weights, and two moments for its replay.
         let scaffolder_arrays = if stretch.trains_own_adapter() { 3 } else { 0 };
         let questions = stretch.n + usize::from(stretch.turns == Turns::Together);
+        let copies = usize::from(self.optim.needs_starting_adapter()) + usize::from(stretch.has_stale_attempts());
         Workload {
             prompt_tokens: self.sampling.max_prompt_tokens,
             new_tokens: self.sampling.max_new_tokens,
@@ -124,7 +125,7 @@ impl Config {
             prompts: stretch.contexts_per_step * questions,
             lora: Some(self.lora_shape()),
             optimisers: OPTIMISERS,
-            more_arrays: stretch.snapshot_lag + scaffolder_arrays + usize::from(self.optim.needs_starting_adapter()),
+            more_arrays: stretch.snapshot_lag + scaffolder_arrays + copies,
             micro_batch_tokens: Some(self.memory.micro_batch_tokens).filter(|tokens| *tokens > 0),
             reuse_gib: self.memory.reuse_gib,
         }

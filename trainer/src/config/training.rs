@@ -128,6 +128,8 @@ pub struct Sampling {
     pub max_new_tokens: usize,
     /// A longer context is skipped and counted.
     pub max_prompt_tokens: usize,
+    /// In the backbone's reply as an auditor.
+    pub max_audit_tokens: usize,
     pub thinking: Thinking,
     pub date: Date,
 }
@@ -136,6 +138,7 @@ impl Sampling {
     pub(super) fn check(&self) -> Result<()> {
         check_number("sampling.temperature", self.temperature, 0.01..=100.0)?;
         check_count("sampling.max_new_tokens", self.max_new_tokens, 1..=MAX_TOKENS)?;
+        check_count("sampling.max_audit_tokens", self.max_audit_tokens, 1..=MAX_TOKENS)?;
         check_count("sampling.max_prompt_tokens", self.max_prompt_tokens, 1..=MAX_TOKENS)
     }
 

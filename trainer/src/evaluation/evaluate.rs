@@ -2,7 +2,7 @@
 
 use super::{
     benchmark::{Benchmark, Report},
-    folder::{BACKBONE_SHA256, Folder, RESULTS, SEES_THINKING, SUMMARY, Sample},
+    folder::{BACKBONE_SHA256, Folder, LOG, RESULTS, SEES_THINKING, SUMMARY, Sample},
     pass_at_k,
     subject::{Source, Subject},
 };
@@ -10,7 +10,7 @@ use crate::{
     config::Config,
     ranks::Ranks,
     rollout::endpoints::Endpoints,
-    support::{exit::checking_input, files, progress::Bar, stop::Stop},
+    support::{exit::checking_input, files, log_file, progress::Bar, stage::Stage, stop::Stop},
 };
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
@@ -58,6 +58,7 @@ impl Evaluation<'_> {
     ) -> Result<Value> {
         let protocol = self.protocol(benchmark, described)?;
         let folder = checking_input(|| Folder::open(self.out, &protocol))?;
+        log_file::open(&self.out.join(LOG))?;
         let first = checking_input(|| folder.sample(0))?;
         let mut subject = Subject { source: load()?, sample: 0 };
         let endpoints = self.endpoints.open(self.out, &Ranks::alone())?;
@@ -145,8 +146,9 @@ impl Evaluation<'_> {
         let is_pending = |row: &usize| !sample.attempts.get(row).is_some_and(B::is_scored);
         let pending: Vec<usize> = (0..benchmark.rows()).filter(is_pending).collect();
         let bar = Bar::new("batch", 0, pending.len().div_ceil(BATCH));
-        for rows in pending.chunks(BATCH) {
+        for (number, rows) in (1..).zip(pending.chunks(BATCH)) {
             self.stop.check()?;
+            let _stage = Stage::begin(format!("batch {number}"));
             for (row, attempt) in rows.iter().zip(benchmark.attempt(subject, endpoints, rows)?) {
                 sample.record(*row, attempt)?;
             }

@@ -13,6 +13,7 @@ use stretch_domains::{Journal, data::read_text};
 
 pub const RESULTS: &str = "results.jsonl";
 pub const SUMMARY: &str = "summary.json";
+pub const LOG: &str = "eval.log";
 const PROTOCOL: &str = "protocol.json";
 /// A key of the protocol. It is absent only where that was stored before the setting.
 pub const SEES_THINKING: &str = "sees_thinking";

@@ -5,7 +5,7 @@ use crate::{
     support::statistics::mean,
 };
 use serde::{Deserialize, Serialize};
-use stretch_model::{Continuation, Example, Trace};
+use stretch_model::{Continuation, Example, Sampled, Trace};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Group {
@@ -69,7 +69,7 @@ impl Group {
             continuations.push(Continuation {
                 ids: trace.ids.clone(),
                 weight: advantage as f32,
-                sampled: Some(trace.logprobs.clone()),
+                sampled: Some(Sampled::on_policy(trace.logprobs.clone())),
                 given: trace.given.clone(),
             });
         }

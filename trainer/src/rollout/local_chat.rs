@@ -33,6 +33,14 @@ impl LocalChat<'_> {
         self
     }
 
+    /// A pass lasts as long as its longest reply, so one that loops must end soon.
+    pub fn for_auditor(mut self) -> Self {
+        let limits = &mut self.limits;
+        let positions = self.policy.base().architecture().max_positions;
+        limits.max_new_tokens = limits.max_audit_tokens.min(positions - limits.max_prompt_tokens);
+        self
+    }
+
     fn prompt(&self, chat: &[Message]) -> Result<Vec<u32>> {
         let mut turns = turns(chat);
         // A reply that is begun, if only with nothing, does not think.

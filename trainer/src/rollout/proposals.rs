@@ -4,6 +4,7 @@ use super::{
     endpoints::SharedEndpoint,
     sampling::{Draws, EncodedQuestion, Rollout},
 };
+use crate::support::stage::Stage;
 use anyhow::Result;
 use rayon::prelude::*;
 use stretch_domains::{Ask, AuditBy, Chat, Domain, Message, Question, Reader, Rejection, Reply, audit, for_grading};
@@ -27,8 +28,15 @@ pub struct EncodedContext<D: Domain> {
     kinds: Vec<String>,
     /// The Scaffolder's prompt, where that is an endpoint.
     outsider_prompt: Vec<Message>,
-    /// The Scaffolder's prompt.
+    /// The Scaffolder's prompt. It is empty for a context that still lacks its base model.
     pub prompt: Vec<u32>,
+}
+
+impl<D: Domain> EncodedContext<D> {
+    /// Nothing that was added to it could be checked, so it is only posed as it stands.
+    pub fn is_bare_only(&self) -> bool {
+        self.prompt.is_empty()
+    }
 }
 
 /// A context, and a key for each question that is wanted for it.
@@ -92,6 +100,9 @@ impl<D: Domain> Rollout<'_, D> {
         key: u64,
     ) -> Result<Option<EncodedContext<D>>> {
         let (ask, mut chat) = self.first_allowed(&context, asks, key)?;
+        if chat.is_empty() && self.domain.modeller().is_some() {
+            return self.encode_bare_only(index, context);
+        }
         let outsider_prompt = match &ask {
             _ if self.endpoints.scaffolder.is_none() => Vec::new(),
             Some(ask) => self.domain.asking_prompt(&context, ask, Reader::Outsider, key)?.unwrap_or(chat.clone()),
@@ -103,6 +114,18 @@ impl<D: Domain> Rollout<'_, D> {
         }
         let kinds = asks.iter().filter_map(Ask::kind).map(String::from).collect();
         Ok(self.encode(&chat)?.map(|prompt| EncodedContext { index, context, ask, kinds, outsider_prompt, prompt }))
+    }
+
+    fn encode_bare_only(&self, index: usize, context: D::Context) -> Result<Option<EncodedContext<D>>> {
+        let can_be_posed = self.pose_bare(&context)?.is_some();
+        Ok(can_be_posed.then(|| EncodedContext {
+            index,
+            context,
+            ask: None,
+            kinds: Vec::new(),
+            outsider_prompt: Vec::new(),
+            prompt: Vec::new(),
+        }))
     }
 
     fn first_allowed(&self, context: &D::Context, asks: &[Ask], key: u64) -> Result<(Option<Ask>, Vec<Message>)> {
@@ -152,6 +175,7 @@ impl<D: Domain> Rollout<'_, D> {
     }
 
     fn ask_policy(&self, policy: &Policy, orders: &[Order<D>], retain: Retain) -> Result<Vec<Vec<Proposal<D>>>> {
+        let _stage = Stage::begin("questions");
         let request = |order: &Order<D>| Request::new(order.encoded.prompt.clone(), order.keys.clone());
         let requests: Vec<_> = orders.iter().map(request).collect();
         let opening = self.opening();
@@ -165,6 +189,7 @@ impl<D: Domain> Rollout<'_, D> {
     }
 
     fn ask_endpoint(&self, endpoint: &SharedEndpoint, orders: &[Order<D>]) -> Result<Vec<Vec<Proposal<D>>>> {
+        let _stage = Stage::begin("questions from the endpoint");
         let mut chats = Vec::new();
         for order in orders {
             chats.extend(order.keys.iter().map(|key| (order.encoded.outsider_prompt.clone(), *key)));
@@ -234,9 +259,10 @@ impl<D: Domain> Rollout<'_, D> {
     {
         let audited: Vec<_> = proposals.filter(|proposal| proposal.question_to_audit().is_some()).collect();
         let questions: Vec<_> = audited.iter().filter_map(|proposal| proposal.question_to_audit()).collect();
+        let _stage = Stage::begin("audit");
         let rejections = match &self.endpoints.judge {
             Some(judge) => self.meter.grading.time(|| audit(self.domain, &questions, judge, AuditBy::Verdict))?,
-            None => audit(self.domain, &questions, &self.local_chat(backbone), AuditBy::Restatement)?,
+            None => audit(self.domain, &questions, &self.local_chat(backbone).for_auditor(), AuditBy::Restatement)?,
         };
         for (proposal, rejection) in audited.into_iter().zip(rejections) {
             proposal.take_audit(rejection);

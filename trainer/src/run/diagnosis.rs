@@ -1,13 +1,19 @@
 //! Why a step had no mixed group, and what to try.
 
-use crate::selfplay::transcript::{Line, Role};
+use crate::selfplay::{
+    metrics::Metrics,
+    transcript::{Line, Role},
+};
 use std::collections::BTreeMap;
 use stretch_domains::printable;
 
 /// `success` is the least reward that counts.
-pub fn diagnose(transcript: &[Line], success: f64) -> String {
+pub fn diagnose(metrics: &Metrics, transcript: &[Line], success: f64) -> String {
     let (attempts, questions): (Vec<&Line>, Vec<&Line>) =
         transcript.iter().partition(|line| line.role == Role::Learner);
+    if questions.is_empty() && metrics.base_models.is_some_and(|models| models.missing > 0) {
+        return "No context had an answer or a base model: add answers, or use a judge as the verifier".into();
+    }
     if questions.is_empty() {
         return "Every context was too long: raise sampling.max_prompt_tokens".into();
     }

@@ -8,6 +8,7 @@ use crate::{
     support::{
         exit::checking_input,
         keys::{Key, Phase},
+        stage::Stage,
     },
     task::{
         domain::{Input, Task},
@@ -101,6 +102,7 @@ impl Job {
         config.device = device;
         fit_lengths(&mut config, architecture.max_positions)?;
         choose_seller(&mut config, Some(device));
+        config.stretch.choose_turns(device);
         paths::make_absolute(&mut config)?;
 
         let given_adapter = given_adapter(&config, &architecture, purpose)?;
@@ -164,6 +166,7 @@ impl Job {
 
     /// The backbone, without an adapter.
     pub fn load(&self, ready: Ready) -> Result<(Policy, ChatTokenizer)> {
+        let _stage = Stage::begin("loading the weights");
         let base = Base::load(ready.engine, self.architecture.clone(), ready.tokenizer.tokens(), &ready.weights)?;
         let backbone = Policy::new(Arc::new(base), None, ready.plan.limits)?;
         Ok((backbone, ready.tokenizer))

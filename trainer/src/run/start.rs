@@ -17,7 +17,7 @@ use crate::{
         layout::{self, CONTEXTS_FILE},
         run_folder::RunFolder,
     },
-    support::{exit::checking_input, progress::note, stop::Stop},
+    support::{exit::checking_input, log_file, progress::note, stop::Stop},
     task::{domain::with_domain, endpoints::endpoints_in_use},
 };
 use anyhow::{Context, Result, ensure};
@@ -156,6 +156,9 @@ impl Prepared<'_> {
         let Self { request, ranks, job, ready, locked, fingerprints } = self;
         let config = &job.config;
         let folder = fingerprints.map(|fingerprints| request.open_folder(&job, locked, &fingerprints)).transpose()?;
+        if let Some(folder) = &folder {
+            log_file::open(&folder.path.join(layout::LOG))?;
+        }
         let checkpoint = checking_input(|| request.checkpoint(folder.as_ref(), config, ranks))?;
 
         let path = folder.as_ref().map_or(Path::new(""), |folder| &folder.path);

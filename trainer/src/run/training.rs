@@ -22,6 +22,7 @@ use crate::{
     },
     support::{
         progress::{Bar, figure, note},
+        stage::Stage,
         stop::{GRACE, Interrupted, Rescue},
     },
     task::{domain::has_one_kind, paths::public_settings},
@@ -133,7 +134,7 @@ impl<D: Domain> Training<'_, D> {
                 let accuracy = self.evaluate(&format!("after step {}", self.state.progress.step))?;
                 if let Some(point) = self.as_point(&accuracy) {
                     self.state.progress.heldout.during.push(point);
-                    self.take_point(&point, &mut monitor, &bar)?;
+                    self.take_point(&point, &mut monitor)?;
                 }
                 self.save()?;
             }
@@ -147,7 +148,7 @@ impl<D: Domain> Training<'_, D> {
         if self.is_over() && self.state.progress.heldout.r#final.is_none() {
             let accuracy = self.evaluate(if self.writes_questions() { "after self-play" } else { "after training" })?;
             if let Some(point) = self.as_point(&accuracy) {
-                self.take_point(&point, &mut monitor, &bar)?;
+                self.take_point(&point, &mut monitor)?;
             }
             self.state.progress.heldout.r#final = Some(accuracy);
             self.save()?;
@@ -156,8 +157,8 @@ impl<D: Domain> Training<'_, D> {
     }
 
     /// Logs an evaluation, and keeps the adapter if it is the best so far.
-    fn take_point(&mut self, point: &Point, monitor: &mut Monitor, bar: &Bar) -> Result<()> {
-        bar.log(monitor.evaluation(point)?);
+    fn take_point(&mut self, point: &Point, monitor: &mut Monitor) -> Result<()> {
+        monitor.evaluation(point)?.iter().for_each(|line| note(line));
         if self.state.progress.heldout.consider(point)
             && let Some(folder) = &self.folder
         {
@@ -174,14 +175,14 @@ impl<D: Domain> Training<'_, D> {
             folder.log_step(&metrics, &transcript)?;
         }
         self.show(&metrics, bar);
-        bar.log(monitor.step(&metrics)?);
+        monitor.step(&metrics)?.iter().for_each(|line| note(line));
 
         let patience = self.rollout.config.stretch.patience;
         if self.state.progress.flat_steps >= patience && !self.is_over() {
             // A resume gets as many tries again.
             self.state.progress.flat_steps = 0;
             self.save()?;
-            let diagnosis = diagnose(&transcript, self.rollout.config.reward.success);
+            let diagnosis = diagnose(&metrics, &transcript, self.rollout.config.reward.success);
             bail!("{patience} steps in a row had no mixed group, so nothing is being learned. {diagnosis}");
         }
         Ok(())
@@ -234,6 +235,7 @@ impl<D: Domain> Training<'_, D> {
     fn evaluate(&self, when: &str) -> Result<Accuracy> {
         let size = self.rollout.config.eval.size;
         note(&format!("Evaluating {when} on {size} held-out problems"));
+        let _stage = Stage::begin(format!("evaluation {when}"));
         let accuracy = heldout::evaluate(&self.rollout, &self.state.policy, size, self.state.progress.step)?;
         note(&format!("Held-out accuracy {when}: {accuracy}"));
         Ok(accuracy)

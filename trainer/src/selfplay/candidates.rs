@@ -39,8 +39,8 @@ impl<'a, D: Domain> Search<'a, D> {
         let mut bare = Vec::new();
         let mut orders = Vec::new();
         for &encoded in &contexts {
-            let is_bare =
-                Key::new(config.seed, Phase::Bare, step).at(encoded.index).happens(config.curriculum.bare_share);
+            let bare_key = Key::new(config.seed, Phase::Bare, step).at(encoded.index);
+            let is_bare = encoded.is_bare_only() || bare_key.happens(config.curriculum.bare_share);
             let posed = if is_bare { rollout.pose_bare(&encoded.context)? } else { None };
             let key = chance.at(encoded.index);
             let is_left_to_chance = !matches!(author, Author::Chance) && key.happens(config.stretch.random_share);

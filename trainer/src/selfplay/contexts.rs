@@ -1,6 +1,6 @@
 //! The contexts of a turn, each with what the curriculum asks of it.
 
-use super::{curriculum::Curriculum, schedule::context_indices, transcript::Role};
+use super::{base_models::BaseModels, curriculum::Curriculum, schedule::context_indices, transcript::Role};
 use crate::{
     config::Asking,
     rollout::{Rollout, proposals::EncodedContext},
@@ -12,19 +12,28 @@ use stretch_domains::{Ask, Domain};
 pub struct Contexts<D: Domain> {
     /// Of all ranks.
     pub encoded: Vec<EncodedContext<D>>,
-    /// Those that did not fit the model.
+    /// Those that did not fit the model, or have no truth to grade by.
     pub skipped: usize,
 }
 
 impl<D: Domain> Contexts<D> {
     /// Both turns of a step have the same problems. Each has its own requests.
-    pub fn draw(rollout: &Rollout<D>, curriculum: &Curriculum, step: usize, turn: Role) -> Result<Self> {
+    pub fn draw(
+        rollout: &Rollout<D>,
+        curriculum: &Curriculum,
+        base_models: &BaseModels,
+        indices: &[usize],
+        step: usize,
+        turn: Role,
+    ) -> Result<Self> {
         let Rollout { config, domain, .. } = rollout;
-        let indices = indices(rollout, curriculum, step);
         let level = curriculum.level_to_draw(&config.stretch);
         let mut encoded = Vec::new();
-        for &index in &indices {
-            let context = domain.context(index, level, Key::new(config.seed, Phase::Context, step).at(index).0)?;
+        for &index in indices {
+            let context = match base_models.of(index).filter(|_| domain.modeller().is_some()) {
+                Some(model) => domain.modelled_context(index, model)?,
+                None => domain.context(index, level, Key::new(config.seed, Phase::Context, step).at(index).0)?,
+            };
             let key = Key::new(config.seed, Phase::Ask, step).at(turn as usize).at(index);
             let asks = asks(rollout, curriculum, index, key);
             encoded.extend(rollout.encode_context(index, context, &asks, key.0)?);
@@ -33,7 +42,8 @@ impl<D: Domain> Contexts<D> {
     }
 }
 
-fn indices<D: Domain>(rollout: &Rollout<D>, curriculum: &Curriculum, step: usize) -> Vec<usize> {
+/// The places in the epoch of a step's contexts.
+pub fn indices<D: Domain>(rollout: &Rollout<D>, curriculum: &Curriculum, step: usize) -> Vec<usize> {
     let Rollout { config, domain, .. } = rollout;
     if config.curriculum.ask != Asking::Failed {
         return context_indices(config, domain.epoch_size(), step);

@@ -16,6 +16,9 @@ use stretch_model::{Effort, Trace};
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Metrics {
     pub step: usize,
+    /// Where contexts need them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub base_models: Option<BaseModelMetrics>,
     pub scaffolder: ScaffolderMetrics,
     pub learner: LearnerMetrics,
     pub solutions: Option<SolutionMetrics>,
@@ -36,6 +39,15 @@ impl Metrics {
     pub fn solution_tokens(&self) -> usize {
         self.solutions.as_ref().map_or(0, |solutions| solutions.tokens)
     }
+}
+
+/// Of a step's contexts.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct BaseModelMetrics {
+    /// Those that got theirs in this step.
+    pub found: usize,
+    /// Those that still have none.
+    pub missing: usize,
 }
 
 /// Of the authors' solutions that the Learner was trained on.

@@ -1,5 +1,6 @@
 //! The method. Start at step.rs.
 
+pub mod base_models;
 mod candidates;
 mod contexts;
 mod curriculum;

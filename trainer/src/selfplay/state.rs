@@ -1,6 +1,7 @@
 //! Exactly what a checkpoint holds.
 
 use super::{
+    base_models::BaseModels,
     curriculum::Curriculum,
     metrics::{Metrics, ReplayMetrics},
     replay::{Buffer, Trainees},
@@ -29,6 +30,8 @@ pub struct Progress {
     /// Steps in a row without a mixed group or a solution to learn from.
     pub flat_steps: usize,
     pub buffer: Buffer,
+    #[serde(default)]
+    pub base_models: BaseModels,
     pub heldout: Heldout,
     /// The lengths of metrics.jsonl and transcripts.jsonl.
     pub log_bytes: [u64; 2],

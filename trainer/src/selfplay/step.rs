@@ -2,7 +2,7 @@
 
 use super::{
     candidates::Search,
-    contexts::Contexts,
+    contexts::{self, Contexts},
     metrics::{LearnerMetrics, Metrics, ReplayMetrics, SamplingMetrics, ScaffolderMetrics, SolutionMetrics},
     questions::Questions,
     reward::reward_questions,
@@ -10,35 +10,41 @@ use super::{
     state::State,
     transcript::{self, Line, Role},
     turn::Turn,
-    update::{Update, grpo, imitate},
+    update::{Rollouts, Update, grpo, imitate},
 };
 use crate::{
     config::{Asking, Scaffolder, Stretch, Turns},
     rollout::{
-        Draws, Rollout,
+        Draws, EncodedQuestion, Rollout,
         attempts::Attempts,
         examples::Solution,
         group::Group,
         meter::Measured,
         proposals::{Author, EncodedContext, Order},
     },
-    support::keys::{Key, Phase},
+    support::{
+        keys::{Key, Phase},
+        stage::Stage,
+    },
 };
 use anyhow::Result;
 use stretch_domains::Domain;
-use stretch_model::Retain;
+use stretch_model::{Policy, Retain};
 
 pub fn step<D: Domain>(rollout: &Rollout<D>, state: &mut State) -> Result<(Metrics, Vec<Line>)> {
     let started = rollout.meter.start(rollout.ranks);
-    let step = Step::next(rollout, state)?;
+    let number = state.progress.step + 1;
+    let _stage = Stage::begin(format!("step {number}"));
+    let indices = contexts::indices(rollout, &state.progress.curriculum, number);
+    let base_models = state.progress.base_models.complete(rollout, &state.policy, &indices, number)?;
+    let step = Step::next(rollout, state, &indices)?;
 
-    let (scaffolder, learner) = match step.settings.turns {
-        Turns::Serial => {
-            let scaffolder = step.scaffolder_turn(state)?;
-            let learner = step.learner_turn(state, &scaffolder.turn)?;
-            (scaffolder, learner)
-        }
-        Turns::Together => step.both_turns(state)?,
+    let (scaffolder, learner) = if step.settings.turns == Turns::Together {
+        step.both_turns(state)?
+    } else {
+        let scaffolder = step.scaffolder_turn(state)?;
+        let learner = step.learner_turn(state, &scaffolder)?;
+        (scaffolder, learner)
     };
     let taught = step.teaching_turns(&learner.turn, &scaffolder.turn);
     let solutions = step.learn_solutions(state, &taught)?;
@@ -50,6 +56,7 @@ pub fn step<D: Domain>(rollout: &Rollout<D>, state: &mut State) -> Result<(Metri
     let answered = step.answers(&learner.turn, &scaffolder.turn);
     let metrics = Metrics {
         step: step.number,
+        base_models,
         scaffolder: ScaffolderMetrics::new(questions, &scaffolder.groups, scaffolder.update),
         learner: LearnerMetrics::new(&learner.turn, &answered, &learner.groups, learner.update),
         solutions: Some(solutions),
@@ -82,6 +89,8 @@ struct Step<'a, D: Domain> {
     contexts: Contexts<D>,
     /// With other requests, where the curriculum makes any.
     learners_contexts: Option<Contexts<D>>,
+    /// The Learner that the Scaffolder's turn probes, if those attempts may be trained on after its weights have moved.
+    probed_learner: Option<Policy>,
 }
 
 /// A turn, and what its role learned from it.
@@ -92,11 +101,11 @@ struct TrainedTurn {
 }
 
 impl<'a, D: Domain> Step<'a, D> {
-    fn next(rollout: &'a Rollout<D>, state: &State) -> Result<Self> {
+    fn next(rollout: &'a Rollout<D>, state: &State, indices: &[usize]) -> Result<Self> {
         let config = rollout.config;
         let progress = &state.progress;
         let number = progress.step + 1;
-        let draw = |turn| Contexts::draw(rollout, &progress.curriculum, number, turn);
+        let draw = |turn| Contexts::draw(rollout, &progress.curriculum, &progress.base_models, indices, number, turn);
         let asks_for_kinds = config.curriculum.ask != Asking::Nothing && !rollout.kinds.is_empty();
         let asks_again = asks_for_kinds && config.stretch.has_scaffolder_turn();
         Ok(Self {
@@ -106,6 +115,11 @@ impl<'a, D: Domain> Step<'a, D> {
             rate: rate_after(config, progress.step, progress.generated_tokens),
             contexts: draw(Role::Scaffolder)?,
             learners_contexts: asks_again.then(|| draw(Role::Learner)).transpose()?,
+            probed_learner: config
+                .stretch
+                .has_stale_attempts()
+                .then(|| state.probed_learner().snapshot())
+                .transpose()?,
         })
     }
 
@@ -118,21 +132,22 @@ impl<'a, D: Domain> Step<'a, D> {
 
         // Nothing is updated until the probes are done, so they meet the Learner of a step's start.
         let to_probe = questions.to_attempt(self.key(Phase::Probe));
-        let probes = rollout.attempt(state.probed_learner(), &to_probe, self.draws())?;
+        let probes = self.attempt("probes", state.probed_learner(), &to_probe, self.draws())?;
         state.remember_learner(settings.snapshot_lag)?;
         self.train_scaffolder(state, questions.turn(rollout, Role::Scaffolder, probes)?)
     }
 
     /// m attempts at one question for each context, from the Scaffolder as it now is.
-    fn learner_turn(&self, state: &mut State, scaffolder_turn: &Turn) -> Result<TrainedTurn> {
+    fn learner_turn(&self, state: &mut State, scaffolder: &TrainedTurn) -> Result<TrainedTurn> {
         let rollout = self.rollout;
         let mut search = Search::start(rollout, self.author(state), self.own_contexts(Role::Learner), self.number)?;
         search.draw(self.author(state))?;
         let questions = search.finish(&state.progress.curriculum.needs)?;
 
         let answers = Draws { retain: Retain::Activations, ..self.draws() };
-        let attempts = rollout.attempt(&state.policy, &questions.to_attempt(self.key(Phase::Solve)), answers)?;
-        self.train_learner(state, questions.turn(rollout, Role::Learner, attempts)?, scaffolder_turn)
+        let attempts =
+            self.attempt("attempts", &state.policy, &questions.to_attempt(self.key(Phase::Solve)), answers)?;
+        self.train_learner(state, questions.turn(rollout, Role::Learner, attempts)?, scaffolder)
     }
 
     /// The same two turns, with one pass for all questions, one for their audit and one for all attempts.
@@ -150,12 +165,23 @@ impl<'a, D: Domain> Step<'a, D> {
 
         let to_solve = learners.to_attempt(self.key(Phase::Solve));
         let all = [&to_solve[..], &scaffolders.to_attempt(self.key(Phase::Probe))].concat();
-        let mut attempts = rollout.attempt(&state.policy, &all, self.draws())?;
+        let mut attempts = self.attempt("attempts", &state.policy, &all, self.draws())?;
         let probes = attempts.split_off(to_solve.len());
 
         let scaffolder = self.train_scaffolder(state, scaffolders.turn(rollout, Role::Scaffolder, probes)?)?;
-        let learner = self.train_learner(state, learners.turn(rollout, Role::Learner, attempts)?, &scaffolder.turn)?;
+        let learner = self.train_learner(state, learners.turn(rollout, Role::Learner, attempts)?, &scaffolder)?;
         Ok((scaffolder, learner))
+    }
+
+    fn attempt(
+        &self,
+        stage: &str,
+        learner: &Policy,
+        questions: &[(&EncodedQuestion<D>, Key)],
+        draws: Draws,
+    ) -> Result<Vec<Attempts>> {
+        let _stage = Stage::begin(stage);
+        self.rollout.attempt(learner, questions, draws)
     }
 
     fn scaffolder_orders(&self) -> Vec<Order<'_, D>> {
@@ -163,7 +189,7 @@ impl<'a, D: Domain> Step<'a, D> {
             return Vec::new();
         }
         let mut orders = Vec::new();
-        for encoded in self.own_contexts(Role::Scaffolder) {
+        for encoded in self.own_contexts(Role::Scaffolder).into_iter().filter(|encoded| !encoded.is_bare_only()) {
             let key = self.key(Phase::Propose).at(encoded.index);
             orders.push(Order { encoded, keys: (0..self.settings.n).map(|question| key.at(question).0).collect() });
         }
@@ -181,21 +207,32 @@ impl<'a, D: Domain> Step<'a, D> {
         let groups = if settings.trains_scaffolder() { turn.question_groups() } else { Vec::new() };
         let Rollout { config, ranks, meter, .. } = rollout;
         let rate = self.rate * config.optim.scaffolder_lr_scale;
-        let update = meter.update.time(|| grpo(config, ranks, state.scaffolder_for_grpo(), &groups, rate))?;
+        let _stage = Stage::begin("the Scaffolder's update");
+        let batch = [Rollouts::on_policy(groups.clone())];
+        let update = meter.update.time(|| grpo(config, ranks, state.scaffolder_for_grpo(), &batch, rate))?;
         Ok(TrainedTurn { turn, groups, update })
     }
 
-    fn train_learner(&self, state: &mut State, mut turn: Turn, scaffolder_turn: &Turn) -> Result<TrainedTurn> {
+    fn train_learner(&self, state: &mut State, mut turn: Turn, scaffolder: &TrainedTurn) -> Result<TrainedTurn> {
         let Self { rollout, settings, .. } = *self;
         // Nothing trains on these rewards. They are for the metrics and the transcript.
         reward_questions(&mut turn, settings, &state.progress.curriculum);
 
         let [least_p, greatest_p] = settings.keep_p;
         let is_kept = |attempts: &&Attempts| attempts.successes.rate().is_some_and(|p| least_p <= p && p <= greatest_p);
-        let kept = self.answers(&turn, scaffolder_turn).into_iter().filter(is_kept);
-        let groups: Vec<_> = kept.map(|attempts| attempts.group.clone()).collect();
+        let kept_groups = |turn: &Turn| turn.answers().filter(is_kept).map(|attempts| attempts.group.clone()).collect();
+        let has_moved = scaffolder.update.updated || settings.snapshot_lag > 0;
+        let earlier = self.probed_learner.as_ref().filter(|_| has_moved);
+        let sampled_by = earlier.filter(|_| settings.turns == Turns::Together);
+        let mut batch = vec![Rollouts { groups: kept_groups(&turn), sampled_by }];
+        if settings.train_on_probes {
+            batch.push(Rollouts { groups: kept_groups(&scaffolder.turn), sampled_by: earlier });
+        }
+
         let Rollout { config, ranks, meter, .. } = rollout;
-        let update = meter.update.time(|| grpo(config, ranks, state.learner_for_grpo(), &groups, self.rate))?;
+        let _stage = Stage::begin("the Learner's update");
+        let update = meter.update.time(|| grpo(config, ranks, state.learner_for_grpo(), &batch, self.rate))?;
+        let groups = batch.into_iter().flat_map(|rollouts| rollouts.groups).collect();
         Ok(TrainedTurn { turn, groups, update })
     }
 
@@ -204,6 +241,7 @@ impl<'a, D: Domain> Step<'a, D> {
         let Rollout { config, ranks, meter, .. } = self.rollout;
         let examples: Vec<_> = turns.iter().flat_map(|turn| turn.solutions()).map(Solution::example).collect();
         let questions = examples.len();
+        let _stage = Stage::begin("authors' solutions");
         let size = config.optim.step_size(self.rate * config.curriculum.solutions);
         let update = meter.update.time(|| imitate(ranks, state.learner_for_sft(), examples, size))?;
         Ok(SolutionMetrics { questions, tokens: update.trained_tokens, loss: update.loss })
@@ -220,6 +258,7 @@ impl<'a, D: Domain> Step<'a, D> {
             if !self.number.is_multiple_of(config.replay.every) {
                 return Ok(state.progress.buffer.metrics());
             }
+            let _stage = Stage::begin("replay");
             state.replay(config, ranks, self.rate, self.key(Phase::Replay))
         })
     }

@@ -1,7 +1,7 @@
 //! One optimiser step, for GRPO and SFT alike. Each rank computes its share of the gradient, and all take the same step.
 
 use crate::{
-    config::{Config, LossUnit},
+    config::{Config, LossUnit, Optim},
     ranks::Ranks,
     rollout::group::Group,
     support::progress::note,
@@ -34,6 +34,7 @@ pub struct Update {
     pub kl: Option<f64>,
     pub gradient_norm: Option<f64>,
     pub logprob_gap: Option<f64>,
+    pub truncated: Option<f64>,
 }
 
 /// One rank's part of an update's figures.
@@ -43,14 +44,48 @@ struct Share {
     loss: f64,
     kl: Option<f64>,
     logprob_gap: f64,
+    truncated: f64,
 }
 
-/// One clipped GRPO step. A flat group has no advantage, and so costs a backward pass only for a KL term.
-pub fn grpo(config: &Config, ranks: &Ranks, mut trainee: Trainee, groups: &[Group], rate: f64) -> Result<Update> {
+/// Groups that one version of the weights sampled.
+pub struct Rollouts<'a> {
+    pub groups: Vec<Group>,
+    /// `None` if those are the trainee's weights as they now are.
+    pub sampled_by: Option<&'a Policy>,
+}
+
+impl Rollouts<'_> {
+    pub fn on_policy(groups: Vec<Group>) -> Self {
+        Self { groups, sampled_by: None }
+    }
+
+    fn counted(&self, optim: &Optim) -> impl Iterator<Item = &Group> {
+        self.groups.iter().filter(|group| optim.count_flat || group.is_mixed())
+    }
+
+    /// Each with the rank that is to compute it. A flat group has no advantage, and so is needed only for a KL term.
+    fn examples(&self, config: &Config, ranks: &Ranks) -> Result<Vec<(usize, Example)>> {
+        let optim = &config.optim;
+        let mut examples = Vec::new();
+        for group in self.counted(optim).filter(|group| optim.kl > 0.0 || group.is_mixed()) {
+            examples.extend(group.example(optim).map(|example| (group.rank, example)));
+        }
+        if let Some(sampler) = self.sampled_by {
+            let own = examples.iter_mut().filter(|(rank, _)| *rank == ranks.rank).map(|(_, example)| example);
+            sampler.rescore(own.collect(), config.sampling.temperature as f32)?;
+        }
+        Ok(examples)
+    }
+}
+
+/// One clipped GRPO step.
+pub fn grpo(config: &Config, ranks: &Ranks, mut trainee: Trainee, batch: &[Rollouts], rate: f64) -> Result<Update> {
     let optim = &config.optim;
-    let counted: Vec<&Group> = groups.iter().filter(|group| optim.count_flat || group.is_mixed()).collect();
-    let trained = counted.iter().filter(|group| optim.kl > 0.0 || group.is_mixed());
-    let examples = trained.filter_map(|group| Some((group.rank, group.example(optim)?))).collect();
+    let counted: Vec<&Group> = batch.iter().flat_map(|rollouts| rollouts.counted(optim)).collect();
+    let mut examples = Vec::new();
+    for rollouts in batch {
+        examples.extend(rollouts.examples(config, ranks)?);
+    }
     let loss = Loss {
         temperature: config.sampling.temperature as f32,
         clip: optim.clip_range(),
@@ -102,6 +137,7 @@ pub(super) fn descend(
         loss: gradient.loss,
         kl: gradient.kl,
         logprob_gap: gradient.logprob_gap,
+        truncated: gradient.truncated,
     })?;
     let step = optimiser.step(policy, &gradient, size)?;
     if !step.taken {
@@ -116,5 +152,6 @@ pub(super) fn descend(
         kl: shares.iter().map(|share| share.kl).sum(),
         gradient_norm: Some(step.gradient_norm),
         logprob_gap: Some(shares.iter().map(|share| share.logprob_gap).sum()),
+        truncated: Some(shares.iter().map(|share| share.truncated).sum()),
     })
 }

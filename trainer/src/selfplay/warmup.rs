@@ -11,6 +11,7 @@ use crate::{
     support::{
         keys::{Key, Phase},
         progress::{Bar, figure},
+        stage::Stage,
     },
 };
 use anyhow::Result;
@@ -26,6 +27,7 @@ const SCAFFOLDER_BATCH_SCALE: usize = 4;
 pub fn step<D: Domain>(rollout: &Rollout<D>, state: &mut State) -> Result<Update> {
     let config = rollout.config;
     let step = state.progress.warmup_step + 1;
+    let _stage = Stage::begin(format!("warm-up step {step}"));
     let of_both = demonstrations(rollout, Phase::Warmup, step, config.warmup.problems)?;
     let mut questions = demonstrations(rollout, Phase::WarmupQuestion, step, config.warmup.questions)?;
     questions.retain(|shown| shown.is_scaffolders);

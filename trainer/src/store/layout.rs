@@ -15,6 +15,8 @@ pub const CHECKPOINTS: &str = "checkpoints";
 pub const SUMMARY: &str = "summary.json";
 pub const METRICS: &str = "metrics.jsonl";
 pub const TRANSCRIPTS: &str = "transcripts.jsonl";
+pub const BASE_MODELS: &str = "base_models.jsonl";
+pub const LOG: &str = "train.log";
 
 // The run's copies of its inputs, among its checkpoints.
 pub const CONTEXTS_FILE: &str = "contexts.jsonl";
@@ -75,7 +77,7 @@ pub fn has_warmed_up(run: &Path) -> bool {
 
 pub fn check_unused(path: &Path) -> Result<()> {
     ensure!(!path.is_file(), "--out {} is a file", path.display());
-    for name in [CONFIG, CHECKPOINTS, SUMMARY, ADAPTER, WARMUP, METRICS, TRANSCRIPTS] {
+    for name in [CONFIG, CHECKPOINTS, SUMMARY, ADAPTER, WARMUP, METRICS, TRANSCRIPTS, BASE_MODELS] {
         if path.join(name).exists() {
             bail!(
                 "{0} already holds another run's {name}; choose another --out, or continue it with --resume {0}",

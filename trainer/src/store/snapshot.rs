@@ -2,7 +2,7 @@
 
 use super::{
     checkpoint::{self, Checkpoint},
-    layout::{ADAPTER, CHECKPOINTS, SCAFFOLDER, SUMMARY},
+    layout::{ADAPTER, BASE_MODELS, CHECKPOINTS, SCAFFOLDER, SUMMARY},
     summary::Summary,
 };
 use crate::{config::Config, selfplay::state::State, support::files};
@@ -51,6 +51,10 @@ impl Snapshot {
             if let Some(adapter) = adapter {
                 files::save_adapter(&run.join(name), &adapter.to_peft(architecture, backbone)?)?;
             }
+        }
+        let base_models = checkpoint.progress().base_models.lines();
+        if !base_models.is_empty() {
+            files::replace_with(&run.join(BASE_MODELS), |file| files::write_json_lines(file, &base_models))?;
         }
         files::replace_json(&run.join(SUMMARY), &self.summary)
     }

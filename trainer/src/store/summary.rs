@@ -1,7 +1,11 @@
 //! summary.json: how far a run has come, as of its last checkpoint.
 
 use super::layout::SUMMARY;
-use crate::{rollout::heldout::Heldout, selfplay::state::Progress, support::files};
+use crate::{
+    rollout::heldout::Heldout,
+    selfplay::{base_models::BaseModelSummary, state::Progress},
+    support::files,
+};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -16,6 +20,8 @@ pub struct Summary {
     pub skipped_contexts: usize,
     #[serde(default)]
     pub doubtful_dialogues: usize,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    base_models: Option<BaseModelSummary>,
     pub heldout: Heldout,
     /// Of the endpoints.
     usage: Value,
@@ -29,6 +35,7 @@ impl Summary {
             solution_tokens: progress.solution_tokens,
             skipped_contexts: progress.skipped_contexts,
             doubtful_dialogues: progress.doubtful_dialogues,
+            base_models: progress.base_models.summary(),
             heldout: progress.heldout.clone(),
             usage,
         }

@@ -23,6 +23,7 @@ pub enum Phase {
     Bare = 15,
     WarmupQuestion = 16,
     Choice = 17,
+    BaseModel = 18,
 }
 
 #[derive(Clone, Copy)]

@@ -1,6 +1,6 @@
 //! Standard output and the log. Either may be a pipe whose reader has left.
 
-use super::signals::PROCESS_STOP;
+use super::{log_file, progress, signals::PROCESS_STOP};
 use anyhow::Error;
 use std::io::{self, ErrorKind, Write};
 
@@ -42,7 +42,9 @@ impl log::Log for Log {
             return;
         }
         // One write, so that the lines of several processes do not mix.
-        let written = io::stderr().write_all(format!("{}\n", record.args()).as_bytes());
+        let line = format!("{}\n", record.args());
+        let written = progress::above_bar(|| io::stderr().write_all(line.as_bytes()));
+        log_file::write(&line);
         if written.is_err_and(|error| error.kind() == ErrorKind::BrokenPipe) {
             PROCESS_STOP.ask();
         }
@@ -54,5 +56,6 @@ impl log::Log for Log {
 pub fn start_log() {
     if log::set_logger(&Log).is_ok() {
         log::set_max_level(log::LevelFilter::Info);
+        progress::watch_stages();
     }
 }

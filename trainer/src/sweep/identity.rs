@@ -36,7 +36,8 @@ const OPERATIONAL: [&str; 17] = [
     "token_limit",
 ];
 /// Tables and keys that nothing reads before self-play. A key that is not listed gives its run another warm-up.
-const OF_SELF_PLAY: [&str; 27] = [
+const OF_SELF_PLAY: [&str; 28] = [
+    "max_audit_tokens",
     "advantages",
     "count_flat",
     "mask_cut_off",

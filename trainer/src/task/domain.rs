@@ -2,18 +2,19 @@
 
 use super::{domain_file, overlap, plain};
 use crate::{
-    config::{Asking, Config, DomainName, Scaffolder},
+    config::{Asking, Config, DomainName},
     store::layout::{CONTEXTS_FILE, DOMAIN_FILE, HELDOUT_FILE, stored_input},
     support::{exit::checking_input, progress::note},
 };
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use serde_json::json;
 use std::path::{Path, PathBuf};
 use stretch_domains::{
     Domain,
+    base_model::{check_contexts, unlabelled_warning},
     custom::{Custom, DomainFile, Plain},
-    data::{locate, read_listings, read_math_problems, read_problems},
+    data::{locate, read_contexts, read_listings, read_math_problems},
     math::{self, Checker, Mathematics},
     negotiation::Negotiation,
     or::{self, OperationsResearch},
@@ -70,17 +71,6 @@ fn contexts_file(config: &Config, run: Option<&Path>) -> Result<Option<PathBuf>>
     }
 }
 
-/// For a verifier that compares with an answer.
-fn check_labelled<P>(config: &Config, given: &[P], has_answer: impl Fn(&P) -> bool) -> Result<()> {
-    let are_posed_bare = config.stretch.scaffolder == Scaffolder::None && !given.is_empty();
-    ensure!(
-        !are_posed_bare || given.iter().any(has_answer),
-        "without a Scaffolder the contexts need answers, and {} has none",
-        config.contexts
-    );
-    Ok(())
-}
-
 /// Whether every question is meant to be of the same kind.
 pub fn has_one_kind(config: &Config) -> bool {
     config.domain == DomainName::Grpo || (config.domain == DomainName::Or && config.or.shape_count() == 1)
@@ -102,15 +92,19 @@ impl Task {
             DomainName::Grpo => Self::plain(plain::for_training(config, run)?),
             DomainName::File(original) => Self::custom(domain_file::for_training(config, original, run, contexts)?),
         };
+        // A stored run must still open. Its next step, if it has one, makes the same check.
+        if run.is_none()
+            && let Some(modeller) = with_domain!(&task, |domain| domain.modeller())
+        {
+            check_contexts(modeller).with_context(|| format!("cannot train on {}", config.contexts))?;
+            unlabelled_warning(modeller).inspect(|warning| note(warning));
+        }
         inputs.retain(|input| !input.text.is_empty());
         Ok((task, inputs))
     }
 
     fn or(config: &Config, contexts: Option<&Path>) -> Result<(Self, Vec<Input>)> {
-        let given = contexts.map_or(Ok(Vec::new()), |file| read_problems(file, &[]))?;
-        if !matches!(config.or.verifier, or::Verifier::Judge | or::Verifier::Consensus) {
-            check_labelled(config, &given, |problem| problem.optimum().is_some())?;
-        }
+        let given = contexts.map_or(Ok(Vec::new()), |file| read_contexts(file, &[]))?;
         let inputs = as_contexts(&given);
         let domain = OperationsResearch::new(config.or.clone(), given, Sandbox::new(config.sandbox.clone()))?;
         Ok((Self::Or(domain), inputs))
@@ -118,9 +112,6 @@ impl Task {
 
     fn math(config: &Config, contexts: Option<&Path>) -> Result<(Self, Vec<Input>)> {
         let given = contexts.map_or(Ok(Vec::new()), |file| read_math_problems(file, &[], false))?;
-        if !matches!(config.math.verifier, math::Verifier::Judge | math::Verifier::Consensus) {
-            check_labelled(config, &given, |problem| problem.answer.is_some())?;
-        }
         let inputs = as_contexts(&given);
         let domain = Mathematics::new(config.math.clone(), given, Checker::new(config.sandbox.clone()))?;
         Ok((Self::Math(domain), inputs))
@@ -159,7 +150,7 @@ impl Task {
         if is_unaudited && config.stretch.trains_scaffolder() {
             let audit = format!("{}.audit", config.domain.table());
             note(&format!(
-                "warning: {audit} is off, so a question that can only be guessed may earn the Scaffolder's top reward"
+                "warning: {audit} is off, so a question that can only be guessed may earn the Scaffolder's top reward, and its truth may not match its words"
             ));
         }
         Ok(())

@@ -64,6 +64,9 @@ fn or_presets(chosen: &Layers, asked: &Config, size: BackboneSize) -> Result<Lay
     if size == BackboneSize::Small && has_long_replies {
         presets.add_toml(preset!("or/small-long-replies"))?;
     }
+    if size == BackboneSize::Small && task.verifier == or::Verifier::Reference {
+        presets.add_toml(preset!("small-reference"))?;
+    }
     Ok(presets)
 }
 
@@ -75,9 +78,12 @@ fn math_presets(chosen: &Layers, asked: &Config, size: BackboneSize) -> Result<L
     if !asked.contexts.is_empty() {
         presets.add_toml(preset!("math/given-contexts"))?;
     }
-    let is_written = chosen.over(&presets)?.math.verifier != math::Verifier::Exact;
-    if size == BackboneSize::Small && is_written {
+    let verifier = chosen.over(&presets)?.math.verifier;
+    if size == BackboneSize::Small && verifier != math::Verifier::Exact {
         presets.add_toml(preset!("math/small-written"))?;
+    }
+    if size == BackboneSize::Small && verifier == math::Verifier::Reference {
+        presets.add_toml(preset!("small-reference"))?;
     }
     Ok(presets)
 }
@@ -186,6 +192,7 @@ mod tests {
         BackboneSize::{Large, Small},
         *,
     };
+    use crate::config::{Device, Turns};
 
     fn config(size: BackboneSize, assignments: &[&str]) -> Config {
         let mut layers = Layers::default();
@@ -199,6 +206,33 @@ mod tests {
         assert_eq!(config(Small, &["stretch.target=.3", "ablation=target-0.2"]).stretch.target, 0.3);
         assert_eq!(config(Small, &["stretch.n=5", "stretch.n = 7"]).stretch.n, 7);
         assert_eq!(config(Large, &["stretch.alpha=2"]).stretch.alpha, 2.0);
+    }
+
+    #[test]
+    fn no_preset_takes_a_scaffolders_program_for_the_truth_without_an_audit() {
+        for size in [Small, Large] {
+            for chosen in ["contexts=mine.jsonl", "or.verifier=reference"] {
+                assert!(config(size, &[chosen]).or.audit, "{chosen}");
+            }
+            for chosen in ["contexts=mine.jsonl", "math.verifier=reference"] {
+                assert!(config(size, &["domain=math", chosen]).math.audit, "{chosen}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_large_preset_trains_on_every_attempt_and_shares_its_passes_on_a_gpu() {
+        let recipe = |device, assignments: &[&str]| {
+            let mut stretch = config(Large, assignments).stretch;
+            stretch.choose_turns(device);
+            (stretch.train_on_probes, stretch.turns)
+        };
+        for domain in ["domain=or", "domain=math", "domain=negotiation", "domain=mine.py"] {
+            assert_eq!(recipe(Device::Gpus, &[domain]), (true, Turns::Together), "{domain}");
+            assert_eq!(recipe(Device::Cpu, &[domain]), (true, Turns::Serial), "{domain}");
+            assert_eq!(recipe(Device::Gpus, &[domain, "ablation=paper"]), (false, Turns::Serial), "{domain}");
+        }
+        assert_eq!(recipe(Device::Gpus, &["stretch.snapshot_lag=1"]), (true, Turns::Serial));
     }
 
     #[test]

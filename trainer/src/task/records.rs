@@ -5,7 +5,7 @@ use crate::config::{DomainName, defaults};
 use anyhow::Result;
 use serde::Serialize;
 use std::path::Path;
-use stretch_domains::data::{Renaming, locate, read_listings, read_math_problems, read_problems};
+use stretch_domains::data::{Renaming, locate, read_contexts, read_listings, read_math_problems, read_problems};
 
 fn to_json(records: Vec<impl Serialize>) -> Result<Vec<String>> {
     Ok(records.iter().map(serde_json::to_string).collect::<Result<_, _>>()?)
@@ -15,7 +15,7 @@ fn to_json(records: Vec<impl Serialize>) -> Result<Vec<String>> {
 pub fn as_json(domain: &DomainName, data: &str, renamings: &[Renaming]) -> Result<Vec<String>> {
     let path = || locate(data, &domain.name());
     match domain {
-        DomainName::Or => to_json(read_problems(&path()?, renamings)?),
+        DomainName::Or => to_json(read_contexts(&path()?, renamings)?),
         DomainName::Math => to_json(read_math_problems(&path()?, renamings, false)?),
         DomainName::Negotiation => to_json(read_listings(&path()?, renamings)?),
         DomainName::Grpo => plain::rows(&defaults()?, data, "train"),

@@ -63,7 +63,7 @@ pub fn answer_of_row(row: &Value) -> Result<String> {
 pub fn read_math_problems(path: &Path, renamings: &[Renaming], needs_answers: bool) -> Result<Vec<MathProblem>> {
     let path = &if path.is_dir() { path.join(DUEL_PROBLEMS) } else { path.into() };
     let schema = Schema::new(&FIELDS, &[], renamings)?;
-    questions(read_rows(path, &schema)?.without_blanks(&schema), path, &schema, needs_answers, |question, answer| {
+    questions(read_rows(path, &schema)?.without_blanks(&schema), path, &schema, needs_answers, |_, question, answer| {
         Ok(MathProblem { question, answer: answer.map(label).transpose()?.flatten() })
     })
 }

@@ -1,6 +1,7 @@
 //! Data sets, by name and by path. docs/data.md lists the formats, the field names and the limits.
 
 mod catalogue;
+mod declarations;
 mod delimited;
 mod file;
 mod json;
@@ -25,7 +26,7 @@ pub use listings::{Listing, read_listings};
 pub use mathematics::{DUEL_PROBLEMS, MathProblem, answer_of_row, read_math_problems};
 pub use outcomes::{Outcome, read_outcomes};
 pub use overlap::overlap;
-pub use problems::{GivenProblem, Label, read_labelled_problems, read_problems};
+pub use problems::{GivenProblem, Label, read_contexts, read_labelled_problems, read_problems};
 pub use prompts::{Prompting, chat_of, read_prompts};
 pub use renaming::Renaming;
 pub use values::read_values;

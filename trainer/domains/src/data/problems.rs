@@ -1,6 +1,7 @@
 //! Optimisation problems, each with its label if it has one.
 
 use super::{
+    declarations::relaxation,
     file::{Rows, read_rows, read_text},
     numbers::number,
     questions::questions,
@@ -40,6 +41,7 @@ const FIELDS: [(&str, &[&str]); 2] = [
         ],
     ),
 ];
+const MODEL_FIELDS: [(&str, &[&str]); 2] = [("program", &[]), ("relaxation", &[])];
 /// Published sets write these where they have no label.
 const NO_LABEL_NUMBERS: [f64; 2] = [-9999.0, -99999.0];
 const NO_LABEL_WORDS: [&str; 6] = ["", "none", "null", "nan", "na", "unknown"];
@@ -66,9 +68,19 @@ impl Serialize for Label {
 pub struct GivenProblem {
     pub question: String,
     pub answer: Option<Label>,
+    /// Its model, in PuLP or as LP text.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub program: Option<String>,
+    /// Its model as LP text that leaves open which variables are whole.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub relaxation: Option<String>,
 }
 
 impl GivenProblem {
+    pub fn new(question: impl Into<String>, answer: Option<Label>) -> Self {
+        Self { question: question.into(), answer, program: None, relaxation: None }
+    }
+
     pub fn optimum(&self) -> Option<f64> {
         if let Some(Label::Optimum(value)) = self.answer { Some(value) } else { None }
     }
@@ -123,19 +135,39 @@ fn folder_rows(path: &Path) -> Result<Rows> {
     Ok(rows)
 }
 
-fn read(path: &Path, renamings: &[Renaming], needs_answers: bool) -> Result<Vec<GivenProblem>> {
-    let schema = Schema::new(&FIELDS, &[], renamings)?.with_numbers(&["answer"]);
+fn problem(question: String, answer: Option<&Value>) -> Result<GivenProblem> {
+    Ok(GivenProblem::new(question, answer.map(label).transpose()?.flatten()))
+}
+
+fn rows_and_schema(path: &Path, fields: &[(&'static str, &[&str])], renamings: &[Renaming]) -> Result<(Rows, Schema)> {
+    let schema = Schema::new(fields, &[], renamings)?.with_numbers(&["answer"]);
     let rows = if path.is_dir() { folder_rows(path)? } else { read_rows(path, &schema)?.without_blanks(&schema) };
-    questions(rows, path, &schema, needs_answers, |question, answer| {
-        Ok(GivenProblem { question, answer: answer.map(label).transpose()?.flatten() })
-    })
+    Ok((rows, schema))
 }
 
 pub fn read_problems(path: &Path, renamings: &[Renaming]) -> Result<Vec<GivenProblem>> {
-    read(path, renamings, false)
+    let (rows, schema) = rows_and_schema(path, &FIELDS, renamings)?;
+    questions(rows, path, &schema, false, |_, question, answer| problem(question, answer))
 }
 
 /// The file must have an answer column, though rows may leave it empty.
 pub fn read_labelled_problems(path: &Path, renamings: &[Renaming]) -> Result<Vec<GivenProblem>> {
-    read(path, renamings, true)
+    let (rows, schema) = rows_and_schema(path, &FIELDS, renamings)?;
+    questions(rows, path, &schema, true, |_, question, answer| problem(question, answer))
+}
+
+/// For training, with the models that come with them.
+pub fn read_contexts(path: &Path, renamings: &[Renaming]) -> Result<Vec<GivenProblem>> {
+    let (rows, schema) = rows_and_schema(path, &[FIELDS, MODEL_FIELDS].concat(), renamings)?;
+    questions(rows, path, &schema, false, |row, question, answer| {
+        let text_of = |field| {
+            let text = schema.find(row, field)?.and_then(Value::as_str).map(tidy);
+            anyhow::Ok(text.filter(|text| !text.is_empty()))
+        };
+        Ok(GivenProblem {
+            program: text_of("program")?,
+            relaxation: text_of("relaxation")?.or_else(|| relaxation(row)),
+            ..problem(question, answer)?
+        })
+    })
 }

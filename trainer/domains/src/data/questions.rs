@@ -51,13 +51,13 @@ fn question(row: &Value, schema: &Schema) -> Result<String> {
     Ok(question)
 }
 
-/// `record` takes each row's question, and its answer if it has one.
+/// `record` takes each row, its question, and its answer if it has one.
 pub(super) fn questions<T>(
     rows: Rows,
     path: &Path,
     schema: &Schema,
     needs_answers: bool,
-    record: impl Fn(String, Option<&Value>) -> Result<T>,
+    record: impl Fn(&Value, String, Option<&Value>) -> Result<T>,
 ) -> Result<Vec<T>> {
     let has_answers = rows.values().any(|row| !matches!(schema.find(&row, "answer"), Ok(None)));
     rows.parse(path, |row| {
@@ -67,6 +67,6 @@ pub(super) fn questions<T>(
         if !has_answers && (needs_answers || schema.is_renamed("answer")) {
             schema.required(&row, "answer")?;
         }
-        record(question, schema.find(&row, "answer")?)
+        record(&row, question, schema.find(&row, "answer")?)
     })
 }

@@ -16,7 +16,7 @@ fn problems(name: &str, bytes: impl AsRef<[u8]>) -> Result<Vec<GivenProblem>, St
 
 fn expected() -> Vec<GivenProblem> {
     [("Café; a, b\nc?", Some(Label::Optimum(1.5))), ("B", None), ("C", Some(Label::NoOptimum))]
-        .map(|(question, answer)| GivenProblem { question: question.into(), answer })
+        .map(|(question, answer)| GivenProblem::new(question, answer))
         .into()
 }
 
@@ -129,7 +129,7 @@ fn published_layouts_give_the_whole_problem_and_its_label() {
     ] {
         let as_maths = with_file("a.json", file.to_string(), |path| read_math_problems(path, &[], true));
         assert_eq!(as_maths, Ok(vec![MathProblem { question: WHOLE.into(), answer: Some("18".into()) }]), "{file}");
-        let as_or = GivenProblem { question: WHOLE.into(), answer: Some(Label::Optimum(18.0)) };
+        let as_or = GivenProblem::new(WHOLE, Some(Label::Optimum(18.0)));
         assert_eq!(problems("a.json", file.to_string()), Ok(vec![as_or]), "{file}");
     }
 }

@@ -22,9 +22,12 @@ impl Mathematics {
     ) -> Option<Vec<Message>> {
         let Some(kind) = ask.kind() else {
             // No warm-up teaches it, so it is asked for only with a worked example.
-            return (self.has_marked_parts() && !settings.short_prompts).then(|| self.prompt_for_easier(context));
+            let has_example = self.has_marked_parts() && !settings.short_prompts;
+            // It adds nothing to its context, so a label is enough, which a problem that is too hard to program still has.
+            let can_be_checked = !self.lacks_base_model(context) || context.answer().is_some();
+            return (has_example && can_be_checked).then(|| self.prompt_for_easier(context));
         };
-        let operation = Operation::named(kind)?;
+        let operation = Operation::named(kind).filter(|_| !self.lacks_base_model(context))?;
         if let Context::Generated(story) = context {
             self.draw_step(story, operation, key)?;
         }

@@ -26,6 +26,10 @@ fn with_answer(problem: &str, answer: Option<&str>) -> String {
     format!("{problem}{}", answer.unwrap_or_default())
 }
 
+fn its_program(program: &str) -> String {
+    format!("\nIts program:\n```python\n{program}\n```")
+}
+
 impl Mathematics {
     /// The program is left out unless the verifier runs one.
     pub(super) fn marked_reply(&self, problem: &str, program: &str) -> String {
@@ -93,9 +97,14 @@ impl Mathematics {
         {
             return self.chat_with_example(HARDER, suggestion);
         }
-        let problem = with_answer(&context.text(), context.answer().as_deref());
+        let mut example = with_answer(ROLLS, Some("72"));
+        let mut problem = with_answer(&context.text(), context.answer().as_deref());
+        if let Some(program) = context.program() {
+            example += &its_program(EASY_ROLLS_PROGRAM);
+            problem += &its_program(program);
+        }
         let reply = self.marked_reply(HARDER_ROLLS, ROLLS_PROGRAM);
-        let chat = self.chat_with_example(HARDER, [with_answer(ROLLS, Some("72")), reply, problem]);
+        let chat = self.chat_with_example(HARDER, [example, reply, problem]);
         let Some(operation) = asked else { return chat };
         let with_instructions = super::Settings { short_prompts: false, ..self.settings.clone() };
         with_line(chat, &prompts::request_for(operation, &with_instructions))

@@ -1,6 +1,7 @@
 //! Mathematics: the Scaffolder makes a problem harder, and the Learner gives its answer.
 
 mod asking;
+mod base_model;
 mod chain;
 #[cfg(test)]
 mod cheats;
@@ -21,6 +22,7 @@ pub use written::states_answer;
 
 use crate::{
     Ask, AuditBy, AuditPair, Demonstration, Domain, Grade, Message, Next, Question, Reader, Rejection, Split, Trial,
+    base_model::{BaseModel, Modeller},
     data::MathProblem,
 };
 use anyhow::{Result, bail, ensure};
@@ -72,21 +74,27 @@ impl Settings {
 pub enum Context {
     Generated(Story),
     Given(MathProblem),
+    /// A given problem, with its answer and a checked program for that.
+    Modelled(MathProblem, String),
 }
 
 impl Context {
     fn text(&self) -> String {
         match self {
             Self::Generated(story) => story.text(),
-            Self::Given(given) => given.question.clone(),
+            Self::Given(given) | Self::Modelled(given, _) => given.question.clone(),
         }
     }
 
     fn answer(&self) -> Option<String> {
         match self {
             Self::Generated(story) => Some(story.chain.value.to_string()),
-            Self::Given(given) => given.answer.clone(),
+            Self::Given(given) | Self::Modelled(given, _) => given.answer.clone(),
         }
+    }
+
+    fn program(&self) -> Option<&str> {
+        if let Self::Modelled(_, program) = self { Some(program) } else { None }
     }
 }
 
@@ -172,7 +180,14 @@ impl Mathematics {
         self.settings.marked_parts && self.settings.verifier != Verifier::Exact
     }
 
+    fn lacks_base_model(&self, context: &Context) -> bool {
+        self.settings.verifier == Verifier::Reference && matches!(context, Context::Given(_))
+    }
+
     fn prompt_for(&self, context: &Context, settings: &Settings) -> Vec<Message> {
+        if self.lacks_base_model(context) {
+            return Vec::new();
+        }
         if self.has_marked_parts() && !settings.short_prompts {
             return self.marked_prompt(context, None);
         }
@@ -223,6 +238,16 @@ impl Domain for Mathematics {
         let mut random = ChaCha8Rng::seed_from_u64(key);
         let steps = self.settings.min_steps + level.unwrap_or_else(|| random.random_range(0..=self.top_level()));
         Ok(Context::Generated(Story::random(steps, self.settings.largest, Split::Training, &mut random)))
+    }
+
+    fn modeller(&self) -> Option<&dyn Modeller> {
+        (self.has_given_contexts() && self.settings.verifier == Verifier::Reference).then_some(self)
+    }
+
+    fn modelled_context(&self, index: usize, model: &BaseModel) -> Result<Context> {
+        let mut given = self.given[index].clone();
+        given.answer.get_or_insert_with(|| model.answer.clone());
+        Ok(Context::Modelled(given, model.program.clone()))
     }
 
     fn scaffolder_prompt(&self, context: &Context) -> Vec<Message> {
@@ -292,7 +317,7 @@ impl Domain for Mathematics {
     fn bare(&self, context: &Context) -> Result<Option<Question<Truth>>> {
         Ok(match context {
             Context::Generated(story) => Some(self.exact("bare", story)),
-            Context::Given(given) => {
+            Context::Given(given) | Context::Modelled(given, _) => {
                 let truth = given.answer.clone().map(Truth::Label).or(self.open_truth());
                 truth.map(|truth| self.question("bare", given.question.clone(), truth))
             }

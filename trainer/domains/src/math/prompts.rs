@@ -5,6 +5,7 @@ use crate::{Message, judge::request};
 use serde_json::json;
 
 pub(super) const PROBLEM: &str = "Problem";
+pub(super) const OPEN_FENCE: &str = "```python\n";
 pub const SHORT_SOLVE: &str = "Work it out.";
 pub const SHORT_HARDEN: &str = "Add one step.";
 pub const SOLVE: &str = "Solve the problem. Reason step by step, then give the final answer alone in \\boxed{}.";
@@ -55,19 +56,22 @@ pub(super) fn auditor(problem: &str, program: Option<&str>) -> Vec<Message> {
     }
 }
 
-pub(super) fn restatement(problem: &str) -> Vec<Message> {
+/// `base` is a problem with its checked program, as a second example.
+pub(super) fn restatement(problem: &str, base: Option<(String, &str)>) -> Vec<Message> {
     let task = "You turn a problem of mathematics into a Python program that computes `answer`. It may import sympy. \
         Reply with the program alone, as in the example.";
     let example = "A zoo has 40 birds. It gives away 12. Their number grows 3-fold. It keeps one in 4. It gets 9 more. \
         How many does it have now?";
     let program = "```python\nn = 40\nn -= 12\nn *= 3\nn //= 4\nn += 9\nanswer = n\n```";
-    vec![
-        Message::new("system", task),
-        Message::new("user", example),
-        Message::new("assistant", program),
-        Message::new("user", problem),
-        Message::new(Message::PREFILL, "```python\n"),
-    ]
+    let mut chat = Message::pair(task, example);
+    chat.push(Message::new("assistant", program));
+    if let Some((text, program)) = base {
+        chat.push(Message::new("user", text));
+        chat.push(Message::new("assistant", format!("{OPEN_FENCE}{program}\n```")));
+    }
+    chat.push(Message::new("user", problem));
+    chat.push(Message::new(Message::PREFILL, OPEN_FENCE));
+    chat
 }
 
 pub(super) fn judge(problem: &str, solution: &str, answer: &str) -> Vec<Message> {

@@ -210,3 +210,29 @@ fn each_asked_kind_has_a_valid_demonstration_and_a_solution_that_is_graded_corre
         assert_eq!(domain.grade(&question, question.solution.as_ref().unwrap()).unwrap().score, Some(1.0));
     }
 }
+
+#[test]
+fn a_given_problem_gets_questions_only_once_the_auditors_program_has_reached_its_label() {
+    let given = MathProblem { question: "A shop has 9 pens and gets 4. How many?".into(), answer: Some("13".into()) };
+    let plain = domain(Verifier::Reference);
+    let settings = Settings { audit: true, short_prompts: false, marked_parts: true, ..plain.settings.clone() };
+    let domain = Mathematics { given: vec![given], settings, ..plain };
+    let context = domain.context(0, None, 0).unwrap();
+    let asked = |context, ask: Ask| domain.asking_prompt(context, &ask, Reader::Policy, 0).unwrap();
+    assert!(
+        domain.scaffolder_prompt(&context).is_empty() && asked(&context, Ask::Kind(domain.kinds().remove(0))).is_none()
+    );
+    assert!(asked(&context, Ask::Easier).is_some());
+
+    let mut replies = ["answer = 9 * 4\n```", "# 9 + 4\nanswer = 13\n```", "answer = 9 +"].map(String::from).to_vec();
+    let examine = |replies: &[String]| crate::base_model::examine(&domain, 0, replies).unwrap().outcome;
+    assert_eq!(examine(&replies).unwrap_err().len(), 3);
+    replies.push("answer = 9 + 4\n```".into());
+    let modelled = domain.modelled_context(0, &examine(&replies).unwrap()).unwrap();
+    assert!(domain.scaffolder_prompt(&modelled).last().unwrap().content.contains("answer = 9 + 4"));
+
+    let reply = "Problem: A shop has 9 pens, gets 4 and sells 2. How many?\n```python\nanswer = 9 + 4 - 2\n```";
+    let audit = domain.validate(&modelled, reply).unwrap().unwrap().audit.unwrap();
+    let shown = format!("{:?}", audit.restatement.unwrap());
+    assert!(shown.contains("answer = 9 + 4") && !shown.contains("- 2"));
+}

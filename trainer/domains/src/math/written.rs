@@ -48,9 +48,10 @@ impl Mathematics {
             Truth::Reference { answer, .. } if states_answer(problem, answer) => invalid("it states its answer"),
             _ => {
                 let is_restated = program.is_some() && self.settings.audit_by == AuditBy::Restatement;
+                let base = context.program().map(|program| (context.text(), program));
                 let audit = self.settings.audit.then(|| Audit {
                     verdict: prompts::auditor(problem, program),
-                    restatement: is_restated.then(|| prompts::restatement(problem)),
+                    restatement: is_restated.then(|| prompts::restatement(problem, base)),
                 });
                 let solution = match (&truth, program) {
                     (Truth::Reference { answer, .. }, Some(program)) if audit.is_some() => {

@@ -44,20 +44,21 @@ impl OperationsResearch {
         settings: &Settings,
         key: u64,
     ) -> Option<Vec<Message>> {
-        let shape = settings.shape_named(kind)?;
+        let shape = settings.shape_named(kind).filter(|_| !self.lacks_base_model(origin))?;
         if self.has_marked_parts() && !settings.short_prompts {
             return self.marked_prompt_for_kind(origin, *settings.kinds.get(shape)?);
         }
         let mut random = ChaCha8Rng::seed_from_u64(key);
         let takes_it = |problem: &Problem| {
-            (0..DRAWS).any(|_| self.is_valid(problem, &Addition::random(shape, settings, problem, &mut random)))
+            let mut draw = || Addition::random(shape, settings, problem, &mut random);
+            problem.amounts.len() >= 2 && (0..DRAWS).any(|_| self.is_valid(problem, &draw()))
         };
-        origin.generated().is_none_or(takes_it).then(|| self.naming_prompt(origin, shape, settings))
+        origin.modelled().is_none_or(takes_it).then(|| self.naming_prompt(origin, shape, settings))
     }
 
     /// The usual prompt, with the plan to rule out and the kind to do it with.
     fn naming_prompt(&self, origin: &Origin, shape: usize, settings: &Settings) -> Vec<Message> {
-        let chat = match origin.generated().map(|problem| format!("Best: {}", prompts::best_plan(problem))) {
+        let chat = match origin.modelled().map(|problem| format!("Best: {}", prompts::best_plan(problem))) {
             // A very small model makes nothing of the rows, and without them an example costs half as much.
             Some(plan) if settings.short_prompts && settings.verifier == Verifier::Solver => {
                 Message::pair(prompts::SHORT_ADD, plan)

@@ -1,8 +1,8 @@
-//! The constraints that can be added to a built-in problem: their formal text, their model and their words.
+//! The constraints that can be added to a problem: their formal text, their model and their words.
 
 use super::{
     Format,
-    families::{Problem, list},
+    families::{BIG_M, Problem, list},
     lp::{Lp, Relation, Relation::*, Row, Values, Variable},
 };
 use anyhow::{Context, Result, bail, ensure};
@@ -10,9 +10,6 @@ use rand::{Rng, seq::index};
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 use std::sync::LazyLock;
-
-/// Numbers in a constraint are whole and below this. No variable of a built-in problem needs to reach it.
-const BIG_M: f64 = 1000.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -84,6 +81,8 @@ pub(crate) struct Constraint {
     factors: Vec<f64>,
     relation: Relation,
     number: f64,
+    /// That of its problem. Its numbers are whole and below this.
+    big_m: f64,
 }
 
 static LOGICAL: LazyLock<[(Kind, Regex); 3]> = LazyLock::new(|| {
@@ -115,7 +114,7 @@ impl Constraint {
                 );
                 let factors =
                     found.name("factor").map(|factor| factor.as_str().parse()).transpose()?.into_iter().collect();
-                Self { kind, variables, factors, relation: AtLeast, number: found["number"].parse()? }
+                Self { kind, variables, factors, relation: AtLeast, number: found["number"].parse()?, big_m: BIG_M }
             }
             None => {
                 let read = Lp::default().extended(&text)?;
@@ -159,12 +158,13 @@ impl Constraint {
             ([_, _, ..], AtMost) if factors.iter().all(|factor| *factor > 0.0) => (Kind::Budget, bound),
             _ => return None,
         };
-        Some(Self { kind, variables, factors: if kind == Kind::Budget { factors } else { vec![] }, relation, number })
+        let factors = if kind == Kind::Budget { factors } else { vec![] };
+        Some(Self { kind, variables, factors, relation, number, big_m: BIG_M })
     }
 
-    /// Numbers are drawn near the base optimum's, where they have a chance to change it.
+    /// Numbers are drawn near the base optimum's, where they have a chance to change it. The problem needs two amounts.
     pub fn random(kind: Kind, problem: &Problem, random: &mut impl Rng) -> Self {
-        let all = &problem.model.variables;
+        let all = &problem.model.variables[..problem.amounts.len()];
         let count = match kind {
             Kind::TotalAtMost | Kind::TotalAtLeast | Kind::Budget => random.random_range(2..=all.len().min(4)),
             Kind::Ratio | Kind::Gap | Kind::Conditional => 2,
@@ -179,7 +179,7 @@ impl Constraint {
         };
         let either = if random.random() { AtMost } else { AtLeast };
         let mut draw =
-            |low: usize, high: usize| random.random_range(low..=high.max(low)).min(BIG_M as usize - 1) as f64;
+            |low: usize, high: usize| random.random_range(low..=high.max(low)).min(problem.big_m as usize - 1) as f64;
         let (relation, number, factors) = match kind {
             Kind::AtMost => (AtMost, draw(usize::from(!binary), scale), vec![]),
             Kind::AtLeast | Kind::Conditional => (AtLeast, draw(1, scale), vec![]),
@@ -195,7 +195,7 @@ impl Constraint {
         if matches!(kind, Kind::TotalAtMost | Kind::TotalAtLeast | Kind::Budget) {
             variables.sort_unstable();
         }
-        Self { kind, variables, factors, relation, number }
+        Self { kind, variables, factors, relation, number, big_m: problem.big_m }
     }
 
     /// The same constraint on the next variables: in a problem of two, on the other one.
@@ -209,7 +209,7 @@ impl Constraint {
     }
 
     pub fn with_number(&self, number: usize) -> Self {
-        Self { number: (number as f64).min(BIG_M - 1.0), ..self.clone() }
+        Self { number: (number as f64).min(self.big_m - 1.0), ..self.clone() }
     }
 
     /// With one detail changed, as by a slip of the pen: its number, its variables, its direction or a factor.
@@ -247,7 +247,7 @@ impl Constraint {
             Kind::Conditional | Kind::MinimumBatch => {
                 lp.variables.push(Variable::new(&helper, Values::Binary));
                 lp.rows.extend([
-                    with_helper(names[0], BIG_M, AtMost, 0.0),
+                    with_helper(names[0], self.big_m, AtMost, 0.0),
                     with_helper(names[names.len() - 1], number, AtLeast, 0.0),
                 ]);
             }
@@ -332,6 +332,11 @@ impl Constraint {
             Kind::Budget => {
                 let terms: Vec<_> = self.factors.iter().zip(&amounts).map(|(w, a)| format!("{w} times {a}")).collect();
                 format!("{} must be at most {number}", terms.join(" plus "))
+            }
+            Kind::PiecewiseCost if problem.is_given => {
+                let effect = if problem.model.maximise { "taken off" } else { "added to" };
+                let penalty = self.factors[0];
+                format!("a penalty of {penalty} is {effect} the objective for each unit by which {a} exceeds {number}")
             }
             Kind::PiecewiseCost => {
                 format!("a surcharge of ${} is paid for each unit by which {a} exceeds {number}", self.factors[0])

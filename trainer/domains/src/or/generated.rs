@@ -31,7 +31,7 @@ impl OperationsResearch {
             return Err(Rejection::Invalid("it repeats a constraint".into()));
         }
         let (paragraph, solved) = (addition.words(problem), program::solved(addition.apply(&problem.model))?);
-        validity::check(&paragraph, &solved, &problem.text, Some(&problem.model), Some(problem.optimum.value))?;
+        validity::check(&paragraph, &solved, problem)?;
         let solution = Some(self.solution(&solved.0));
         let truth = Known {
             optimum: solved.1.value,
@@ -79,15 +79,12 @@ impl OperationsResearch {
         }
     }
 
-    /// The problem in the form that the run's contexts have: where they are given, without its formal model.
+    /// The problem in the form that the run's contexts have: without its model, where theirs are never known.
     pub(super) fn as_origin(&self, problem: &Problem) -> Origin {
-        if self.given.is_empty() {
+        if self.given.is_empty() || self.settings.verifier == Verifier::Reference {
             return Origin::Generated(problem.clone());
         }
-        Origin::Given(GivenProblem {
-            question: problem.text.clone(),
-            answer: Some(Label::Optimum(problem.optimum.value)),
-        })
+        Origin::Given(GivenProblem::new(&problem.text, Some(Label::Optimum(problem.optimum.value))))
     }
 
     /// A Learner's reply that states `model`.
@@ -107,10 +104,8 @@ impl OperationsResearch {
 
     /// What a Scaffolder would give as its program. `None` if the verifier takes none, or LP text cannot add it.
     pub(super) fn reference_program(&self, problem: &Problem, addition: &Addition) -> Option<String> {
-        let (format, model) = (self.settings.format, addition.apply(&problem.model));
         match self.settings.verifier {
-            Verifier::Reference if self.given.is_empty() => model.write_additions(&problem.model, format),
-            Verifier::Reference => Some(self.runnable(model.write(format))),
+            Verifier::Reference => addition.apply(&problem.model).write_additions(&problem.model, self.settings.format),
             _ => None,
         }
     }

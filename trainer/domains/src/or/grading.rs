@@ -28,7 +28,7 @@ pub(super) enum Source {
 pub(super) struct Known {
     pub optimum: f64,
     pub basis: Basis,
-    /// The formal model, and how many of its variables the question names.
+    /// The formal model, and how many of its variables the question names. A given problem need name none.
     pub model: Option<(Lp, usize)>,
 }
 
@@ -37,9 +37,8 @@ pub(super) enum Basis {
     Exact,
     /// The Scaffolder's own program.
     Reference {
-        base_optimum: Option<f64>,
-        /// Where the base has a formal model.
-        extension: Option<Box<Extension>>,
+        base_optimum: f64,
+        extension: Box<Extension>,
     },
     /// A user's label, which may be rounded.
     Label,
@@ -54,7 +53,7 @@ fn consensus(grades: &[Grade]) -> Option<f64> {
 impl Truth {
     pub(super) fn extension(&self) -> Option<&Extension> {
         match &self.0 {
-            Source::Known(Known { basis: Basis::Reference { extension, .. }, .. }) => extension.as_deref(),
+            Source::Known(Known { basis: Basis::Reference { extension, .. }, .. }) => Some(extension),
             _ => None,
         }
     }

@@ -17,6 +17,8 @@ use std::ops::RangeInclusive;
 
 /// Constraints drawn for a kind on one problem, and problems drawn for an example.
 const DRAWS: usize = 8;
+/// A given problem's numbers are of any size, and its other readings rule many out.
+const DRAWS_IF_GIVEN: usize = 32;
 /// How far from a drawn number others are tried. Each try is a solve.
 const REACH: usize = 3;
 
@@ -28,8 +30,12 @@ pub(super) struct Idea {
 
 impl OperationsResearch {
     pub(super) fn draw_idea(&self, problem: &Problem, kind: Kind, random: &mut ChaCha8Rng) -> Option<Idea> {
+        if problem.amounts.len() < 2 {
+            return None;
+        }
         let is_valid = |constraint: &Constraint| self.pose(problem, &Addition::from(constraint.clone())).is_ok();
-        let constraint = (0..DRAWS).map(|_| Constraint::random(kind, problem, random)).find(is_valid)?;
+        let draws = if problem.is_given { DRAWS_IF_GIVEN } else { DRAWS };
+        let constraint = (0..draws).map(|_| Constraint::random(kind, problem, random)).find(is_valid)?;
         let number = constraint.number();
         let works = |number: &usize| is_valid(&constraint.with_number(*number));
         // With 0, a ratio or a batch would be another kind of condition.
@@ -41,18 +47,22 @@ impl OperationsResearch {
 
     /// How the problem is put to the Scaffolder, in the form that the run's contexts have.
     fn shown(&self, origin: &Origin, idea: Option<&Idea>) -> String {
-        match (origin, idea.filter(|_| self.settings.suggest)) {
-            (Origin::Given(given), _) => marked::given_problem(&given.question, given.optimum()),
-            (Origin::Generated(problem), Some(idea)) => marked::problem_with_idea(problem, idea),
-            (Origin::Generated(problem), None) => marked::problem_with_plan(problem, self.settings.format),
+        match (origin.modelled(), idea.filter(|_| self.settings.suggest)) {
+            (None, _) => marked::given_problem(origin.text(), origin.optimum()),
+            (Some(problem), Some(idea)) => marked::problem_with_idea(problem, idea),
+            (Some(problem), None) => marked::problem_with_plan(problem, self.settings.format),
         }
     }
 
-    /// On a problem of two variables. It has the same direction, since that decides the sign of an added cost.
-    fn worked_example(&self, kind: Kind, maximise: bool, random: &mut ChaCha8Rng) -> Option<[Message; 2]> {
-        let family = if maximise { Family::Production } else { Family::Diet };
+    /// On a problem of two variables. It shares with `like` all that a reply copies: a cost's sign and words, and big M.
+    fn worked_example(&self, kind: Kind, like: Option<&Problem>, random: &mut ChaCha8Rng) -> Option<[Message; 2]> {
+        let family = if like.is_none_or(|like| like.model.maximise) { Family::Production } else { Family::Diet };
         let (problem, idea) = (0..DRAWS).find_map(|_| {
-            let problem = Problem::generate(family, 0, Split::Training, random).ok()?;
+            let mut problem = Problem::generate(family, 0, Split::Training, random).ok()?;
+            if let Some(like) = like {
+                problem.big_m = like.big_m;
+                problem.is_given = like.is_given;
+            }
             self.draw_idea(&problem, kind, random).map(|idea| (problem, idea))
         })?;
         let statement = idea.constraint.statement(&problem, &idea.constraint.number().to_string());
@@ -68,17 +78,17 @@ impl OperationsResearch {
         let mut random = randomness_of(origin);
         let mut kinds = self.writable_kinds();
         kinds.shuffle(&mut random);
-        let problem = origin.generated();
+        let problem = origin.modelled();
         let idea =
             problem.and_then(|problem| kinds.iter().find_map(|kind| self.draw_idea(problem, *kind, &mut random)));
         let example_kinds = idea.iter().map(|idea| idea.constraint.kind).chain(kinds);
         self.chat_with_example(origin, idea.as_ref(), example_kinds, &mut random)
     }
 
-    /// `None` if no idea of that kind is found for a generated problem.
+    /// `None` if no idea of that kind is found for a problem with a model.
     pub(super) fn marked_prompt_for_kind(&self, origin: &Origin, kind: Kind) -> Option<Vec<Message>> {
         let mut random = randomness_of(origin);
-        let idea = match origin.generated() {
+        let idea = match origin.modelled() {
             Some(problem) => Some(self.draw_idea(problem, kind, &mut random)?),
             None => None,
         };
@@ -98,11 +108,9 @@ impl OperationsResearch {
         mut example_kinds: impl Iterator<Item = Kind>,
         random: &mut ChaCha8Rng,
     ) -> Vec<Message> {
-        let problem = origin.generated();
-        let maximise = problem.is_none_or(|problem| problem.model.maximise);
-        let example = example_kinds.find_map(|kind| self.worked_example(kind, maximise, random));
+        let example = example_kinds.find_map(|kind| self.worked_example(kind, origin.modelled(), random));
 
-        let mut chat = vec![Message::new("system", marked::instructions(&self.settings, problem.is_some()))];
+        let mut chat = vec![Message::new("system", marked::instructions(&self.settings))];
         chat.extend(example.into_iter().flatten());
         chat.push(Message::new("user", self.shown(origin, idea)));
         chat

@@ -104,7 +104,7 @@ fn a_restatement_passes_only_the_program_that_it_agrees_with() {
 #[test]
 fn a_surcharge_is_an_extra_cost_where_cost_is_minimised_too() {
     let model = lp::Lp::parse("min: 2x + 7y; x + y >= 19; x <= 11;").unwrap();
-    let problem = Problem { text: "Depots.".into(), optimum: model.solve().unwrap(), model, amounts: vec![] };
+    let problem = Problem::built_in("Depots.".into(), model, vec![]).unwrap();
     let (domain, code) = (marked(Format::Python), "t = LpVariable('t', 0)\nm += x <= t + 6\nm.objective += 3*t");
     let question = domain.validate(&Context(Origin::Generated(problem)), &reply(code)).unwrap().unwrap();
     let outcome =

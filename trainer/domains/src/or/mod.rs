@@ -2,6 +2,9 @@
 
 mod addition;
 mod asking;
+mod base_model;
+#[cfg(test)]
+mod base_model_tests;
 mod benchmark;
 #[cfg(test)]
 mod cheats;
@@ -10,11 +13,13 @@ mod families;
 mod generated;
 mod grading;
 mod ideas;
+mod legend;
 pub(crate) mod lp;
 #[cfg(test)]
 mod marked_tests;
 mod program;
 mod prompts;
+mod readings;
 pub(crate) mod reply;
 mod restatement;
 mod settings;
@@ -32,7 +37,9 @@ pub use settings::{Format, Settings, Verifier};
 
 use crate::{
     Ask, AuditBy, AuditPair, Demonstration, Domain, Grade, Message, Next, Question, Reader, Rejection, Trial,
-    data::GivenProblem, sandbox::Sandbox,
+    base_model::{BaseModel, Modeller},
+    data::GivenProblem,
+    sandbox::Sandbox,
 };
 use addition::Addition;
 use anyhow::{Context as _, Result, ensure};
@@ -56,12 +63,17 @@ pub struct Context(Origin);
 enum Origin {
     Generated(Problem),
     Given(GivenProblem),
+    /// A given problem that has its base model.
+    Modelled {
+        problem: Problem,
+        label: Option<f64>,
+    },
 }
 
 impl Origin {
     fn text(&self) -> &str {
         match self {
-            Self::Generated(problem) => &problem.text,
+            Self::Generated(problem) | Self::Modelled { problem, .. } => &problem.text,
             Self::Given(given) => &given.question,
         }
     }
@@ -70,10 +82,22 @@ impl Origin {
         if let Self::Generated(problem) = self { Some(problem) } else { None }
     }
 
+    fn modelled(&self) -> Option<&Problem> {
+        match self {
+            Self::Generated(problem) | Self::Modelled { problem, .. } => Some(problem),
+            Self::Given(_) => None,
+        }
+    }
+
+    /// `None` unless it is certain.
     fn optimum(&self) -> Option<f64> {
         match self {
             Self::Generated(problem) => Some(problem.optimum.value),
             Self::Given(given) => given.optimum(),
+            Self::Modelled { problem, label } => label.or_else(|| {
+                let value = problem.optimum.value;
+                problem.other_readings.iter().all(|reading| readings::has_optimum(reading, value)).then_some(value)
+            }),
         }
     }
 }
@@ -119,12 +143,16 @@ impl OperationsResearch {
         self.settings.marked_parts && self.settings.verifier != Verifier::Solver
     }
 
+    fn lacks_base_model(&self, origin: &Origin) -> bool {
+        self.settings.verifier == Verifier::Reference && origin.modelled().is_none()
+    }
+
     fn prompt_for(&self, origin: &Origin, settings: &Settings) -> Vec<Message> {
-        match origin {
+        match origin.modelled() {
+            _ if self.lacks_base_model(origin) => Vec::new(),
             _ if self.has_marked_parts() && !settings.short_prompts => self.marked_prompt(origin),
-            _ if self.open_truth(None).is_some() => prompts::scaffolder_for_paragraph(settings, origin.text()),
-            Origin::Generated(problem) => prompts::scaffolder_for_generated(settings, problem),
-            Origin::Given(given) => prompts::scaffolder_for_given(settings, &given.question),
+            Some(problem) if self.open_truth(None).is_none() => prompts::scaffolder_for_model(settings, problem),
+            _ => prompts::scaffolder_for_paragraph(settings, origin.text()),
         }
     }
 }
@@ -148,7 +176,7 @@ impl Domain for OperationsResearch {
     fn prepare(&self) -> Result<()> {
         let Settings { format, verifier, audit, audit_by, .. } = self.settings;
         let restates = audit && audit_by == AuditBy::Restatement && verifier == Verifier::Reference;
-        if format == Format::Python || (restates && self.given.is_empty()) { self.sandbox.check() } else { Ok(()) }
+        if format == Format::Python || restates { self.sandbox.check() } else { Ok(()) }
     }
 
     fn context(&self, index: usize, level: Option<usize>, key: u64) -> Result<Context> {
@@ -158,6 +186,15 @@ impl Domain for OperationsResearch {
         let mut random = ChaCha8Rng::seed_from_u64(key);
         let size = self.settings.min_size + level.unwrap_or_else(|| random.random_range(0..=self.top_level()));
         Ok(Context(Origin::Generated(self.problem(size, Split::Training, &mut random)?)))
+    }
+
+    fn modeller(&self) -> Option<&dyn Modeller> {
+        (self.has_given_contexts() && self.settings.verifier == Verifier::Reference).then_some(self)
+    }
+
+    fn modelled_context(&self, index: usize, model: &BaseModel) -> Result<Context> {
+        let given = &self.given[index];
+        Ok(Context(Origin::Modelled { problem: Self::modelled_problem(given, model)?, label: given.optimum() }))
     }
 
     fn scaffolder_prompt(&self, context: &Context) -> Vec<Message> {
@@ -173,12 +210,14 @@ impl Domain for OperationsResearch {
     }
 
     fn validate(&self, context: &Context, text: &str) -> Result<Result<Question<Truth>, Rejection>> {
-        match (&context.0, self.open_truth(context.0.optimum())) {
-            (origin, Some(truth)) => Ok(self.validate_paragraph(origin, text, truth)),
-            (Origin::Generated(problem), _) if self.settings.verifier == Verifier::Solver => {
-                Ok(self.validate_formal(problem, text))
-            }
-            (origin, _) => self.validate_reference(origin, text),
+        let origin = &context.0;
+        if let Some(truth) = self.open_truth(origin.optimum()) {
+            return Ok(self.validate_paragraph(origin, text, truth));
+        }
+        match origin.modelled() {
+            Some(problem) if self.settings.verifier == Verifier::Solver => Ok(self.validate_formal(problem, text)),
+            Some(problem) => self.validate_reference(problem, text),
+            None => Ok(Err(Rejection::Unscored("its context has no base model".into()))),
         }
     }
 
@@ -220,10 +259,10 @@ impl Domain for OperationsResearch {
                 basis: Basis::Exact,
                 model: Some((model.clone(), model.variables.len())),
             }),
-            Origin::Given(given) => given.optimum().map(|optimum| Known { optimum, basis: Basis::Label, model: None }),
+            given => given.optimum().map(|optimum| Known { optimum, basis: Basis::Label, model: None }),
         };
         let truth = known.map(Source::Known).or(self.open_truth(None));
-        let solution = context.0.generated().map(|problem| self.solution(&problem.model));
+        let solution = context.0.modelled().map(|problem| self.solution(&problem.model));
         Ok(truth.map(|truth| Question { solution, ..self.question("bare".into(), context.0.text().into(), truth) }))
     }
 

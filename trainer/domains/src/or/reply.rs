@@ -108,9 +108,12 @@ pub(super) fn states_a_problem(code: &str, format: Format) -> bool {
     }
 }
 
-/// The variable that holds a PuLP program's problem, unless that is made within a function.
-pub(super) fn problem_to_solve(code: &str) -> Option<&str> {
-    Some(NAMES_PROBLEM.captures_iter(code).last()?.get(1)?.as_str())
+/// A whole program that may lack its import and its last call. A problem that a function makes is left alone.
+pub(super) fn with_solve(code: String, format: Format) -> String {
+    match NAMES_PROBLEM.captures_iter(&code).last().filter(|_| format == Format::Python) {
+        Some(problem) => format!("from pulp import *\n{code}\n{}.solve()", &problem[1]),
+        None => code,
+    }
 }
 
 /// The text before the first fenced block, and the last block that holds a whole model, or else the last.

@@ -15,9 +15,12 @@ pub(super) fn settings(format: Format, verifier: Verifier) -> Settings {
     .unwrap()
 }
 
+pub(super) fn sandbox() -> Sandbox {
+    Sandbox::new(crate::sandbox::Settings { cpu_seconds: 5, wall_seconds: 60, memory_mib: 512, allow_unconfined: true })
+}
+
 pub(super) fn domain_with(settings: Settings, given: Vec<GivenProblem>) -> OperationsResearch {
-    let limits = crate::sandbox::Settings { cpu_seconds: 5, wall_seconds: 60, memory_mib: 512, allow_unconfined: true };
-    OperationsResearch::new(settings, given, Sandbox::new(limits)).unwrap()
+    OperationsResearch::new(settings, given, sandbox()).unwrap()
 }
 
 fn domain(format: Format, verifier: Verifier) -> OperationsResearch {
@@ -28,7 +31,16 @@ fn domain(format: Format, verifier: Verifier) -> OperationsResearch {
 pub(super) fn workshop() -> Context {
     let model = Lp::parse("max: 3x + 5y; 2x + 8y <= 35; int x, y;").unwrap();
     let amounts = vec!["the number of chairs".into(), "the number of tables".into()];
-    Context(Origin::Generated(Problem { text: "A shop.".into(), optimum: model.solve().unwrap(), model, amounts }))
+    Context(Origin::Generated(Problem::built_in("A shop.".into(), model, amounts).unwrap()))
+}
+
+/// A problem that comes with `program`, as a run would draw it.
+pub(super) fn with_program(settings: Settings, text: &str, program: &str) -> (OperationsResearch, Context) {
+    let domain =
+        domain_with(settings, vec![GivenProblem { program: Some(program.into()), ..GivenProblem::new(text, None) }]);
+    let model = domain.given_model(0).unwrap().unwrap().unwrap();
+    let context = domain.modelled_context(0, &model).unwrap();
+    (domain, context)
 }
 
 fn optimum(question: &Question<Truth>) -> f64 {
@@ -173,16 +185,14 @@ fn added_lines_may_only_add() {
 
 #[test]
 fn a_given_problem_takes_a_whole_reference_that_the_learner_never_sees() {
-    let given = [Some(crate::data::Label::Optimum(51.0)), None]
-        .map(|answer| GivenProblem { question: "A shop.".into(), answer });
-    let domain = domain_with(settings(Format::Lp, Verifier::Reference), given.into());
-    let [labelled, unlabelled] = [0, 1].map(|index| domain.context(index, None, 0).unwrap());
+    let settings = settings(Format::Lp, Verifier::Reference);
+    let (domain, labelled) = with_program(settings, "A shop.", "max: 3a + 5b; 2a + 8b <= 35; int a, b;");
     let reply =
         |row: &str| format!("Three or more.\n```lp\nmax: 3a + 5b; 2a + 8b <= 35; {row} int a, b;\n```\nIt is 30.");
     let question = domain.validate(&labelled, &reply("b >= 3;")).unwrap().unwrap();
     assert_eq!((question.prompt[1].content.as_str(), optimum(&question)), ("A shop. Three or more.", 30.0));
     assert!(verdict(&domain, &labelled, &reply("a >= 3;")).contains("does not change"));
-    assert_eq!([labelled, unlabelled].map(|context| domain.bare(&context).unwrap().is_some()), [true, false]);
+    assert_eq!(optimum(&domain.bare(&labelled).unwrap().unwrap()), 51.0);
 
     let ambiguous = |values: &[f64]| {
         let grades: Vec<Grade> =
@@ -260,15 +270,10 @@ fn the_program_is_found_when_indented_or_quoted_again() {
 
 #[test]
 fn a_given_problems_own_limit_on_its_objective_is_allowed() {
-    let given = GivenProblem { question: "Keep wages below $4,000, and minimise them.".into(), answer: None };
-    let domain = domain_with(settings(Format::Lp, Verifier::Reference), vec![given]);
-    let verdict = |row: &str| {
-        verdict(
-            &domain,
-            &domain.context(0, None, 0).unwrap(),
-            &format!("More.\n```\nmin: 3a + 5b; 3a + 5b <= 4000; {row}\n```"),
-        )
-    };
+    let base = "min: 3a + 5b; 3a + 5b <= 4000;";
+    let settings = settings(Format::Lp, Verifier::Reference);
+    let (domain, context) = with_program(settings, "Keep wages below $4,000, and minimise them.", base);
+    let verdict = |row: &str| verdict(&domain, &context, &format!("More.\n```\n{base} {row}\n```"));
     assert_eq!(verdict("b >= 2;"), "valid written 10");
     assert!(verdict("3a + 5.001b >= 20;").contains("bounds the objective"));
 }

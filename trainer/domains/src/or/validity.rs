@@ -1,11 +1,16 @@
 //! The rules that make an added constraint a valid question, apart from how hard it is.
 
-use super::lp::{Lp, Mismatch, Optimum, Row, same_value};
+use super::{
+    families::Problem,
+    legend,
+    lp::{Lp, Mismatch, Optimum, same_value},
+    readings,
+};
 use crate::{Grade, Rejection};
 
 patterns! { NUMBER = r"\b[0-9]+(,[0-9]{3})*(\.[0-9]+)?"; }
 
-fn numbers(text: &str) -> impl Iterator<Item = f64> {
+pub(super) fn numbers(text: &str) -> impl Iterator<Item = f64> {
     NUMBER.find_iter(text).filter_map(|number| number.as_str().replace(',', "").parse().ok())
 }
 
@@ -37,34 +42,26 @@ pub(super) fn check_paragraph(paragraph: &str) -> Result<(), Rejection> {
     ])
 }
 
-pub(super) fn check(
-    paragraph: &str,
-    (model, optimum): &(Lp, Optimum),
-    base_text: &str,
-    base: Option<&Lp>,
-    base_optimum: Option<f64>,
-) -> Result<(), Rejection> {
-    if let Some(base) = base {
-        model.only_adds_to(base)?;
-    }
-    // Without a base model, a row is taken for the user's own if its bound is in the user's text.
-    let is_added = |row: &&Row| {
-        base.map_or_else(|| !numbers(base_text).any(|n| n == row.bound.abs()), |base| !base.rows.contains(row))
-    };
-    let bounds_objective = model
-        .rows
-        .iter()
-        .filter(is_added)
-        .any(|row| row.limits_objective(model) || row.limits_objective(base.unwrap_or(model)));
-    let all_zero =
-        base.unwrap_or(model).variables.iter().all(|v| optimum.point.get(&v.name).is_none_or(|x| same_value(*x, 0.0)));
-    let rules = [
-        (base_optimum.is_some_and(|old| matches_label(optimum.value, old)), "it does not change the optimum"),
+/// `paragraph` and `model` are meant to add one condition to `problem`.
+pub(super) fn check(paragraph: &str, (model, optimum): &(Lp, Optimum), problem: &Problem) -> Result<(), Rejection> {
+    let base = &problem.model;
+    model.only_adds_to(base)?;
+    check_paragraph(paragraph)?;
+    let mut added_rows = model.rows.iter().filter(|row| !base.rows.contains(row));
+    let bounds_objective = added_rows.any(|row| row.limits_objective(model) || row.limits_objective(base));
+    let all_zero = base.variables.iter().all(|v| optimum.point.get(&v.name).is_none_or(|x| same_value(*x, 0.0)));
+    first_broken(&[
+        (matches_label(optimum.value, problem.optimum.value), "it does not change the optimum"),
         (bounds_objective, "it bounds the objective itself"),
         (all_zero, "it forces everything to zero"),
         (numbers(paragraph).any(|number| matches_label(optimum.value.abs(), number)), "it gives away the answer"),
-    ];
-    check_paragraph(paragraph).and(first_broken(&rules))
+    ])?;
+    if problem.is_given
+        && let Some(name) = legend::unknown_name(paragraph, &problem.text, base)
+    {
+        return Err(Rejection::Invalid(format!("it speaks of {name}, which the problem does not name")));
+    }
+    readings::check(problem, model, optimum.value)
 }
 
 /// How many attempts reach `optimum`.
@@ -74,8 +71,8 @@ pub(super) fn votes(optimum: f64, grades: &[Grade]) -> usize {
 
 /// An optimum other than the reference that at least two attempts reach, and more than reach the reference.
 /// The base's is no rival: those attempts have only left the new condition out.
-pub(super) fn rival_optimum(reference: f64, base_optimum: Option<f64>, grades: &[Grade]) -> Option<f64> {
+pub(super) fn rival_optimum(reference: f64, base_optimum: f64, grades: &[Grade]) -> Option<f64> {
     let values = grades.iter().filter_map(|grade| grade.value);
-    let mut rivals = values.filter(|value| !base_optimum.is_some_and(|base| matches_label(*value, base)));
+    let mut rivals = values.filter(|value| !matches_label(*value, base_optimum));
     rivals.find(|value| votes(*value, grades) > votes(reference, grades).max(1))
 }

@@ -1,7 +1,8 @@
 //! From a Scaffolder's paragraph, and its program if it has one, to a question.
 
 use super::{
-    Format, OperationsResearch, Origin, Truth,
+    OperationsResearch, Origin, Truth,
+    families::Problem,
     grading::{Basis, Known, Source},
     lp::Lp,
     prompts::{self, marked},
@@ -15,8 +16,8 @@ use anyhow::Result;
 type Posed = Result<Question<Truth>, Rejection>;
 
 impl OperationsResearch {
-    fn written(&self, origin: &Origin, paragraph: &str, truth: Source, audit: Audit) -> Question<Truth> {
-        let question = self.question(WRITTEN.into(), format!("{} {paragraph}", origin.text()), truth);
+    fn written(&self, base_text: &str, paragraph: &str, truth: Source, audit: Audit) -> Question<Truth> {
+        let question = self.question(WRITTEN.into(), format!("{base_text} {paragraph}"), truth);
         Question { audit: self.settings.audit.then_some(audit), ..question }
     }
 
@@ -27,12 +28,12 @@ impl OperationsResearch {
         };
         validity::check_paragraph(&paragraph)?;
         let audit = Audit { verdict: prompts::paragraph_auditor(origin.text(), &paragraph), restatement: None };
-        Ok(self.written(origin, &paragraph, truth, audit))
+        Ok(self.written(origin.text(), &paragraph, truth, audit))
     }
 
-    fn paragraph_and_code(&self, origin: &Origin, text: &str) -> Result<(String, String), Rejection> {
+    fn paragraph_and_code(&self, problem: &Problem, text: &str) -> Result<(String, String), Rejection> {
         if self.settings.marked_parts {
-            let parts = Parts::read(text, marked::CONDITION, origin.text())?;
+            let parts = Parts::read(text, marked::CONDITION, &problem.text)?;
             return Ok((parts.paragraph.clone(), reply::unindented(parts.program()?)));
         }
         let (paragraph, code) = reply::split(text, self.settings.format);
@@ -42,41 +43,35 @@ impl OperationsResearch {
     /// Models often rewrite the whole program in place of the added lines. Validity checks that it only adds.
     fn whole_program(&self, base: &Lp, code: String) -> String {
         let format = self.settings.format;
-        if !(self.settings.marked_parts && reply::states_a_problem(&code, format)) {
-            return self.runnable(format!("{}\n{code}", base.write(format)));
+        if reply::states_a_problem(&code, format) {
+            return reply::with_solve(code, format);
         }
-        match reply::problem_to_solve(&code).filter(|_| format == Format::Python) {
-            Some(problem) => format!("from pulp import *\n{code}\n{problem}.solve()"),
-            None => code,
-        }
+        self.runnable(format!("{}\n{code}", base.write(format)))
     }
 
-    pub(super) fn validate_reference(&self, origin: &Origin, text: &str) -> Result<Posed> {
-        let (paragraph, code) = match self.paragraph_and_code(origin, text) {
+    pub(super) fn validate_reference(&self, problem: &Problem, text: &str) -> Result<Posed> {
+        let (paragraph, code) = match self.paragraph_and_code(problem, text) {
             Ok(parts) => parts,
             Err(rejection) => return Ok(Err(rejection)),
         };
-        let base = origin.generated().map(|problem| &problem.model);
-        let code = match base {
-            Some(base) => self.whole_program(base, code),
-            None => code,
-        };
+        let base = &problem.model;
+        let code = self.whole_program(base, code);
         Ok(self.run(&code)?.and_then(|solved| {
-            validity::check(&paragraph, &solved, origin.text(), base, origin.optimum())?;
+            validity::check(&paragraph, &solved, problem)?;
             let (program, optimum) = solved;
-            let restated = origin.generated().filter(|_| self.settings.audit_by == AuditBy::Restatement);
+            let is_restated = self.settings.audit_by == AuditBy::Restatement;
             let audit = Audit {
-                verdict: prompts::auditor(origin.text(), &paragraph, &code),
-                restatement: restated.map(|problem| marked::restatement(problem, &paragraph)),
+                verdict: prompts::auditor(&problem.text, &paragraph, &code),
+                restatement: is_restated.then(|| marked::restatement(problem, &paragraph)),
             };
-            let extension = base.map(|base| Box::new(Extension { base: base.clone(), program: program.clone() }));
+            let extension = Box::new(Extension { base: base.clone(), program: program.clone() });
             let solution = self.settings.audit.then(|| self.solution(&program));
             let truth = Known {
                 optimum: optimum.value,
-                basis: Basis::Reference { base_optimum: origin.optimum(), extension },
-                model: base.map(|base| (program, base.variables.len())),
+                basis: Basis::Reference { base_optimum: problem.optimum.value, extension },
+                model: (!problem.is_given).then_some((program, base.variables.len())),
             };
-            Ok(Question { solution, ..self.written(origin, &paragraph, Source::Known(truth), audit) })
+            Ok(Question { solution, ..self.written(&problem.text, &paragraph, Source::Known(truth), audit) })
         }))
     }
 }

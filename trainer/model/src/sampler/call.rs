@@ -8,7 +8,7 @@ use super::{
     sequence::{Batch, Prompt, Sequence},
     state::{Sampler, Step, Steps, Variant, batch_size},
 };
-use crate::{Policy, Trace, decoder::Decoder, kept::Kept, policy::batches};
+use crate::{Policy, Trace, activity::ACTIVITY, decoder::Decoder, kept::Kept, policy::batches};
 use anyhow::Result;
 use std::time::Instant;
 use stretch_kernels::Row;
@@ -53,6 +53,7 @@ pub(super) fn run(
         kept_slots: Vec::with_capacity(max_rows),
         effort: Effort { passes: 1, ..Effort::default() },
     };
+    ACTIVITY.add(|counts| counts.asked_rows += requests.iter().map(|request| request.keys.len()).sum::<usize>());
     while !call.scheduler.is_finished() {
         call.admit(policy.limits.micro_batch_tokens)?;
         call.catch_up()?;
@@ -73,8 +74,10 @@ impl Call<'_> {
         let prompts: Vec<&Prompt> = unread.into_iter().map(|index| &self.scheduler.prompts[index]).collect();
         for prompts in batches(&prompts, batch_tokens, |prompt| prompt.ids.len()) {
             self.passes.prefill(prompts, self.kept.as_ref())?;
+            let tokens: usize = prompts.iter().map(|prompt| prompt.ids.len()).sum();
+            self.effort.read_tokens += tokens;
+            ACTIVITY.add(|counts| counts.read_tokens += tokens);
         }
-        self.effort.read_tokens += prompts.iter().map(|prompt| prompt.ids.len()).sum::<usize>();
         Ok(())
     }
 
@@ -86,6 +89,7 @@ impl Call<'_> {
                 return Ok(());
             }
             self.effort.read_tokens += self.batch.rows.len();
+            ACTIVITY.add(|counts| counts.read_tokens += self.batch.rows.len());
             let step = upload(&mut self.batch, self.steps, &self.passes)?;
             self.passes.read(&step.buffers, None)?;
         }
@@ -122,6 +126,7 @@ impl Call<'_> {
     fn collect(&mut self, done: &mut dyn FnMut(usize, Vec<Trace>)) -> Result<()> {
         let left = |sequence: &Sequence, prompt: &Prompt| {
             self.effort.drawn_tokens += sequence.trace.ids.len();
+            ACTIVITY.add(|counts| counts.finished_rows += 1);
             if let Some(kept) = &mut self.kept
                 && let Some(prompt_slot) = kept.prompt_slot(prompt.request)
                 && let Some(answer_slot) = kept.answer_slot(sequence.request, sequence.answer)

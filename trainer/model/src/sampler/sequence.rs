@@ -4,7 +4,7 @@ use super::{
     pages::{IDLE_PAGE, pages_for},
     request::Request,
 };
-use crate::Trace;
+use crate::{Trace, activity::ACTIVITY};
 use stretch_kernels::{PAGE, Row};
 
 pub(super) struct Prompt<'a> {
@@ -87,6 +87,7 @@ impl<'a> Sequence<'a> {
             }
             self.trace.ids.push(id);
             self.trace.logprobs.push(logprob);
+            ACTIVITY.add(|counts| counts.drawn_tokens += 1);
         }
         self.trace.stopped = row.stopped();
         self.row = row;

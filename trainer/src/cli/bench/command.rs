@@ -103,9 +103,11 @@ impl Bench {
         for assignment in &self.set {
             layers.add_assignment(assignment)?;
         }
-        let config = presets::resolve(&layers, BackboneSize::Large)?;
+        let mut config = presets::resolve(&layers, BackboneSize::Large)?;
         let device = self.gpus.asked().device(self.device)?.unwrap_or(config.device);
-        Ok(Config { device: device.resolved(), ..config })
+        config.device = device.resolved();
+        config.stretch.choose_turns(config.device);
+        Ok(config)
     }
 
     fn run_on_rank(&self, config: &Config, ranks: &Ranks) -> Result<()> {

@@ -5,7 +5,7 @@ use crate::{
     config::{Candidates, Config, Stretch, Turns},
     ranks::Ranks,
     rollout::{group::Group, meter::Meter},
-    selfplay::update::{Trainee, Update, grpo},
+    selfplay::update::{Rollouts, Trainee, Update, grpo},
     support::keys::Key,
 };
 use anyhow::{Result, ensure};
@@ -78,11 +78,15 @@ impl<'a> Work<'a> {
 
     /// One pass. No group is flat, so an update trains on all of them.
     fn sample(&mut self, requests: Vec<Request>, retain: Retain) -> Result<Vec<Group>> {
+        self.sample_up_to(self.lengths.answer, requests, retain)
+    }
+
+    fn sample_up_to(&mut self, max_new_tokens: usize, requests: Vec<Request>, retain: Retain) -> Result<Vec<Group>> {
         let started = Instant::now();
         let sampling = Sampling {
             cut: Cut::NONE,
             temperature: self.config.sampling.temperature as f32,
-            max_new_tokens: self.lengths.answer,
+            max_new_tokens,
             stop_tokens: &self.stop_tokens,
             retain,
         };
@@ -104,14 +108,25 @@ impl<'a> Work<'a> {
         self.sample(requests, Retain::Nothing).map(drop)
     }
 
-    fn train(&mut self, own_groups: Vec<Group>) -> Result<Update> {
-        let groups = self.ranks.concatenate(own_groups)?;
+    fn audit(&mut self, questions: usize) -> Result<()> {
+        let requests = self.requests(questions, 1);
+        let tokens = self.lengths.answer.min(self.config.sampling.max_audit_tokens);
+        self.sample_up_to(tokens, requests, Retain::Nothing).map(drop)
+    }
+
+    /// On this rank's groups: those that the present weights sampled, and those that `earlier` did.
+    fn train(&mut self, fresh: Vec<Group>, stale: Vec<Group>, earlier: Option<&Policy>) -> Result<Update> {
+        let batch = [
+            Rollouts::on_policy(self.ranks.concatenate(fresh)?),
+            Rollouts { groups: self.ranks.concatenate(stale)?, sampled_by: earlier },
+        ];
         let trainee = Trainee::new(&mut self.policy, &mut self.optimiser);
-        let update = grpo(self.config, self.ranks, trainee, &groups, self.config.optim.lr)?;
+        let update = grpo(self.config, self.ranks, trainee, &batch, self.config.optim.lr)?;
         let engine = self.policy.base().engine();
         engine.device().synchronize()?;
         add_seconds(&mut self.kernels.update, engine.take_profile());
-        let sampled_tokens: usize = groups.iter().flat_map(|group| &group.traces).map(|trace| trace.ids.len()).sum();
+        let traces = batch.iter().flat_map(|rollouts| &rollouts.groups).flat_map(|group| &group.traces);
+        let sampled_tokens: usize = traces.map(|trace| trace.ids.len()).sum();
         ensure!(update.updated && update.trained_tokens == sampled_tokens, "the update did not cover every token");
         Ok(update)
     }
@@ -119,42 +134,54 @@ impl<'a> Work<'a> {
     pub fn grpo_step(&mut self, prompts: usize, answers: usize) -> Result<Update> {
         let requests = self.requests(prompts, answers);
         let groups = self.sample(requests, Retain::Activations)?;
-        self.train(groups)
+        self.train(groups, Vec::new(), None)
     }
 
     /// The work of selfplay/step.rs where every question is valid and audited. Returns the Learner's update.
     pub fn whole_step(&mut self) -> Result<Update> {
-        let Stretch { contexts_per_step: contexts, n, m, redraws, candidates, turns, .. } = self.config.stretch;
+        let Stretch { contexts_per_step: contexts, n, m, redraws, candidates, turns, train_on_probes, .. } =
+            self.config.stretch;
         let draws_all = match candidates {
             Candidates::Auto => self.policy.base().engine().is_gpu() || turns == Turns::Together,
             Candidates::Serial => false,
             Candidates::Together => true,
         };
         let draws = if draws_all { 1 + redraws } else { 1 };
+        let earlier = self.policy.snapshot()?;
         if turns == Turns::Serial {
             let questions = self.requests(contexts, n);
             let questions = self.sample(questions, Retain::Activations)?;
-            self.pass(contexts * n, 1)?;
-            self.pass(contexts * n, m)?;
-            self.train(questions)?;
+            self.audit(contexts * n)?;
+            let probes = self.requests(contexts * n, m);
+            let mut probes = self.sample(probes, Retain::Nothing)?;
+            probes.retain(|_| train_on_probes);
+            self.train(questions, Vec::new(), None)?;
             self.pass(contexts, draws)?;
-            self.pass(contexts * draws, 1)?;
-            return self.grpo_step(contexts, m);
+            self.audit(contexts * draws)?;
+            let answers = self.requests(contexts, m);
+            let answers = self.sample(answers, Retain::Activations)?;
+            return self.train(answers, probes, Some(&earlier));
         }
-        let questions = self.sample_beside((contexts, n), (contexts, draws), Retain::Activations)?;
-        self.pass(contexts * (n + draws), 1)?;
-        let answers = self.sample_beside((contexts, m), (contexts * n, m), Retain::Nothing)?;
-        self.train(questions)?;
-        self.train(answers)
+        let [questions, _] = self.sample_beside((contexts, n), (contexts, draws), Retain::Activations)?;
+        self.audit(contexts * (n + draws))?;
+        let [mut answers, probes] = self.sample_beside((contexts, m), (contexts * n, m), Retain::Nothing)?;
+        answers.extend(probes.into_iter().filter(|_| train_on_probes));
+        self.train(questions, Vec::new(), None)?;
+        self.train(Vec::new(), answers, Some(&earlier))
     }
 
-    /// One pass for two sets, each so many prompts with so many answers. Returns the groups of the first.
-    fn sample_beside(&mut self, wanted: (usize, usize), other: (usize, usize), retain: Retain) -> Result<Vec<Group>> {
-        let mut requests = self.requests(wanted.0, wanted.1);
+    /// One pass for two sets, each so many prompts with so many answers.
+    fn sample_beside(
+        &mut self,
+        first: (usize, usize),
+        second: (usize, usize),
+        retain: Retain,
+    ) -> Result<[Vec<Group>; 2]> {
+        let mut requests = self.requests(first.0, first.1);
         let count = requests.len();
-        requests.extend(self.requests(other.0, other.1));
+        requests.extend(self.requests(second.0, second.1));
         let mut groups = self.sample(requests, retain)?;
-        groups.truncate(count);
-        Ok(groups)
+        let of_second = groups.split_off(count);
+        Ok([groups, of_second])
     }
 }

@@ -3,7 +3,7 @@
 mod networks;
 mod resources;
 
-use super::lp::{Lp, Optimum, Relation, Row, Values, Variable};
+use super::lp::{Lp, Optimum, Relation, Row, Unsolved, Values, Variable};
 pub(super) use crate::Split;
 use crate::or::Format;
 use anyhow::{Result, bail};
@@ -14,6 +14,8 @@ use std::ops::RangeInclusive;
 
 /// Size 0 has two variables where the family allows; this size has up to 42.
 pub const MAX_SIZE: usize = 5;
+/// That of every built-in problem.
+pub const BIG_M: f64 = 1000.0;
 const MAX_DRAWS: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -49,8 +51,14 @@ pub(crate) struct Problem {
     pub text: String,
     pub model: Lp,
     pub optimum: Optimum,
-    /// How a sentence refers to each variable, such as "the number of chairs".
+    /// How a sentence refers to each variable, such as "the number of chairs". A given problem may lack the last ones.
     pub amounts: Vec<String>,
+    /// No variable needs to reach it.
+    pub big_m: f64,
+    /// It is a user's. Its text need not name the variables, and its objective need not be in dollars.
+    pub is_given: bool,
+    /// Models of a given problem that differ from `model`, and that its label does not rule out.
+    pub other_readings: Vec<Lp>,
 }
 
 /// A problem being written.
@@ -115,6 +123,11 @@ fn dollars(prices: &[f64]) -> String {
 }
 
 impl Problem {
+    pub fn built_in(text: String, model: Lp, amounts: Vec<String>) -> Result<Self, Unsolved> {
+        let optimum = model.solve()?;
+        Ok(Self { text, model, optimum, amounts, big_m: BIG_M, is_given: false, other_readings: Vec::new() })
+    }
+
     /// A feasible, bounded problem of the split.
     pub fn generate(family: Family, size: usize, split: Split, random: &mut ChaCha8Rng) -> Result<Self> {
         for _ in 0..MAX_DRAWS {
@@ -131,9 +144,9 @@ impl Problem {
             }
             let Draft { sentences, model, amounts, .. } = draft;
             if Split::of(&model) == split
-                && let Ok(optimum) = model.solve()
+                && let Ok(problem) = Self::built_in(sentences.join(" "), model, amounts)
             {
-                return Ok(Self { text: sentences.join(" "), model, optimum, amounts });
+                return Ok(problem);
             }
         }
         bail!("no solvable {family:?} problem of size {size} came up in {MAX_DRAWS} draws")

@@ -4,6 +4,7 @@ mod cbc;
 mod compare;
 mod parse;
 mod solve;
+mod tidy;
 mod write;
 
 pub(crate) use compare::{Mismatch, same_value};

@@ -1,4 +1,4 @@
-//! Writes a program as LP text or as PuLP. Variables are never negative, and either binary or unbounded above.
+//! Writes a program as LP text or as PuLP. A variable is binary, or unbounded above and at least 0 or free.
 
 use super::{Lp, Relation, Row, Terms, Variable};
 use crate::or::Format;
@@ -44,35 +44,49 @@ impl Lp {
             (left, right) if row.bound == 0.0 => format!("{left} {symbol} {right}"),
             (left, right) => format!("{left} {symbol} {right} + {}", row.bound),
         };
-        if format == Format::Lp { text + ";" } else { format!("m += {text}") }
+        // Without a label, a negative limit on one variable would be read as its new lower bound.
+        let is_like_bound = row.terms.len() == 1 && row.terms.values().all(|factor| row.bound / factor < 0.0);
+        match format {
+            Format::Lp if is_like_bound => format!("limit: {text};"),
+            Format::Lp => text + ";",
+            Format::Python => format!("m += {text}"),
+        }
     }
 
     fn write_variables(variables: &[Variable], format: Format) -> Vec<String> {
         if format == Format::Python {
             let line = |variable: &Variable| {
+                let lower = if variable.lower.is_some() { "0" } else { "None" };
                 let options = if variable.is_binary() {
-                    "cat=\"Binary\""
+                    "cat=\"Binary\"".into()
                 } else if variable.integer {
-                    "0, cat=\"Integer\""
+                    format!("{lower}, cat=\"Integer\"")
                 } else {
-                    "0"
+                    lower.into()
                 };
                 format!("{0} = LpVariable(\"{0}\", {options})", variable.name)
             };
             return variables.iter().map(line).collect();
         }
-        let section = |(keyword, binary): (&str, bool)| {
-            let names: Vec<&str> =
-                variables.iter().filter(|v| v.integer && v.is_binary() == binary).map(|v| &*v.name).collect();
+        let section = |keyword: &str, belongs: fn(&Variable) -> bool| {
+            let names: Vec<&str> = variables.iter().filter(|v| belongs(v)).map(|v| &*v.name).collect();
             (!names.is_empty()).then(|| format!("{keyword} {};", names.join(", ")))
         };
-        [("int", false), ("bin", true)].into_iter().filter_map(section).collect()
+        let sections = [
+            section("int", |variable| variable.integer && !variable.is_binary()),
+            section("bin", Variable::is_binary),
+            section("free", |variable| variable.lower.is_none()),
+        ];
+        sections.into_iter().flatten().collect()
     }
 
     /// In PuLP the problem is `m`, and is not yet solved.
     pub fn write(&self, format: Format) -> String {
-        let (objective, variables) =
-            (self.write_sum(&self.objective, format), Self::write_variables(&self.variables, format));
+        let mut objective = self.write_sum(&self.objective, format);
+        if self.constant != 0.0 {
+            objective += &format!(" {} {}", if self.constant < 0.0 { '-' } else { '+' }, self.constant.abs());
+        }
+        let variables = Self::write_variables(&self.variables, format);
         let rows: Vec<String> = self.rows.iter().map(|row| self.write_row(row, format)).collect();
         match format {
             Format::Lp => {

@@ -26,12 +26,11 @@ pub fn reply(paragraph: &str, program: Option<&str>, format: Format) -> String {
     format!("{CONDITION}: {paragraph}{}", program.unwrap_or_default())
 }
 
-pub fn instructions(settings: &Settings, has_model: bool) -> String {
-    let program = match (settings.verifier, has_model, settings.format) {
-        (Verifier::Consensus | Verifier::Judge, ..) => String::new(),
-        (_, true, Format::Python) => ", and then the PuLP code that adds it to the model m".into(),
-        (_, true, format) => format!(", and then the lines that add it to the model, in {}", language(format)),
-        (_, false, format) => format!(", and then the whole model with that condition, in {}", language(format)),
+pub fn instructions(settings: &Settings) -> String {
+    let program = match (settings.verifier, settings.format) {
+        (Verifier::Consensus | Verifier::Judge, _) => String::new(),
+        (_, Format::Python) => ", and then the PuLP code that adds it to the model m".into(),
+        (_, format) => format!(", and then the lines that add it to the model, in {}", language(format)),
     };
     format!(
         "You add one condition to an optimization problem, for a student who should solve about half of them. \
@@ -47,13 +46,20 @@ pub fn given_problem(text: &str, optimum: Option<f64>) -> String {
     )
 }
 
+/// A line for each variable that has other words than its name.
+fn legend(problem: &Problem) -> String {
+    let meanings = problem.model.variables.iter().zip(&problem.amounts).filter(|(v, amount)| v.name != **amount);
+    meanings.map(|(v, amount)| format!("\n{} is {amount}.", v.name)).collect()
+}
+
 /// With the model and its best plan, for a Scaffolder that finds a condition by itself.
 pub fn problem_with_plan(problem: &Problem, format: Format) -> String {
     let value_of = |name: &String| rounded(problem.optimum.point.get(name).copied().unwrap_or(0.0));
     let plan: Vec<_> = problem.model.variables.iter().map(|v| format!("{} = {}", v.name, value_of(&v.name))).collect();
     format!(
-        "{}\n{}\nThe best value is now {}, at {}. The condition must rule that plan out, and leave another possible.",
+        "{}{}\n{}\nThe best value is now {}, at {}. The condition must rule that plan out, and leave another possible.",
         problem.text,
+        if problem.is_given { legend(problem) } else { String::new() },
         fenced(&problem.model.write(format), format),
         rounded(problem.optimum.value),
         plan.join(", ")
@@ -93,9 +99,12 @@ pub fn restatement(problem: &Problem, paragraph: &str) -> Vec<Message> {
         chat.push(ask(if index == 0 { POTTERY } else { "" }, condition));
         chat.push(Message::new("assistant", format!("{ALLOWED}: {allowed}\n{EXTRA_COST}: {extra_cost}")));
     }
-    let meanings = problem.model.variables.iter().zip(&problem.amounts).filter(|(v, amount)| v.name != **amount);
-    let legend: String = meanings.map(|(v, amount)| format!("\n{} is {amount}.", v.name)).collect();
-    chat.push(ask(&format!("Problem: {}{legend}\n\n", problem.text), paragraph));
+    let mut about = format!("Problem: {}{}", problem.text, legend(problem));
+    // Where variables have no words, only the base model shows what they are.
+    if problem.amounts.len() < problem.model.variables.len() {
+        about += &format!("\nIts model: {}", problem.model.write(Format::Lp));
+    }
+    chat.push(ask(&format!("{about}\n\n"), paragraph));
     chat.push(Message::new(Message::PREFILL, format!("{ALLOWED}:")));
     chat
 }

@@ -1,6 +1,7 @@
 //! What each role is told. Short prompts name the task and leave the format to a warm-up.
 
 pub(super) mod marked;
+pub(super) mod modelling;
 
 use super::{Format, Settings, Verifier, families::Problem};
 use crate::{Message, judge};
@@ -41,7 +42,7 @@ const PARAGRAPH: &str = "the condition as one plain paragraph with a single read
     a minimum batch or an if-then rule. Give every number that it needs. Put no code and no optimal value in it, \
     and do not limit the objective itself.";
 
-pub(super) fn scaffolder_for_generated(settings: &Settings, problem: &Problem) -> Vec<Message> {
+pub(super) fn scaffolder_for_model(settings: &Settings, problem: &Problem) -> Vec<Message> {
     if settings.verifier == Verifier::Solver {
         let forms: Vec<&str> = settings.kinds.iter().map(|kind| kind.example()).collect();
         let long = format!(
@@ -85,15 +86,6 @@ pub(super) fn request_for(shape: usize, settings: &Settings) -> String {
         Some(kind) => format!("The condition must be {}.", kind.description()),
         None => format!("Join {} linear conditions.", settings.stacks[shape - settings.kinds.len()]),
     }
-}
-
-pub(super) fn scaffolder_for_given(settings: &Settings, text: &str) -> Vec<Message> {
-    let long = format!(
-        "{AIM} First write {PARAGRAPH} Then give, in one fenced code block, a complete model of the problem with your condition, in {}.{}",
-        language(settings.format),
-        if settings.format == Format::Python { " It must call solve()." } else { "" }
-    );
-    Message::pair(if settings.short_prompts { "Add a constraint, then write the whole program." } else { &long }, text)
 }
 
 pub(super) fn scaffolder_for_paragraph(settings: &Settings, text: &str) -> Vec<Message> {

@@ -1,0 +1,55 @@
+//! A given problem's base model is the auditor's own program for it.
+//!
+//! Where that misses the label, the auditor's agreement with a Scaffolder on a harder form would prove nothing.
+
+use super::{Mathematics, invalid, prompts};
+use crate::{
+    Message, Rejection,
+    base_model::{BaseModel, Candidate, Evidence, Modeller},
+    parts::first_block,
+};
+use anyhow::Result;
+
+patterns! {
+    STATES_THE_ANSWER = r"\A\s*(#.*\s*)*answer\s*=\s*-?[0-9.]+\s*(#.*\s*)*\z";
+}
+
+impl Modeller for Mathematics {
+    fn problems(&self) -> usize {
+        self.given.len()
+    }
+
+    fn has_label(&self, index: usize) -> bool {
+        self.given[index].answer.is_some()
+    }
+
+    fn modelling_prompt(&self, index: usize) -> Result<Vec<Message>, String> {
+        Ok(prompts::restatement(&self.given[index].question, None))
+    }
+
+    fn try_program(&self, index: usize, reply: &str) -> Result<Result<Candidate, Rejection>> {
+        let whole = format!("{}{reply}", prompts::OPEN_FENCE);
+        let Some(program) = first_block(&whole) else { return Ok(invalid("its program does not end")) };
+        if STATES_THE_ANSWER.is_match(program) {
+            return Ok(invalid("it states an answer, and computes nothing"));
+        }
+        let answer = match self.checker.answer_of(program)? {
+            Ok(answer) => answer,
+            Err(rejection) => return Ok(Err(rejection)),
+        };
+        let label = self.given[index].answer.as_ref();
+        let reaches_label = label.map(|label| self.checker.same(label, &answer)).transpose()? == Some(Some(true));
+        let model = BaseModel {
+            evidence: Evidence::Label,
+            answer,
+            program: program.into(),
+            meanings: Vec::new(),
+            other_readings: Vec::new(),
+        };
+        Ok(Ok(Candidate { model, reaches_label }))
+    }
+
+    fn table(&self) -> &'static str {
+        "math"
+    }
+}
