@@ -4,6 +4,7 @@ python benches/long_run.py target/release
 """
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -34,7 +35,8 @@ def main(programs: Path, folder: Path) -> None:
     memory = {}
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as run:
         for line in run.stderr or []:
-            step = int(line.split()[1].split("/")[0]) if line.startswith("step ") else 0
+            finished = re.match(r"step (\d+)/", line)
+            step = int(finished[1]) if finished else 0
             if step % 100 == 90:
                 memory[step] = resident_mib(run.pid)
     assert run.returncode == 0

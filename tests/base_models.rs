@@ -37,6 +37,9 @@ fn a_context_gets_its_model_once_and_keeps_it_through_a_resume_and_one_without_i
     assert_eq!(lab.metric("run", "/base_models/missing"), [1, 1, 1]);
     assert_eq!(lab.json("run/summary.json")["base_models"]["found"], 1);
 
+    lab.run("export run --out exported");
+    assert!(text(&lab.bytes("exported/README.md")).contains("To write a problem"));
+
     let written = lines_of(&lab, "scaffolder", 0);
     assert!(written.iter().any(|line| line["question"] == "Sell lot L0. Make three at most."));
     assert!(written.iter().filter(|line| line["text"] == EIGHT).all(|line| line["reward"] == 0.0));
@@ -81,7 +84,8 @@ fn agreement_stands_in_for_a_label_only_after_it_was_right_nine_times_in_ten() {
 fn an_audits_reply_has_its_own_limit() {
     let lab = Lab::new();
     let tokens = |limit: usize| {
-        let audited = format!("--set or.audit=true --set sampling.max_audit_tokens={limit} --set sampling.max_prompt_tokens=480");
+        let audited =
+            format!("--set or.audit=true --set sampling.max_audit_tokens={limit} --set sampling.max_prompt_tokens=480");
         lab.run(&format!("TRAIN --contexts problems.jsonl --steps 2 {audited} --out run-{limit}"));
         lab.json(&format!("run-{limit}/summary.json"))["generated_tokens"].as_u64().unwrap()
     };

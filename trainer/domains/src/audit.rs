@@ -59,7 +59,13 @@ pub fn audit<D: Domain>(
         let outcome = match (audit.restatement(preferred), replies[place].clone()) {
             (Some(chat), Some(reply)) => {
                 let begun = chat.last().filter(|last| last.role == Message::PREFILL).map_or("", |last| &last.content);
-                domain.check_restatement(question, &format!("{begun}{}", reply.without_thinking().text))?
+                let is_complete = reply.complete;
+                match domain.check_restatement(question, &format!("{begun}{}", reply.without_thinking().text))? {
+                    Err(Rejection::Invalid(why)) if !is_complete => {
+                        Err(Rejection::Invalid(format!("{why} (it was cut off at sampling.max_audit_tokens)")))
+                    }
+                    outcome => outcome,
+                }
             }
             (_, reply) => by_verdict(reply),
         };

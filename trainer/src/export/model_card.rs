@@ -79,7 +79,9 @@ impl Prompts {
 
     fn of(config: &Config, domain: &impl Domain) -> Result<Self> {
         let question = domain.heldout(1)?.pop();
-        let context = domain.context(0, Some(0), 0)?;
+        // A given context has no prompt without its base model, and a built-in one is asked in the same way.
+        let built_in = if domain.modeller().is_some() { domain.trial(0, 0)? } else { None };
+        let context = built_in.map_or_else(|| domain.context(0, Some(0), 0), |trial| Ok(trial.context))?;
         let asks = config.curriculum.ask != Asking::Nothing;
         let mut asking = None;
         for kind in domain.kinds().into_iter().filter(|_| asks) {

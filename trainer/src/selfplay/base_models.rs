@@ -77,7 +77,8 @@ impl BaseModels {
         let Some(modeller) = rollout.domain.modeller() else { return Ok(None) };
         check_contexts(modeller)?;
         let _stage = Stage::begin("base models");
-        let lacking: Vec<usize> = contexts.iter().copied().filter(|context| self.of(*context).is_none()).collect();
+        let is_lacking = |context: &usize| self.tried.get(context).is_none_or(Result::is_err);
+        let lacking: Vec<usize> = contexts.iter().copied().filter(is_lacking).collect();
         let own = self.search(rollout, modeller, policy, rollout.ranks.share(&lacking), step)?;
         for (context, Search { outcome, agreement_was_right }) in rollout.ranks.concatenate(own)? {
             // Only first tries count, or the hard problems, which come back, would outweigh the rest.
@@ -85,8 +86,8 @@ impl BaseModels {
                 self.agreement.count(agreement_was_right);
             }
         }
-        let missing = lacking.iter().filter(|context| self.of(**context).is_none()).count();
-        Ok(Some(BaseModelMetrics { found: lacking.len() - missing, missing }))
+        let with_model = |contexts: &[usize]| contexts.iter().filter(|context| self.of(**context).is_some()).count();
+        Ok(Some(BaseModelMetrics { found: with_model(&lacking), missing: contexts.len() - with_model(contexts) }))
     }
 
     fn search<D: Domain>(

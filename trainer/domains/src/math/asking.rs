@@ -23,7 +23,7 @@ impl Mathematics {
         let Some(kind) = ask.kind() else {
             // No warm-up teaches it, so it is asked for only with a worked example.
             let has_example = self.has_marked_parts() && !settings.short_prompts;
-            // It adds nothing to its context, so a label is enough, which a problem that is too hard to program still has.
+            // It is audited by itself, and is meant for the very problems that are too hard to get a base model.
             let can_be_checked = !self.lacks_base_model(context) || context.answer().is_some();
             return (has_example && can_be_checked).then(|| self.prompt_for_easier(context));
         };

@@ -11,7 +11,9 @@ use crate::{
 use anyhow::Result;
 
 patterns! {
-    STATES_THE_ANSWER = r"\A\s*(#.*\s*)*answer\s*=\s*-?[0-9.]+\s*(#.*\s*)*\z";
+    COMMENT_OR_PRINT = r"#.*|\bprint\(.*";
+    /// An operator after a value, or a call.
+    COMPUTES = r"[\w)\]][ \t]*[-+*/%<>^&|]|\w\(";
 }
 
 impl Modeller for Mathematics {
@@ -30,7 +32,7 @@ impl Modeller for Mathematics {
     fn try_program(&self, index: usize, reply: &str) -> Result<Result<Candidate, Rejection>> {
         let whole = format!("{}{reply}", prompts::OPEN_FENCE);
         let Some(program) = first_block(&whole) else { return Ok(invalid("its program does not end")) };
-        if STATES_THE_ANSWER.is_match(program) {
+        if !COMPUTES.is_match(&COMMENT_OR_PRINT.replace_all(program, "")) {
             return Ok(invalid("it states an answer, and computes nothing"));
         }
         let answer = match self.checker.answer_of(program)? {

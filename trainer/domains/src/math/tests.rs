@@ -224,7 +224,9 @@ fn a_given_problem_gets_questions_only_once_the_auditors_program_has_reached_its
     );
     assert!(asked(&context, Ask::Easier).is_some());
 
-    let mut replies = ["answer = 9 * 4\n```", "# 9 + 4\nanswer = 13\n```", "answer = 9 +"].map(String::from).to_vec();
+    let mut replies = ["answer = 9 * 4\n```", "# 9 + 4\nn = 13\nanswer = n\nprint(answer)\n```", "answer = 9 +"]
+        .map(String::from)
+        .to_vec();
     let examine = |replies: &[String]| crate::base_model::examine(&domain, 0, replies).unwrap().outcome;
     assert_eq!(examine(&replies).unwrap_err().len(), 3);
     replies.push("answer = 9 + 4\n```".into());

@@ -24,8 +24,8 @@ const LARGEST_ORDINAL: f64 = 10.0;
 
 patterns! {
     COMMENT = r"(#|//).*";
-    /// Unlike those of a text, they have no commas, and may touch a name.
-    NUMBER_IN_CODE = r"[0-9]+(\.[0-9]+)?";
+    /// Unlike those of a text, they have no commas, and a name may follow at once.
+    NUMBER_IN_CODE = r"\b[0-9]+(\.[0-9]+)?|\.[0-9]+";
 }
 
 fn invalid<T>(why: impl Into<String>) -> Result<T, Rejection> {
@@ -33,16 +33,19 @@ fn invalid<T>(why: impl Into<String>) -> Result<T, Rejection> {
 }
 
 /// Without a point and without zeros at either end, so that 40% matches 0.4, and 5,000 matches 5 thousands.
-fn digits(number: &str) -> String {
-    number.replace('.', "").trim_matches('0').into()
+fn digits(number: f64) -> String {
+    number.to_string().replace('.', "").trim_matches('0').into()
 }
 
 /// A constraint that is left out does not show in the optimum while it is slack.
 fn unused_number(text: &str, code: &str) -> Option<f64> {
     let code = COMMENT.replace_all(code, "");
-    let used: Vec<String> = NUMBER_IN_CODE.find_iter(&code).map(|number| digits(number.as_str())).collect();
-    let mut needed = numbers(text).filter(|number| *number > LARGEST_ORDINAL || number.fract() != 0.0);
-    needed.find(|number| !used.contains(&digits(&number.to_string())))
+    let used: Vec<f64> = NUMBER_IN_CODE.find_iter(&code).filter_map(|number| number.as_str().parse().ok()).collect();
+    let stated: Vec<f64> = numbers(text).collect();
+    // A number that the text states as it is cannot also stand for another one.
+    let rescaled: Vec<String> = used.iter().filter(|number| !stated.contains(number)).copied().map(digits).collect();
+    let mut needed = stated.iter().copied().filter(|number| *number > LARGEST_ORDINAL || number.fract() != 0.0);
+    needed.find(|number| !used.contains(number) && !rescaled.contains(&digits(*number)))
 }
 
 /// To seven figures, so that optima which differ only by a solver's rounding read alike.
@@ -58,14 +61,14 @@ struct Tidied {
 }
 
 impl Tidied {
-    fn new(code: &str, model: &Lp) -> Result<Self, Rejection> {
+    fn new(code: &str, text: &str, model: &Lp) -> Result<Self, Rejection> {
         if model.variables.len() > MAX_VARIABLES || model.rows.len() > MAX_ROWS {
             return invalid(format!("a base model may have {MAX_VARIABLES} variables and {MAX_ROWS} constraints"));
         }
         if model.objective.is_empty() {
             return invalid("it has no objective");
         }
-        let (model, meanings) = legend::named(code, model);
+        let (model, meanings) = legend::named(code, text, model);
         // It is read back, so that what is checked is exactly what is stored.
         let stored = Lp::parse(&model.with_bounds_as_rows().write(Format::Lp));
         let (model, optimum) =
@@ -97,7 +100,7 @@ impl OperationsResearch {
             if !fits_label(given, &model) {
                 return invalid(format!("its optimum is {}, which is not the record's answer", optimum.value));
             }
-            Ok(Tidied::new(&code, &model)?.into_base_model(Evidence::Given, &[]))
+            Ok(Tidied::new(&code, &given.question, &model)?.into_base_model(Evidence::Given, &[]))
         }))
     }
 
@@ -107,7 +110,7 @@ impl OperationsResearch {
         for whole in [false, true] {
             let reading = model.with_all_variables(whole);
             if fits_label(given, &reading) {
-                tidied.push(Tidied::new(text, &reading)?);
+                tidied.push(Tidied::new(text, &given.question, &reading)?);
             }
         }
         let mut tidied = tidied.into_iter();
@@ -177,7 +180,10 @@ impl Modeller for OperationsResearch {
     fn try_program(&self, index: usize, reply: &str) -> Result<Result<Candidate, Rejection>> {
         let given = &self.given[index];
         let format = self.settings.format;
-        let code = reply::with_solve(prompts::modelling::code_of(reply, format), format);
+        let Some(code) = prompts::modelling::code_of(reply, format) else {
+            return Ok(invalid("it ends before its program does"));
+        };
+        let code = reply::with_solve(code, format);
         Ok(self.run(&code)?.and_then(|(mut model, _)| {
             if let Some(number) = unused_number(&given.question, &code) {
                 return invalid(format!("it makes no use of the problem's {number}"));
@@ -186,7 +192,7 @@ impl Modeller for OperationsResearch {
             for variable in model.variables.iter_mut().filter(|_| format == Format::Python) {
                 variable.lower.get_or_insert(0.0);
             }
-            let tidied = Tidied::new(&code, &model)?;
+            let tidied = Tidied::new(&code, &given.question, &model)?;
             if matches_label(tidied.optimum, 0.0) {
                 return invalid("its optimum is 0, which a model with no constraints reaches too");
             }

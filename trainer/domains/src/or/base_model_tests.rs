@@ -23,10 +23,9 @@ fn domain_for(text: &str, label: Option<f64>) -> OperationsResearch {
     domain_with(large(Format::Python), vec![GivenProblem::new(text, label.map(Label::Optimum))])
 }
 
-/// As a model goes on from the opening fence.
 fn program(category: &str, rows: &str) -> String {
     format!(
-        "m = LpProblem(\"m\", LpMinimize)\nx = LpVariable(\"x\", 0, cat=\"{category}\")  # Number of vans\n\
+        "```python\nm = LpProblem(\"m\", LpMinimize)\nx = LpVariable(\"x\", 0, cat=\"{category}\")  # Number of vans\n\
          y = LpVariable(\"y\", cat=\"{category}\")  # the number of trucks\nm += 40*x + 90*y\n{rows}\n```\nThat is all."
     )
 }
@@ -68,6 +67,18 @@ fn only_a_whole_program_that_reaches_the_label_becomes_the_base_model() {
 }
 
 #[test]
+fn a_sampled_program_ends_where_it_solves_and_may_describe_a_variable_in_the_texts_words() {
+    let domain = domain_for(FLEET, Some(LABEL));
+    let begun =
+        " LpMinimize)\nx = LpVariable('x', 0)  # Vans\ny = LpVariable('y', 0)  # not negative\nm += 40*x + 90*y";
+    let model = search(&domain, &[format!("{begun}\n{ROWS}\nstatus = m.solve()\nprint(LpValue(")]).outcome.unwrap();
+    assert_eq!(model.meanings, [("x".to_string(), "the amount of Vans".to_string())]);
+
+    let cut_off = search(&domain, &[format!("{begun}\n{ROWS}")]).outcome.unwrap_err();
+    assert_eq!(cut_off, ["it ends before its program does"]);
+}
+
+#[test]
 fn a_context_without_its_model_gets_no_question_and_is_posed_bare() {
     let domain = domain_for(FLEET, Some(LABEL));
     let context = domain.context(0, None, 0).unwrap();
@@ -91,6 +102,8 @@ fn with_its_model_a_context_has_ideas_a_changed_optimum_and_the_audit_by_restate
         ("Vehicles are limited by the available inventory.", "pass", "does not change"),
         ("Hire at most 13 trucks.", "m += y <= 13", "does not change"),
         ("Keep y at 10 or less.", "m += y <= 10", "speaks of y"),
+        ("Keep 3y at 30 or less.", "m += y <= 10", "speaks of y"),
+        ("Keep the trucks (y + 0) at 10 or less.", "m += y <= 10", "speaks of y"),
         ("Pay less.", "m.constraints.clear()\nm += x >= 1", "loosens"),
     ] {
         let verdict = verdict(&domain, &context, &condition(words, code));
@@ -116,6 +129,9 @@ fn a_question_must_not_depend_on_wholeness_that_neither_label_nor_text_settles()
     for (text, category) in [(FLEET, "Integer"), (FLEET, "Continuous"), (&says_whole, "Continuous")] {
         assert!(outcome(text, category).contains("depends on how"), "{category}");
     }
+    for ending in ["They need not be integers.", "Round to the nearest whole number.", "Non-integer amounts will do."] {
+        assert!(outcome(&format!("{FLEET} {ending}"), "Integer").contains("depends on how"), "{ending}");
+    }
     assert_eq!(outcome(&says_whole, "Integer"), "valid written 1100");
 }
 
@@ -129,6 +145,31 @@ fn a_question_must_not_depend_on_a_slack_constraint_that_the_programs_dispute() 
     };
     assert_eq!(outcome(10), "valid written 1100");
     assert!(outcome(4).contains("depends on how"), "20 vans are allowed in only one reading");
+}
+
+#[test]
+fn a_dispute_over_an_unused_price_or_over_what_a_variable_counts_shows_too() {
+    let domain = domain_for(&format!("{FLEET} Vehicles come in whole numbers."), Some(LABEL));
+    let right = program("Integer", ROWS);
+    let lines: Vec<&str> = right.lines().collect();
+    let reordered = [&lines[..2], &[lines[3], lines[2]], &lines[4..]].concat().join("\n");
+    let mispriced = right.replace("40*x", "40*x + 7*x");
+    let mislabelled = right.replace("vans", "lorries").replace("trucks", "vans").replace("lorries", "trucks");
+    for (other, expected) in [(reordered, "valid written 1100"), (mispriced, "depends on"), (mislabelled, "depends on")]
+    {
+        let context = context_from(&domain, &[right.clone(), other]);
+        let verdict = verdict(&domain, &context, &condition("Hire at most 10 trucks.", "m += y <= 10"));
+        assert!(verdict.contains(expected), "{verdict}");
+    }
+}
+
+#[test]
+fn a_number_of_the_text_cannot_stand_in_for_another_that_was_left_out() {
+    let outcome = |text: &str, rows: &str| search(&domain_for(text, Some(LABEL)), &[program("Integer", rows)]).outcome;
+    let without_vans = "m += 2*x + 5*y >= 60\nm += y <= 14";
+    assert!(outcome(&FLEET.replace("25 vans", "20 vans"), without_vans).unwrap_err()[0].contains("problem's 20"));
+    let with_share = format!("{FLEET} At most 35% may be vans.");
+    assert!(outcome(&with_share, &format!("{ROWS}\nm += x <= .35*(x + y)")).is_ok());
 }
 
 #[test]

@@ -9,31 +9,53 @@ use super::{
     lp::{Lp, Variable, same_value},
 };
 use crate::Rejection;
+use std::collections::BTreeMap;
 
 patterns! {
     SAYS_WHOLE = r"(?i)\b(whole[ -](numbers?|units?)|integers?|integral|indivisib\w+)\b";
+    /// As in "the nearest whole number", "need not be integers" and "non-integer".
+    SAYS_OTHERWISE = r"(?i)\b(nearest|not|non)([ -]+\w+){0,3}?[ -]+(whole|integers?|integral)\b";
 }
 
 /// `model` with whole and with continuous variables, unless it and the text agree that all are whole.
 pub(super) fn by_wholeness(text: &str, model: &Lp) -> Vec<Lp> {
-    if SAYS_WHOLE.is_match(text) && model.variables.iter().all(|variable| variable.integer) {
+    let says_whole = SAYS_WHOLE.is_match(&SAYS_OTHERWISE.replace_all(text, ""));
+    if says_whole && model.variables.iter().all(|variable| variable.integer) {
         return Vec::new();
     }
     let readings = [true, false].map(|whole| model.with_all_variables(whole));
     readings.into_iter().filter(|reading| reading != model).collect()
 }
 
-/// `other` in the variables of `model`, if it has the same ones in the same order but differs in its constraints.
+/// For each of their variables, the one of ours with the same words, or else the same name, or else the same place.
+fn pairing(own: &Meanings, theirs: &Meanings) -> BTreeMap<String, String> {
+    type Alike = fn(&(String, String), &(String, String)) -> bool;
+    let rules: [Alike; 3] = [
+        |(_, words), (_, other)| words.eq_ignore_ascii_case(other),
+        |(name, _), (other, _)| name.eq_ignore_ascii_case(other),
+        |_, _| true,
+    ];
+    let mut pairs = BTreeMap::new();
+    let mut unpaired = own.clone();
+    for are_alike in rules {
+        for meaning in theirs {
+            if !pairs.contains_key(&meaning.0)
+                && let Some(place) = unpaired.iter().position(|own| are_alike(own, meaning))
+            {
+                pairs.insert(meaning.0.clone(), unpaired.remove(place).0);
+            }
+        }
+    }
+    pairs
+}
+
+/// `other` in the variables of `model`, if it has the same ones but differs in its prices or its constraints.
 pub(super) fn in_terms_of((model, own): (&Lp, &Meanings), (other, theirs): (&Lp, &Meanings)) -> Option<Lp> {
-    let names = theirs.iter().zip(own).map(|((theirs, _), (own, _))| (theirs.clone(), own.clone()));
-    let other = other.renamed(&names.collect());
+    let other = other.renamed(&pairing(own, theirs));
     let has_same_variables = other.variables.len() == model.variables.len()
         && model.variables.iter().all(|variable| other.variable(&variable.name).is_some());
-    if !has_same_variables || other.objective != model.objective {
-        return None;
-    }
-    let reading = Lp { rows: other.rows, ..model.clone() };
-    reading.same_model(model, &model.variables).is_err().then_some(reading)
+    let reading = Lp { variables: model.variables.clone(), ..other };
+    (has_same_variables && reading.same_model(model, &model.variables).is_err()).then_some(reading)
 }
 
 /// `reading` with all that `program` adds to `base`.
@@ -42,12 +64,12 @@ fn extended(reading: &Lp, base: &Lp, program: &Lp) -> Lp {
         let integer = reading.variable(&variable.name).unwrap_or(variable).integer;
         Variable { integer, ..variable.clone() }
     };
-    let added_rows = program.rows.iter().filter(|row| !base.rows.contains(row));
-    Lp {
-        variables: program.variables.iter().map(as_in_reading).collect(),
-        rows: reading.rows.iter().chain(added_rows).cloned().collect(),
-        ..program.clone()
+    let mut extended = Lp { variables: program.variables.iter().map(as_in_reading).collect(), ..reading.clone() };
+    extended.rows.extend(program.rows.iter().filter(|row| !base.rows.contains(row)).cloned());
+    for (name, price) in &program.objective {
+        *extended.objective.entry(name.clone()).or_default() += price - base.objective.get(name).unwrap_or(&0.0);
     }
+    extended
 }
 
 pub(super) fn has_optimum(model: &Lp, optimum: f64) -> bool {

@@ -1,11 +1,13 @@
 //! Asks the backbone for a given problem's base model: a short program, with the words for each variable.
 
 use super::{fenced, language};
-use crate::{
-    Message,
-    or::{Format, reply},
-    parts::first_block,
-};
+use crate::{Message, or::Format};
+
+patterns! {
+    BEGINS_ANEW = r"\A[^`]*```\w";
+    /// The model is whole once it is solved. What follows only prints, and often fails or is cut off.
+    PROGRAM = r"(?ms)```\w*\n(.*?)(?:```|^\w[\w.= ]*solve\()";
+}
 
 struct Example {
     problem: &'static str,
@@ -66,23 +68,19 @@ pub fn chat(problem: &str, format: Format) -> Vec<Message> {
 }
 
 fn opening(format: Format) -> &'static str {
-    if format == Format::Python { "```python\n" } else { "```lp\n" }
+    if format == Format::Python { "```python\nm = LpProblem(\"m\"," } else { "```lp\n" }
 }
 
-/// `reply` goes on from the opening fence, unless it brings one of its own.
-pub fn code_of(reply: &str, format: Format) -> String {
-    let whole = format!("{}{reply}", opening(format));
-    let begun = first_block(&whole).filter(|code| reply::states_a_problem(code, format));
-    begun.map_or_else(|| reply::code_of(reply, format), String::from)
+/// `reply` goes on from the opening, unless it starts a program of its own. `None` if the program does not end.
+pub fn code_of(reply: &str, format: Format) -> Option<String> {
+    let whole = if BEGINS_ANEW.is_match(reply) { reply.into() } else { format!("{}{reply}", opening(format)) };
+    PROGRAM.captures(&whole).map(|found| found[1].into())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{
-        or::legend::named,
-        or::{program, tests::sandbox},
-    };
+    use crate::or::{legend::named, program, reply, tests::sandbox};
 
     #[test]
     fn each_example_is_one_model_in_both_formats_with_every_variable_described() {
@@ -91,7 +89,7 @@ mod tests {
                 let (model, found) =
                     program::run(&reply::with_solve(code.into(), format), format, &sandbox()).unwrap().unwrap();
                 assert!((found.value - optimum).abs() < 1e-6, "{}", found.value);
-                assert_eq!(named(code, &model).1.len(), model.variables.len());
+                assert_eq!(named(code, example.problem, &model).1.len(), model.variables.len());
                 model
             });
             assert_eq!(models[0].same_model(&models[1], &models[1].variables), Ok(()));
