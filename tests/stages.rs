@@ -13,7 +13,9 @@ fn the_log_file_has_each_stage_with_its_rows_and_tokens_and_goes_on_after_a_resu
     for expected in ["evaluation before training: 7 of 7 rows", "step 1, questions: 8 of 8 rows", "step 2/2: p"] {
         assert!(log.contains(expected), "{expected}\n{log}");
     }
-    assert!(Regex::new(r"step \d, the Learner's update: (\d+) of \d+ tokens trained").unwrap().is_match(&log), "{log}");
+    // In bf16 an update first reads the attempts that earlier weights sampled.
+    let update = Regex::new(r"step \d, the Learner's update: (\d+ tokens read, )?\d+ of \d+ tokens trained").unwrap();
+    assert!(update.is_match(&log), "{log}");
     let written = Regex::new(r"step 1, .* (\d+) tokens written").unwrap();
     let tokens: u64 = written.captures_iter(&log).map(|found| found[1].parse::<u64>().unwrap()).sum();
     assert_eq!(lab.metric("run", "/tokens_by_rank/0")[0], tokens);
