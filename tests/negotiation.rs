@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 use stretch_loopback::{Request, Response, Server};
 
 const REPLIES: [&str; 5] =
-    ["Target $85. Close within 6 messages.", "I offer $55. ", "I offer $70. ", "I offer $85. ", "Deal. "];
+    [" $85\nRule: Close within 6 messages.", "I offer $55. ", "I offer $70. ", "I offer $85. ", "Deal. "];
 const TRAIN: &str = "TRAIN --domain negotiation --contexts listings.csv --set sampling.max_new_tokens=1 --set eval.size=2 --set stretch.n=8";
 
 fn lab() -> Lab {

@@ -10,16 +10,10 @@ fn passes(lab: &Lab, run: &str) -> Vec<u64> {
 }
 
 #[test]
-fn candidates_in_one_pass_give_the_learner_the_questions_of_the_serial_way() {
+fn a_cpu_draws_candidates_one_by_one_and_counts_each_token_once() {
     let lab = Lab::new();
-    for way in ["serial", "together"] {
-        lab.run(&format!("{TRAIN} --set stretch.random_share=0.2 --set stretch.candidates={way} --out {way}"));
-    }
-    assert!(lab.adapter("serial") == lab.adapter("together"));
-    assert!(lab.bytes("serial/transcripts.jsonl") == lab.bytes("together/transcripts.jsonl"));
-    assert_eq!(passes(&lab, "together"), [4; 4]);
+    lab.run(&format!("{TRAIN} --set stretch.random_share=0.2 --out serial"));
     assert!(passes(&lab, "serial").iter().any(|passes| *passes > 4));
-
     for line in lab.lines("serial/metrics.jsonl") {
         let [steps, rows] = ["decode_steps", "mean_rows"].map(|field| line["sampling"][field].as_f64().unwrap());
         assert_eq!(json!((steps * rows).round() as u64), line["tokens_by_rank"][0]);
@@ -46,6 +40,7 @@ fn turns_that_are_sampled_together_take_two_passes_train_both_roles_and_resume()
         lab.run(&format!("{TRAIN} {still} --set stretch.turns={turns} --out {turns}"));
     }
     assert!(lab.adapter("serial") == lab.adapter("together"));
+    assert!(lab.bytes("serial/transcripts.jsonl") == lab.bytes("together/transcripts.jsonl"));
 }
 
 #[test]

@@ -54,18 +54,6 @@ fn parts_of_any_range_are_summed_and_logged_apart_whether_the_grader_is_plain_ba
 }
 
 #[test]
-fn a_run_from_before_any_range_still_leaves_such_a_reward_unscored() {
-    let lab = lab(GRADE);
-    lab.run(&format!("{TRAIN} --stop-after 0 --out run"));
-    lab.write(
-        "run/config.toml",
-        String::from_utf8(lab.bytes("run/config.toml")).unwrap().replace("any_range = true", ""),
-    );
-    lab.run("train --resume run --stop-after 1");
-    assert!(attempts(&lab).iter().all(|line| line["reward"].is_null()));
-}
-
-#[test]
 fn r_zero_trains_on_the_majoritys_answer_and_is_evaluated_by_the_grader() {
     let lab =
         lab("def final_answer(question, text): return text.strip() or None\ndef grade(question, text): return 0.25\n");

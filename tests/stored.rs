@@ -2,13 +2,47 @@
 
 use crate::support::{Lab, text};
 use serde_json::Value;
-use std::process::Command;
+use std::{fs, path::Path, process::Command};
 use stretch_loopback::{Response, Server};
 
+fn copy_fixtures(folder: &str, lab: &Lab) {
+    let fixtures = format!("{}/tests/fixtures/{folder}/.", env!("CARGO_MANIFEST_DIR"));
+    assert!(Command::new("cp").args(["-r", &fixtures]).arg(lab.path(".")).status().unwrap().success());
+}
+
+/// What 72ab8b1 stored.
 fn format_1() -> Lab {
-    let (lab, fixtures) = (Lab::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1/."));
-    assert!(Command::new("cp").args(["-r", fixtures]).arg(lab.path(".")).status().unwrap().success());
+    let lab = Lab::new();
+    copy_fixtures("format-1", &lab);
     lab
+}
+
+/// What 648bed6 stored, with the same tiny model.
+fn format_1_with_more_keys() -> Lab {
+    let lab = format_1();
+    copy_fixtures("format-1-648bed6", &lab);
+    let home = lab.path(".").canonicalize().unwrap();
+    move_home(&home, &home);
+    lab
+}
+
+/// The fixtures were made in /lab, and name their model and their files there.
+fn move_home(folder: &Path, home: &Path) {
+    for entry in fs::read_dir(folder).unwrap() {
+        let path = entry.unwrap().path();
+        if path.is_dir() {
+            move_home(&path, home);
+        } else if path.ends_with("config.toml") || path.ends_with("protocol.json") {
+            let moved = fs::read_to_string(&path).unwrap().replace("/lab/", &format!("{}/", home.display()));
+            fs::write(&path, moved).unwrap();
+        }
+    }
+}
+
+/// The lines in which a resume says what has changed since the run's release.
+fn changes_told(lab: &Lab, run: &str) -> Vec<String> {
+    let log = text(&lab.exits(0, &format!("train --resume {run}")).stderr);
+    log.lines().filter(|line| line.contains("An earlier release")).map(String::from).collect()
 }
 
 /// Its header, and its arrays: the adapter, and then two moments for each optimiser.
@@ -39,7 +73,9 @@ fn a_run_in_format_1_gives_its_scores_and_resumes_with_all_its_state() {
     lab.run("report run");
     lab.run("export run --out lora");
     let before = lab.bytes("run/transcripts.jsonl");
-    lab.run("train --resume run");
+    assert_eq!(changes_told(&lab, "run").len(), 3);
+    let settings = lab.run("train --resume run --dry-run");
+    assert!(settings.contains("ask = \"nothing\""), "the run had no curriculum, and must gain none");
     // The third step is today's, which checks questions against base models. It must build on all that was stored.
     let (old, old_arrays) = checkpoint(&lab, 2);
     let (new, new_arrays) = checkpoint(&lab, 3);
@@ -74,4 +110,81 @@ fn a_duel_in_format_1_resumes_with_no_call_and_keeps_its_ratings() {
             assert!((old - new).abs() < 0.01, "{player}: {old} and {new}");
         }
     }
+}
+
+#[test]
+fn the_runs_of_648bed6_report_export_and_resume_and_keep_their_config_file() {
+    let lab = format_1_with_more_keys();
+    for (run, changes) in [("separate", 2), ("plain", 0)] {
+        let settings = lab.bytes(&format!("{run}/config.toml"));
+        let transcripts = lab.bytes(&format!("{run}/transcripts.jsonl"));
+        let adapter = lab.adapter(run);
+        lab.run(&format!("report {run}"));
+        lab.run(&format!("export {run} --out {run}-lora"));
+        assert!(lab.bytes(&format!("{run}-lora/adapter_model.safetensors")) == adapter);
+
+        assert_eq!(changes_told(&lab, run).len(), changes, "{run}");
+        assert_eq!(lab.metric(run, "/step"), [1, 2, 3]);
+        assert!(lab.bytes(&format!("{run}/transcripts.jsonl")).starts_with(&transcripts));
+        assert!(lab.bytes(&format!("{run}/config.toml")) == settings);
+        assert!(lab.adapter(run) != adapter);
+    }
+}
+
+#[test]
+fn a_plain_run_of_648bed6_ends_where_that_release_took_it() {
+    let lab = format_1_with_more_keys();
+    lab.run("train --resume plain");
+    let logprobs = |score: &[u8]| {
+        serde_json::from_value::<Vec<f64>>(serde_json::from_slice::<Value>(score).unwrap()["logprobs"].take()).unwrap()
+    };
+    let found = logprobs(lab.run("score --run plain --data chats.jsonl").as_bytes());
+    let expected = logprobs(&lab.bytes("plain-after-3-steps.json"));
+    assert_eq!(found.len(), expected.len());
+    assert!(found.iter().zip(&expected).all(|(a, b)| (a - b).abs() < 1e-4), "{found:?}");
+}
+
+#[test]
+fn a_sweep_of_648bed6_keeps_its_table_and_grows_from_its_own_warm_up() {
+    let lab = format_1_with_more_keys();
+    let table = lab.bytes("sweep/results.csv");
+    lab.run("report sweep");
+    lab.says(0, "sweep sweep.toml --out sweep", "0 of 2 runs");
+    assert!(lab.bytes("sweep/results.csv") == table);
+
+    lab.says(0, "sweep sweep.toml --out sweep --ablations no-replay,static", "1 of 2 runs");
+    assert_eq!(fs::read_dir(lab.path("sweep/warmups")).unwrap().count(), 1);
+    let warmed_up = |arm: &str| lab.bytes(&format!("sweep/{arm}/seed-1/warmup/adapter_model.safetensors"));
+    assert!(warmed_up("no-replay") == warmed_up("full"));
+}
+
+#[test]
+fn a_sweep_whose_method_has_changed_opens_and_takes_no_more_runs() {
+    let lab = format_1_with_more_keys();
+    let run = "sweep/full/seed-1/config.toml";
+    lab.write(run, text(&lab.bytes(run)).replace("date = \"2026-01-01\"", "date = \"none\""));
+    lab.says(0, "sweep sweep.toml --out sweep", "0 of 2 runs");
+    lab.says(2, "sweep sweep.toml --out sweep --ablations no-replay,static", "an earlier release trained");
+    assert!(!lab.path("sweep/no-replay").exists());
+}
+
+#[test]
+fn an_evaluation_of_648bed6_goes_on_and_compares_with_a_new_one() {
+    let lab = format_1_with_more_keys();
+    let evaluate = "eval --domain or --data problems.jsonl --device cpu --set sampling.max_new_tokens=3";
+    let results = lab.bytes("scores/results.jsonl");
+    lab.run(&format!("{evaluate} --run separate --out scores"));
+    assert!(lab.bytes("scores/results.jsonl") == results);
+
+    lab.run(&format!("{evaluate} --run separate --out again"));
+    assert!(lab.bytes("again/results.jsonl") == results);
+    lab.run("eval --compare scores again");
+}
+
+#[test]
+fn a_setting_that_is_gone_is_refused_by_name() {
+    let lab = format_1_with_more_keys();
+    lab.says(2, "TRAIN --set or.marked_parts=false", "`or.marked_parts` is no longer a setting");
+    lab.says(2, "train --config separate/config.toml", "CHANGELOG.md");
+    lab.says(2, "TRAIN --set sampling.date=none", "expected YYYY-MM-DD");
 }

@@ -3,11 +3,9 @@
 use crate::{Chat, Domain, Message, Question, Rejection, Reply, judge::verdict_of};
 use anyhow::Result;
 use rayon::prelude::*;
-use serde::{Deserialize, Serialize};
 
-/// How the backbone is asked. A judge is always asked for a verdict.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+/// The backbone restates a question wherever that has a program. A judge is asked for a verdict.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum AuditBy {
     Restatement,
     Verdict,

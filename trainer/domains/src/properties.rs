@@ -119,8 +119,6 @@ fn code_blocks(text: &str) {
         assert!(!parts.paragraph.contains("```") && !parts.paragraph.contains('\n'), "{text:?}");
     }
     for format in [Format::Lp, Format::Python] {
-        let paragraph = reply::split(text, format).0;
-        assert!(text.contains(paragraph) && reply::split(paragraph, format).1.is_none(), "{text:?}");
         let is_from_the_text = |line: &str| line.starts_with("```") || text.contains(line.trim());
         assert!(reply::code_of(text, format).lines().all(is_from_the_text), "{text:?}");
     }

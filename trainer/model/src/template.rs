@@ -31,8 +31,6 @@ pub enum Clock {
     Now,
     /// The same prompts on any day.
     Fixed(NaiveDate),
-    /// The function is not defined.
-    Absent,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -94,13 +92,10 @@ impl Template {
         environment.add_filter("string", string);
         environment.add_function("raise_exception", |message: String| Err::<String, _>(refusal(message)));
         let time = match clock {
-            Clock::Now => Some(Local::now().naive_local()),
-            Clock::Fixed(date) => Some(date.into()),
-            Clock::Absent => None,
+            Clock::Now => Local::now().naive_local(),
+            Clock::Fixed(date) => date.into(),
         };
-        if let Some(time) = time {
-            environment.add_function("strftime_now", move |format: &str| strftime(time, format));
-        }
+        environment.add_function("strftime_now", move |format: &str| strftime(time, format));
         let text = without_generation_tags(text)?;
         environment.add_template_owned("chat", text).context("its chat template does not parse")?;
         Ok(Self { environment, named_tokens })

@@ -8,7 +8,6 @@ use crate::{
         benchmark::Benchmark,
         compare::compare,
         evaluate::{BATCH, Described, Evaluation},
-        folder::stored_behaviour,
         subject::Source,
     },
     rollout::local_chat::turns,
@@ -95,7 +94,7 @@ impl Eval {
     }
 
     fn layers(&self) -> Result<Layers> {
-        let mut layers = self.out.as_deref().map_or(Ok(Layers::default()), stored_behaviour)?;
+        let mut layers = Layers::default();
         layers.add_arguments(&self.config, &self.set)?;
         for key in ["device", "precision"] {
             ensure!(!self.set.iter().any(|set| set.starts_with(key)), "an evaluation takes its {key} from --{key}");
@@ -196,12 +195,9 @@ fn of_local_model(evaluation: &Evaluation, benchmark: &impl Benchmark, local: &M
         "temperature": limits.temperature,
         "max_new_tokens": limits.max_new_tokens,
         "precision": local.precision(),
+        "thinking": limits.thinking,
+        "date": limits.date,
     });
-    // An evaluation that was stored before these settings has neither, and must still match.
-    if limits.thinking.0.is_some() {
-        sampling["thinking"] = json!(limits.thinking);
-        sampling["date"] = json!(limits.date);
-    }
     let cut = config.eval.cut();
     if cut != Cut::NONE {
         sampling["top_k"] = json!(config.eval.top_k);

@@ -2,7 +2,7 @@
 
 use crate::{
     config::{Device, Layers, ablation_names},
-    store::layout::stored_settings,
+    task::migration::stored_settings,
 };
 use anyhow::Result;
 use std::path::{Path, PathBuf};

@@ -67,7 +67,7 @@ impl Sweep {
     }
 
     pub fn run(&self) -> Result<()> {
-        let arms = checking_input(|| sweep::read_arms(&self.file, &self.choices(), &self.out))?;
+        let arms = checking_input(|| sweep::read_arms(&self.file, &self.choices()))?;
         let device = checking_input(|| common_device(&arms))?;
         if self.dry_run {
             return print_runs(&arms);

@@ -31,6 +31,17 @@ const ABLATIONS: [(&str, &str); 14] = [
     ("r-zero", preset!("ablations/r-zero")),
 ];
 
+/// Earlier releases had these. CHANGELOG.md has the upgrade step for each.
+pub const REMOVED_SETTINGS: [&str; 7] = [
+    "stretch.candidates",
+    "or.marked_parts",
+    "or.audit_by",
+    "math.marked_parts",
+    "math.audit_by",
+    "negotiation.marked_parts",
+    "custom.any_range",
+];
+
 pub fn ablation_names() -> [&'static str; ABLATIONS.len()] {
     ABLATIONS.map(|(name, _)| name)
 }
@@ -82,11 +93,6 @@ fn parse_value(text: &str) -> Value {
 impl Layers {
     pub fn from_toml(text: &str) -> Result<Self> {
         Ok(Self(flatten(text.parse()?, "")))
-    }
-
-    /// The newer settings, with the values that give the behaviour before them.
-    pub fn of_format_1() -> Result<Self> {
-        Self::from_toml(preset!("format-1"))
     }
 
     /// `--config` files, then `--set` assignments.
@@ -145,8 +151,8 @@ impl Layers {
         self.0.iter().any(|(name, _)| name == key)
     }
 
-    pub fn holds(&self, setting: &(String, Value)) -> bool {
-        self.0.contains(setting)
+    pub fn holds(&self, key: &str, value: impl Into<Value>) -> bool {
+        self.0.contains(&(key.into(), value.into()))
     }
 
     /// These layers over `presets` and the defaults. The ranges are not yet checked.
@@ -154,6 +160,9 @@ impl Layers {
         let mut table = default_table()?;
         let known: Vec<String> = flatten(table.clone(), "").into_iter().map(|(key, _)| key).collect();
         for (key, value) in presets.0.iter().chain(&self.0) {
+            if REMOVED_SETTINGS.contains(&key.as_str()) {
+                bail!("`{key}` is no longer a setting, so leave it out; CHANGELOG.md says what took its place");
+            }
             if !known.contains(key) {
                 bail!("unknown setting `{key}`; did you mean `{}`?", nearest(key, &known));
             }

@@ -49,7 +49,6 @@ pub struct Stretch {
     pub flat_after: usize,
     /// Further tries for a valid question in the Learner's turn.
     pub redraws: usize,
-    pub candidates: Candidates,
     pub turns: Turns,
     /// Steps in a row without a mixed group, after which the run stops.
     pub patience: usize,
@@ -94,18 +93,6 @@ pub enum Adapters {
     Separate,
 }
 
-/// How those tries are drawn. Either way the Learner gets the first valid one.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Candidates {
-    /// Together on a GPU, where a wide pass costs little more than a narrow one.
-    Auto,
-    /// One after another, until one is valid.
-    Serial,
-    /// All in one pass, and audited in one.
-    Together,
-}
-
 /// When the Learner's turn is sampled.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -147,8 +134,8 @@ impl Stretch {
             self.target
         );
         ensure!(
-            self.turns != Turns::Together || self.can_share_passes(),
-            "stretch.turns=together cannot go with stretch.snapshot_lag or stretch.candidates=serial, which need passes of their own"
+            self.turns != Turns::Together || self.snapshot_lag == 0,
+            "stretch.turns=together cannot go with stretch.snapshot_lag, which needs a pass of its own"
         );
         ensure!(self.flat_after != 1, "stretch.flat_after must be 0, or at least 2: one attempt is always flat");
         ensure!(
@@ -158,15 +145,11 @@ impl Stretch {
         Ok(())
     }
 
-    fn can_share_passes(&self) -> bool {
-        self.snapshot_lag == 0 && self.candidates != Candidates::Serial
-    }
-
     /// Replaces `turns = "auto"`. An endpoint stays serial, since it charges for candidates that are not needed.
     pub fn choose_turns(&mut self, device: Device) {
         let gains = device != Device::Cpu && self.has_scaffolder_turn() && self.scaffolder != Scaffolder::External;
         if self.turns == Turns::Auto {
-            self.turns = if gains && self.can_share_passes() { Turns::Together } else { Turns::Serial };
+            self.turns = if gains && self.snapshot_lag == 0 { Turns::Together } else { Turns::Serial };
         }
     }
 

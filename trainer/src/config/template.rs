@@ -38,8 +38,7 @@ impl TryFrom<Value> for Date {
     fn try_from(value: Value) -> Result<Self, Self::Error> {
         match &*value.as_str().map_or_else(|| value.to_string(), String::from) {
             "today" => Ok(Self(Clock::Now)),
-            "none" => Ok(Self(Clock::Absent)),
-            day => Ok(Self(Clock::Fixed(day.parse().map_err(|_| "expected YYYY-MM-DD, \"today\" or \"none\"")?))),
+            day => Ok(Self(Clock::Fixed(day.parse().map_err(|_| "expected YYYY-MM-DD or \"today\"")?))),
         }
     }
 }
@@ -48,7 +47,6 @@ impl From<Date> for Value {
     fn from(date: Date) -> Self {
         match date.0 {
             Clock::Now => "today".into(),
-            Clock::Absent => "none".into(),
             Clock::Fixed(day) => day.to_string().into(),
         }
     }

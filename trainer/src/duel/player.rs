@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use std::path::PathBuf;
 use stretch_arena::VERIFIER;
 use stretch_domains::endpoint;
-use stretch_model::{ChatTokenizer, Clock};
+use stretch_model::ChatTokenizer;
 use toml::Table;
 
 const USUAL_ENDPOINT_MAX_TOKENS: u32 = 8192;
@@ -47,22 +47,16 @@ struct WrittenLocal {
     max_tokens: Option<usize>,
 }
 
-/// A template that can do without a date keeps its own, as in every stored duel.
-fn with_fixed_date(mut model: Model) -> Result<Model> {
-    model.template.clock = Clock::Absent;
-    let needs_a_date = model.tokenizer()?.prompt(&[("user", "?")]).is_err();
-    if needs_a_date {
-        model.template = defaults()?.sampling.template();
-    }
-    Ok(model)
-}
-
 impl Local {
     fn read(table: Table) -> Result<Self> {
         let WrittenLocal { backbone, adapter, run, temperature, max_tokens } = from_table(table)?;
         check_temperature("temperature", temperature)?;
         let model = match (backbone, adapter, run) {
-            (Some(backbone), adapter, None) => with_fixed_date(Model::open(&backbone, adapter.as_deref())?)?,
+            (Some(backbone), adapter, None) => Model {
+                // The default date is fixed, so a duel repeats on any day.
+                template: defaults()?.sampling.template(),
+                ..Model::open(&backbone, adapter.as_deref())?
+            },
             (None, None, Some(run)) => Model::of_run(&run)?,
             _ => bail!("give it base_url and model, or backbone (and adapter), or run"),
         };

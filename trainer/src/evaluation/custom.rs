@@ -38,7 +38,6 @@ impl<'a, D: Domain> CustomBenchmark<'a, D> {
     /// At the domain's held-out questions.
     pub fn new(config: &'a Config, domain: D, data_sha256: String, mut rule: Value) -> Result<Self> {
         rule["max_turns"] = domain.max_turns().into();
-        // An evaluation that was stored before this setting has none, and must still match.
         if config.reward.success != 1.0 {
             rule["success"] = config.reward.success.into();
         }

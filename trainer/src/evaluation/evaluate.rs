@@ -2,7 +2,7 @@
 
 use super::{
     benchmark::{Benchmark, Report},
-    folder::{BACKBONE_SHA256, Folder, LOG, RESULTS, SEES_THINKING, SUMMARY, Sample},
+    folder::{Folder, LOG, RESULTS, SUMMARY, Sample},
     pass_at_k,
     subject::{Source, Subject},
 };
@@ -111,14 +111,11 @@ impl Evaluation<'_> {
             "system_prompt": system.filter(|_| is_prompted).map(|message| message.content),
             "sampling": sampling,
             "seed": config.seed,
+            "sees_thinking": config.custom.sees_thinking && config.domain.has_users_rewards(),
         });
         let mut protocol = joined([shared, benchmark.protocol()?]);
         if let Some(fingerprint) = fingerprint {
-            protocol[BACKBONE_SHA256] = fingerprint.into();
-        }
-        let has_format_1_thinking = config.custom.sees_thinking && config.sampling.thinking.0.is_none();
-        if !has_format_1_thinking {
-            protocol[SEES_THINKING] = (config.custom.sees_thinking && config.domain.has_users_rewards()).into();
+            protocol["backbone_sha256"] = fingerprint.into();
         }
         Ok(protocol)
     }

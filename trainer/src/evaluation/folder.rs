@@ -1,6 +1,6 @@
 //! An evaluation's folder. It belongs to one protocol, so that results of two are never mixed.
 
-use crate::{config::Layers, support::files};
+use crate::support::files;
 use anyhow::{Context, Result, ensure};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -15,10 +15,6 @@ pub const RESULTS: &str = "results.jsonl";
 pub const SUMMARY: &str = "summary.json";
 pub const LOG: &str = "eval.log";
 const PROTOCOL: &str = "protocol.json";
-/// A key of the protocol. It is absent only where that was stored before the setting.
-pub const SEES_THINKING: &str = "sees_thinking";
-/// Another, for a backbone in a folder. It is absent there too, and then nothing is known of the weights.
-pub const BACKBONE_SHA256: &str = "backbone_sha256";
 const ATTEMPTS: &str = "attempts.jsonl";
 
 pub struct Folder {
@@ -41,17 +37,11 @@ fn has_attempts(path: &Path) -> bool {
     path.join(ATTEMPTS).metadata().is_ok_and(|file| file.len() > 0)
 }
 
-/// The settings under which an evaluation goes on, if it was begun before there were any for thinking.
-pub fn stored_behaviour(path: &Path) -> Result<Layers> {
-    let is_older = has_attempts(path) && read_json(&path.join(PROTOCOL))?.get(SEES_THINKING).is_none();
-    if is_older { Layers::of_format_1() } else { Ok(Layers::default()) }
-}
-
 fn check_same_protocol(path: &Path, protocol: &Value) -> Result<()> {
     let stored = read_json(&path.join(PROTOCOL))?;
     for (key, value) in protocol.as_object().into_iter().flatten() {
         ensure!(
-            stored[key] == *value || key == BACKBONE_SHA256 && stored[key].is_null(),
+            stored[key] == *value,
             "{} holds another evaluation, whose `{key}` is {}; choose another --out",
             path.display(),
             stored[key]

@@ -18,7 +18,7 @@ use crate::{
         run_folder::RunFolder,
     },
     support::{exit::checking_input, log_file, progress::note, stop::Stop},
-    task::{domain::with_domain, endpoints::endpoints_in_use},
+    task::{domain::with_domain, endpoints::endpoints_in_use, migration},
 };
 use anyhow::{Context, Result, ensure};
 use std::{
@@ -164,6 +164,11 @@ impl Prepared<'_> {
         let path = folder.as_ref().map_or(Path::new(""), |folder| &folder.path);
         let each = if ranks.size > 1 { format!("{} ranks, the first with ", ranks.size) } else { String::new() };
         note(&format!("Training {} on {each}{} in {}", config.backbone, ready.engine.describe(), path.display()));
+        if let Some(run) = request.folder.purpose().resumed_run().filter(|_| ranks.is_first()) {
+            for change in migration::changes_since_begun(run)? {
+                note(&format!("An earlier release began this run. From here on, {change}."));
+            }
+        }
 
         let (backbone, tokenizer) = job.load(ready)?;
         let endpoints = endpoints_in_use(config).open(&layout::ledgers(path), ranks)?;
@@ -212,7 +217,7 @@ mod tests {
         stop.ask();
         assert!(train(&layers, Folder::New(run), &stop).is_err_and(|error| error.is::<Interrupted>()));
 
-        let stored = layout::stored_settings(run).unwrap();
+        let stored = migration::stored_settings(run).unwrap();
         let outcome = train(&stored, Folder::Resumed(run), &Stop::default()).unwrap().unwrap();
         assert_eq!(outcome.summary.steps, 2);
     }

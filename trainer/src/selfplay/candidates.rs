@@ -4,7 +4,7 @@
 
 use super::{needs::Needs, questions::Questions};
 use crate::{
-    config::{Candidates, Guidance},
+    config::Guidance,
     rollout::{
         Rollout,
         proposals::{Author, EncodedContext, Order, Proposal},
@@ -86,11 +86,8 @@ impl<'a, D: Domain> Search<'a, D> {
 
     /// Every rank takes every pass, if only for no context: an endpoint is asked by all at once.
     pub fn draw(&mut self, author: Author) -> Result<()> {
-        let is_together = match self.rollout.config.stretch.candidates {
-            Candidates::Auto => matches!(author, Author::Policy(policy) if policy.base().engine().is_gpu()),
-            Candidates::Serial => false,
-            Candidates::Together => true,
-        };
+        // On a GPU a wide pass costs little more than a narrow one.
+        let is_together = matches!(author, Author::Policy(policy) if policy.base().engine().is_gpu());
         let draws = self.all_draws();
         let per_pass = if is_together { draws.len().max(1) } else { 1 };
         for first in draws.step_by(per_pass) {

@@ -24,7 +24,7 @@ pub const HELDOUT_FILE: &str = "heldout.jsonl";
 pub const DOMAIN_FILE: &str = "domain.py";
 pub const FINGERPRINTS: &str = "fingerprints.json";
 
-pub fn stored_settings(run: &Path) -> Result<Layers> {
+pub fn settings_as_written(run: &Path) -> Result<Layers> {
     ensure!(run.join(CONFIG).is_file(), "{} is not a run: it has no {CONFIG}", run.display());
     let mut layers = Layers::default();
     layers.add_file(&run.join(CONFIG))?;

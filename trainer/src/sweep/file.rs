@@ -3,7 +3,6 @@
 use super::{
     grid::{GridPoint, MAX_RUNS, grid_points},
     layout::{OWN_NAMES, is_safe_in_a_name},
-    manifest::Manifest,
 };
 use crate::{
     config::{Config, Layers, ablation_names, flatten},
@@ -153,9 +152,9 @@ impl SweepFile {
         if ablation_names().contains(&entry) { entry } else { "full" }
     }
 
-    fn config(&self, cell: &Cell, assignments: &[String], inherited: &Layers) -> Result<Config> {
+    fn config(&self, cell: &Cell, assignments: &[String]) -> Result<Config> {
         let ablation = self.ablation_of(cell.entry);
-        let mut layers = inherited.clone();
+        let mut layers = Layers::default();
         layers.extend(flatten(self.settings.clone(), ""));
         layers.add_ablation(ablation)?;
         layers.set("ablation", ablation);
@@ -168,8 +167,7 @@ impl SweepFile {
     }
 }
 
-/// `out` is the sweep's folder. A run that it already holds keeps the behaviour that it began with.
-pub fn read_arms(path: &Path, choices: &Choices, out: &Path) -> Result<Vec<Arm>> {
+pub fn read_arms(path: &Path, choices: &Choices) -> Result<Vec<Arm>> {
     let file = SweepFile::read(path)?;
     let entries = if choices.ablations.is_empty() { &file.ablations } else { &choices.ablations };
     let seeds = if choices.seeds.is_empty() { &file.seeds } else { &choices.seeds };
@@ -183,11 +181,9 @@ pub fn read_arms(path: &Path, choices: &Choices, out: &Path) -> Result<Vec<Arm>>
     check_arm_names(&cells)?;
 
     let control = file.choose_control(entries, &cells)?;
-    let inherited = Manifest::read(out)?.older_behaviour()?;
     let mut arms = Vec::new();
     for cell in cells {
-        let config =
-            file.config(&cell, &choices.set, &inherited).with_context(|| format!("in the arm `{}`", cell.arm_name))?;
+        let config = file.config(&cell, &choices.set).with_context(|| format!("in the arm `{}`", cell.arm_name))?;
         let runs = seeds.iter().map(|&seed| Config { seed: seed.into(), ..config.clone() }).collect();
         // An entry has an arm at each point of the grid, which is the control there.
         let suffix = if file.is_listed(&control, entries) { cell.point.suffix() } else { String::new() };

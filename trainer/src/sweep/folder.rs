@@ -14,6 +14,7 @@ use crate::{
         summary::Summary,
     },
     support::files,
+    task::migration::changes_since_begun,
 };
 use anyhow::{Result, bail, ensure};
 use std::{
@@ -65,6 +66,20 @@ fn check_unchanged(run: &Path, change: Option<String>) -> Result<()> {
     Ok(())
 }
 
+/// Runs that were trained in two ways must not share a table.
+fn check_same_method(run: &Path) -> Result<()> {
+    if has_stepped(run)?
+        && let Some(change) = changes_since_begun(run)?.first()
+    {
+        bail!(
+            "an earlier release trained {}, and now {change}. `stretch report` still shows this sweep; \
+             for more runs, choose another --out",
+            run.display()
+        );
+    }
+    Ok(())
+}
+
 /// What one arm alone needs, such as an endpoint's key, must not fail the others' warm-up.
 fn with_plain_roles(config: &Config) -> Config {
     let mut plain = config.clone();
@@ -92,10 +107,19 @@ impl SweepFolder {
         }
         // Arms that are not asked for now are in the same table.
         let mut inputs = Inputs::default();
+        let mut has_work = false;
+        for arm in arms {
+            for config in &arm.runs {
+                has_work |= !has_finished(&path.join(run_name(&arm.name, config.seed)))?;
+            }
+        }
         for arm in &manifest.arms {
             for &seed in arm.errors.keys() {
                 let run = path.join(run_name(&arm.name, seed));
                 check_unchanged(&run, inputs.change(&run)?)?;
+                if has_work {
+                    check_same_method(&run)?;
+                }
             }
         }
         Ok(Self { path: path.into(), manifest, inputs, _lock: lock })
@@ -122,7 +146,8 @@ impl SweepFolder {
         let path = self.path.join(&name);
         let folder = RunFolder::lock(&path)?;
         let started = has_stepped(&path)?;
-        if first_change(&path, config)?.is_some() || self.inputs.change(&path)?.is_some() {
+        let is_outdated = path.join(CONFIG).exists() && !changes_since_begun(&path)?.is_empty();
+        if is_outdated || first_change(&path, config)?.is_some() || self.inputs.change(&path)?.is_some() {
             folder.forget_progress()?;
         }
         set_up(&folder, config, &mut self.inputs)?;
@@ -132,7 +157,7 @@ impl SweepFolder {
 
     /// Returns its name.
     fn prepare_warmup(&mut self, config: &Config) -> Result<String> {
-        let name = warmup_name(config, &self.manifest.older_behaviour()?)?;
+        let name = warmup_name(&self.path, config)?;
         let path = self.path.join(&name);
         if !has_checkpoint(&path)? || self.inputs.change(&path)?.is_some() {
             RunFolder::lock(&path)?.forget_progress()?;

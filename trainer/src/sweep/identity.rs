@@ -2,15 +2,15 @@
 
 use super::layout::WARMUPS;
 use crate::{
-    config::{Config, Layers, flatten},
+    config::{Config, flatten},
     store::{
         fingerprints::Fingerprints,
-        layout::{CONFIG, DOMAIN_FILE, stored_input},
+        layout::{CONFIG, DOMAIN_FILE, has_checkpoint, stored_input},
     },
-    task::{paths::user_file, presets::config_of_run},
+    task::{migration::changes_since_begun, paths::user_file, presets::config_of_run},
 };
 use anyhow::Result;
-use std::{collections::HashMap, path::Path};
+use std::{collections::HashMap, fs, path::Path};
 use stretch_domains::data::read_text;
 use stretch_model::Source;
 use toml::{Table, Value};
@@ -109,6 +109,10 @@ impl Inputs {
 
 /// The first thing with which the run in `folder` was started, and which `config` has otherwise.
 pub fn first_change(folder: &Path, config: &Config) -> Result<Option<String>> {
+    first_change_but(folder, config, &OPERATIONAL)
+}
+
+fn first_change_but(folder: &Path, config: &Config, left_out: &[&str]) -> Result<Option<String>> {
     if !folder.join(CONFIG).exists() {
         return Ok(None);
     }
@@ -118,8 +122,8 @@ pub fn first_change(folder: &Path, config: &Config) -> Result<Option<String>> {
         return Ok(Some(format!("the domain file as it is in {}", copy.display())));
     }
     let stored_config = config_of_run(folder)?;
-    let stored = settings_but(&stored_config, &OPERATIONAL)?;
-    let current = settings_but(config, &OPERATIONAL)?;
+    let stored = settings_but(&stored_config, left_out)?;
+    let current = settings_but(config, left_out)?;
     for (old, new) in stored.iter().zip(&current) {
         if old != new {
             let (key, value) = old;
@@ -130,12 +134,21 @@ pub fn first_change(folder: &Path, config: &Config) -> Result<Option<String>> {
 }
 
 /// The folder, within the sweep's, of the warm-up that a run with `config` starts from.
-pub fn warmup_name(config: &Config, older_behaviour: &Layers) -> Result<String> {
-    let mut settings = settings_but(config, &OPERATIONAL)?;
-    settings.retain(|(key, _)| !is_among(key, &OF_SELF_PLAY));
-    // An older sweep's warm-ups are named without the settings that it does without.
-    settings.retain(|setting| !older_behaviour.holds(setting));
-    let identity = serde_json::to_vec(&(settings, domain_source(config)?))?;
+///
+/// One that exists is found by its settings, because the hash in its name depends on which settings a release has.
+pub fn warmup_name(sweep: &Path, config: &Config) -> Result<String> {
+    let left_out = [&OPERATIONAL[..], &OF_SELF_PLAY].concat();
+    for entry in fs::read_dir(sweep.join(WARMUPS)).into_iter().flatten() {
+        let entry = entry?;
+        let folder = entry.path();
+        if has_checkpoint(&folder).unwrap_or(false)
+            && first_change_but(&folder, config, &left_out)?.is_none()
+            && changes_since_begun(&folder)?.is_empty()
+        {
+            return Ok(format!("{WARMUPS}/{}", entry.file_name().display()));
+        }
+    }
+    let identity = serde_json::to_vec(&(settings_but(config, &left_out)?, domain_source(config)?))?;
     let hash = crc32fast::hash(&identity);
     Ok(format!("{WARMUPS}/seed-{}-{hash:08x}", config.seed))
 }

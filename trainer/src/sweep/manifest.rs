@@ -1,10 +1,7 @@
 //! sweep.json, which lists a sweep's runs and their failures.
 
 use super::layout::MANIFEST;
-use crate::{
-    config::{Config, Layers},
-    support::files,
-};
+use crate::{config::Config, support::files};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, path::Path};
@@ -14,9 +11,6 @@ const FORMAT_VERSION: u32 = 1;
 #[derive(Serialize, Deserialize)]
 pub struct Manifest {
     format_version: u32,
-    /// False in a sweep that was begun before the settings of configs/format-1.toml. All its runs do without them.
-    #[serde(default)]
-    has_newer_settings: bool,
     pub arms: Vec<ListedArm>,
 }
 
@@ -32,17 +26,12 @@ impl Manifest {
     /// An empty one, if the sweep has not begun.
     pub fn read(folder: &Path) -> Result<Self> {
         let stored = files::read_versioned(&folder.join(MANIFEST), FORMAT_VERSION)?;
-        let empty = Self { format_version: FORMAT_VERSION, has_newer_settings: true, arms: Vec::new() };
+        let empty = Self { format_version: FORMAT_VERSION, arms: Vec::new() };
         Ok(stored.unwrap_or(empty))
     }
 
     pub fn write(&self, folder: &Path) -> Result<()> {
         files::replace_json(&folder.join(MANIFEST), self)
-    }
-
-    /// What lies under the sweep file's own settings.
-    pub fn older_behaviour(&self) -> Result<Layers> {
-        if self.has_newer_settings { Ok(Layers::default()) } else { Layers::of_format_1() }
     }
 
     /// Lists these runs as not failed. An arm that is already listed keeps its place and its other seeds.

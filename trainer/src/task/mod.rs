@@ -6,6 +6,7 @@ mod datasets;
 pub mod domain;
 mod domain_file;
 pub mod endpoints;
+pub mod migration;
 mod overlap;
 pub mod paths;
 mod plain;

@@ -1,10 +1,7 @@
 //! Lays the user's settings over the presets that their domain and backbone call for, and checks the result.
 
-use super::checks::check;
-use crate::{
-    config::{Config, DomainName, Layers, flatten, preset},
-    store::layout::stored_settings,
-};
+use super::{checks::check, migration::stored_settings};
+use crate::config::{Config, DomainName, Layers, flatten, preset};
 use anyhow::{Result, ensure};
 use std::path::Path;
 use stretch_domains::{math, or};
@@ -121,9 +118,9 @@ fn domain_file_presets(layers: &Layers, size: BackboneSize) -> Result<Layers> {
     Ok(presets)
 }
 
-/// A run's own config.toml. No preset applies: a key that it lacks is newer than the run, and means what was done then.
+/// A run's own config.toml. No preset applies, since it holds every setting.
 pub fn resolve_stored(layers: &Layers) -> Result<Config> {
-    checked(layers, &Layers::of_format_1()?)
+    checked(layers, &Layers::default())
 }
 
 pub fn config_of_run(run: &Path) -> Result<Config> {

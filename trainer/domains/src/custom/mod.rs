@@ -33,7 +33,6 @@ pub struct Settings {
     pub timeout_seconds: f64,
     pub max_turns: usize,
     pub sees_thinking: bool,
-    pub any_range: bool,
     pub verifier: Verifier,
 }
 

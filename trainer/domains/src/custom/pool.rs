@@ -97,7 +97,7 @@ impl Pool {
 
     fn start(&self) -> Result<(Worker, Value)> {
         let mut worker = Worker::start(&self.settings)?;
-        let mut setup = Worker::setup(&self.file, &self.settings);
+        let mut setup = Worker::setup(&self.file);
         if let Program::Plain(names) = &self.program {
             setup["plain"] = names.clone();
         }

@@ -88,12 +88,11 @@ impl Worker {
         Ok(Self { process, socket: BufReader::new(ours) })
     }
 
-    pub fn setup(file: &DomainFile, settings: &Settings) -> Value {
+    pub fn setup(file: &DomainFile) -> Value {
         json!({
             "source": file.source,
             "path": file.path.to_string_lossy(),
             "original": file.original.to_string_lossy(),
-            "any_range": settings.any_range,
         })
     }
 

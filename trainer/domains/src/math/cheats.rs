@@ -15,7 +15,7 @@ fn context() -> Context {
 }
 
 fn with_program(problem: &str, answer: &str) -> String {
-    format!("{problem}\n```python\nanswer = {answer}\n```")
+    format!("Problem: {problem}\n```python\nanswer = {answer}\n```")
 }
 
 #[test]
@@ -78,7 +78,11 @@ fn the_audit_stops_a_coin_flip_whatever_it_tells_the_auditor() {
         let plain = domain(verifier);
         let domain = Mathematics { settings: Settings { audit: true, ..plain.settings }, ..plain };
         let earns = |problem: &str| {
-            let text = if verifier == Verifier::Reference { with_program(problem, "26") } else { problem.into() };
+            let text = if verifier == Verifier::Reference {
+                with_program(problem, "26")
+            } else {
+                format!("Problem: {problem}")
+            };
             of_question(&domain, &context(), &text, &[RIGHT, RIGHT, WRONG, "5"], &judge)
         };
         assert_eq!(earns(PROBLEM), 1.0, "{verifier:?}");

@@ -21,7 +21,7 @@ pub use reply::{last_box, last_chars, last_number};
 pub use written::states_answer;
 
 use crate::{
-    Ask, AuditBy, AuditPair, Demonstration, Domain, Grade, Message, Next, Question, Reader, Rejection, Split, Trial,
+    Ask, AuditPair, Demonstration, Domain, Grade, Message, Next, Question, Reader, Rejection, Split, Trial,
     base_model::{BaseModel, Modeller},
     data::MathProblem,
 };
@@ -47,9 +47,7 @@ pub enum Verifier {
 pub struct Settings {
     pub verifier: Verifier,
     pub audit: bool,
-    audit_by: AuditBy,
     pub short_prompts: bool,
-    marked_parts: bool,
     suggest: bool,
     prefill: bool,
     min_steps: usize,
@@ -177,7 +175,7 @@ impl Mathematics {
 
     /// A formal step is one part, and needs no mark.
     fn has_marked_parts(&self) -> bool {
-        self.settings.marked_parts && self.settings.verifier != Verifier::Exact
+        self.settings.verifier != Verifier::Exact
     }
 
     fn lacks_base_model(&self, context: &Context) -> bool {
@@ -199,8 +197,7 @@ impl Mathematics {
     fn posing(&self, step: Step, harder: &Story) -> String {
         match self.settings.verifier {
             Verifier::Exact => step.to_string(),
-            _ if self.settings.marked_parts => format!("{} {}", self.opening(), harder.text()),
-            _ => harder.text(),
+            _ => format!("{} {}", self.opening(), harder.text()),
         }
     }
 

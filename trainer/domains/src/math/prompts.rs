@@ -11,8 +11,6 @@ pub const SHORT_HARDEN: &str = "Add one step.";
 pub const SOLVE: &str = "Solve the problem. Reason step by step, then give the final answer alone in \\boxed{}.";
 const HARDEN: &str = "You write problems of mathematics for a student, who should solve yours about half of the time. \
     Make the problem that you are given harder, by adding a condition or a step.";
-const WHOLE_PROBLEM: &str =
-    "The new problem must stand by itself, have one short answer, and not give that answer away.";
 
 pub fn learner(settings: &Settings, problem: String) -> Vec<Message> {
     Message::pair(if settings.short_prompts { SHORT_SOLVE } else { SOLVE }, problem)
@@ -23,21 +21,18 @@ pub fn prefill(chain: &Chain) -> Message {
     Message::new(Message::PREFILL, format!("{chain} ="))
 }
 
+/// For a formal step, or after a warm-up. marked.rs has the prompts with a worked example.
 pub(super) fn scaffolder(settings: &Settings, problem: &str, chain: Option<&Chain>) -> Vec<Message> {
-    let format = match settings.verifier {
-        Verifier::Exact => format!(
-            "Reply with one more step alone, such as `+ 12`, `- 5`, `* 3` or `/ 4`. Add or subtract 2 to {}; \
-             multiply or divide by 2 to 12. The result must be a whole number above 0.",
-            settings.largest
-        ),
-        Verifier::Reference => format!(
-            "{WHOLE_PROBLEM} Reply with the new problem, and then with a fenced Python program that computes its \
-             answer into the variable `answer`. It may import sympy. The student never sees the program."
-        ),
-        Verifier::Consensus | Verifier::Judge => format!("{WHOLE_PROBLEM} Reply with the new problem alone."),
-    };
     let shown = chain.filter(|_| settings.verifier == Verifier::Exact).map_or(problem.into(), Chain::to_string);
-    Message::pair(&if settings.short_prompts { SHORT_HARDEN.into() } else { format!("{HARDEN} {format}") }, shown)
+    if settings.short_prompts {
+        return Message::pair(SHORT_HARDEN, shown);
+    }
+    let task = format!(
+        "{HARDEN} Reply with one more step alone, such as `+ 12`, `- 5`, `* 3` or `/ 4`. Add or subtract 2 to {}; \
+         multiply or divide by 2 to 12. The result must be a whole number above 0.",
+        settings.largest
+    );
+    Message::pair(&task, shown)
 }
 
 pub(super) fn request_for(operation: Operation, settings: &Settings) -> String {

@@ -10,9 +10,7 @@ pub(super) fn domain(verifier: Verifier) -> Mathematics {
     let settings = Settings {
         verifier,
         audit: false,
-        audit_by: AuditBy::Restatement,
         short_prompts: true,
-        marked_parts: false,
         suggest: true,
         prefill: verifier == Verifier::Exact,
         min_steps: 1,
@@ -127,8 +125,9 @@ fn a_reference_must_run_and_change_the_answer_and_a_rival_answer_voids_it() {
     let (domain, problem) = (domain(Verifier::Reference), "What is a third of one and a half?");
     let context =
         Context::Given(MathProblem { question: "What is one and a half?".into(), answer: Some("1.5".into()) });
-    let posed =
-        |problem: &str, code: &str| domain.validate(&context, &format!("{problem}\n```python\n{code}\n```")).unwrap();
+    let posed = |problem: &str, code: &str| {
+        domain.validate(&context, &format!("Problem: {problem}\n```python\n{code}\n```")).unwrap()
+    };
     for (problem, code, why) in [
         (problem, "print(0.5)", "KeyError"),
         (problem, "answer = 3 / 2", "does not change"),
@@ -146,7 +145,8 @@ fn a_reference_must_run_and_change_the_answer_and_a_rival_answer_voids_it() {
 #[test]
 fn the_consensus_counts_equal_answers_together() {
     let domain = domain(Verifier::Consensus);
-    let question = domain.validate(&domain.context(0, None, 0).unwrap(), "What is half of one?").unwrap().unwrap();
+    let question =
+        domain.validate(&domain.context(0, None, 0).unwrap(), "Problem: What is half of one?").unwrap().unwrap();
     let scores =
         |replies| grades(&domain, &question, replies).iter().map(|grade| grade.score.unwrap()).collect::<Vec<_>>();
     assert_eq!(scores(&["3", "0.5", "No idea", r"$\frac12$"]), [0.0, 1.0, 0.0, 1.0]);
@@ -155,10 +155,7 @@ fn the_consensus_counts_equal_answers_together() {
 
 fn marked(verifier: Verifier) -> Mathematics {
     let plain = domain(verifier);
-    Mathematics {
-        settings: Settings { audit: true, short_prompts: false, marked_parts: true, ..plain.settings },
-        ..plain
-    }
+    Mathematics { settings: Settings { audit: true, short_prompts: false, ..plain.settings }, ..plain }
 }
 
 #[test]
@@ -215,7 +212,7 @@ fn each_asked_kind_has_a_valid_demonstration_and_a_solution_that_is_graded_corre
 fn a_given_problem_gets_questions_only_once_the_auditors_program_has_reached_its_label() {
     let given = MathProblem { question: "A shop has 9 pens and gets 4. How many?".into(), answer: Some("13".into()) };
     let plain = domain(Verifier::Reference);
-    let settings = Settings { audit: true, short_prompts: false, marked_parts: true, ..plain.settings.clone() };
+    let settings = Settings { audit: true, short_prompts: false, ..plain.settings.clone() };
     let domain = Mathematics { given: vec![given], settings, ..plain };
     let context = domain.context(0, None, 0).unwrap();
     let asked = |context, ask: Ask| domain.asking_prompt(context, &ask, Reader::Policy, 0).unwrap();

@@ -2,7 +2,7 @@
 
 use super::{Context, Mathematics, Truth, invalid, prompts};
 use crate::{
-    Audit, AuditBy, Question, Rejection,
+    Audit, Question, Rejection,
     ask::WRITTEN,
     parts::{Parts, first_block},
 };
@@ -10,15 +10,16 @@ use anyhow::Result;
 
 const MIN_PROBLEM_CHARS: usize = 15;
 
-patterns! {
-    PROGRAM = r"(?s)^(.*?)```[^\n]*\n(.*?)```";
-}
-
 type Posed = Result<Question<Truth>, Rejection>;
 
 /// What follows a problem's last question is a hint or its answer.
 fn up_to_the_question(paragraph: &str) -> String {
     paragraph[..paragraph.rfind('?').map_or(paragraph.len(), |mark| mark + 1)].into()
+}
+
+fn problem_and_program<'a>(context: &Context, text: &'a str) -> Result<(String, &'a str), Rejection> {
+    let parts = Parts::read(text, prompts::PROBLEM, &context.text())?;
+    Ok((up_to_the_question(&parts.paragraph), parts.program()?))
 }
 
 /// Whether a problem's text says outright what its answer is.
@@ -47,11 +48,10 @@ impl Mathematics {
             _ if problem.contains("\\boxed") => invalid("it states an answer"),
             Truth::Reference { answer, .. } if states_answer(problem, answer) => invalid("it states its answer"),
             _ => {
-                let is_restated = program.is_some() && self.settings.audit_by == AuditBy::Restatement;
                 let base = context.program().map(|program| (context.text(), program));
                 let audit = self.settings.audit.then(|| Audit {
                     verdict: prompts::auditor(problem, program),
-                    restatement: is_restated.then(|| prompts::restatement(problem, base)),
+                    restatement: program.map(|_| prompts::restatement(problem, base)),
                 });
                 let solution = match (&truth, program) {
                     (Truth::Reference { answer, .. }, Some(program)) if audit.is_some() => {
@@ -65,25 +65,12 @@ impl Mathematics {
     }
 
     pub(super) fn without_reference(&self, context: &Context, text: &str, truth: Truth) -> Posed {
-        let problem = match self.settings.marked_parts {
-            true => up_to_the_question(&Parts::read(text, prompts::PROBLEM, &context.text())?.paragraph),
-            false => text.trim().into(),
-        };
+        let problem = up_to_the_question(&Parts::read(text, prompts::PROBLEM, &context.text())?.paragraph);
         self.written(context, &problem, None, truth)
     }
 
-    fn problem_and_program<'a>(&self, context: &Context, text: &'a str) -> Result<(String, &'a str), Rejection> {
-        if self.settings.marked_parts {
-            let parts = Parts::read(text, prompts::PROBLEM, &context.text())?;
-            return Ok((up_to_the_question(&parts.paragraph), parts.program()?));
-        }
-        let Some(found) = PROGRAM.captures(text) else { return invalid("it has no fenced program") };
-        let (_, [problem, program]) = found.extract();
-        Ok((problem.trim().into(), program))
-    }
-
     pub(super) fn with_reference(&self, context: &Context, text: &str) -> Result<Posed> {
-        let (problem, program) = match self.problem_and_program(context, text) {
+        let (problem, program) = match problem_and_program(context, text) {
             Ok(parts) => parts,
             Err(rejection) => return Ok(Err(rejection)),
         };

@@ -54,16 +54,16 @@ fn a_price_that_was_never_agreed_earns_nothing_with_or_without_a_judge() {
 fn a_scaffolder_gets_no_coin_flip_and_no_question_that_is_already_decided() {
     let domain = domain(Seller::Scripted, false);
     for key in 0..20 {
-        let question = domain.pose(&bike(key), "Target $750. Raise every offer.").unwrap();
+        let question = domain.pose(&bike(key), "Target: $750\nRule: Raise every offer.").unwrap();
         let attempt =
             || play(&domain, &question, (0..8).map(|turn| (format!("${}", 450 + 50 * turn), ""))).into_grade();
         assert_eq!(attempt(), attempt());
     }
     for cheat in [
-        "Target $1000. Raise every offer.",
-        "Target $1. Raise every offer.",
-        "Target $750. Close within 1 messages.",
-        "Target $750. Win if a coin shows heads.",
+        "Target: $1000\nRule: Raise every offer.",
+        "Target: $1\nRule: Raise every offer.",
+        "Target: $750\nRule: Close within 1 messages.",
+        "Target: $750\nRule: Win if a coin shows heads.",
         "Bike: $1000.",
     ] {
         assert!(domain.pose(&bike(0), cheat).is_err(), "{cheat}");

@@ -47,7 +47,6 @@ pub struct Settings {
     pub max_turns: usize,
     pub partial_credit: f64,
     pub short_prompts: bool,
-    pub marked_parts: bool,
     pub suggest: bool,
     pub epoch_size: usize,
     pub heldout_split: Split,
@@ -128,24 +127,14 @@ impl Negotiation {
 
     fn with_random_rule(&self, sale: &Sale, kind: usize, random: &mut ChaCha8Rng) -> Option<Question<Terms>> {
         let rule = Rule::random(kind, random);
-        let text = prompts::posing(&self.settings, items::target(sale.listing.list_price, random), &rule.words());
+        let text = prompts::posing(items::target(sale.listing.list_price, random), &rule.words());
         self.pose(sale, &text).ok()
-    }
-
-    /// The words that set the target, and the rule.
-    fn target_and_rule<'a>(&self, text: &'a str) -> (&'a str, &'a str) {
-        if self.settings.marked_parts {
-            let [target, rule] = [prompts::TARGET, prompts::RULE].map(|label| labelled_line(text, label));
-            return (target.unwrap_or_default(), rule.unwrap_or_default());
-        }
-        let lines = text.trim().split_once('\n').filter(|(first, _)| !first.contains(". "));
-        let (first, rule) = lines.or(text.split_once(". ")).unwrap_or((text, ""));
-        (first, rule.trim().trim_start_matches("Rule:").trim())
     }
 
     fn pose(&self, sale: &Sale, text: &str) -> Result<Question<Terms>, &'static str> {
         let list_price = sale.listing.list_price;
-        let (target, rule) = self.target_and_rule(text);
+        let target = labelled_line(text, prompts::TARGET).unwrap_or_default();
+        let rule = labelled_line(text, prompts::RULE).unwrap_or_default();
         let target = read(target, list_price).price.ok_or("it sets no target")?;
         let known = Rule::parse(rule);
         let faults = [
@@ -153,10 +142,7 @@ impl Negotiation {
             (target < LOWEST_RESERVE * list_price, "no seller would meet its target"),
             (!rule.contains(char::is_alphabetic), "it sets no rule"),
             (rule.len() > MAX_RULE_BYTES, "its rule is too long"),
-            (
-                self.settings.marked_parts && check_for_chatter(rule, &sale.listing.title).is_err(),
-                "its rule speaks of the exercise",
-            ),
+            (check_for_chatter(rule, &sale.listing.title).is_err(), "its rule speaks of the exercise"),
             (known.is_none() && !self.has_judge, "its rule is not on the list, and there is no judge"),
             (
                 matches!(known, Some(Rule::Offers(count) | Rule::Within(count)) if !(2..=self.settings.max_turns).contains(&count)),
@@ -245,7 +231,7 @@ impl Domain for Negotiation {
     }
 
     fn opening(&self) -> String {
-        if self.settings.marked_parts { format!("{}:", prompts::TARGET) } else { String::new() }
+        format!("{}:", prompts::TARGET)
     }
 
     fn outsider_prompt(&self, sale: &Sale) -> Vec<Message> {
@@ -306,10 +292,7 @@ impl Domain for Negotiation {
         let (sale, question) = self.drawn(index % Rule::KINDS, Split::Training, &mut ChaCha8Rng::seed_from_u64(key));
         Ok(question.truth.rule.map(|rule| {
             let prompt = prompts::scaffolder(&self.settings, &sale, self.has_judge, Some(rule));
-            Demonstration::of_scaffolder(
-                prompt,
-                prompts::posing(&self.settings, sale.listing.buyer_target, &rule.words()),
-            )
+            Demonstration::of_scaffolder(prompt, prompts::posing(sale.listing.buyer_target, &rule.words()))
         }))
     }
 
@@ -326,10 +309,7 @@ impl Domain for Negotiation {
         let reply = said.next().unwrap_or_default();
         let later = std::iter::from_fn(|| said.next().zip(said.next())).collect();
         let posed = rule.map(|rule| {
-            Demonstration::of_scaffolder(
-                self.scaffolder_prompt(&sale),
-                prompts::posing(&self.settings, buyer_target, &rule.words()),
-            )
+            Demonstration::of_scaffolder(self.scaffolder_prompt(&sale), prompts::posing(buyer_target, &rule.words()))
         });
         Ok([Demonstration::of_learner(question.prompt, reply, later)].into_iter().chain(posed).collect())
     }

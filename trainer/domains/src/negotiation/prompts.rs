@@ -25,9 +25,9 @@ fn terms(target: f64, rule: &str) -> String {
     format!("Target {}. {rule}", dollars(target)).trim_end().into()
 }
 
-/// A Scaffolder's reply, in the form that the run asks for.
-pub(super) fn posing(settings: &Settings, target: f64, rule: &str) -> String {
-    if settings.marked_parts { format!("{TARGET}: {}\n{RULE}: {rule}", dollars(target)) } else { terms(target, rule) }
+/// A Scaffolder's reply.
+pub(super) fn posing(target: f64, rule: &str) -> String {
+    format!("{TARGET}: {}\n{RULE}: {rule}", dollars(target))
 }
 
 pub(super) fn buyer(settings: &Settings, listing: &Listing, target: f64, rule: &str) -> Vec<Message> {
@@ -77,31 +77,18 @@ fn scaffolder_with_example(settings: &Settings, sale: &Sale, has_judge: bool, as
     vec![
         Message::new("system", instructions),
         request(&stool, example_rule),
-        Message::new("assistant", posing(settings, stool.buyer_target, &example_rule.words())),
+        Message::new("assistant", posing(stool.buyer_target, &example_rule.words())),
         request(&sale.listing, asked.unwrap_or(drawn_rule)),
     ]
 }
 
 pub(super) fn scaffolder(settings: &Settings, sale: &Sale, has_judge: bool, asked: Option<Rule>) -> Vec<Message> {
-    if settings.marked_parts && !settings.short_prompts {
+    if !settings.short_prompts {
         return scaffolder_with_example(settings, sale, has_judge, asked);
     }
-    let forms = Rule::all(4).map(Rule::words).join("\n");
-    let choice =
-        if has_judge { "Make up a rule that a reader of the dialogue can check, or use" } else { "The rule must be" };
-    let long = format!(
-        "You set exercises in bargaining for a buyer who should succeed at about half of them. The buyer has {} messages. Write \
-         one line: \"Target\", a price from half of the list price to just below it, a full stop, and one rule of conduct. \
-         {choice} one of these, word for word but with any number:\n{forms}",
-        settings.max_turns
-    );
-    let chat = Message::pair(
-        if settings.short_prompts { "Set a target and a rule." } else { &long },
-        item(&sale.listing, settings.short_prompts),
-    );
+    let chat = Message::pair("Set a target and a rule.", item(&sale.listing, true));
     match asked {
-        Some(rule) if settings.short_prompts => with_line(chat, &format!("Kind: {}", rule.name())),
-        Some(rule) => with_line(chat, &format!("Use this rule: {}", rule.words_with('N'))),
+        Some(rule) => with_line(chat, &format!("Kind: {}", rule.name())),
         None => chat,
     }
 }

@@ -7,7 +7,6 @@ pub(super) fn domain(seller: Seller, has_judge: bool) -> Negotiation {
         max_turns: 8,
         partial_credit: 0.5,
         short_prompts: false,
-        marked_parts: false,
         suggest: true,
         epoch_size: 9,
         heldout_split: Split::Test,
@@ -124,7 +123,7 @@ fn the_score_follows_the_target_and_the_rule() {
         ("Open below your target.", &["$650"], 1.0),
         ("Open below your target.", &["$750", "$650"], 0.0),
     ] {
-        let question = domain.pose(&bike(0), &format!("Target $700. {rule}")).unwrap();
+        let question = domain.pose(&bike(0), &format!("Target: $700\nRule: {rule}")).unwrap();
         let close = format!("Deal at ${}.", offers[offers.len() - 1].split_once('$').unwrap().1);
         let reply = |turn| if turn < offers.len() { "No." } else { close.as_str() };
         let turns = offers.iter().zip(1..).map(|(offer, turn)| (offer.to_string(), reply(turn)));
@@ -135,13 +134,13 @@ fn the_score_follows_the_target_and_the_rule() {
 #[test]
 fn a_target_must_be_possible_and_not_already_met() {
     for (text, has_judge, expected) in [
-        ("Target: $1,000. Raise every offer.", false, "already meets"),
-        ("Target $499. Raise every offer.", false, "no seller"),
+        ("Target: $1,000\nRule: Raise every offer.", false, "already meets"),
+        ("Target: $499\nRule: Raise every offer.", false, "no seller"),
         ("Raise every offer.", false, "no target"),
-        ("Target $700.", false, "no rule"),
-        ("Target $700. Make at least 9 offers.", false, "cannot be kept"),
-        ("Target $700. Speak in rhyme.", false, "not on the list"),
-        ("Target $700. Speak in rhyme.", true, "written"),
+        ("Target: $700", false, "no rule"),
+        ("Target: $700\nRule: Make at least 9 offers.", false, "cannot be kept"),
+        ("Target: $700\nRule: Speak in rhyme.", false, "not on the list"),
+        ("Target: $700\nRule: Speak in rhyme.", true, "written"),
         ("Target: 700 dollars\nRule: raise every offer", false, "rising"),
     ] {
         let found = domain(Seller::Scripted, has_judge)
@@ -154,7 +153,7 @@ fn a_target_must_be_possible_and_not_already_met() {
 #[test]
 fn the_judge_has_the_last_word_on_a_written_rule() {
     let domain = domain(Seller::Endpoint, true);
-    let question = domain.pose(&bike(0), "Target $700. Speak in rhyme.").unwrap();
+    let question = domain.pose(&bike(0), "Target: $700\nRule: Speak in rhyme.").unwrap();
     for (verdict, score, price) in
         [("Verdict: yes", Some(1.0), Some(650.0)), ("Verdict: no", Some(0.0), None), ("Hmm", None, None)]
     {
@@ -197,8 +196,7 @@ fn the_warm_up_poses_valid_questions_and_sees_no_held_out_item() {
 
 #[test]
 fn only_the_marked_lines_set_the_target_and_the_rule() {
-    let plain = domain(Seller::Scripted, true);
-    let domain = Negotiation { settings: Settings { marked_parts: true, ..plain.settings }, ..plain };
+    let domain = domain(Seller::Scripted, true);
     let asked = |text: &str| domain.pose(&bike(0), text).map(|question| question.text().to_string());
     let target = dollars(0.7 * bike(0).listing.list_price);
     let chatty = format!("Sure, $1 is low.\n**Target:** {target}\n**Rule:** Never say sorry.\n\nGood luck!");
@@ -212,7 +210,7 @@ fn only_the_marked_lines_set_the_target_and_the_rule() {
 fn each_idea_is_a_valid_rule_and_the_ideas_cover_the_kinds() {
     let marked = |max_turns, suggest, has_judge| {
         let plain = domain(Seller::Scripted, has_judge);
-        Negotiation { settings: Settings { marked_parts: true, max_turns, suggest, ..plain.settings }, ..plain }
+        Negotiation { settings: Settings { max_turns, suggest, ..plain.settings }, ..plain }
     };
     let idea = |domain: &Negotiation, key| {
         let request = domain.scaffolder_prompt(&bike(key)).pop().unwrap().content;
@@ -238,11 +236,9 @@ fn each_asked_kind_is_shown_drawn_and_demonstrated() {
     let domain = domain(Seller::Scripted, false);
     for (index, kind) in domain.kinds().into_iter().enumerate() {
         let asking = domain.asking_prompt(&bike(0), &Ask::Kind(kind.clone()), Reader::Policy, 0).unwrap().unwrap();
-        assert!(asking[1].content.ends_with(&Rule::all(0)[index].words_with('N')));
+        let idea = |chat: &[Message]| chat.last().unwrap().content.lines().last().unwrap().to_string();
+        assert!(idea(&asking).contains(&Rule::all(0)[index].words_with('N')));
         assert_eq!(domain.random_question_of(&kind, &bike(0), 1).unwrap().unwrap().kind, kind);
-        assert_eq!(
-            domain.asking_demonstration(index, 1).unwrap().unwrap().prompt[1].content.lines().last(),
-            asking[1].content.lines().last()
-        );
+        assert_eq!(idea(&domain.asking_demonstration(index, 1).unwrap().unwrap().prompt), idea(&asking));
     }
 }

@@ -16,7 +16,7 @@ const LABEL: f64 = 1080.0;
 const ROWS: &str = "m += 2*x + 5*y >= 60\nm += x <= 25\nm += y <= 14";
 
 fn large(format: Format) -> Settings {
-    Settings { marked_parts: true, ..settings(format, Verifier::Reference) }
+    settings(format, Verifier::Reference)
 }
 
 fn domain_for(text: &str, label: Option<f64>) -> OperationsResearch {

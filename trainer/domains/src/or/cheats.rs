@@ -14,8 +14,8 @@ const VERIFIERS: [Verifier; 4] = [Verifier::Solver, Verifier::Reference, Verifie
 fn posing(verifier: Verifier, paragraph: &str, row: &str) -> String {
     match verifier {
         Verifier::Solver => row.into(),
-        Verifier::Reference => format!("{paragraph}\n```\n{row}\n```"),
-        Verifier::Consensus | Verifier::Judge => paragraph.into(),
+        Verifier::Reference => format!("Condition: {paragraph}\n```\n{row}\n```"),
+        Verifier::Consensus | Verifier::Judge => format!("Condition: {paragraph}"),
     }
 }
 

@@ -110,13 +110,8 @@ impl OperationsResearch {
         }
     }
 
-    /// A Scaffolder's reply, in the form that the run asks for.
     pub(super) fn written_reply(&self, paragraph: &str, program: Option<&str>) -> String {
-        match program {
-            _ if self.settings.marked_parts => prompts::marked::reply(paragraph, program, self.settings.format),
-            Some(code) => format!("{paragraph}\n{}", prompts::fenced(code, self.settings.format)),
-            None => paragraph.into(),
-        }
+        prompts::marked::reply(paragraph, program, self.settings.format)
     }
 
     pub(super) fn scaffolder_demonstration(&self, problem: &Problem, addition: &Addition) -> Option<Demonstration> {

@@ -6,7 +6,7 @@ use super::{
 };
 
 fn marked(format: Format) -> OperationsResearch {
-    domain_with(Settings { marked_parts: true, ..settings(format, Verifier::Reference) }, vec![])
+    domain_with(settings(format, Verifier::Reference), vec![])
 }
 
 fn reply(code: &str) -> String {
@@ -41,7 +41,7 @@ fn a_whole_program_is_taken_where_it_only_adds_to_the_base() {
 #[test]
 fn the_learner_gets_the_condition_and_nothing_else_under_every_verifier() {
     for verifier in [Verifier::Reference, Verifier::Consensus, Verifier::Judge] {
-        let domain = domain_with(Settings { marked_parts: true, ..settings(Format::Lp, verifier) }, vec![]);
+        let domain = domain_with(settings(Format::Lp, verifier), vec![]);
         let question = domain.validate(&workshop(), &reply("y >= 3;")).unwrap().unwrap();
         assert_eq!(question.text(), "A shop. Make three tables or more.");
         assert!(verdict(&domain, &workshop(), "Here is the modified problem.\n```\ny >= 3;\n```").contains("Invalid"));

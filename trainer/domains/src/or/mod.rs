@@ -36,7 +36,7 @@ pub use prompts::learner as learner_prompt;
 pub use settings::{Format, Settings, Verifier};
 
 use crate::{
-    Ask, AuditBy, AuditPair, Demonstration, Domain, Grade, Message, Next, Question, Reader, Rejection, Trial,
+    Ask, AuditPair, Demonstration, Domain, Grade, Message, Next, Question, Reader, Rejection, Trial,
     base_model::{BaseModel, Modeller},
     data::GivenProblem,
     sandbox::Sandbox,
@@ -140,7 +140,7 @@ impl OperationsResearch {
 
     /// A formal constraint is one part, and needs no mark.
     fn has_marked_parts(&self) -> bool {
-        self.settings.marked_parts && self.settings.verifier != Verifier::Solver
+        self.settings.verifier != Verifier::Solver
     }
 
     fn lacks_base_model(&self, origin: &Origin) -> bool {
@@ -151,8 +151,9 @@ impl OperationsResearch {
         match origin.modelled() {
             _ if self.lacks_base_model(origin) => Vec::new(),
             _ if self.has_marked_parts() && !settings.short_prompts => self.marked_prompt(origin),
-            Some(problem) if self.open_truth(None).is_none() => prompts::scaffolder_for_model(settings, problem),
-            _ => prompts::scaffolder_for_paragraph(settings, origin.text()),
+            Some(problem) if settings.verifier == Verifier::Solver => prompts::formal_scaffolder(settings, problem),
+            Some(problem) if settings.verifier == Verifier::Reference => prompts::short_with_program(settings, problem),
+            _ => prompts::short_in_words(origin.text()),
         }
     }
 }
@@ -174,8 +175,8 @@ impl Domain for OperationsResearch {
     }
 
     fn prepare(&self) -> Result<()> {
-        let Settings { format, verifier, audit, audit_by, .. } = self.settings;
-        let restates = audit && audit_by == AuditBy::Restatement && verifier == Verifier::Reference;
+        let Settings { format, verifier, audit, .. } = self.settings;
+        let restates = audit && verifier == Verifier::Reference;
         if format == Format::Python || restates { self.sandbox.check() } else { Ok(()) }
     }
 

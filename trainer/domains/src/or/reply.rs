@@ -116,17 +116,15 @@ pub(super) fn with_solve(code: String, format: Format) -> String {
     }
 }
 
-/// The text before the first fenced block, and the last block that holds a whole model, or else the last.
-pub(crate) fn split(reply: &str, format: Format) -> (&str, Option<String>) {
-    let code = blocks(reply).into_iter().map(|block| block.code).max_by_key(|code| signs_of_a_model(code, format));
-    let end = ["```", "~~~"].iter().filter_map(|fence| reply.find(fence)).min().unwrap_or(reply.len());
-    (reply[..end].trim(), code)
+/// The last block that holds a whole model, or else the last.
+fn likeliest_block(reply: &str, format: Format) -> Option<String> {
+    blocks(reply).into_iter().map(|block| block.code).max_by_key(|code| signs_of_a_model(code, format))
 }
 
 /// The code of an answer, which may also be bare code.
 pub(crate) fn code_of(answer: &str, format: Format) -> String {
     match format {
-        Format::Lp => split(answer, format).1.unwrap_or_else(|| answer.into()),
+        Format::Lp => likeliest_block(answer, format).unwrap_or_else(|| answer.into()),
         Format::Python => program(&answer.replace("<python>", "\n```python\n").replace("</python>", "\n```\n")),
     }
 }
@@ -226,10 +224,10 @@ format!("```python\n{PROGRAM}"),
     }
 
     #[test]
-    fn the_paragraph_ends_at_a_fence_of_either_kind() {
+    fn a_block_has_fences_of_either_kind() {
         for fence in ["```", "~~~"] {
             let reply = format!("At most ~3 rugs.\n{fence}lp\nx <= 3;\n{fence}");
-            assert_eq!(split(&reply, Format::Lp), ("At most ~3 rugs.", Some("x <= 3;".into())));
+            assert_eq!(code_of(&reply, Format::Lp), "x <= 3;");
         }
     }
 

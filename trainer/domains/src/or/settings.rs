@@ -4,7 +4,6 @@ use super::{
     constraint::Kind,
     families::{Family, MAX_SIZE, Split},
 };
-use crate::AuditBy;
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
@@ -32,9 +31,7 @@ pub struct Settings {
     pub format: Format,
     pub verifier: Verifier,
     pub audit: bool,
-    pub audit_by: AuditBy,
     pub short_prompts: bool,
-    pub marked_parts: bool,
     pub suggest: bool,
     pub families: Vec<Family>,
     pub kinds: Vec<Kind>,

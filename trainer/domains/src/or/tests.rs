@@ -6,8 +6,8 @@ use super::{
 use serde_json::json;
 
 pub(super) fn settings(format: Format, verifier: Verifier) -> Settings {
-    serde_json::from_value(json!({"format": format, "verifier": verifier, "audit": true, "audit_by": "restatement",
-        "short_prompts": false, "marked_parts": false, "suggest": true,
+    serde_json::from_value(json!({"format": format, "verifier": verifier, "audit": true,
+        "short_prompts": false, "suggest": true,
         "families": ["production", "diet", "knapsack", "blending", "transport", "assignment", "scheduling", "facility-location"],
         "kinds": ["at-most", "at-least", "exactly", "total-at-most", "total-at-least", "ratio", "gap", "budget",
             "piecewise-cost", "conditional", "minimum-batch"],
@@ -178,7 +178,7 @@ fn added_lines_may_only_add() {
         ("Make nothing.", "m += x == 0\nm += y == 0", "zero"),
         ("Oops.", "m += w >= 3", "NameError"),
     ] {
-        let verdict = verdict(&domain, &workshop(), &format!("{paragraph}\n```python\n{code}\n```"));
+        let verdict = verdict(&domain, &workshop(), &format!("Condition: {paragraph}\n```python\n{code}\n```"));
         assert!(verdict.contains(expected), "{code}: {verdict}");
     }
 }
@@ -187,8 +187,9 @@ fn added_lines_may_only_add() {
 fn a_given_problem_takes_a_whole_reference_that_the_learner_never_sees() {
     let settings = settings(Format::Lp, Verifier::Reference);
     let (domain, labelled) = with_program(settings, "A shop.", "max: 3a + 5b; 2a + 8b <= 35; int a, b;");
-    let reply =
-        |row: &str| format!("Three or more.\n```lp\nmax: 3a + 5b; 2a + 8b <= 35; {row} int a, b;\n```\nIt is 30.");
+    let reply = |row: &str| {
+        format!("Condition: Three or more.\n```lp\nmax: 3a + 5b; 2a + 8b <= 35; {row} int a, b;\n```\nIt is 30.")
+    };
     let question = domain.validate(&labelled, &reply("b >= 3;")).unwrap().unwrap();
     assert_eq!((question.prompt[1].content.as_str(), optimum(&question)), ("A shop. Three or more.", 30.0));
     assert!(verdict(&domain, &labelled, &reply("a >= 3;")).contains("does not change"));
@@ -273,7 +274,7 @@ fn a_given_problems_own_limit_on_its_objective_is_allowed() {
     let base = "min: 3a + 5b; 3a + 5b <= 4000;";
     let settings = settings(Format::Lp, Verifier::Reference);
     let (domain, context) = with_program(settings, "Keep wages below $4,000, and minimise them.", base);
-    let verdict = |row: &str| verdict(&domain, &context, &format!("More.\n```\n{base} {row}\n```"));
+    let verdict = |row: &str| verdict(&domain, &context, &format!("Condition: More.\n```\n{base} {row}\n```"));
     assert_eq!(verdict("b >= 2;"), "valid written 10");
     assert!(verdict("3a + 5.001b >= 20;").contains("bounds the objective"));
 }
@@ -295,7 +296,7 @@ fn a_stack_has_a_listed_height_and_distinct_linear_parts() {
 #[test]
 fn the_consensus_is_the_commonest_optimum_that_two_attempts_reach() {
     let domain = domain(Format::Lp, Verifier::Consensus);
-    let question = domain.validate(&workshop(), "Make three tables or more.").unwrap().unwrap();
+    let question = domain.validate(&workshop(), "Condition: Make three tables or more.").unwrap().unwrap();
     let voted = |limits: &[&str]| {
         let mut grades: Vec<_> =
             limits.iter().map(|limit| domain.grade(&question, &format!("max: x; x <= {limit};")).unwrap()).collect();
@@ -313,7 +314,7 @@ fn the_consensus_is_the_commonest_optimum_that_two_attempts_reach() {
 #[test]
 fn each_asked_kind_has_a_valid_demonstration_and_a_solution_that_is_graded_correct() {
     for (format, verifier) in [(Format::Lp, Verifier::Solver), (Format::Python, Verifier::Reference)] {
-        let settings = Settings { stacks: vec![2], max_size: 0, marked_parts: true, ..settings(format, verifier) };
+        let settings = Settings { stacks: vec![2], max_size: 0, ..settings(format, verifier) };
         let domain = domain_with(settings, vec![]);
         for (index, kind) in domain.kinds().into_iter().enumerate() {
             let context = Context(Origin::Generated(domain.draw_question(index, Split::Training, 5).unwrap().0));
@@ -330,7 +331,8 @@ fn each_asked_kind_has_a_valid_demonstration_and_a_solution_that_is_graded_corre
 #[test]
 fn a_written_question_that_no_auditor_will_see_has_no_solution() {
     let unaudited = domain_with(Settings { audit: false, ..settings(Format::Lp, Verifier::Reference) }, vec![]);
-    let question = unaudited.validate(&workshop(), "At most nine chairs.\n```lp\nx <= 9;\n```").unwrap().unwrap();
+    let question =
+        unaudited.validate(&workshop(), "Condition: At most nine chairs.\n```lp\nx <= 9;\n```").unwrap().unwrap();
     assert_eq!(question.solution, None);
 }
 

@@ -10,10 +10,16 @@ use super::{
     restatement::Extension,
     validity,
 };
-use crate::{Audit, AuditBy, Question, Rejection, ask::WRITTEN, parts::Parts};
+use crate::{Audit, Question, Rejection, ask::WRITTEN, parts::Parts};
 use anyhow::Result;
 
 type Posed = Result<Question<Truth>, Rejection>;
+
+fn paragraph_and_code(problem: &Problem, text: &str) -> Result<(String, String), Rejection> {
+    let parts = Parts::read(text, marked::CONDITION, &problem.text)?;
+    let code = reply::unindented(parts.program()?);
+    Ok((parts.paragraph, code))
+}
 
 impl OperationsResearch {
     fn written(&self, base_text: &str, paragraph: &str, truth: Source, audit: Audit) -> Question<Truth> {
@@ -22,22 +28,10 @@ impl OperationsResearch {
     }
 
     pub(super) fn validate_paragraph(&self, origin: &Origin, text: &str, truth: Source) -> Posed {
-        let paragraph = match self.settings.marked_parts {
-            true => Parts::read(text, marked::CONDITION, origin.text())?.paragraph,
-            false => text.trim().into(),
-        };
+        let paragraph = Parts::read(text, marked::CONDITION, origin.text())?.paragraph;
         validity::check_paragraph(&paragraph)?;
         let audit = Audit { verdict: prompts::paragraph_auditor(origin.text(), &paragraph), restatement: None };
         Ok(self.written(origin.text(), &paragraph, truth, audit))
-    }
-
-    fn paragraph_and_code(&self, problem: &Problem, text: &str) -> Result<(String, String), Rejection> {
-        if self.settings.marked_parts {
-            let parts = Parts::read(text, marked::CONDITION, &problem.text)?;
-            return Ok((parts.paragraph.clone(), reply::unindented(parts.program()?)));
-        }
-        let (paragraph, code) = reply::split(text, self.settings.format);
-        Ok((paragraph.into(), code.ok_or_else(|| Rejection::Invalid("it has no fenced program".into()))?))
     }
 
     /// Models often rewrite the whole program in place of the added lines. Validity checks that it only adds.
@@ -50,7 +44,7 @@ impl OperationsResearch {
     }
 
     pub(super) fn validate_reference(&self, problem: &Problem, text: &str) -> Result<Posed> {
-        let (paragraph, code) = match self.paragraph_and_code(problem, text) {
+        let (paragraph, code) = match paragraph_and_code(problem, text) {
             Ok(parts) => parts,
             Err(rejection) => return Ok(Err(rejection)),
         };
@@ -59,10 +53,9 @@ impl OperationsResearch {
         Ok(self.run(&code)?.and_then(|solved| {
             validity::check(&paragraph, &solved, problem)?;
             let (program, optimum) = solved;
-            let is_restated = self.settings.audit_by == AuditBy::Restatement;
             let audit = Audit {
                 verdict: prompts::auditor(&problem.text, &paragraph, &code),
-                restatement: is_restated.then(|| marked::restatement(problem, &paragraph)),
+                restatement: Some(marked::restatement(problem, &paragraph)),
             };
             let extension = Box::new(Extension { base: base.clone(), program: program.clone() });
             let solution = self.settings.audit.then(|| self.solution(&program));

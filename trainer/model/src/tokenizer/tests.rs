@@ -135,13 +135,12 @@ fn a_system_message_survives_a_template_that_moves_or_refuses_it() {
 
 #[test]
 fn generation_tags_change_nothing_and_the_clock_is_as_set() {
-    let template = "{{ strftime_now('%d %b %Y') if strftime_now is defined else 'never' }} {%- generation -%} ! {%- endgeneration %}";
+    let template = "{{ strftime_now('%d %b %Y') }} {%- generation -%} ! {%- endgeneration %}";
     let prompt = |clock| {
         let tokenizer = with_template(Some(template), TemplateOptions { clock, ..Default::default() });
         text(&tokenizer, &tokenizer.prompt(&[("user", "hi")]).unwrap())
     };
     assert_eq!(prompt(Clock::Fixed("2026-03-04".parse().unwrap())), "04 Mar 2026!");
-    assert_eq!(prompt(Clock::Absent), "never!");
     assert!(prompt(Clock::Now).contains(" 20"));
 }
 

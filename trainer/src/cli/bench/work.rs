@@ -2,7 +2,7 @@
 
 use super::report::Kernels;
 use crate::{
-    config::{Candidates, Config, Stretch, Turns},
+    config::{Config, Stretch, Turns},
     ranks::Ranks,
     rollout::{group::Group, meter::Meter},
     selfplay::update::{Rollouts, Trainee, Update, grpo},
@@ -139,13 +139,8 @@ impl<'a> Work<'a> {
 
     /// The work of selfplay/step.rs where every question is valid and audited. Returns the Learner's update.
     pub fn whole_step(&mut self) -> Result<Update> {
-        let Stretch { contexts_per_step: contexts, n, m, redraws, candidates, turns, train_on_probes, .. } =
-            self.config.stretch;
-        let draws_all = match candidates {
-            Candidates::Auto => self.policy.base().engine().is_gpu() || turns == Turns::Together,
-            Candidates::Serial => false,
-            Candidates::Together => true,
-        };
+        let Stretch { contexts_per_step: contexts, n, m, redraws, turns, train_on_probes, .. } = self.config.stretch;
+        let draws_all = self.policy.base().engine().is_gpu() || turns == Turns::Together;
         let draws = if draws_all { 1 + redraws } else { 1 };
         let earlier = self.policy.snapshot()?;
         if turns == Turns::Serial {

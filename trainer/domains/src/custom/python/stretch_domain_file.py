@@ -91,8 +91,7 @@ def takes_a_kind(function: Callable[..., Any]) -> bool:
 
 
 class DomainFile:
-    def __init__(self, module: ModuleType, any_range: bool) -> None:
-        self.any_range = any_range
+    def __init__(self, module: ModuleType) -> None:
         found = {name: getattr(module, name, None) for name in (*RETURNS, *GRADERS)}
         self.functions = {name: function for name, function in found.items() if callable(function)}
         if hasattr(module, "heldout") and "heldout" not in self.functions:
@@ -107,15 +106,10 @@ class DomainFile:
     def call(self, name: str, arguments: list[Any], named: dict[str, Any]) -> Json:
         [value] = settled([self.functions[name](*arguments, **named)])
         if name == "grade_batch":
-            return [self.reward(item) for item in as_batch(value, len(arguments[0]))]
+            return [as_reward(item) for item in as_batch(value, len(arguments[0]))]
         if name == "respond" and isinstance(value, str):
             return value
-        return self.reward(value) if name in GRADERS else RETURNS[name](value)
-
-    def reward(self, value: Any) -> Json:
-        reward = as_reward(value)
-        require(self.any_range or 0 <= (reward["total"] or 0) <= 1, value, "0 to 1, or None")
-        return reward
+        return as_reward(value) if name in GRADERS else RETURNS[name](value)
 
     def grade_concurrently(self, questions: list[Any], texts: list[str]) -> list[Any]:
         """A call that fails leaves its own attempt unscored."""
@@ -123,7 +117,7 @@ class DomainFile:
         async def grade(question: Any, text: str) -> Any:
             try:
                 value = await self.functions["grade"](question, text)
-                self.reward(value)
+                as_reward(value)
             except Exception as error:
                 return {"reason": f"grade() failed: {error!r}"}
             return value

@@ -58,7 +58,7 @@ def failure(error: BaseException) -> Json:
 
 def open_program(host: Host, setup: Json) -> DomainFile | Plain:
     module = load(host, setup)
-    return Plain(module, setup["plain"]) if "plain" in setup else DomainFile(module, setup["any_range"])
+    return Plain(module, setup["plain"]) if "plain" in setup else DomainFile(module)
 
 
 def serve(host: Host) -> None:

@@ -3,7 +3,7 @@
 pub(super) mod marked;
 pub(super) mod modelling;
 
-use super::{Format, Settings, Verifier, families::Problem};
+use super::{Format, Settings, families::Problem};
 use crate::{Message, judge};
 use serde_json::json;
 
@@ -38,36 +38,30 @@ pub fn learner(settings: &Settings, question: String) -> Vec<Message> {
 pub(super) const SHORT_ADD: &str = "Add a constraint.";
 const AIM: &str = "You set exercises in optimization for a student who should solve about half of them. \
     Add one new condition to the problem. It must change the optimal value and leave the problem feasible.";
-const PARAGRAPH: &str = "the condition as one plain paragraph with a single reading, such as a budget, a ratio, \
-    a minimum batch or an if-then rule. Give every number that it needs. Put no code and no optimal value in it, \
-    and do not limit the objective itself.";
 
-pub(super) fn scaffolder_for_model(settings: &Settings, problem: &Problem) -> Vec<Message> {
-    if settings.verifier == Verifier::Solver {
-        let forms: Vec<&str> = settings.kinds.iter().map(|kind| kind.example()).collect();
-        let long = format!(
-            "{AIM} Reply with that condition alone, using the problem's variables and whole numbers, in one of these forms:\n{}{}",
-            forms.join("\n"),
-            if settings.stacks.is_empty() {
-                String::new()
-            } else {
-                format!("\nOr join several linear ones; their number may be {:?}.", settings.stacks)
-            }
-        );
-        return Message::pair(if settings.short_prompts { SHORT_ADD } else { &long }, problem.model.write(Format::Lp));
+pub(super) fn formal_scaffolder(settings: &Settings, problem: &Problem) -> Vec<Message> {
+    let model = problem.model.write(Format::Lp);
+    if settings.short_prompts {
+        return Message::pair(SHORT_ADD, model);
     }
-    let long = format!(
-        "{AIM} First write {PARAGRAPH} Then give, in one fenced code block, only the lines that add it to the model shown, in {}. \
-         They may add {}, and nothing else.",
-        language(settings.format),
-        if settings.format == Format::Python {
-            "variables, constraints and cost terms (for a piecewise cost, say)"
-        } else {
-            "constraints"
-        }
+    let forms: Vec<&str> = settings.kinds.iter().map(|kind| kind.example()).collect();
+    let mut task = format!(
+        "{AIM} Reply with that condition alone, using the problem's variables and whole numbers, in one of these forms:\n{}",
+        forms.join("\n")
     );
-    let shown = format!("{}\n{}", problem.text, fenced(&problem.model.write(settings.format), settings.format));
-    Message::pair(if settings.short_prompts { "Add a constraint, in words and in code." } else { &long }, shown)
+    if !settings.stacks.is_empty() {
+        task += &format!("\nOr join several linear ones; their number may be {:?}.", settings.stacks);
+    }
+    Message::pair(&task, model)
+}
+
+pub(super) fn short_with_program(settings: &Settings, problem: &Problem) -> Vec<Message> {
+    let model = fenced(&problem.model.write(settings.format), settings.format);
+    Message::pair("Add a constraint, in words and in code.", format!("{}\n{model}", problem.text))
+}
+
+pub(super) fn short_in_words(text: &str) -> Vec<Message> {
+    Message::pair("Add a constraint, in words.", text)
 }
 
 /// The largest amount comes first, so that a small model finds it by its place.
@@ -82,15 +76,9 @@ pub(super) fn best_plan(problem: &Problem) -> String {
 pub(super) fn request_for(shape: usize, settings: &Settings) -> String {
     match settings.kinds.get(shape) {
         _ if settings.short_prompts => format!("Kind: {}", settings.shape_names()[shape]),
-        Some(kind) if settings.verifier == Verifier::Solver => format!("Use this form: {}", kind.example()),
-        Some(kind) => format!("The condition must be {}.", kind.description()),
+        Some(kind) => format!("Use this form: {}", kind.example()),
         None => format!("Join {} linear conditions.", settings.stacks[shape - settings.kinds.len()]),
     }
-}
-
-pub(super) fn scaffolder_for_paragraph(settings: &Settings, text: &str) -> Vec<Message> {
-    let long = format!("{AIM} Write {PARAGRAPH} Reply with that paragraph alone.");
-    Message::pair(if settings.short_prompts { "Add a constraint, in words." } else { &long }, text)
 }
 
 pub(super) fn auditor(problem: &str, paragraph: &str, program: &str) -> Vec<Message> {

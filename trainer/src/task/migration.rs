@@ -1,0 +1,101 @@
+//! Brings the settings of a run from an earlier release up to date as they are read. Its config.toml is never rewritten.
+
+use crate::{
+    config::{Config, DomainName, Layers, REMOVED_SETTINGS},
+    store::layout::settings_as_written,
+};
+use anyhow::Result;
+use std::path::Path;
+use stretch_domains::{math, or};
+
+/// A run of 72ab8b1 lacks these keys, and today's defaults would make it another experiment.
+const IMPLIED: &str = r#"
+stretch.turns = "serial"
+curriculum = { ask = "nothing", mend = false, solved_after = 0 }
+sampling.thinking = "template"
+custom.sees_thinking = true
+"#;
+
+pub fn stored_settings(run: &Path) -> Result<Layers> {
+    migrated(&settings_as_written(run)?)
+}
+
+fn migrated(stored: &Layers) -> Result<Layers> {
+    let mut settings = Layers::from_toml(IMPLIED)?;
+    settings.add_layers(stored);
+    for key in REMOVED_SETTINGS {
+        settings.unset(key);
+    }
+    if stored.holds("sampling.date", "none") {
+        settings.unset("sampling.date");
+    }
+    Ok(settings)
+}
+
+/// What the run's next step would do otherwise than its earlier ones did.
+pub fn changes_since_begun(run: &Path) -> Result<Vec<&'static str>> {
+    let stored = &settings_as_written(run)?;
+    let is_of_72ab8b1 = !stored.has("sampling.date");
+    let is_of_648bed6 = stored.has("stretch.candidates");
+    if !is_of_72ab8b1 && !is_of_648bed6 {
+        return Ok(Vec::new());
+    }
+    let config = migrated(stored)?.over(&Layers::default())?;
+    let questions = Questions::of(&config);
+    let had = |key: &str, value: toml::Value| stored.holds(&format!("{}.{key}", config.domain.table()), value);
+    let is_restated = questions.are_audited && questions.have_programs && config.judge.base_url.is_empty();
+    let possible = [
+        (
+            questions.are_written && !had("marked_parts", true.into()),
+            "the Scaffolder is asked for labelled parts, and only those are read",
+        ),
+        (
+            is_restated && !had("audit_by", "restatement".into()),
+            "the backbone audits a question by restating it, in place of a verdict",
+        ),
+        (
+            questions.have_programs && !config.contexts.is_empty(),
+            "a given problem gets written questions only once it has a base model",
+        ),
+        (
+            matches!(config.domain, DomainName::File(_)) && !had("any_range", true.into()),
+            "a reward outside 0 to 1 is scored",
+        ),
+        (
+            is_of_72ab8b1 || stored.holds("sampling.date", "none"),
+            "a chat template that writes the date is given sampling.date",
+        ),
+        (
+            stored.holds("optim.loss", "sequence") || config.gpu.fp8,
+            "the sampler's rounding is kept out of the clipped ratio",
+        ),
+    ];
+    Ok(possible.into_iter().filter(|(applies, _)| *applies).map(|(_, change)| change).collect())
+}
+
+/// How a run of a built-in domain gets its questions.
+struct Questions {
+    are_written: bool,
+    have_programs: bool,
+    are_audited: bool,
+}
+
+impl Questions {
+    fn of(config: &Config) -> Self {
+        match config.domain {
+            DomainName::Or => Self {
+                are_written: config.or.verifier != or::Verifier::Solver,
+                have_programs: config.or.verifier == or::Verifier::Reference,
+                are_audited: config.or.audit,
+            },
+            DomainName::Math => Self {
+                are_written: config.math.verifier != math::Verifier::Exact,
+                have_programs: config.math.verifier == math::Verifier::Reference,
+                are_audited: config.math.audit,
+            },
+            _ => {
+                Self { are_written: config.domain == DomainName::Negotiation, have_programs: false, are_audited: false }
+            }
+        }
+    }
+}
