@@ -95,7 +95,7 @@ fn the_limits_on_an_endpoint_hold_for_the_whole_run() {
 
 #[test]
 fn dialogues_with_a_seller_and_a_judge_go_as_on_one_rank() {
-    let lab = Lab::with_replies(&["Target $85. Close within 6 messages.", "I offer $55. ", "I offer $85. ", "Deal. "]);
+    let lab = Lab::with_replies(&[" $85\nRule: Close within 6 messages.", "I offer $55. ", "I offer $85. ", "Deal. "]);
     let server = Server::start(|request| match request.last_message() {
         "I offer $85. " => Response::reply("Deal at $85."),
         _ if request.body["model"] == "judge" => Response::reply("Verdict: yes"),
