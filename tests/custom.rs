@@ -168,8 +168,9 @@ def random_question(context, seed): return {"number": context + seed % 2, "kind"
 def demonstration(context, seed): return "1 ", "a", "b"
 "#;
     let (lab, server) = (lab(&[DIALOGUE, optional].concat()), Server::start(|_| Response::reply("1")));
-    let settings =
-        text(&lab.bytes("tiny.toml")).replace("\"or\"", "'mine.py'").replace("warmup.steps = 0", "warmup.steps = 2");
+    let settings = text(&lab.bytes("any-domain.toml"))
+        .replace("\"or\"", "'mine.py'")
+        .replace("warmup.steps = 0", "warmup.steps = 2");
     let arms = "ablations = ['static', 'full', 'sft-frozen-scaffolder', 'external-scaffolder']\nseeds = [1]\nsteps = 2";
     lab.write("sweep.toml", format!("{arms}\nscaffolder = {{ model = 'm', base_url = '{}' }}\n{settings}", server.url));
     lab.run("sweep sweep.toml --out sweep --jobs 2");

@@ -143,7 +143,7 @@ fn held_in_step_2(words: &str, run: &str) -> (Lab, Child) {
 #[test]
 fn sigterm_within_a_step_that_does_not_end_saves_the_step_before() {
     let train = "TRAIN --domain held.py --steps 3";
-    let sweep = "sweep tiny.toml --set domain=held.py --set steps=3 --ablations full --seeds 0 --out out";
+    let sweep = "sweep any-domain.toml --set domain=held.py --set steps=3 --ablations full --seeds 0 --out out";
     let alone = format!("{train} --out run");
     for (words, run) in [(&*alone, "run"), (sweep, "out/full/seed-0")] {
         let (lab, mut child) = held_in_step_2(words, run);

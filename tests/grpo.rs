@@ -169,6 +169,59 @@ fn each_episode_has_its_own_tools_and_only_the_policys_tokens_are_trained() {
     lab.assert_same_run("run", "half");
     lab.run("eval --domain grpo --data validation.jsonl --run run --out scores");
     assert!(lab.json("scores/summary.json")["score"].as_f64().unwrap() > 2.0);
+    assert_eval_gives_the_final_score(&lab, "run");
+}
+
+#[track_caller]
+fn assert_eval_gives_the_final_score(lab: &Lab, run: &str) {
+    let own = lab.json(&format!("{run}/summary.json"))["heldout"]["final"].take();
+    let again: Value =
+        serde_json::from_str(&lab.run(&format!("eval --domain grpo --run {run} --out {run}-again"))).unwrap();
+    assert_eq!(again["scored"], own["n"]);
+    let difference = again["score"].as_f64().unwrap() - own["score"].as_f64().unwrap();
+    assert!(difference.abs() < 1e-9, "{again} and {own}");
+}
+
+#[test]
+fn eval_gives_a_runs_final_score_where_the_reward_reads_ids_and_steps() {
+    let lab = lab(&["1 ", "2 ", "x "]);
+    lab.write(
+        "ids.py",
+        "def by_ids(completion_ids, trainer_state, **_):\n    \
+         return [sum(ids) + trainer_state.global_step / trainer_state.max_steps for ids in completion_ids]\n",
+    );
+    let train = grpo("--data train.jsonl --eval-data validation.jsonl --reward ids.py:by_ids --steps 2 --seed 7");
+    lab.run(&format!(
+        "{train} --set sampling.max_new_tokens=4 --set eval.temperature=0.8 --set eval.size=30 --out run"
+    ));
+    assert!(lab.json("run/summary.json")["heldout"]["final"]["score"].as_f64().unwrap() > 2.0);
+    assert_eval_gives_the_final_score(&lab, "run");
+}
+
+#[test]
+fn a_run_holds_only_the_settings_that_it_reads_and_refuses_the_others() {
+    let lab = lab(&["1 ", "2 "]);
+    let train = grpo("--data train.jsonl --reward rewards.py:right --steps 1");
+    for (more, key) in [
+        ("--set stretch.n=16", "stretch.n"),
+        ("--set or.format=lp", "or.format"),
+        ("--set warmup.steps=1", "warmup.steps"),
+        ("--ablation azr", "stretch."),
+    ] {
+        lab.says(2, &format!("{train} {more} --out run"), &format!("would not read `{key}"));
+    }
+    lab.says(2, "TRAIN --set grpo.eval_data=validation.jsonl", "would not read `grpo.eval_data`");
+    lab.says(2, "TRAIN --set math.largest=9", "It is for --domain math");
+
+    lab.run(&format!("{train} --out run"));
+    let stored = text(&lab.bytes("run/config.toml"));
+    assert!(["[or]", "[curriculum]", "scaffolder"].iter().all(|absent| !stored.contains(absent)), "{stored}");
+    lab.says(2, "train --fork run --set stretch.n=3 --out fork", "would not read `stretch.n`");
+    lab.run("train --config run/config.toml --out again");
+    assert!(lab.adapter("run") == lab.adapter("again"));
+
+    lab.write("paper.toml", include_str!("../configs/paper.toml"));
+    lab.run("TRAIN --config paper.toml --dry-run");
 }
 
 #[test]

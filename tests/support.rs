@@ -30,10 +30,9 @@ replay = { every = 3, batch = 4 }
 warmup.steps = 0
 sampling.max_new_tokens = 3
 eval.size = 7
-# The tiny model cannot restate a condition.
-or.audit = false
-math.audit = false
 "#;
+/// The tiny model cannot restate a condition.
+const OF_OR: &str = "or.audit = false\n";
 
 pub struct Lab(tempfile::TempDir);
 
@@ -72,7 +71,8 @@ impl Lab {
         lab.write("model/config.json", json!({"model_type": "llama", "num_hidden_layers": 2, "hidden_size": 16, "intermediate_size": 24,
             "num_attention_heads": 2, "num_key_value_heads": 1, "vocab_size": words.len(), "max_position_embeddings": 512}));
         lab.write_weights("model/model.safetensors", words.len(), |_| true);
-        lab.write("tiny.toml", SETTINGS);
+        lab.write("any-domain.toml", SETTINGS);
+        lab.write("tiny.toml", [SETTINGS, OF_OR].concat());
         let problems = ["Sell chairs.", "Sell some tables.", "Sell a few lamps."]
             .map(|question| json!({"question": question, "answer": 8, "program": "max: 2x; x <= 4;"}).to_string());
         lab.write("problems.jsonl", problems.join("\n"));
@@ -154,6 +154,7 @@ impl Lab {
     /// `stretch` with these words. A first word of TRAIN is `stretch-train` with the tiny settings.
     pub fn command(&self, words: &str) -> Command {
         let (program, words) = match words.strip_prefix("TRAIN") {
+            Some(rest) if rest.contains("--domain") => ("stretch-train", format!("--config any-domain.toml {rest}")),
             Some(rest) => ("stretch-train", format!("--config tiny.toml {rest}")),
             None => ("stretch", words.into()),
         };

@@ -7,11 +7,11 @@ use crate::{
     evaluation::{
         benchmark::Benchmark,
         compare::compare,
-        evaluate::{BATCH, Described, Evaluation},
-        subject::Source,
+        evaluate::{Described, Evaluation},
+        subject::{Local, Source},
     },
     rollout::local_chat::turns,
-    store::layout::CHECKPOINTS,
+    store::{layout::CHECKPOINTS, summary::Summary},
     support::{
         exit::checking_input,
         output::Stdout,
@@ -43,7 +43,7 @@ pub struct Eval {
     /// or, negotiation, math, your own FILE.py, or grpo for the rewards of `stretch grpo`
     #[arg(long, required_unless_present = "compare")]
     domain: Option<String>,
-    /// A name from `stretch data --list`, or a path [default for FILE.py: its heldout()]
+    /// A name from `stretch data --list`, or a path [default for FILE.py: its heldout(); for grpo: the run's validation rows]
     #[arg(long, value_name = "NAME|PATH")]
     data: Option<String>,
     #[command(flatten)]
@@ -125,12 +125,16 @@ impl Eval {
         let run = self.run_of_model();
         let trained = checking_input(|| run.map(config_of_run).transpose())?;
         let config = &checking_input(|| self.config(trained.as_ref()))?;
-        let has_trained_domain = trained.is_some_and(|trained| trained.domain == config.domain);
+        let trained = trained.filter(|trained| trained.domain == config.domain);
+        let mut local = self.local.clone();
+        if let Some(trained) = trained.as_ref().filter(|trained| trained.domain.has_users_rewards()) {
+            local.precision.get_or_insert(trained.precision);
+        }
         let records = Records {
             config,
             data: self.data.as_deref(),
             renamings: &self.columns.renamings(),
-            trained_by: run.filter(|_| has_trained_domain),
+            trained_by: run.filter(|_| trained.is_some()),
         };
         let Opened { benchmark, all_records, trained_on } = records.open()?;
         let endpoints = endpoints_in_use(config);
@@ -140,7 +144,7 @@ impl Eval {
         with_benchmark!(&benchmark, |benchmark| match (&self.responses, &self.endpoint) {
             (Some(file), _) => of_responses(evaluation, benchmark, file, all_records),
             (None, Some(_)) => of_endpoint(evaluation, benchmark),
-            (None, None) => of_local_model(evaluation, benchmark, &self.local),
+            (None, None) => of_local_model(evaluation, benchmark, &local),
         })
     }
 }
@@ -187,7 +191,7 @@ fn of_local_model(evaluation: &Evaluation, benchmark: &impl Benchmark, local: &M
     let work = Workload {
         prompt_tokens: longest.min(limits.max_prompt_tokens),
         new_tokens: limits.max_new_tokens,
-        prompts: BATCH,
+        prompts: benchmark.rows().min(local.device.replies_at_once()),
         ..Workload::default()
     };
 
@@ -198,8 +202,11 @@ fn of_local_model(evaluation: &Evaluation, benchmark: &impl Benchmark, local: &M
         "thinking": limits.thinking,
         "date": limits.date,
     });
-    let cut = config.eval.cut();
-    if cut != Cut::NONE {
+    // An evaluation of an earlier release joined these episodes as text, and must not be continued in this way.
+    if benchmark.is_dialogue() || config.domain.has_users_rewards() {
+        sampling["episodes"] = "as in training".into();
+    }
+    if config.eval.cut() != Cut::NONE {
         sampling["top_k"] = json!(config.eval.top_k);
         sampling["top_p"] = json!(config.eval.top_p);
     }
@@ -208,8 +215,14 @@ fn of_local_model(evaluation: &Evaluation, benchmark: &impl Benchmark, local: &M
     }
     let fingerprint = checking_input(|| fingerprint(&model.source))?;
     evaluation.run(benchmark, Described { model: model.describe()?, sampling, fingerprint }, || {
-        let policy = Box::new(local.load(config.clone(), model, &tokenizer, work)?);
-        deferring_interrupts(Source::Local { policy, tokenizer: &tokenizer, limits, cut })
+        let policy = local.load(config.clone(), model, &tokenizer, work)?;
+        let summary = local.run.as_deref().map(Summary::read).transpose()?.flatten();
+        deferring_interrupts(Source::Local(Box::new(Local {
+            policy,
+            tokenizer: &tokenizer,
+            config: Config { device: local.device, sampling: limits, ..config.clone() },
+            steps_done: summary.map_or(0, |summary| summary.steps),
+        })))
     })
 }
 

@@ -10,7 +10,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use std::path::PathBuf;
 use stretch_model::{ChatTokenizer, Policy, TemplateOptions, Workload};
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct ModelArgs {
     /// A short name, a hub id or a folder
     #[arg(long, value_name = "NAME|HUB_ID|DIR", required_unless_present = "run")]
@@ -26,7 +26,7 @@ pub struct ModelArgs {
     pub device: Device,
     /// [default: f32 on a CPU, bf16 on a GPU]
     #[arg(long, value_parser = precision_parser())]
-    precision: Option<Precision>,
+    pub precision: Option<Precision>,
 }
 
 /// For the commands that have no other settings.

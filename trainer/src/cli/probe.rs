@@ -59,7 +59,7 @@ impl Probe {
         let endpoints = endpoints_in_use(config).open(ledgers.path(), &ranks)?;
         let state = State::new(backbone.with_adapter(Some(adapter))?)?;
         let findings = with_domain!(&job.task, |domain| {
-            let rollout = Rollout::new(domain, &tokenizer, config, &ranks, endpoints, &PROCESS_STOP)?;
+            let rollout = Rollout::new(domain, &tokenizer, config, &ranks, &endpoints, &PROCESS_STOP)?;
             probe(&rollout, state, effort)?
         });
 

@@ -14,6 +14,7 @@ use crate::{
         output::Stdout,
         signals::{PROCESS_STOP, defer_interrupts, obey_leash},
     },
+    task::relevance::settings_read,
 };
 use anyhow::Result;
 use std::{io::Write, path::PathBuf, sync::Arc};
@@ -113,7 +114,7 @@ fn train(request: &Request, ranks: &Arc<Ranks>) -> Result<()> {
 
 fn dry_run(job: &Job) -> Result<()> {
     let config = &job.config;
-    write!(Stdout, "{}", toml::to_string(config)?)?;
+    write!(Stdout, "{}", toml::to_string(&settings_read(config)?)?)?;
     let (name, hardware) = match config.engine(None, &job.architecture) {
         Ok(engine) => (engine.describe(), hardware(&engine, config.precision, 1)?),
         Err(_) => {

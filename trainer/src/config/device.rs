@@ -73,6 +73,12 @@ impl fmt::Display for Device {
 }
 
 impl Device {
+    /// The replies that `stretch eval` and duels ask for at once, and so between two saves.
+    pub fn replies_at_once(self) -> usize {
+        // A GPU runs as many of them together as its memory allows. A CPU gains nothing from more, and saves sooner.
+        if self.resolved() == Self::Cpu { 64 } else { 2048 }
+    }
+
     /// Never `Auto`. A CUDA build says why it falls back to the CPU.
     pub fn resolved(self) -> Self {
         if self != Self::Auto {

@@ -95,6 +95,22 @@ impl Layers {
         Ok(Self(flatten(text.parse()?, "")))
     }
 
+    pub fn of_all_ablations() -> Result<Self> {
+        let mut layers = Self::default();
+        for (_, settings) in ABLATIONS {
+            layers.add_toml(settings)?;
+        }
+        Ok(layers)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &(String, Value)> {
+        self.0.iter()
+    }
+
+    pub fn retain(&mut self, is_kept: impl Fn(&str) -> bool) {
+        self.0.retain(|(key, _)| is_kept(key));
+    }
+
     /// `--config` files, then `--set` assignments.
     pub fn add_arguments(&mut self, files: &[PathBuf], assignments: &[String]) -> Result<()> {
         for path in files {
@@ -144,7 +160,7 @@ impl Layers {
     }
 
     pub fn unset(&mut self, key: &str) {
-        self.0.retain(|(name, _)| name != key);
+        self.retain(|name| name != key);
     }
 
     pub fn has(&self, key: &str) -> bool {

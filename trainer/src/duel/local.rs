@@ -11,8 +11,6 @@ use std::cell::RefCell;
 use stretch_domains::{Chat, Message, Reply};
 use stretch_model::{Cut, Policy, Retain, Workload};
 
-/// Replies between two saves.
-const BATCH: usize = 64;
 const MAX_PROMPT_TOKENS: usize = 16_384;
 
 /// Takes a chat's place, and its reply if it got one.
@@ -51,7 +49,7 @@ impl<'a> LocalHost<'a> {
         let work = Workload {
             prompt_tokens: limits.max_prompt_tokens,
             new_tokens: limits.max_new_tokens,
-            prompts: BATCH,
+            prompts: self.file.device.replies_at_once(),
             ..Workload::default()
         };
         player.model.load_base(&player.tokenizer, &config, work)
@@ -83,11 +81,12 @@ impl<'a> LocalHost<'a> {
             may_think: true,
             retain: Retain::Nothing,
         };
-        for (number, batch) in chats.chunks(BATCH).enumerate() {
+        let at_once = self.file.device.replies_at_once();
+        for (number, batch) in chats.chunks(at_once).enumerate() {
             check_interrupt()?;
             let replies = chat.replies(batch)?;
             for (place_in_batch, reply) in replies.into_iter().enumerate() {
-                done(number * BATCH + place_in_batch, reply)?;
+                done(number * at_once + place_in_batch, reply)?;
             }
         }
         Ok(())

@@ -2,7 +2,7 @@
 
 use super::{
     benchmark::{Benchmark, Report},
-    subject::{Dialogue, Subject},
+    subject::Subject,
 };
 use crate::{
     config::Config,
@@ -13,7 +13,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
-use stretch_domains::{Domain, Message, Question, StepsDone};
+use stretch_domains::{Domain, Message, Question};
 
 pub struct CustomBenchmark<'a, D: Domain> {
     config: &'a Config,
@@ -83,19 +83,10 @@ impl<D: Domain<Truth: Clone>> Benchmark for CustomBenchmark<'_, D> {
         Ok(json!({"domain": self.config.domain.table(), "data_sha256": self.data_sha256, "rule": self.rule}))
     }
 
-    fn attempt(&self, subject: &Subject, _: &Endpoints, rows: &[usize]) -> Result<Vec<Attempt>> {
-        let mut dialogues: Vec<_> = rows.iter().map(|row| Dialogue::new(*row, self.questions[*row].clone())).collect();
-        for dialogue in dialogues.iter_mut().filter(|dialogue| dialogue.question.prompt.is_empty()) {
-            dialogue.episode.give_up("learner_prompt() failed");
-        }
-        for _ in 0..self.domain.max_turns() {
-            subject.speak(&self.domain, &mut dialogues, self.config)?;
-            self.domain.run_tools(&mut Vec::from_iter(dialogues.iter_mut().map(Dialogue::playing)))?;
-        }
-        self.domain
-            .grade_batch(&mut Vec::from_iter(dialogues.iter_mut().map(Dialogue::playing)), StepsDone::default())?;
+    fn attempt(&self, subject: &Subject, endpoints: &Endpoints, rows: &[usize]) -> Result<Vec<Attempt>> {
+        let questions = rows.iter().map(|row| self.questions[*row].clone()).collect();
         let mut attempts = Vec::new();
-        for Dialogue { episode, .. } in dialogues {
+        for episode in subject.play(&self.domain, rows, questions, endpoints, self.config)? {
             let dialogue = episode.dialogue.clone();
             let grade = episode.into_grade();
             attempts.push(Attempt { score: grade.score, rewards: grade.parts, reason: grade.reason, dialogue });

@@ -17,8 +17,6 @@ use serde_json::{Value, json};
 use std::path::Path;
 use stretch_domains::endpoint;
 
-/// Records between two saves.
-pub const BATCH: usize = 64;
 const FORMAT_VERSION: u32 = 1;
 
 pub struct Evaluation<'a> {
@@ -142,8 +140,9 @@ impl Evaluation<'_> {
     ) -> Result<()> {
         let is_pending = |row: &usize| !sample.attempts.get(row).is_some_and(B::is_scored);
         let pending: Vec<usize> = (0..benchmark.rows()).filter(is_pending).collect();
-        let bar = Bar::new("batch", 0, pending.len().div_ceil(BATCH));
-        for (number, rows) in (1..).zip(pending.chunks(BATCH)) {
+        let at_once = subject.records_at_once();
+        let bar = Bar::new("batch", 0, pending.len().div_ceil(at_once));
+        for (number, rows) in (1..).zip(pending.chunks(at_once)) {
             self.stop.check()?;
             let _stage = Stage::begin(format!("batch {number}"));
             for (row, attempt) in rows.iter().zip(benchmark.attempt(subject, endpoints, rows)?) {

@@ -2,24 +2,22 @@
 
 use super::{
     benchmark::{Benchmark, Report},
-    subject::{Dialogue, Source, Subject, key},
+    subject::{Subject, key},
 };
 use crate::{
     config::Config,
-    rollout::{endpoints::Endpoints, local_chat::LocalChat, meter::Meter},
+    rollout::endpoints::Endpoints,
     support::statistics::{average, share},
 };
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use stretch_domains::{
-    Grade, Message, Question, consult,
+    Grade, Message, Question,
     data::{Listing, sha256},
     endpoint::Settings,
     negotiation::{Negotiation, Sale, Seller, Terms, sale_to_list},
-    settle,
 };
-use stretch_model::{Cut, Retain};
 
 pub struct NegotiationBenchmark<'a> {
     config: &'a Config,
@@ -47,25 +45,6 @@ impl<'a> NegotiationBenchmark<'a> {
     fn question(&self, row: usize) -> Question<Terms> {
         let sale = Sale { listing: self.listings[row].clone(), seller_key: key(self.config, row, 1) };
         self.domain.as_listed(&sale)
-    }
-
-    /// Where the seller is a model, its next message in each dialogue.
-    fn hear_seller(&self, subject: &Subject, endpoints: &Endpoints, dialogues: &mut [Dialogue<Terms>]) -> Result<()> {
-        let episodes = dialogues.iter_mut().map(|dialogue| (&dialogue.question, &mut dialogue.episode));
-        if let Some(seller) = &endpoints.seller {
-            return consult(&self.domain, episodes, seller);
-        }
-        let Source::Local { policy, tokenizer, limits, .. } = &subject.source else { return Ok(()) };
-        let backbone = LocalChat {
-            policy: &policy.with_adapter(None)?,
-            tokenizer,
-            limits: limits.clone(),
-            cut: Cut::NONE,
-            meter: &Meter::default(),
-            may_think: false,
-            retain: Retain::Cache,
-        };
-        consult(&self.domain, episodes, &backbone.for_seller(self.config))
     }
 
     fn line(&self, attempt: &Attempt, listing: &Listing) -> Value {
@@ -135,16 +114,9 @@ impl Benchmark for NegotiationBenchmark<'_> {
     }
 
     fn attempt(&self, subject: &Subject, endpoints: &Endpoints, rows: &[usize]) -> Result<Vec<Attempt>> {
-        let mut dialogues: Vec<_> = rows.iter().map(|row| Dialogue::new(*row, self.question(*row))).collect();
-        for _ in 0..self.config.negotiation.max_turns {
-            subject.speak(&self.domain, &mut dialogues, self.config)?;
-            self.hear_seller(subject, endpoints, &mut dialogues)?;
-        }
-        if let Some(judge) = &endpoints.judge {
-            settle(dialogues.iter_mut().filter_map(|dialogue| dialogue.episode.grade_mut()), judge)?;
-        }
+        let questions = rows.iter().map(|row| self.question(*row)).collect();
         let mut attempts = Vec::new();
-        for Dialogue { episode, .. } in dialogues {
+        for episode in subject.play(&self.domain, rows, questions, endpoints, self.config)? {
             let dialogue = episode.dialogue.clone();
             let Grade { score, value, reason, doubtful, .. } = episode.into_grade();
             attempts.push(Attempt { score, price: value, reason, dialogue, doubtful });

@@ -9,7 +9,7 @@ use crate::{
         logs::{read_log, read_metrics},
         summary::Summary,
     },
-    task::{domain::has_one_kind, presets::config_of_run},
+    task::{domain::has_one_kind, presets::config_of_run, relevance::settings_read},
 };
 use anyhow::Result;
 use serde::Serialize;
@@ -129,7 +129,7 @@ impl RunData {
                 None if steps == 0 => Stage::Waiting,
                 _ => Stage::Unfinished,
             },
-            settings: toml::to_string(&config)?,
+            settings: toml::to_string(&settings_read(&config)?)?,
             ablation: config.ablation,
             seed: config.seed,
             error: None,

@@ -1,6 +1,7 @@
-//! The Learner's attempts. All advance together, a message at a time, and are joined as ids: never encoded again.
+//! A local policy's attempts. Their messages are joined as ids, and never encoded again.
 
 use super::{
+    episodes::{Attempt, Environment, OtherSide},
     group::{Group, Successes},
     local_chat::turns,
     sampling::{Draws, EncodedQuestion, Rollout},
@@ -13,7 +14,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     ops::Range,
 };
-use stretch_domains::{Domain, Episode, Grade, Message, Playing, Rejection, StepsDone, consult, settle};
+use stretch_domains::{Chat, Domain, Episode, Grade, Message, Rejection, StepsDone};
 use stretch_model::{Policy, Request, Retain, Trace};
 
 /// At one question.
@@ -37,29 +38,10 @@ impl Attempts {
     }
 }
 
-/// One that is under way.
-struct Attempt<'q, D: Domain> {
-    asked: &'q EncodedQuestion<D>,
-    key: Key,
-    trace: Trace,
-    episode: Episode,
-}
-
-impl<D: Domain> Attempt<'_, D> {
-    fn playing(&mut self) -> Playing<'_, D::Truth> {
-        Playing {
-            id: self.key.0,
-            question: &self.asked.question,
-            episode: &mut self.episode,
-            token_ids: &self.trace.ids,
-        }
-    }
-
-    fn key_of_next_message(&self) -> u64 {
-        match self.episode.dialogue.len() {
-            0 => self.key.0,
-            messages => self.key.at(messages).0,
-        }
+fn key_of_next_message<Truth>(attempt: &Attempt<Truth>) -> u64 {
+    match attempt.episode.dialogue.len() {
+        0 => attempt.key.0,
+        messages => attempt.key.at(messages).0,
     }
 }
 
@@ -103,7 +85,7 @@ impl<D: Domain> Rollout<'_, D> {
         questions: &[(&'q EncodedQuestion<D>, Key)],
         first: usize,
         draws: Draws,
-    ) -> Result<Vec<Vec<Attempt<'q, D>>>> {
+    ) -> Result<Vec<Vec<Attempt<'q, D::Truth>>>> {
         // Only the last sampling's activations can be kept.
         let mut played = self.play(learner, questions, 0..first, Draws { retain: Retain::Nothing, ..draws })?;
         let mut mixed_questions = Vec::new();
@@ -122,49 +104,48 @@ impl<D: Domain> Rollout<'_, D> {
     }
 
     /// The attempts with these indices at each question, played to their end.
-    fn play<'q>(
+    pub fn play<'q>(
         &self,
         learner: &Policy,
         questions: &[(&'q EncodedQuestion<D>, Key)],
         indices: Range<usize>,
         draws: Draws,
-    ) -> Result<Vec<Vec<Attempt<'q, D>>>> {
+    ) -> Result<Vec<Vec<Attempt<'q, D::Truth>>>> {
         let mut all = Vec::new();
         for &(asked, key) in questions {
             for index in indices.clone() {
-                all.push(Attempt { asked, key: key.at(index), trace: Trace::default(), episode: Episode::default() });
+                all.push(Attempt::new(&asked.question, key.at(index)));
             }
         }
         // The sampler's activations cover one message, so a dialogue's update cannot use them.
         let retain = if self.domain.max_turns() > 1 { Retain::Cache } else { draws.retain };
         let draws = Draws { count: indices.len(), retain, ..draws };
         let backbone = learner.with_adapter(None)?;
-        for _ in 0..self.domain.max_turns() {
-            self.speak(learner, &mut all, draws)?;
-            self.hear_other_side(&backbone, &mut all)?;
-            self.meter
-                .grading
-                .time(|| self.domain.run_tools(&mut Vec::from_iter(all.iter_mut().map(Attempt::playing))))?;
-        }
-        let steps = StepsDone { done: draws.steps_done, all: self.config.steps };
-        self.meter
-            .grading
-            .time(|| self.domain.grade_batch(&mut Vec::from_iter(all.iter_mut().map(Attempt::playing)), steps))?;
-        if let Some(judge) = &self.endpoints.judge {
-            let grades = all.iter_mut().filter_map(|attempt| attempt.episode.grade_mut());
-            self.meter.grading.time(|| settle(grades, judge))?;
-        }
+        let backbone = self.local_chat(&backbone).for_seller(self.config);
+        let other_side = match &self.endpoints.seller {
+            Some(seller) => OtherSide::Endpoint(seller),
+            None => OtherSide::Backbone(&backbone),
+        };
+        let environment = Environment {
+            domain: self.domain,
+            other_side: Some(other_side),
+            judge: self.endpoints.judge.as_ref().map(|judge| judge as &dyn Chat),
+            steps: StepsDone { done: draws.steps_done, all: self.config.steps },
+            meter: &self.meter,
+        };
+        let prompts: Vec<&[u32]> = questions.iter().map(|(asked, _)| &asked.prompt[..]).collect();
+        environment.play(&mut all, |all| self.speak(learner, &prompts, all, draws))?;
         let mut all = all.into_iter();
         Ok(questions.iter().map(|_| all.by_ref().take(draws.count).collect()).collect())
     }
 
-    /// The next message of each attempt that awaits one, and the domain's response to it.
-    fn speak(&self, learner: &Policy, all: &mut [Attempt<D>], draws: Draws) -> Result<()> {
+    /// The next message of each attempt that awaits one, and the domain's response to it. `prompts` are by question.
+    fn speak(&self, learner: &Policy, prompts: &[&[u32]], all: &mut [Attempt<D::Truth>], draws: Draws) -> Result<()> {
         let mut alikes = Vec::new();
         let mut requests = Vec::new();
-        for (so_far, alike) in self.by_dialogue(all, draws.count)? {
-            let keys = alike.places.iter().map(|place| all[*place].key_of_next_message()).collect();
-            requests.push(Request { prompt: all[alike.places[0]].asked.prompt.clone(), so_far, keys });
+        for (so_far, alike) in self.by_dialogue(prompts, all, draws.count)? {
+            let keys = alike.places.iter().map(|place| key_of_next_message(&all[*place])).collect();
+            requests.push(Request { prompt: prompts[alike.places[0] / draws.count].to_vec(), so_far, keys });
             alikes.push(alike);
         }
         let respond = |request: usize, messages| self.respond(&all[alikes[request].places[0]], messages);
@@ -179,7 +160,12 @@ impl<D: Domain> Rollout<'_, D> {
     }
 
     /// The attempts that await the Learner, by question and dialogue so far. One that has grown too long is given up.
-    fn by_dialogue(&self, all: &mut [Attempt<D>], per_question: usize) -> Result<Vec<(Vec<u32>, Alike)>> {
+    fn by_dialogue(
+        &self,
+        prompts: &[&[u32]],
+        all: &mut [Attempt<D::Truth>],
+        per_question: usize,
+    ) -> Result<Vec<(Vec<u32>, Alike)>> {
         let mut alikes = BTreeMap::new();
         for (place, attempt) in all.iter_mut().enumerate() {
             if !attempt.episode.awaits_learner() {
@@ -190,11 +176,11 @@ impl<D: Domain> Rollout<'_, D> {
                 news => self.tokenizer.between_turns(attempt.trace.ids.last(), &turns(news))?,
             };
             let so_far = [&attempt.trace.ids[..], &told].concat();
-            if attempt.asked.prompt.len() + so_far.len() > self.config.sampling.max_prompt_tokens {
+            let question = place / per_question;
+            if prompts[question].len() + so_far.len() > self.config.sampling.max_prompt_tokens {
                 attempt.episode.give_up("the dialogue is longer than sampling.max_prompt_tokens");
                 continue;
             }
-            let question = place / per_question;
             let alike = alikes.entry((question, so_far)).or_insert(Alike { places: Vec::new(), told });
             alike.places.push(place);
         }
@@ -202,10 +188,10 @@ impl<D: Domain> Rollout<'_, D> {
     }
 
     /// The episode that each message makes of `before`. Equal messages are graded once.
-    fn respond(&self, before: &Attempt<D>, messages: Vec<(Trace, String)>) -> Result<Vec<(Trace, Episode)>> {
+    fn respond(&self, before: &Attempt<D::Truth>, messages: Vec<(Trace, String)>) -> Result<Vec<(Trace, Episode)>> {
         let episode_after = |text: &String| {
             let mut episode = before.episode.clone();
-            episode.add(self.domain, &before.asked.question, Message::new("assistant", text))?;
+            episode.add(self.domain, before.question, Message::new("assistant", text))?;
             Ok((text.clone(), episode))
         };
         let distinct: BTreeSet<&String> = messages.iter().map(|(_, text)| text).collect();
@@ -213,16 +199,7 @@ impl<D: Domain> Rollout<'_, D> {
         Ok(messages.into_iter().map(|(trace, text)| (trace, episodes[&text].clone())).collect())
     }
 
-    /// Where the other side of a dialogue is a model, its next message.
-    fn hear_other_side(&self, backbone: &Policy, all: &mut [Attempt<D>]) -> Result<()> {
-        let episodes = all.iter_mut().map(|attempt| (&attempt.asked.question, &mut attempt.episode));
-        match &self.endpoints.seller {
-            Some(seller) => self.meter.grading.time(|| consult(self.domain, episodes, seller)),
-            None => consult(self.domain, episodes, &self.local_chat(backbone).for_seller(self.config)),
-        }
-    }
-
-    fn reward(&self, asked: &EncodedQuestion<D>, attempts: &[Attempt<D>]) -> Attempts {
+    fn reward(&self, asked: &EncodedQuestion<D>, attempts: &[Attempt<D::Truth>]) -> Attempts {
         let mut grades: Vec<Grade> = attempts.iter().map(|attempt| attempt.episode.clone().into_grade()).collect();
         self.domain.vote(&asked.question, &mut grades);
         let group = Group {

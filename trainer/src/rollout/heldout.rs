@@ -1,9 +1,12 @@
 //! Accuracy on problems that training never sees, one attempt each.
 
 use super::sampling::{Draws, Rollout};
-use crate::support::{
-    keys::{Key, Phase},
-    statistics::mean,
+use crate::{
+    config::Config,
+    support::{
+        keys::{Key, Phase},
+        statistics::mean,
+    },
 };
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -138,20 +141,29 @@ impl fmt::Display for Accuracy {
     }
 }
 
+/// Of the attempts at a held-out problem. `stretch eval` takes the same, and so gives a run's own score.
+pub fn key(config: &Config, problem: usize) -> Key {
+    Key::new(config.seed, Phase::Heldout, 0).at(problem)
+}
+
+pub fn one_draw<D: Domain>(rollout: &Rollout<D>, steps_done: usize) -> Draws {
+    let eval = &rollout.config.eval;
+    Draws { temperature: eval.temperature, cut: eval.cut(), steps_done, ..rollout.draws(1) }
+}
+
 pub fn evaluate<D: Domain>(rollout: &Rollout<D>, policy: &Policy, size: usize, steps_done: usize) -> Result<Accuracy> {
     let Rollout { config, ranks, .. } = rollout;
-    let key = Key::new(config.seed, Phase::Heldout, 0);
     let mut questions = Vec::new();
     let mut indices = Vec::new();
     for (index, question) in rollout.domain.heldout(size)?.into_iter().enumerate() {
         if let Some(encoded) = rollout.encode_question(question)? {
-            questions.push((encoded, key.at(index)));
+            questions.push((encoded, key(config, index)));
             indices.push(index);
         }
     }
     let questions: Vec<_> = questions.iter().map(|(encoded, key)| (encoded, *key)).collect();
 
-    let once = Draws { temperature: config.eval.temperature, cut: config.eval.cut(), steps_done, ..rollout.draws(1) };
+    let once = one_draw(rollout, steps_done);
     let mut scores_by_kind: BTreeMap<String, Vec<f64>> = BTreeMap::new();
     let mut example = None;
     let mut scores = Vec::new();

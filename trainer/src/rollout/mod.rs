@@ -2,6 +2,7 @@
 
 pub mod attempts;
 pub mod endpoints;
+pub mod episodes;
 pub mod examples;
 pub mod group;
 pub mod heldout;

@@ -31,7 +31,7 @@ pub struct Rollout<'a, D> {
     pub tokenizer: &'a ChatTokenizer,
     pub config: &'a Config,
     pub ranks: &'a Ranks,
-    pub endpoints: Endpoints,
+    pub endpoints: &'a Endpoints,
     pub meter: Meter,
     pub stop: &'a Stop,
     /// Apart from the model's threads, which must never wait for a program that hangs.
@@ -56,7 +56,7 @@ impl<'a, D: Domain> Rollout<'a, D> {
         tokenizer: &'a ChatTokenizer,
         config: &'a Config,
         ranks: &'a Ranks,
-        endpoints: Endpoints,
+        endpoints: &'a Endpoints,
         stop: &'a Stop,
     ) -> Result<Self> {
         let graders = ThreadPoolBuilder::new().num_threads(rayon::current_num_threads()).build()?;

@@ -18,7 +18,7 @@ use crate::{
         run_folder::RunFolder,
     },
     support::{exit::checking_input, log_file, progress::note, stop::Stop},
-    task::{domain::with_domain, endpoints::endpoints_in_use, migration},
+    task::{domain::with_domain, endpoints::endpoints_in_use, migration, relevance::settings_read},
 };
 use anyhow::{Context, Result, ensure};
 use std::{
@@ -116,10 +116,11 @@ impl<'a> Request<'a> {
     }
 
     fn open_folder(&self, job: &Job, locked: Option<RunFolder>, fingerprints: &Fingerprints) -> Result<RunFolder> {
+        let settings = settings_read(&job.config)?;
         let folder = checking_input(|| match (locked, self.folder) {
             (Some(resumed), _) => Ok(resumed),
-            (None, Folder::New(path) | Folder::Forked(Fork { out: path, .. })) => RunFolder::create(path, &job.config),
-            (None, _) => RunFolder::create(&numbered_folder(&job.config)?, &job.config),
+            (None, Folder::New(path) | Folder::Forked(Fork { out: path, .. })) => RunFolder::create(path, &settings),
+            (None, _) => RunFolder::create(&numbered_folder(&job.config)?, &settings),
         })?;
         folder.keep_fingerprints(fingerprints)?;
         for input in &job.inputs {
@@ -181,7 +182,7 @@ impl Prepared<'_> {
             None => State::new(backbone.with_adapter(Some(job.first_adapter()?))?)?,
         };
         with_domain!(&job.task, |domain| {
-            let rollout = Rollout::new(domain, &tokenizer, config, ranks, endpoints, stop)?;
+            let rollout = Rollout::new(domain, &tokenizer, config, ranks, &endpoints, stop)?;
             Training { rollout, folder, state, stop_after: request.stop_after }.execute()
         })
     }

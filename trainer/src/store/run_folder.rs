@@ -64,10 +64,10 @@ impl RunFolder {
         Ok(Self { path: path.into(), unsaved, _lock: files::lock_folder(path)? })
     }
 
-    pub fn create(path: &Path, config: &Config) -> Result<Self> {
+    pub fn create(path: &Path, settings: &toml::Table) -> Result<Self> {
         let folder = Self::lock(path)?;
         check_unused(path)?;
-        folder.write_settings(config)?;
+        folder.write_settings(settings)?;
         Ok(folder)
     }
 
@@ -75,8 +75,8 @@ impl RunFolder {
         Checkpoint::to_resume(&self.path.join(CHECKPOINTS))
     }
 
-    pub fn write_settings(&self, config: &Config) -> Result<()> {
-        files::replace(&self.path.join(CONFIG), toml::to_string(config)?)
+    pub fn write_settings(&self, settings: &toml::Table) -> Result<()> {
+        files::replace(&self.path.join(CONFIG), toml::to_string(settings)?)
     }
 
     /// Unless the run has that input already.

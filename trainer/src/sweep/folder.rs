@@ -14,7 +14,7 @@ use crate::{
         summary::Summary,
     },
     support::files,
-    task::migration::changes_since_begun,
+    task::{migration::changes_since_begun, relevance::settings_read},
 };
 use anyhow::{Result, bail, ensure};
 use std::{
@@ -40,7 +40,7 @@ pub struct SweepFolder {
 
 /// The domain file goes along, so that an edit while the sweep runs reaches none of its runs.
 fn set_up(folder: &RunFolder, config: &Config, inputs: &mut Inputs) -> Result<()> {
-    folder.write_settings(config)?;
+    folder.write_settings(&settings_read(config)?)?;
     folder.keep_fingerprints(inputs.of(config))?;
     if let Some(source) = domain_source(config)? {
         folder.keep_input(DOMAIN_FILE, &source)?;

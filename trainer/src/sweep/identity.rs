@@ -7,13 +7,13 @@ use crate::{
         fingerprints::Fingerprints,
         layout::{CONFIG, DOMAIN_FILE, has_checkpoint, stored_input},
     },
-    task::{migration::changes_since_begun, paths::user_file, presets::config_of_run},
+    task::{migration::changes_since_begun, paths::user_file, presets::config_of_run, relevance::settings_read},
 };
 use anyhow::Result;
 use std::{collections::HashMap, fs, path::Path};
 use stretch_domains::data::read_text;
 use stretch_model::Source;
-use toml::{Table, Value};
+use toml::Value;
 
 /// Tables and keys that say how a run is carried out, not what it is. They may change when a sweep resumes.
 const OPERATIONAL: [&str; 17] = [
@@ -77,7 +77,7 @@ fn is_among(key: &str, names: &[&str]) -> bool {
 }
 
 fn settings_but(config: &Config, left_out: &[&str]) -> Result<Vec<(String, Value)>> {
-    let mut settings = flatten(Table::try_from(config)?, "");
+    let mut settings = flatten(settings_read(config)?, "");
     settings.retain(|(key, _)| !is_among(key, left_out));
     Ok(settings)
 }

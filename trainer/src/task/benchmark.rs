@@ -114,7 +114,10 @@ impl<'a> Records<'a> {
         let config = self.config;
         let mut domain =
             checking_input(|| plain::open(config, self.trained_by.filter(|run| has_same_rewards(config, run))))?;
-        let all = checking_input(|| plain::rows(config, self.data.context("--data is needed")?, "test"))?;
+        let all = checking_input(|| match self.data {
+            Some(data) => plain::rows(config, data, "test"),
+            None => plain::validation_rows(self.trained_by.context("--data is needed")?),
+        })?;
         let all_records = all.len();
         domain.heldout = self.first(all);
         checking_input(|| domain.try_on(&domain.heldout))?;

@@ -142,7 +142,10 @@ impl Task {
         );
         let is_unaudited = match self {
             Self::Custom(domain) => return domain_file::fit_settings(config, domain),
-            Self::Plain(domain) => return plain::fit_settings(config, domain),
+            Self::Plain(domain) => {
+                plain::fit_settings(config, domain);
+                return Ok(());
+            }
             Self::Or(_) => config.or.verifier != or::Verifier::Solver && !config.or.audit,
             Self::Math(_) => config.math.verifier != math::Verifier::Exact && !config.math.audit,
             Self::Negotiation(_) => false,

@@ -1,5 +1,6 @@
 //! Brings the settings of a run from an earlier release up to date as they are read. Its config.toml is never rewritten.
 
+use super::relevance::is_read;
 use crate::{
     config::{Config, DomainName, Layers, REMOVED_SETTINGS},
     store::layout::settings_as_written,
@@ -20,24 +21,27 @@ pub fn stored_settings(run: &Path) -> Result<Layers> {
     migrated(&settings_as_written(run)?)
 }
 
+fn is_of_72ab8b1(stored: &Layers) -> bool {
+    !stored.has("sampling.date")
+}
+
 fn migrated(stored: &Layers) -> Result<Layers> {
-    let mut settings = Layers::from_toml(IMPLIED)?;
+    let mut settings = Layers::from_toml(if is_of_72ab8b1(stored) { IMPLIED } else { "" })?;
     settings.add_layers(stored);
-    for key in REMOVED_SETTINGS {
-        settings.unset(key);
-    }
+    settings.retain(|key| !REMOVED_SETTINGS.contains(&key));
     if stored.holds("sampling.date", "none") {
         settings.unset("sampling.date");
     }
+    let domain = settings.over(&Layers::default())?.domain;
+    settings.retain(|key| is_read(&domain, key));
     Ok(settings)
 }
 
 /// What the run's next step would do otherwise than its earlier ones did.
 pub fn changes_since_begun(run: &Path) -> Result<Vec<&'static str>> {
     let stored = &settings_as_written(run)?;
-    let is_of_72ab8b1 = !stored.has("sampling.date");
     let is_of_648bed6 = stored.has("stretch.candidates");
-    if !is_of_72ab8b1 && !is_of_648bed6 {
+    if !is_of_72ab8b1(stored) && !is_of_648bed6 {
         return Ok(Vec::new());
     }
     let config = migrated(stored)?.over(&Layers::default())?;
@@ -62,13 +66,14 @@ pub fn changes_since_begun(run: &Path) -> Result<Vec<&'static str>> {
             "a reward outside 0 to 1 is scored",
         ),
         (
-            is_of_72ab8b1 || stored.holds("sampling.date", "none"),
+            is_of_72ab8b1(stored) || stored.holds("sampling.date", "none"),
             "a chat template that writes the date is given sampling.date",
         ),
         (
             stored.holds("optim.loss", "sequence") || config.gpu.fp8,
             "the sampler's rounding is kept out of the clipped ratio",
         ),
+        (config.domain == DomainName::Grpo && !stored.holds("stretch.wrong_reward", 0.0), "a reward of 0 stays 0"),
     ];
     Ok(possible.into_iter().filter(|(applies, _)| *applies).map(|(_, change)| change).collect())
 }

@@ -12,4 +12,5 @@ pub mod paths;
 mod plain;
 pub mod presets;
 pub mod records;
+pub mod relevance;
 pub mod tools;

@@ -1,5 +1,6 @@
 //! The settings that hold paths: the user's Python file, paths that outlast a change of folder, and none in public.
 
+use super::relevance::settings_read;
 use crate::config::{Config, DomainName};
 use anyhow::Result;
 use std::path::{self, Path, PathBuf};
@@ -32,7 +33,7 @@ pub fn make_absolute(config: &mut Config) -> Result<()> {
 
 /// Without the folders of any path.
 pub fn public_settings(config: &Config) -> Result<Table> {
-    let mut settings = Table::try_from(config)?;
+    let mut settings = settings_read(config)?;
     let keep_name =
         |path: &mut Value| *path = path.as_str().unwrap_or_default().rsplit('/').next().unwrap_or_default().into();
     let local_backbone = Path::new(&config.backbone).is_absolute().then_some("backbone");
@@ -40,7 +41,7 @@ pub fn public_settings(config: &Config) -> Result<Table> {
         keep_name(&mut settings[key]);
     }
     for (table, key) in [("custom", "python"), ("grpo", "reward"), ("grpo", "tools"), ("grpo", "eval_data")] {
-        keep_name(&mut settings[table][key]);
+        settings.get_mut(table).and_then(|table| table.get_mut(key)).into_iter().for_each(keep_name);
     }
     let own_table = config.domain.table();
     settings.retain(|key, value| !value.is_table() || key == own_table || PUBLIC_TABLES.contains(&key));

@@ -1,12 +1,12 @@
-//! Plain GRPO in a run: its rows, its functions, and the settings that it cannot follow.
+//! Plain GRPO in a run: its rows and its functions.
 
-use super::{datasets, domain_file};
+use super::{datasets, domain_file, presets::config_of_run};
 use crate::{
-    config::{Asking, Config, Scaffolder},
+    config::Config,
     store::layout::{CONTEXTS_FILE, HELDOUT_FILE, stored_input},
     support::progress::note,
 };
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use std::{collections::HashSet, path::Path};
 use stretch_domains::{
     custom::Plain,
@@ -52,14 +52,15 @@ pub fn for_training(config: &Config, run: Option<&Path>) -> Result<Plain> {
     Ok(domain)
 }
 
-pub fn fit_settings(config: &mut Config, domain: &Plain) -> Result<()> {
-    let Config { stretch, curriculum, .. } = &*config;
-    ensure!(
-        stretch.scaffolder == Scaffolder::None && !stretch.train_on_probes && curriculum.bare_share == 1.0,
-        "plain GRPO has no Scaffolder; for self-play on your own task, write a domain file"
-    );
-    ensure!(config.warmup.steps == 0, "plain GRPO has no warm-up; start from `stretch sft`'s adapter with --adapter");
-    ensure!(curriculum.ask != Asking::Kind, "plain GRPO has no kinds for curriculum.ask");
+/// Those that the run itself scores.
+pub fn validation_rows(run: &Path) -> Result<Vec<String>> {
+    let size = config_of_run(run)?.eval.size;
+    let file = stored_input(run, HELDOUT_FILE).filter(|_| size > 0);
+    let mut rows = read_values(&file.context("the run scored no validation rows, so --data is needed")?)?;
+    rows.truncate(size);
+    Ok(rows)
+}
+
+pub fn fit_settings(config: &mut Config, domain: &Plain) {
     config.eval.size = config.eval.size.min(domain.heldout.len());
-    Ok(())
 }

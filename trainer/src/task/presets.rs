@@ -1,6 +1,6 @@
 //! Lays the user's settings over the presets that their domain and backbone call for, and checks the result.
 
-use super::{checks::check, migration::stored_settings};
+use super::{checks::check, migration::stored_settings, relevance::check_all_read};
 use crate::config::{Config, DomainName, Layers, flatten, preset};
 use anyhow::{Result, ensure};
 use std::path::Path;
@@ -35,6 +35,7 @@ pub fn resolve(layers: &Layers, size: BackboneSize) -> Result<Config> {
     chosen.add_layers(layers);
 
     let asked = chosen.over(&no_presets)?;
+    check_all_read(&chosen, &asked.domain)?;
     let mut presets = match asked.domain {
         DomainName::Or => or_presets(&chosen, &asked, size)?,
         DomainName::Math => math_presets(&chosen, &asked, size)?,
@@ -118,9 +119,13 @@ fn domain_file_presets(layers: &Layers, size: BackboneSize) -> Result<Layers> {
     Ok(presets)
 }
 
-/// A run's own config.toml. No preset applies, since it holds every setting.
+/// A run's own config.toml. It holds every setting that the run reads, with those of a fork laid over them.
 pub fn resolve_stored(layers: &Layers) -> Result<Config> {
-    checked(layers, &Layers::default())
+    let domain = layers.over(&Layers::default())?.domain;
+    check_all_read(layers, &domain)?;
+    // This preset is what switches the Scaffolder off.
+    let presets = if domain == DomainName::Grpo { preset!("grpo/all") } else { "" };
+    checked(layers, &Layers::from_toml(presets)?)
 }
 
 pub fn config_of_run(run: &Path) -> Result<Config> {
@@ -175,6 +180,13 @@ fn ask_as_trained(presets: &mut Layers, run: &Config, domain: &DomainName) -> Re
     // Only its run knows how long a reply in a user's domain should be, and which Python it needs.
     if domain.has_users_rewards() && run.domain.table() == domain.table() {
         presets.set("sampling.max_new_tokens", run.sampling.max_new_tokens as i64);
+        presets.set("sampling.max_prompt_tokens", run.sampling.max_prompt_tokens as i64);
+        // With these too, the run's held-out problems get the run's own score.
+        presets.set("seed", run.seed as i64);
+        presets.set("steps", run.steps as i64);
+        presets.set("eval.temperature", run.eval.temperature);
+        presets.set("eval.top_k", run.eval.top_k as i64);
+        presets.set("eval.top_p", run.eval.top_p);
         presets.extend(flatten(Table::try_from(&run.custom)?, "custom."));
         presets.set("custom.verifier", "grade");
         presets.extend(flatten(Table::try_from(&run.grpo)?, "grpo."));

@@ -1,0 +1,61 @@
+//! Which settings a run reads. It stores only those, and refuses any other that the user sets.
+
+use crate::config::{Config, DomainName, Layers};
+use anyhow::{Result, bail};
+use toml::Table;
+
+/// The keys of `[stretch]` that plain GRPO reads too.
+const OF_GROUPS: [&str; 5] = ["m", "contexts_per_step", "keep_p", "flat_after", "patience"];
+
+/// Who reads `key`, if a run in `domain` does not.
+fn other_reader(domain: &DomainName, key: &str) -> Option<&'static str> {
+    let (table, name) = key.split_once('.')?;
+    let is_self_play = *domain != DomainName::Grpo;
+    let (is_read, reader) = match (table, name) {
+        ("or", _) => (*domain == DomainName::Or, "--domain or"),
+        ("math", _) => (*domain == DomainName::Math, "--domain math"),
+        ("negotiation" | "seller", _) => (*domain == DomainName::Negotiation, "--domain negotiation"),
+        ("grpo", _) => (!is_self_play, "`stretch grpo`"),
+        ("custom", "verifier") => (domain.file().is_some(), "self-play on a domain file"),
+        ("custom" | "reward", _) => (domain.has_users_rewards(), "a domain file or `stretch grpo`"),
+        ("endpoint", _) => (false, "`stretch eval --endpoint`"),
+        ("stretch", name) if OF_GROUPS.contains(&name) => return None,
+        ("stretch" | "curriculum" | "warmup" | "scaffolder" | "judge", _)
+        | ("optim", "scaffolder_lr_scale")
+        | ("sampling", "max_audit_tokens") => (is_self_play, "self-play, and plain GRPO has no Scaffolder"),
+        _ => return None,
+    };
+    (!is_read).then_some(reader)
+}
+
+pub fn is_read(domain: &DomainName, key: &str) -> bool {
+    other_reader(domain, key).is_none()
+}
+
+pub fn settings_read(config: &Config) -> Result<Table> {
+    let mut settings = Table::try_from(config)?;
+    settings.retain(|table, value| {
+        let Some(values) = value.as_table_mut() else { return true };
+        values.retain(|name, _| is_read(&config.domain, &format!("{table}.{name}")));
+        !values.is_empty()
+    });
+    Ok(settings)
+}
+
+/// A setting that does nothing would let its user believe in an experiment that was not run.
+pub fn check_all_read(chosen: &Layers, domain: &DomainName) -> Result<()> {
+    let of_ablations = Layers::of_all_ablations()?;
+    for (key, value) in chosen.iter() {
+        // An ablation's file speaks for every domain of self-play at once.
+        let is_of_an_ablation = *domain != DomainName::Grpo && of_ablations.holds(key, value.clone());
+        // This says where the machine's Python is, so scripts give it to every run.
+        let is_of_the_machine = key == "custom.python";
+        if let Some(reader) = other_reader(domain, key)
+            && !is_of_an_ablation
+            && !is_of_the_machine
+        {
+            bail!("this run would not read `{key}`, so leave it out. It is for {reader}");
+        }
+    }
+    Ok(())
+}
