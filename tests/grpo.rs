@@ -188,13 +188,13 @@ fn eval_gives_a_runs_final_score_where_the_reward_reads_ids_and_steps() {
     lab.write(
         "ids.py",
         "def by_ids(completion_ids, trainer_state, **_):\n    \
-         return [sum(ids) + trainer_state.global_step / trainer_state.max_steps for ids in completion_ids]\n",
+         return [sum(ids) + trainer_state.global_step + trainer_state.max_steps for ids in completion_ids]\n",
     );
     let train = grpo("--data train.jsonl --eval-data validation.jsonl --reward ids.py:by_ids --steps 2 --seed 7");
     lab.run(&format!(
         "{train} --set sampling.max_new_tokens=4 --set eval.temperature=0.8 --set eval.size=30 --out run"
     ));
-    assert!(lab.json("run/summary.json")["heldout"]["final"]["score"].as_f64().unwrap() > 2.0);
+    assert!(lab.json("run/summary.json")["heldout"]["final"]["score"].as_f64().unwrap() > 5.0);
     assert_eval_gives_the_final_score(&lab, "run");
 }
 

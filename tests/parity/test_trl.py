@@ -132,7 +132,8 @@ def test_a_runs_second_step_has_trls_loss_and_gradient(name, tiny, tmp_path):
 
 def test_a_higher_upper_clip_beside_the_samplers_truncated_weight(tiny, tmp_path):
     backbone, adapter, tokenizer = tiny
-    trainer = trainer_for(tiny, tmp_path, lambda **_: [], epsilon=CLIP, epsilon_high=0.28)
+    truncation = {"vllm_importance_sampling_mode": "token_truncate", "vllm_importance_sampling_clip_max": 2.0}
+    trainer = trainer_for(tiny, tmp_path, lambda **_: [], epsilon=CLIP, epsilon_high=0.28, **truncation)
     # TRL weights tokens only where vLLM samples. Its loss needs no more of that than the flags.
     trainer.use_vllm = trainer.vllm_importance_sampling_correction = True
     # A ratio of exp(0.22) lies between the two limits.
@@ -141,8 +142,7 @@ def test_a_higher_upper_clip_beside_the_samplers_truncated_weight(tiny, tmp_path
     for prompt, answers in groups:
         for ids, advantage, before, sampled in answers:
             batch = {"prompt_ids": [prompt], "completion_ids": [ids], "old_per_token_logps": [before]}
-            weights = (torch.tensor(before) - torch.tensor(sampled)).exp().clamp(max=2)
-            batch |= {"importance_sampling_ratio": [weights.tolist()]}
+            batch |= {"sampling_per_token_logps": [sampled]}
             batch |= {"prompt_mask": [[1] * len(prompt)], "completion_mask": [[1] * len(ids)]}
             batch |= {"advantages": [advantage], "num_items_in_batch": tokens}
             trainer._compute_loss(trainer.model, {key: torch.tensor(value) for key, value in batch.items()}).backward()
