@@ -196,6 +196,10 @@ fn eval_gives_a_runs_final_score_where_the_reward_reads_ids_and_steps() {
     ));
     assert!(lab.json("run/summary.json")["heldout"]["final"]["score"].as_f64().unwrap() > 5.0);
     assert_eval_gives_the_final_score(&lab, "run");
+
+    lab.run("eval --domain grpo --backbone model --adapter run/warmup --out start");
+    let compared: Value = serde_json::from_str(&lab.run("eval --compare start run-again")).unwrap();
+    assert!(compared["score"]["n"] == 30 && compared["sr"].is_null(), "{compared}");
 }
 
 #[test]
@@ -208,20 +212,23 @@ fn a_run_holds_only_the_settings_that_it_reads_and_refuses_the_others() {
         ("--set warmup.steps=1", "warmup.steps"),
         ("--ablation azr", "stretch."),
     ] {
-        lab.says(2, &format!("{train} {more} --out run"), &format!("would not read `{key}"));
+        lab.says(2, &format!("{train} {more} --out run"), &format!("`{key}"));
     }
-    lab.says(2, "TRAIN --set grpo.eval_data=validation.jsonl", "would not read `grpo.eval_data`");
-    lab.says(2, "TRAIN --set math.largest=9", "It is for --domain math");
+    lab.says(2, "TRAIN --set grpo.eval_data=validation.jsonl", "`grpo.eval_data` is for `stretch grpo`");
+    lab.says(2, "TRAIN --set math.largest=9", "`math.largest` is for --domain math");
 
     lab.run(&format!("{train} --out run"));
     let stored = text(&lab.bytes("run/config.toml"));
     assert!(["[or]", "[curriculum]", "scaffolder"].iter().all(|absent| !stored.contains(absent)), "{stored}");
-    lab.says(2, "train --fork run --set stretch.n=3 --out fork", "would not read `stretch.n`");
+    lab.says(2, "train --fork run --set stretch.n=3 --out fork", "`stretch.n` is for self-play");
     lab.run("train --config run/config.toml --out again");
     assert!(lab.adapter("run") == lab.adapter("again"));
 
-    lab.write("paper.toml", include_str!("../configs/paper.toml"));
-    lab.run("TRAIN --config paper.toml --dry-run");
+    let seller = "seller = { base_url = 'http://127.0.0.1:9', model = 'm' }";
+    for file in [include_str!("../configs/paper.toml"), include_str!("../configs/defaults.toml"), seller] {
+        lab.write("shared.toml", file);
+        lab.run("TRAIN --config shared.toml --backbone model --device cpu --set sampling.max_new_tokens=3 --dry-run");
+    }
 }
 
 #[test]

@@ -184,7 +184,7 @@ fn an_evaluation_of_648bed6_goes_on_and_compares_with_a_new_one() {
 #[test]
 fn a_setting_that_is_gone_is_refused_by_name() {
     let lab = format_1_with_more_keys();
-    lab.says(2, "TRAIN --set or.marked_parts=false", "`or.marked_parts` is no longer a setting");
-    lab.says(2, "train --config separate/config.toml", "CHANGELOG.md");
+    lab.says(2, "TRAIN --set or.marked_parts=false", "which are gone: or.marked_parts.");
+    lab.says(2, "train --config separate/config.toml", "stretch.candidates, or.marked_parts");
     lab.says(2, "TRAIN --set sampling.date=none", "expected YYYY-MM-DD");
 }

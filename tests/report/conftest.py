@@ -30,6 +30,7 @@ lora.rank = 4
 warmup.steps = 0
 sampling.max_new_tokens = 3
 eval = { size = 7, during = 1 }
+or.audit = false
 """
 
 
@@ -87,7 +88,8 @@ def lab(tmp_path_factory):
     """Holds `run`, of six steps, and `sweep`, of two arms and two seeds."""
     lab = Lab(tmp_path_factory.mktemp("lab"))
     save_model(lab.path / "model")
-    problems = [{"question": f"Sell {goods}.", "answer": 8} for goods in ("chairs", "lamps", MARKUP)]
+    model = {"answer": 8, "program": "max: 2x; x <= 4;"}
+    problems = [{"question": f"Sell {goods}.", **model} for goods in ("chairs", "lamps", MARKUP)]
     (lab.path / "problems.jsonl").write_text("\n".join(map(json.dumps, problems)))
     (lab.path / "tiny.toml").write_text(SETTINGS)
     lab.run("train --config tiny.toml --steps 6 --out run")

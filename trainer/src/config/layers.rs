@@ -173,12 +173,16 @@ impl Layers {
 
     /// These layers over `presets` and the defaults. The ranges are not yet checked.
     pub fn over(&self, presets: &Self) -> Result<Config> {
+        let removed: Vec<&str> = REMOVED_SETTINGS.into_iter().filter(|key| self.has(key)).collect();
+        if !removed.is_empty() {
+            bail!(
+                "leave out these settings, which are gone: {}. CHANGELOG.md says what took their place",
+                removed.join(", ")
+            );
+        }
         let mut table = default_table()?;
         let known: Vec<String> = flatten(table.clone(), "").into_iter().map(|(key, _)| key).collect();
         for (key, value) in presets.0.iter().chain(&self.0) {
-            if REMOVED_SETTINGS.contains(&key.as_str()) {
-                bail!("`{key}` is no longer a setting, so leave it out; CHANGELOG.md says what took its place");
-            }
             if !known.contains(key) {
                 bail!("unknown setting `{key}`; did you mean `{}`?", nearest(key, &known));
             }

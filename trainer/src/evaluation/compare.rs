@@ -63,7 +63,7 @@ fn figures(domain: Option<&str>) -> &'static [Figure] {
     match domain {
         Some("or") => &[Share("er", "executed"), Share("sa", "correct")],
         Some("math") => &[Share("accuracy", "correct")],
-        Some("custom") => &[Share("accuracy", "correct"), Mean("score", "score")],
+        Some("custom" | "grpo") => &[Share("accuracy", "correct"), Mean("score", "score")],
         _ => &[
             Share("sr", "correct"),
             Share("met_target", "met_target"),

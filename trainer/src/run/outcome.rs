@@ -33,7 +33,7 @@ impl fmt::Display for Outcome {
             writeln!(f, "Grade: {}", printable(&example.reason))?;
         }
         if *skipped_contexts > 0 {
-            let why = "as longer than sampling.max_prompt_tokens or for want of a prompt";
+            let why = "as longer than sampling.max_prompt_tokens or for want of a prompt or an answer";
             writeln!(f, "\nSkipped, {why}: {skipped_contexts}")?;
         }
         if *doubtful_dialogues > 0 {

@@ -35,7 +35,6 @@ pub fn resolve(layers: &Layers, size: BackboneSize) -> Result<Config> {
     chosen.add_layers(layers);
 
     let asked = chosen.over(&no_presets)?;
-    check_all_read(&chosen, &asked.domain)?;
     let mut presets = match asked.domain {
         DomainName::Or => or_presets(&chosen, &asked, size)?,
         DomainName::Math => math_presets(&chosen, &asked, size)?,
@@ -46,6 +45,7 @@ pub fn resolve(layers: &Layers, size: BackboneSize) -> Result<Config> {
     if !asked.adapter.is_empty() {
         presets.set("warmup.steps", 0);
     }
+    check_all_read(&chosen, &presets, &asked.domain)?;
     checked(&chosen, &presets)
 }
 
@@ -122,10 +122,10 @@ fn domain_file_presets(layers: &Layers, size: BackboneSize) -> Result<Layers> {
 /// A run's own config.toml. It holds every setting that the run reads, with those of a fork laid over them.
 pub fn resolve_stored(layers: &Layers) -> Result<Config> {
     let domain = layers.over(&Layers::default())?.domain;
-    check_all_read(layers, &domain)?;
     // This preset is what switches the Scaffolder off.
-    let presets = if domain == DomainName::Grpo { preset!("grpo/all") } else { "" };
-    checked(layers, &Layers::from_toml(presets)?)
+    let presets = Layers::from_toml(if domain == DomainName::Grpo { preset!("grpo/all") } else { "" })?;
+    check_all_read(layers, &presets, &domain)?;
+    checked(layers, &presets)
 }
 
 pub fn config_of_run(run: &Path) -> Result<Config> {

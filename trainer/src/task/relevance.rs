@@ -1,11 +1,14 @@
 //! Which settings a run reads. It stores only those, and refuses any other that the user sets.
 
-use crate::config::{Config, DomainName, Layers};
-use anyhow::{Result, bail};
+use crate::config::{Config, DomainName, Layers, flatten};
+use anyhow::{Result, ensure};
 use toml::Table;
 
 /// The keys of `[stretch]` that plain GRPO reads too.
 const OF_GROUPS: [&str; 5] = ["m", "contexts_per_step", "keep_p", "flat_after", "patience"];
+
+/// These say where things are, so one file gives them to every run.
+const OF_THE_SITE: [&str; 3] = ["custom.python", "seller.", "endpoint."];
 
 /// Who reads `key`, if a run in `domain` does not.
 fn other_reader(domain: &DomainName, key: &str) -> Option<&'static str> {
@@ -43,19 +46,28 @@ pub fn settings_read(config: &Config) -> Result<Table> {
 }
 
 /// A setting that does nothing would let its user believe in an experiment that was not run.
-pub fn check_all_read(chosen: &Layers, domain: &DomainName) -> Result<()> {
-    let of_ablations = Layers::of_all_ablations()?;
-    for (key, value) in chosen.iter() {
+///
+/// One that only repeats the value in `presets` or the defaults asks for nothing, and so passes.
+pub fn check_all_read(chosen: &Layers, presets: &Layers, domain: &DomainName) -> Result<()> {
+    let mut harmless = Layers::default();
+    harmless.extend(flatten(Table::try_from(Layers::default().over(presets)?)?, ""));
+    if *domain != DomainName::Grpo {
         // An ablation's file speaks for every domain of self-play at once.
-        let is_of_an_ablation = *domain != DomainName::Grpo && of_ablations.holds(key, value.clone());
-        // This says where the machine's Python is, so scripts give it to every run.
-        let is_of_the_machine = key == "custom.python";
+        harmless.add_layers(&Layers::of_all_ablations()?);
+    }
+    let mut unread = Vec::new();
+    for (key, value) in chosen.iter() {
         if let Some(reader) = other_reader(domain, key)
-            && !is_of_an_ablation
-            && !is_of_the_machine
+            && !harmless.holds(key, value.clone())
+            && !OF_THE_SITE.iter().any(|start| key.starts_with(start))
         {
-            bail!("this run would not read `{key}`, so leave it out. It is for {reader}");
+            unread.push(format!("`{key}` is for {reader}"));
         }
     }
+    ensure!(
+        unread.is_empty(),
+        "this run would not read these settings, so leave them out, or the --ablation that sets them:\n  {}",
+        unread.join("\n  ")
+    );
     Ok(())
 }
