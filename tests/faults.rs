@@ -174,9 +174,10 @@ fn a_second_ctrl_c_stops_within_a_step() {
 #[test]
 fn a_dead_sandbox_server_is_replaced() {
     let (lab, child, train) = held();
-    for (id, _) in lab.processes().into_iter().filter(|(_, command)| command.contains("A fork server")) {
-        kill(id, Signal::SIGKILL).unwrap();
-    }
+    // A server's forks have its command line, and may have ended before their turn comes.
+    let servers = lab.processes().into_iter().filter(|(_, command)| command.contains("A fork server"));
+    let killed = servers.filter(|(id, _)| kill(*id, Signal::SIGKILL).is_ok());
+    assert!(killed.count() > 0);
     release(&lab, child, 0, "a server of the sandbox died, and is replaced");
     resumes_to_the_unbroken_run(&lab, train);
 }
