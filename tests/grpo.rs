@@ -210,6 +210,7 @@ fn a_run_holds_only_the_settings_that_it_reads_and_refuses_the_others() {
         ("--set stretch.n=16", "stretch.n"),
         ("--set or.format=lp", "or.format"),
         ("--set warmup.steps=1", "warmup.steps"),
+        ("--set replay.lambda=1", "replay.lambda"),
         ("--ablation azr", "stretch."),
     ] {
         lab.says(2, &format!("{train} {more} --out run"), &format!("`{key}"));
@@ -220,6 +221,10 @@ fn a_run_holds_only_the_settings_that_it_reads_and_refuses_the_others() {
     lab.run(&format!("{train} --out run"));
     let stored = text(&lab.bytes("run/config.toml"));
     assert!(["[or]", "[curriculum]", "scaffolder"].iter().all(|absent| !stored.contains(absent)), "{stored}");
+    for log in ["metrics.jsonl", "transcripts.jsonl"] {
+        let logged = text(&lab.bytes(&format!("run/{log}")));
+        assert!(logged.contains("learner") && !logged.contains("scaffolder") && !logged.contains("replay"), "{logged}");
+    }
     lab.says(2, "train --fork run --set stretch.n=3 --out fork", "`stretch.n` is for self-play");
     lab.run("train --config run/config.toml --out again");
     assert!(lab.adapter("run") == lab.adapter("again"));

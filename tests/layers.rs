@@ -1,4 +1,4 @@
-//! Holds the root crate's shape, by reading its source.
+//! Holds the crates' shape, by reading their source.
 
 use regex::Regex;
 use std::{
@@ -9,24 +9,27 @@ use std::{
 
 const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/trainer/src");
 
-/// By module, such as `run::job`, the code without its comments and tests.
-fn modules() -> BTreeMap<String, String> {
+const LOWER_CRATES: [&str; 4] = ["kernels", "trainer/model", "trainer/domains", "trainer/arena"];
+
+/// By module, such as `run::job`, the code without its comments and tests. The crate's root is the empty name.
+fn modules(source: &str) -> BTreeMap<String, String> {
     let mut modules = BTreeMap::new();
-    add_modules(Path::new(SOURCE), &mut modules);
-    modules.retain(|name, _| name != "lib" && folder(name) != "bin");
+    add_modules(source, Path::new(source), &mut modules);
+    modules.retain(|name, _| folder(name) != "bin" && !name.ends_with("tests"));
     modules
 }
 
-fn add_modules(folder: &Path, modules: &mut BTreeMap<String, String>) {
+fn add_modules(source: &str, folder: &Path, modules: &mut BTreeMap<String, String>) {
     for entry in fs::read_dir(folder).unwrap() {
         let path = entry.unwrap().path();
         if path.is_dir() {
-            add_modules(&path, modules);
-        } else if let Some(file) = path.strip_prefix(SOURCE).unwrap().to_str().unwrap().strip_suffix(".rs") {
+            add_modules(source, &path, modules);
+        } else if let Some(file) = path.strip_prefix(source).unwrap().to_str().unwrap().strip_suffix(".rs") {
             let text = fs::read_to_string(&path).unwrap();
-            let before_tests = text.split("#[cfg(test)]\nmod tests").next().unwrap();
+            let before_tests = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
             let code: Vec<_> = before_tests.lines().filter(|line| !line.trim_start().starts_with("//")).collect();
-            modules.insert(file.trim_end_matches("/mod").replace('/', "::"), code.join("\n"));
+            let name = if file == "lib" { "" } else { file.trim_end_matches("/mod") };
+            modules.insert(name.replace('/', "::"), code.join("\n"));
         }
     }
 }
@@ -54,7 +57,7 @@ fn paths(module: &str, code: &str) -> Vec<String> {
     let named = Regex::new(r"\buse ((?:crate|super)::[^;]+);|\b((?:crate|super)(?:::\w+)+)").unwrap();
     let trees = named.captures_iter(code).map(|found| found.get(1).or(found.get(2)).unwrap().as_str());
     let from_root = |path: String| {
-        let mut parts: Vec<_> = module.split("::").collect();
+        let mut parts: Vec<_> = module.split_terminator("::").collect();
         for part in path.split("::") {
             match part {
                 "crate" => parts.clear(),
@@ -73,28 +76,28 @@ fn home(modules: &BTreeMap<String, String>, path: &str) -> String {
     if modules.contains_key(path) {
         return path.into();
     }
-    let (parent, name) = path.rsplit_once("::").unwrap_or_else(|| panic!("{path} is in no module"));
+    let (parent, name) = path.rsplit_once("::").unwrap_or(("", path));
     let exports = Regex::new(r"(?m)^pub\S* use ([^;]+);").unwrap();
     let code = modules.get(parent).map_or("", String::as_str);
     let mut exported = exports.captures_iter(code).flat_map(|found| expand(&found[1]));
     match exported.find(|export| export.ends_with(&format!("::{name}"))) {
-        Some(export) => home(modules, &format!("{parent}::{export}")),
+        Some(export) => home(modules, format!("{parent}::{export}").trim_start_matches("::")),
         None => home(modules, parent),
     }
 }
 
-fn imports() -> BTreeMap<String, BTreeSet<String>> {
-    let modules = modules();
+fn imports(source: &str) -> BTreeMap<String, BTreeSet<String>> {
+    let modules = modules(source);
     let of = |module: &String| {
         let homes = paths(module, &modules[module]).into_iter().map(|path| home(&modules, &path));
         homes.filter(|home| home != module).collect()
     };
-    modules.keys().map(|module| (module.clone(), of(module))).collect()
+    modules.keys().filter(|module| !module.is_empty()).map(|module| (module.clone(), of(module))).collect()
 }
 
 fn folders_that_mention(pattern: &str) -> BTreeSet<String> {
     let pattern = Regex::new(pattern).unwrap();
-    modules().iter().filter(|(_, code)| pattern.is_match(code)).map(|(module, _)| folder(module).into()).collect()
+    modules(SOURCE).iter().filter(|(_, code)| pattern.is_match(code)).map(|(module, _)| folder(module).into()).collect()
 }
 
 #[test]
@@ -102,7 +105,7 @@ fn a_folder_imports_only_from_those_below_it() {
     let root = fs::read_to_string(Path::new(SOURCE).join("lib.rs")).unwrap();
     let order: Vec<_> = root.lines().filter_map(|line| line.strip_prefix("mod ")?.strip_suffix(';')).collect();
     let depth = |module: &str| order.iter().position(|name| *name == folder(module)).unwrap();
-    let imports = imports();
+    let imports = imports(SOURCE);
     assert!(imports["run::job"].contains("config::settings"), "the imports were not read");
     for (module, imported) in &imports {
         for other in imported {
@@ -113,11 +116,27 @@ fn a_folder_imports_only_from_those_below_it() {
 
 #[test]
 fn no_files_import_each_other_in_a_circle() {
-    let mut left = imports();
-    while let Some(leaf) = left.keys().find(|module| left[*module].iter().all(|other| !left.contains_key(other))) {
-        left.remove(&leaf.clone());
+    let lower = LOWER_CRATES.map(|folder| format!("{}/{folder}/src", env!("CARGO_MANIFEST_DIR")));
+    let mut circles = Vec::new();
+    for source in lower.iter().map(String::as_str).chain([SOURCE]) {
+        let mut left = imports(source);
+        assert!(left.values().any(|imported| !imported.is_empty()), "the imports of {source} were not read");
+        loop {
+            let is_on_a_circle = |module: &String| {
+                let imports_one = left[module].iter().any(|other| left.contains_key(other));
+                imports_one && left.values().any(|imported| imported.contains(module))
+            };
+            let Some(outside) = left.keys().find(|module| !is_on_a_circle(module)).cloned() else { break };
+            left.remove(&outside);
+        }
+        for (module, imported) in &left {
+            circles.push(format!(
+                "{module}: {:?}",
+                Vec::from_iter(imported.iter().filter(|other| left.contains_key(*other)))
+            ));
+        }
     }
-    assert!(left.is_empty(), "these are in a circle, or import from one: {:?}", left.keys());
+    assert!(circles.is_empty(), "these import each other:\n{}", circles.join("\n"));
 }
 
 #[test]
@@ -130,7 +149,7 @@ fn only_lib_rs_lies_outside_a_folder() {
 #[test]
 fn a_run_needs_neither_clap_nor_signals() {
     assert_eq!(Vec::from_iter(folders_that_mention(r"\bclap\b")), ["cli"]);
-    let with_signals = imports().into_iter().filter(|(_, imported)| imported.contains("support::signals"));
+    let with_signals = imports(SOURCE).into_iter().filter(|(_, imported)| imported.contains("support::signals"));
     for (module, _) in with_signals {
         assert!(["cli", "sweep", "duel", "ranks", "support"].contains(&folder(&module)), "{module} uses signals");
     }

@@ -7,6 +7,7 @@ mod commands;
 mod curriculum;
 mod custom;
 mod duel;
+mod episodes;
 mod evaluation;
 mod faults;
 mod fetch;

@@ -46,7 +46,7 @@ fn turns_that_are_sampled_together_take_two_passes_train_both_roles_and_resume()
 #[test]
 fn the_benchmark_takes_a_whole_step_with_ragged_answers() {
     let lab = Lab::new();
-    let bench = "bench --backbone model --random-weights --whole-step --prompt-tokens 5 --new-tokens 6 --json";
+    let bench = "bench --backbone model --random-weights --whole-step --prompt-tokens 12 --new-tokens 6 --json";
     let report = |more: &str| serde_json::from_str::<Value>(&lab.run(&format!("{bench} {more}"))).unwrap();
     let (even, ragged) = (report(""), report("--ragged --set stretch.turns=together"));
     // Questions and their audits, probes, candidates and their audits, and answers.

@@ -197,8 +197,11 @@ impl Lab {
         for file in ["transcripts.jsonl", "summary.json", "warmup/adapter_model.safetensors"] {
             assert!(self.bytes(&format!("{a}/{file}")) == self.bytes(&format!("{b}/{file}")), "{file} differs");
         }
-        for field in ["/step", "/scaffolder", "/learner", "/replay"] {
-            assert_eq!(self.metric(a, field), self.metric(b, field));
+        for field in ["step", "scaffolder", "learner", "replay"] {
+            let of = |run| {
+                Vec::from_iter(self.lines(&format!("{run}/metrics.jsonl")).iter().map(|line| line[field].clone()))
+            };
+            assert_eq!(of(a), of(b));
         }
     }
 

@@ -25,6 +25,8 @@ mod evaluation;
 
 mod selfplay;
 
+mod train;
+
 mod rollout;
 
 mod ranks;

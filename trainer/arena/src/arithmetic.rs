@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use stretch_domains::{
-    Message, Reply,
+    Prompt, Reply,
     math::{Chain, Operation, Step, last_number, prompts},
 };
 
@@ -26,18 +26,12 @@ fn chain_of(problem: &str) -> Option<Chain> {
     Chain::parse(problem.strip_prefix("What is ")?.strip_suffix('?')?).ok()
 }
 
-fn with_examples(system: &str, examples: [(String, String); 2], request: String) -> Vec<Message> {
-    let shown =
-        examples.into_iter().flat_map(|(user, reply)| [Message::new("user", user), Message::new("assistant", reply)]);
-    [Message::new("system", system)].into_iter().chain(shown).chain([Message::new("user", request)]).collect()
-}
-
-fn solving(chain: &Chain) -> Vec<Message> {
+fn solving(chain: &Chain) -> Prompt {
     let examples = ["(14 + 27) * 3", "72 / 8 - 5"].map(|text| {
         let working = Chain::parse(text).map(|chain| chain.working()).unwrap_or_default();
         (format!("What is {text}?"), format!("{text} ={working}"))
     });
-    [with_examples(prompts::SHORT_SOLVE, examples, statement(chain)), vec![prompts::prefill(chain)]].concat()
+    Prompt::with_examples(prompts::SHORT_SOLVE, examples, statement(chain)).with_prefill(prompts::prefill(chain))
 }
 
 impl Arithmetic {
@@ -50,14 +44,14 @@ impl Arithmetic {
             let request = format!("Write a new {}.", operation.name());
             let examples = examples.map(|(base, _)| (request.clone(), base));
             // A trained Scaffolder writes nothing but steps, so the first number is given.
-            let begun = vec![Message::new(Message::PREFILL, start.to_string())];
-            return Ok(Authoring::Ask([with_examples("Reply with the sum alone.", examples, request), begun].concat()));
+            let prompt = Prompt::with_examples("Reply with the sum alone.", examples, request);
+            return Ok(Authoring::Ask(prompt.with_prefill(start.to_string())));
         };
         let base = first_line(base).split('=').next().unwrap_or_default();
         let base = Chain::parse(base).or_else(|_| Chain::parse(&format!("{start} {base}")))?;
         ensure!(examples.iter().all(|(shown, _)| *shown != base.to_string()), "it copies an example");
         let [step, rest @ ..] = rest else {
-            return Ok(Authoring::Ask(with_examples(prompts::SHORT_HARDEN, examples, base.to_string())));
+            return Ok(Authoring::Ask(Prompt::with_examples(prompts::SHORT_HARDEN, examples, base.to_string())));
         };
         let step = first_line(step).split('=').next().unwrap_or_default();
         let chain = base.then(Step::parse(step.strip_prefix(&base.to_string()).unwrap_or(step))?)?;
@@ -80,8 +74,8 @@ impl Format for Arithmetic {
         self.next(field, key, replies).unwrap_or_else(|error| Authoring::Malformed(error.to_string()))
     }
 
-    fn solver_chat(&self, problem: &str) -> Vec<Message> {
-        chain_of(problem).map_or_else(|| Message::pair(prompts::SHORT_SOLVE, problem), |chain| solving(&chain))
+    fn solver_chat(&self, problem: &str) -> Prompt {
+        chain_of(problem).map_or_else(|| Prompt::pair(prompts::SHORT_SOLVE, problem), |chain| solving(&chain))
     }
 
     /// A small model that has answered often rambles on, on a new line.

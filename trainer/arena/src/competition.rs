@@ -3,7 +3,7 @@
 use crate::format::{Authoring, Draft, Format};
 use anyhow::Result;
 use stretch_domains::{
-    Message, Reply,
+    Prompt, Reply,
     math::{Checker, MAX_ANSWER_CHARS, last_box, prompts::SOLVE},
 };
 
@@ -58,7 +58,7 @@ impl Format for Competition {
     }
 
     fn author(&self, field: usize, key: u64, replies: &[Reply]) -> Authoring {
-        let (field, ask) = (FIELDS[field], |request: String| Authoring::Ask(Message::pair(SETTER, request)));
+        let (field, ask) = (FIELDS[field], |request: String| Authoring::Ask(Prompt::pair(SETTER, request)));
         let harder = |Draft { problem, solution, answer }| {
             ask(format!(
                 "Make this problem in {field} harder, so that it needs a further idea and not just more arithmetic. \
@@ -80,8 +80,8 @@ impl Format for Competition {
         }
     }
 
-    fn solver_chat(&self, problem: &str) -> Vec<Message> {
-        Message::pair(SOLVE, problem)
+    fn solver_chat(&self, problem: &str) -> Prompt {
+        Prompt::pair(SOLVE, problem)
     }
 
     /// The last number of a reply that was cut off is no answer.

@@ -1,7 +1,7 @@
 //! A kind of problem: how it is asked for, read and checked.
 
 use anyhow::Result;
-use stretch_domains::{Message, Reply};
+use stretch_domains::{Prompt, Reply};
 
 pub const AUTHORING_CALLS: usize = 3;
 
@@ -13,7 +13,7 @@ pub struct Draft {
 
 /// What follows an author's replies so far.
 pub enum Authoring {
-    Ask(Vec<Message>),
+    Ask(Prompt),
     Done(Draft),
     /// With the reason.
     Malformed(String),
@@ -30,7 +30,7 @@ pub trait Format: Sync {
     /// Asks `AUTHORING_CALLS` times. `key` is all the randomness that it may use.
     fn author(&self, field: usize, key: u64, replies: &[Reply]) -> Authoring;
 
-    fn solver_chat(&self, problem: &str) -> Vec<Message>;
+    fn solver_chat(&self, problem: &str) -> Prompt;
 
     fn final_answer(&self, reply: &Reply) -> Result<Option<String>>;
 

@@ -13,14 +13,14 @@ use rayon::prelude::*;
 use serde::Serialize;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
-use stretch_domains::{Message, Reply, data::sha256};
+use stretch_domains::{Prompt, Reply, data::sha256};
 
 /// No player may have this name.
 pub const VERIFIER: &str = "verifier";
 
 pub struct Call<'a> {
     pub player: &'a str,
-    pub chat: Vec<Message>,
+    pub chat: Prompt,
     pub key: u64,
     task: Value,
 }
@@ -60,7 +60,7 @@ impl<'a> Tournament<'a> {
         u64::from_str_radix(&sha256(format!("{}{task}", self.seed))[..16], 16).unwrap_or_default()
     }
 
-    fn call(&self, player: &'a str, task: Value, chat: Vec<Message>) -> Call<'a> {
+    fn call(&self, player: &'a str, task: Value, chat: Prompt) -> Call<'a> {
         Call { player, chat, key: self.key(&task), task }
     }
 

@@ -1,7 +1,7 @@
 //! Asks the verifier which of a problem's answers is right. It learns neither who gave one, nor how many did.
 
 use serde_json::json;
-use stretch_domains::{Message, Reply, math::last_chars, quoted};
+use stretch_domains::{Prompt, Reply, math::last_chars, quoted};
 
 /// Of each candidate's reasoning, the end that the verifier reads.
 const REASONING_CHARS: usize = 6000;
@@ -28,10 +28,10 @@ pub enum Verdict {
     Right(Vec<usize>),
 }
 
-pub fn chat(problem: &str, candidates: &[Candidate]) -> Vec<Message> {
+pub fn chat(problem: &str, candidates: &[Candidate]) -> Prompt {
     let shown = |(candidate, number): (&Candidate, usize)| json!({"number": number, "answer": candidate.answer, "reasoning": last_chars(&candidate.reasoning, REASONING_CHARS)});
     let candidates: Vec<_> = candidates.iter().zip(1..).map(shown).collect();
-    Message::pair(TASK, quoted(&json!({"problem": problem, "candidates": candidates})))
+    Prompt::pair(TASK, quoted(&json!({"problem": problem, "candidates": candidates})))
 }
 
 /// Only the last line of a whole reply counts, and only if it says nothing else.

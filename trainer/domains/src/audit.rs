@@ -1,8 +1,9 @@
 //! Asks a model that training cannot move whether a question's words and its truth agree.
 
-use crate::{Chat, Domain, Message, Question, Rejection, Reply, judge::verdict_of};
+use crate::{Chat, Checked, Prompt, Rejection, Reply, judge::verdict_of};
 use anyhow::Result;
 use rayon::prelude::*;
+use std::sync::Arc;
 
 /// The backbone restates a question wherever that has a program. A judge is asked for a verdict.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -11,16 +12,37 @@ pub enum AuditBy {
     Verdict,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Audit {
     /// Shows the words and the program, and asks for a yes or a no.
-    pub verdict: Vec<Message>,
-    /// Shows the words alone, and asks for code that the domain compares with the program.
-    pub restatement: Option<Vec<Message>>,
+    pub verdict: Prompt,
+    pub restatement: Option<Restatement>,
+}
+
+/// Shows the words alone, and asks for code that is then compared with the question's program.
+#[derive(Clone)]
+pub struct Restatement {
+    pub prompt: Prompt,
+    pub compare: Arc<Comparison>,
+}
+
+/// It takes the auditor's whole reply, with the prefill.
+type Comparison = dyn Fn(&str) -> Result<Checked<()>> + Send + Sync;
+
+impl Restatement {
+    fn check(&self, reply: &Reply) -> Result<Checked<()>> {
+        let begun = self.prompt.prefill.clone().unwrap_or_default();
+        Ok(match (self.compare)(&(begun + &reply.without_thinking().text))? {
+            Err(Rejection::Invalid(why)) if !reply.complete => {
+                Err(Rejection::Invalid(format!("{why} (it was cut off at sampling.max_audit_tokens)")))
+            }
+            outcome => outcome,
+        })
+    }
 }
 
 impl Audit {
-    fn restatement(&self, preferred: AuditBy) -> Option<&Vec<Message>> {
+    fn restatement(&self, preferred: AuditBy) -> Option<&Restatement> {
         self.restatement.as_ref().filter(|_| preferred == AuditBy::Restatement)
     }
 }
@@ -33,43 +55,25 @@ fn by_verdict(reply: Option<Reply>) -> Result<(), Rejection> {
     }
 }
 
-/// For each question, why it fails the audit, if it does. A question that asks for no audit passes.
-pub fn audit<D: Domain>(
-    domain: &D,
-    questions: &[&Question<D::Truth>],
-    auditor: &dyn Chat,
-    preferred: AuditBy,
-) -> Result<Vec<Option<Rejection>>> {
-    let mut chats: Vec<(Vec<Message>, u64)> = Vec::new();
-    let mut place_of = |audit: &Audit| {
+/// The outcome of each audit.
+pub fn audit(audits: &[&Audit], auditor: &dyn Chat, preferred: AuditBy) -> Result<Vec<Checked<()>>> {
+    let mut chats: Vec<(Prompt, u64)> = Vec::new();
+    let place_of = |audit: &&Audit| {
         // A restatement depends on the words alone, so questions with the same words share one.
-        let restatement = audit.restatement(preferred);
+        let restatement = audit.restatement(preferred).map(|restatement| &restatement.prompt);
         chats.iter().position(|(asked, _)| Some(asked) == restatement).unwrap_or_else(|| {
             chats.push((restatement.unwrap_or(&audit.verdict).clone(), 0));
             chats.len() - 1
         })
     };
-    let places: Vec<_> = questions.iter().map(|question| question.audit.as_ref().map(&mut place_of)).collect();
+    let places: Vec<usize> = audits.iter().map(place_of).collect();
     let replies = auditor.replies(&chats)?;
 
-    let decide = |(question, place): (&&Question<D::Truth>, Option<usize>)| {
-        let Some((audit, place)) = question.audit.as_ref().zip(place) else { return Ok(None) };
-        let outcome = match (audit.restatement(preferred), replies[place].clone()) {
-            (Some(chat), Some(reply)) => {
-                let begun = chat.last().filter(|last| last.role == Message::PREFILL).map_or("", |last| &last.content);
-                let is_complete = reply.complete;
-                match domain.check_restatement(question, &format!("{begun}{}", reply.without_thinking().text))? {
-                    Err(Rejection::Invalid(why)) if !is_complete => {
-                        Err(Rejection::Invalid(format!("{why} (it was cut off at sampling.max_audit_tokens)")))
-                    }
-                    outcome => outcome,
-                }
-            }
-            (_, reply) => by_verdict(reply),
-        };
-        Ok(outcome.err())
+    let decide = |(audit, place): (&&Audit, usize)| match (audit.restatement(preferred), &replies[place]) {
+        (Some(restatement), Some(reply)) => restatement.check(reply),
+        (_, reply) => Ok(by_verdict(reply.clone())),
     };
-    questions.par_iter().zip(places).map(decide).collect()
+    audits.par_iter().zip(places).map(decide).collect()
 }
 
 #[cfg(test)]

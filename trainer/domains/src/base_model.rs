@@ -2,7 +2,7 @@
 //!
 //! A question is checked against the base model of its context. So a context without one gets no written question.
 
-use crate::{Message, Rejection, without_thinking};
+use crate::{Checked, Context, Prompt, Rejection, without_thinking};
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -59,14 +59,17 @@ pub trait Modeller: Sync {
     }
 
     /// Asks for a program, and never shows the label. The error is why no program could be checked.
-    fn modelling_prompt(&self, index: usize) -> Result<Vec<Message>, String>;
+    fn modelling_prompt(&self, index: usize) -> Result<Prompt, String>;
 
-    fn try_program(&self, index: usize, reply: &str) -> Result<Result<Candidate, Rejection>>;
+    fn try_program(&self, index: usize, reply: &str) -> Result<Checked<Candidate>>;
 
     /// One model from all that were accepted. `None` if there are none.
     fn merge(&self, accepted: Vec<BaseModel>) -> Option<BaseModel> {
         accepted.into_iter().next()
     }
+
+    /// The problem as a context, once it has a base model.
+    fn modelled_context(&self, index: usize, model: &BaseModel) -> Result<Box<dyn Context>>;
 
     /// The name of the domain's table of settings.
     fn table(&self) -> &'static str;

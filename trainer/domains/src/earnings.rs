@@ -1,14 +1,14 @@
 //! What scripted policies earn in a domain, for the tests in which honest work must beat each cheat.
 
-use crate::{AuditBy, Chat, Domain, Episode, Grade, Message, Question, Reply, audit, settle};
+use crate::{AuditBy, Chat, Checked, Context, Episode, Grade, Message, Prompt, Question, Reply, audit, settle};
 use anyhow::Result;
 
 /// A judge, an auditor or a seller that follows a script.
 pub struct Scripted<F>(pub F);
 
 impl<F: Fn(&[Message]) -> String> Chat for Scripted<F> {
-    fn replies(&self, chats: &[(Vec<Message>, u64)]) -> Result<Vec<Option<Reply>>> {
-        Ok(chats.iter().map(|(chat, _)| Some(Reply { text: self.0(chat), complete: true })).collect())
+    fn replies(&self, chats: &[(Prompt, u64)]) -> Result<Vec<Option<Reply>>> {
+        Ok(chats.iter().map(|(chat, _)| Some(Reply { text: self.0(&chat.messages), complete: true })).collect())
     }
 }
 
@@ -21,34 +21,36 @@ pub fn suggestible_judge(approves: impl Fn(&serde_json::Value) -> bool) -> impl 
     })
 }
 
-fn grades<D: Domain>(domain: &D, question: &Question<D::Truth>, answers: &[&str], judge: &dyn Chat) -> Vec<Grade> {
-    let grade = |answer: &&str| {
-        let mut episode = Episode::default();
-        episode.add(domain, question, Message::new("assistant", *answer)).unwrap();
-        episode.into_grade()
-    };
-    let mut grades: Vec<Grade> = answers.iter().map(grade).collect();
+pub fn grade(question: &Question, answer: &str) -> Grade {
+    let mut episode = Episode::default();
+    episode.add(question, Message::assistant(answer)).unwrap();
+    episode.into_grade()
+}
+
+/// What the domain makes of an auditor's whole reply.
+pub fn restated(question: &Question, reply: &str) -> Checked<()> {
+    (question.audit.as_ref().unwrap().restatement.as_ref().unwrap().compare)(reply).unwrap()
+}
+
+/// With why they show the question to be ambiguous, if they do.
+pub fn group(question: &Question, answers: &[&str], judge: &dyn Chat) -> (Vec<Grade>, Option<String>) {
+    let mut grades: Vec<Grade> = answers.iter().map(|answer| grade(question, answer)).collect();
     settle(grades.iter_mut(), judge).unwrap();
-    domain.vote(question, &mut grades);
-    grades
+    let ambiguity = question.environment.score_group(question, &mut grades);
+    (grades, ambiguity)
 }
 
 /// Of each answer in one group. None may be unscored, which would spare it its penalty.
-pub fn of_answers<D: Domain>(
-    domain: &D,
-    question: &Question<D::Truth>,
-    answers: &[&str],
-    judge: &dyn Chat,
-) -> Vec<f64> {
-    grades(domain, question, answers, judge).iter().map(|grade| grade.score.expect(&grade.reason)).collect()
+pub fn of_answers(question: &Question, answers: &[&str], judge: &dyn Chat) -> Vec<f64> {
+    group(question, answers, judge).0.iter().map(|grade| grade.score.expect(&grade.reason)).collect()
 }
 
 /// 0 for an invalid question, and otherwise 1 at a success rate of a half. `judge` is the auditor too.
-pub fn of_question<D: Domain>(domain: &D, context: &D::Context, text: &str, answers: &[&str], judge: &dyn Chat) -> f64 {
-    let Ok(question) = domain.validate(context, text).unwrap() else { return 0.0 };
-    let grades = grades(domain, &question, answers, judge);
-    let fails_audit = audit(domain, &[&question], judge, AuditBy::Verdict).unwrap()[0].is_some();
-    if fails_audit || domain.ambiguity(&question, &grades).is_some() {
+pub fn of_question(context: &dyn Context, text: &str, answers: &[&str], judge: &dyn Chat) -> f64 {
+    let Ok(question) = context.validate(text).unwrap() else { return 0.0 };
+    let (grades, ambiguity) = group(&question, answers, judge);
+    let audits = audit(&Vec::from_iter(&question.audit), judge, AuditBy::Verdict).unwrap();
+    if audits.iter().any(Result::is_err) || ambiguity.is_some() {
         return 0.0;
     }
     let p = grades.iter().filter(|grade| grade.score == Some(1.0)).count() as f64 / grades.len() as f64;

@@ -1,54 +1,55 @@
 //! One attempt at a question, a message at a time. A one-shot answer is an episode of one message.
 
-use crate::{Chat, Domain, Grade, Message, Next, Question, for_grading};
+use crate::{Chat, Grade, Message, Next, Question, Role, tool_calls::Calls, without_thinking};
 use anyhow::Result;
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Episode {
-    /// What follows the question: the Learner as the assistant, with its thinking, the other side as the user, and tools.
+    /// What follows the prompt: the Learner as the assistant, with its thinking, the other side as the user, and tools.
     pub dialogue: Vec<Message>,
     /// Never `Next::Say`, which is done at once.
     pub next: Next,
 }
 
-/// An episode among others that a domain takes at once.
-pub struct Playing<'a, Truth> {
-    /// No other in the batch has the same.
-    pub id: u64,
-    pub question: &'a Question<Truth>,
-    pub episode: &'a mut Episode,
-    /// All that follows the prompt, where a run's own policy plays.
-    pub token_ids: &'a [u32],
-}
-
-impl Default for Episode {
-    fn default() -> Self {
-        Self { dialogue: Vec::new(), next: Next::Listen }
-    }
-}
-
 impl Episode {
-    pub fn add<D: Domain>(&mut self, domain: &D, question: &Question<D::Truth>, message: Message) -> Result<()> {
+    pub fn add(&mut self, question: &Question, mut message: Message) -> Result<()> {
+        if message.role == Role::Assistant && question.prompt.tools.is_some() {
+            // A call may start in the prefill. None counts within the thinking.
+            let prefill = question.prompt.prefill.as_deref().filter(|_| self.dialogue.is_empty());
+            message.calls = Calls::find(without_thinking(&[prefill.unwrap_or_default(), &message.content].concat()));
+        }
         self.dialogue.push(message);
-        match domain.respond(question, &self.heard(domain))? {
-            Next::Say(text) => return self.add(domain, question, Message::new("user", text)),
+        match question.environment.step(question, &self.heard(question))? {
+            Next::Say(text) => return self.add(question, Message::user(text)),
             next => self.next = next,
         }
         Ok(())
     }
 
-    /// The dialogue as the domain may see it.
-    pub fn heard(&self, domain: &impl Domain) -> Vec<Message> {
-        let heard = |said: &Message| match &*said.role {
-            "assistant" => Message::new(&said.role, for_grading(domain, &said.content)),
-            _ => said.clone(),
-        };
-        self.dialogue.iter().map(heard).collect()
+    /// Answers the Learner's calls, if it has just made any. `id` tells the episode from the others of its batch.
+    pub fn run_tools(&mut self, question: &Question, id: u64) -> Result<()> {
+        if self.next == Next::Call {
+            let results = question.environment.run_tools(id, question, &self.dialogue)?;
+            self.dialogue.extend(results.into_iter().map(|result| Message::new(Role::Tool, result)));
+            self.next = Next::Listen;
+        }
+        Ok(())
+    }
+
+    /// The dialogue as the environment may see it.
+    pub fn heard(&self, question: &Question) -> Vec<Message> {
+        let mut dialogue = self.dialogue.clone();
+        for message in dialogue.iter_mut().filter(|_| !question.environment.sees_thinking()) {
+            if message.role == Role::Assistant {
+                message.content = without_thinking(&message.content).into();
+            }
+        }
+        dialogue
     }
 
     /// What the Learner has been told since it last spoke.
     pub fn news(&self) -> &[Message] {
-        let last_spoken = self.dialogue.iter().rposition(|message| message.role == "assistant");
+        let last_spoken = self.dialogue.iter().rposition(|message| message.role == Role::Assistant);
         &self.dialogue[last_spoken.map_or(0, |place| place + 1)..]
     }
 
@@ -71,9 +72,9 @@ impl Episode {
     /// A lone message as it is, and a dialogue with each side named.
     pub fn text(&self) -> String {
         let line = |message: &Message| {
-            let speaker = match &*message.role {
-                "user" => "Partner",
-                Message::TOOL => "Tool",
+            let speaker = match message.role {
+                Role::User => "Partner",
+                Role::Tool => "Tool",
                 _ => "Learner",
             };
             format!("{speaker}: {}", message.content.replace('\n', "\n  "))
@@ -86,11 +87,7 @@ impl Episode {
 }
 
 /// Has `partner` answer, in one batch, the episodes that wait for the other side.
-pub fn consult<'a, D: Domain<Truth: 'a>>(
-    domain: &D,
-    episodes: impl Iterator<Item = (&'a Question<D::Truth>, &'a mut Episode)>,
-    partner: &dyn Chat,
-) -> Result<()> {
+pub fn consult<'a>(episodes: impl Iterator<Item = (&'a Question, &'a mut Episode)>, partner: &dyn Chat) -> Result<()> {
     let asking = |(question, episode): (_, &'a mut Episode)| match episode.next.clone() {
         Next::Ask { chat, key } => Some(((chat, key), (question, episode))),
         _ => None,
@@ -98,7 +95,7 @@ pub fn consult<'a, D: Domain<Truth: 'a>>(
     let (chats, waiting): (Vec<_>, Vec<_>) = episodes.filter_map(asking).unzip();
     for ((question, episode), reply) in waiting.into_iter().zip(partner.replies(&chats)?) {
         match reply.filter(|reply| reply.complete) {
-            Some(reply) => episode.add(domain, question, Message::new("user", reply.without_thinking().text))?,
+            Some(reply) => episode.add(question, Message::user(reply.without_thinking().text))?,
             None => episode.give_up("the other side gave no whole reply"),
         }
     }

@@ -10,9 +10,9 @@ macro_rules! patterns {
     )*};
 }
 
-mod ask;
 mod audit;
 pub mod base_model;
+mod context;
 pub mod custom;
 pub mod data;
 mod domain;
@@ -20,27 +20,29 @@ mod domain;
 mod earnings;
 pub mod endpoint;
 mod episode;
+mod grade;
 mod journal;
 mod judge;
 pub mod math;
+mod message;
 pub mod negotiation;
 pub mod or;
 mod parts;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod properties;
+mod question;
 pub mod sandbox;
-mod thinking;
+mod tool_calls;
 
-pub use ask::{Ask, Reader};
-pub use audit::{Audit, AuditBy, audit};
-pub use domain::{
-    AuditPair, Chat, Demonstration, Domain, Grade, Message, Next, Question, Referral, Rejection, Reply, Split,
-    StepsDone, Trial,
-};
-pub use episode::{Episode, Playing, consult};
+pub use audit::{Audit, AuditBy, Restatement, audit};
+pub use context::{Ask, Context, Reader};
+pub use domain::{AuditPair, Demonstration, Domain, Problems, Split, Trial};
+pub use episode::{Episode, consult};
+pub use grade::{Checked, Grade, Referral, Rejection};
 pub use journal::Journal;
 pub use judge::{quoted, settle};
-pub use thinking::{for_grading, without_thinking};
+pub use message::{Chat, Message, Prompt, Reply, Role, without_thinking};
+pub use question::{Environment, Next, Question, StepsDone, Waiting};
 
 /// A model's text must not steer the terminal.
 pub fn printable(text: &str) -> String {

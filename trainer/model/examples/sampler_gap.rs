@@ -16,7 +16,7 @@ const SEQUENCE_LOSS: Loss = Loss { per_sequence: true, ..TOKEN_LOSS };
 fn load(source: &Source, engine: Engine) -> Result<(Policy, Vec<u32>)> {
     let architecture = Architecture::read(source)?;
     let tokenizer = ChatTokenizer::load(source, &architecture, Default::default())?;
-    let prompt = tokenizer.prompt(&[("user", PROMPT)])?;
+    let prompt = tokenizer.prompt(&Chat::new(&[("user", PROMPT)]))?;
     let work = Workload {
         prompt_tokens: prompt.len(),
         new_tokens: ANSWER_TOKENS,

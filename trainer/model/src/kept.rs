@@ -1,6 +1,6 @@
 //! The sampler's activations, kept so that an update on the same weights needs no forward pass.
 
-use crate::{Architecture, Policy, Request, Retain, Sampling};
+use crate::{Architecture, Place, Policy, Request, Retain, Sampling};
 use anyhow::Result;
 use std::collections::HashMap;
 use stretch_kernels::{FastPath, Stash};
@@ -68,7 +68,7 @@ impl Kept {
         Some(self.starts.get(request)?.prompt)
     }
 
-    pub fn answer_slot(&self, request: usize, answer: usize) -> Option<u32> {
+    pub fn answer_slot(&self, Place { request, answer }: Place) -> Option<u32> {
         Some(self.starts.get(request)?.answers + answer as u32 * self.new_tokens)
     }
 

@@ -2,89 +2,20 @@
 //! Logits exist only for a chunk of rows at a time.
 
 use crate::{
-    Loss, Policy,
+    Count, Example, Loss, Policy,
     activity::ACTIVITY,
     adapter::views,
     batch::{Batch, Prediction, Tree},
     decoder::{Decoder, Tape},
     kept::Kept,
-    objective::{LogRatios, divergence, sequences},
+    objective::{LogRatios, Sequence, divergence, sequences},
     policy::batches,
     ready_adapter::ReadyAdapter,
     stored::Stored,
 };
 use anyhow::Result;
 use candle_core::{DType, Tensor};
-use std::ops::Range;
 use stretch_kernels::LoraWeights;
-
-/// The log-probability of each token, with the weights that sampled it.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Sampled {
-    /// As the sampler computed them.
-    pub logprobs: Vec<f32>,
-    /// As the trainer computes them. `None` if those weights are the ones being trained.
-    pub before: Option<Vec<f32>>,
-}
-
-impl Sampled {
-    /// By the weights that are being trained.
-    pub fn on_policy(logprobs: Vec<f32>) -> Self {
-        Self { logprobs, before: None }
-    }
-
-    pub(crate) fn covers(&self, ids: &[u32]) -> bool {
-        self.logprobs.len() == ids.len() && self.before.as_ref().is_none_or(|before| before.len() == ids.len())
-    }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Continuation {
-    pub ids: Vec<u32>,
-    /// The advantage in GRPO, 1 in SFT.
-    pub weight: f32,
-    /// With this the loss is the clipped ratio; without, cross-entropy.
-    pub sampled: Option<Sampled>,
-    /// Runs of `ids` that are read but not trained on.
-    pub given: Vec<Range<usize>>,
-}
-
-impl Continuation {
-    pub(crate) fn trains(&self, index: usize) -> bool {
-        !self.given.iter().any(|run| run.contains(&index))
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct Example {
-    pub prompt: Vec<u32>,
-    pub continuations: Vec<Continuation>,
-}
-
-impl Example {
-    pub fn supervised(prompt: Vec<u32>, ids: Vec<u32>) -> Self {
-        Self::supervised_except(prompt, ids, Vec::new())
-    }
-
-    pub fn supervised_except(prompt: Vec<u32>, ids: Vec<u32>, given: Vec<Range<usize>>) -> Self {
-        Self { prompt, continuations: vec![Continuation { ids, weight: 1.0, sampled: None, given }] }
-    }
-}
-
-/// What a loss is a mean over.
-#[derive(Clone, Copy)]
-pub struct Count {
-    pub tokens: usize,
-    continuations: usize,
-}
-
-impl Count {
-    pub fn of<'a>(examples: impl IntoIterator<Item = &'a Example>) -> Self {
-        let all = examples.into_iter().flat_map(|example| &example.continuations);
-        let trained: Vec<usize> = all.map(|c| (0..c.ids.len()).filter(|i| c.trains(*i)).count()).collect();
-        Self { tokens: trained.iter().sum(), continuations: trained.len() }
-    }
-}
 
 pub struct Gradient {
     pub(crate) flat: Tensor,
@@ -116,6 +47,28 @@ impl Gradient {
     pub fn sum_over(&mut self, ranks: &stretch_kernels::Nccl) -> Result<()> {
         ranks.sum(&self.flat)
     }
+
+    /// Adds one predicted token to the means. Returns the derivative of the loss by the token's log-probability.
+    fn add_token(&mut self, token: Token, loss: &Loss, divisor: usize, sequences: &[Sequence]) -> f32 {
+        let Token { prediction, logprob, reference_logprob } = token;
+        let (kl, kl_slope) = reference_logprob.map_or((0.0, 0.0), |theirs| divergence(logprob, theirs));
+        let mut d_logprob = 0.0;
+        // Continuations that start alike share a prediction, and each has a term in it.
+        for term in &prediction.terms {
+            let share_of_loss = term.count as f64 / divisor as f64;
+            let (value, slope) = loss.of_token(logprob, term, sequences);
+            self.loss += share_of_loss * f64::from(value + loss.kl * kl);
+            d_logprob += share_of_loss as f32 * (slope + loss.kl * kl_slope);
+
+            let share_of_tokens = term.count as f64 / self.tokens as f64;
+            self.kl = self.kl.map(|sum| sum + share_of_tokens * f64::from(kl));
+            if let Some(ratios) = LogRatios::of(term, logprob) {
+                self.logprob_gap += share_of_tokens * f64::from(ratios.sampler.abs());
+                self.truncated += share_of_tokens * f64::from(ratios.is_truncated());
+            }
+        }
+        d_logprob
+    }
 }
 
 fn rows_and_targets(predictions: &[Prediction]) -> (Vec<u32>, Vec<u32>) {
@@ -132,14 +85,18 @@ pub(crate) fn predicted(
 ) -> Result<Vec<f32>> {
     let mut logprobs = Vec::new();
     for (rows, targets) in batch.predictions.chunks(head_rows).map(rows_and_targets) {
-        let (hidden, head) = (decoder.select(x, &rows)?, decoder.head(rows.len())?);
-        logprobs.extend(decoder.engine.logprobs(
-            decoder.logits(&head, &hidden)?,
-            decoder.softmax(temperature),
-            &targets,
-        )?);
+        let head = decoder.head(rows.len())?;
+        let logits = decoder.logits(&head, &decoder.select(x, &rows)?)?;
+        logprobs.extend(decoder.engine.logprobs(logits, decoder.softmax(temperature), &targets)?);
     }
     Ok(logprobs)
+}
+
+struct Token<'a> {
+    prediction: &'a Prediction,
+    logprob: f32,
+    /// `None` unless the loss has a KL term.
+    reference_logprob: Option<f32>,
 }
 
 /// A gradient being summed over micro-batches.
@@ -163,13 +120,8 @@ impl Sum<'_> {
             return Ok(Vec::new());
         }
         let decoder = Decoder::new(&self.policy.base, &self.reference);
-        predicted(
-            &decoder,
-            batch,
-            &batch.forward(&decoder, |_| Ok(()))?,
-            self.loss.temperature,
-            self.policy.limits.head_rows,
-        )
+        let x = batch.forward(&decoder, |_| Ok(()))?;
+        predicted(&decoder, batch, &x, self.loss.temperature, self.policy.limits.head_rows)
     }
 
     fn add_computed(&mut self, batch: &Batch) -> Result<()> {
@@ -185,8 +137,8 @@ impl Sum<'_> {
     fn add_kept(&mut self, batch: &Batch, kept: &Kept, slots: &[u32]) -> Result<()> {
         let x = self.decoder.hidden(slots.len())?;
         self.decoder.engine.restore(&[&x], &kept.hidden, slots)?;
-        self.total.reused_tokens +=
-            batch.predictions.iter().flat_map(|p| &p.terms).map(|term| term.count).sum::<usize>();
+        let terms = batch.predictions.iter().flat_map(|prediction| &prediction.terms);
+        self.total.reused_tokens += terms.map(|term| term.count).sum::<usize>();
         self.backward(batch, &x, |decoder, index| decoder.restore_layer(index, &kept.layers[index], slots, &batch.at))
     }
 
@@ -197,39 +149,36 @@ impl Sum<'_> {
         x: &Tensor,
         mut tape: impl FnMut(&Decoder, usize) -> Result<Tape>,
     ) -> Result<()> {
+        let decoder = &self.decoder;
+        let loss = self.loss;
+        let engine = decoder.engine;
+        let softmax = decoder.softmax(loss.temperature);
+        let head_rows = self.policy.limits.head_rows;
         let mut reference_logprobs = self.reference_logprobs(batch)?.into_iter();
-        let (decoder, total, head_rows) = (&self.decoder, &mut self.total, self.policy.limits.head_rows);
-        let sequences = match self.loss.per_sequence {
-            true => sequences(batch, &predicted(decoder, batch, x, self.loss.temperature, head_rows)?),
+        let sequences = match loss.per_sequence {
+            true => sequences(batch, &predicted(decoder, batch, x, loss.temperature, head_rows)?),
             false => Vec::new(),
         };
-        let (engine, softmax, mut d_rows) = (decoder.engine, decoder.softmax(self.loss.temperature), Vec::new());
+
+        let mut d_rows = Vec::new();
         for chunk in batch.predictions.chunks(head_rows) {
             let (rows, targets) = rows_and_targets(chunk);
-            let (hidden, head) = (decoder.select(x, &rows)?, decoder.head(rows.len())?);
+            let hidden = decoder.select(x, &rows)?;
+            let head = decoder.head(rows.len())?;
             let logits = decoder.logits(&head, &hidden)?;
-            let (logprobs, mut d_logprobs) = (engine.logprobs(logits, softmax, &targets)?, vec![0.0; rows.len()]);
-            for ((prediction, logprob), d_logprob) in chunk.iter().zip(&logprobs).zip(&mut d_logprobs) {
-                let (kl, kl_slope) =
-                    reference_logprobs.next().map_or((0.0, 0.0), |theirs| divergence(*logprob, theirs));
-                for term in &prediction.terms {
-                    let [share, of_tokens] = [self.divisor, total.tokens].map(|all| term.count as f64 / all as f64);
-                    let (value, slope) = self.loss.of_token(*logprob, term, &sequences);
-                    total.loss += share * f64::from(value + self.loss.kl * kl);
-                    total.kl = total.kl.map(|sum| sum + of_tokens * f64::from(kl));
-                    if let Some(ratios) = LogRatios::of(term, *logprob) {
-                        total.logprob_gap += of_tokens * f64::from(ratios.sampler.abs());
-                        total.truncated += of_tokens * f64::from(ratios.is_truncated());
-                    }
-                    *d_logprob += share as f32 * (slope + self.loss.kl * kl_slope);
-                }
+            let logprobs = engine.logprobs(logits, softmax, &targets)?;
+            let mut d_logprobs = Vec::new();
+            for (prediction, &logprob) in chunk.iter().zip(&logprobs) {
+                let token = Token { prediction, logprob, reference_logprob: reference_logprobs.next() };
+                d_logprobs.push(self.total.add_token(token, loss, self.divisor, &sequences));
             }
             let d_logits = engine.logprobs_backward(logits, softmax, &targets, &logprobs, &d_logprobs)?;
             d_rows.push(decoder.logits_backward(&hidden, &d_logits)?);
         }
 
         let (rows, _) = rows_and_targets(&batch.predictions);
-        let mut dx = x.zeros_like()?.index_add(&engine.upload(&rows, rows.len())?, &Tensor::cat(&d_rows, 0)?, 0)?;
+        let rows = engine.upload(&rows, rows.len())?;
+        let mut dx = x.zeros_like()?.index_add(&rows, &Tensor::cat(&d_rows, 0)?, 0)?;
         for (index, parts) in self.parts.iter().enumerate().rev() {
             dx = decoder.layer_backward(index, &tape(decoder, index)?, (&batch.at, &batch.packing), &dx, parts)?;
         }
@@ -272,14 +221,15 @@ impl Policy {
     ) -> Result<Gradient> {
         self.base.make_room_for_update();
         self.base.engine.run(|| {
-            let (adapter, continuations) =
-                (self.adapter()?, examples.iter().flat_map(|example| &example.continuations));
+            let adapter = self.adapter()?;
             // SFT never takes what the sampler kept: whether any is left would depend on where a run was resumed.
-            let kept = self
-                .replace_kept(None)
-                .filter(|_| loss.dropout.is_none() && continuations.clone().all(|c| c.sampled.is_some()));
+            let mut continuations = examples.iter().flat_map(|example| &example.continuations);
+            let may_reuse = loss.dropout.is_none() && continuations.all(|continuation| continuation.sampled.is_some());
+            let kept = self.replace_kept(None).filter(|_| may_reuse);
+
             let flat = Tensor::zeros(adapter.weights.shape(), DType::F32, adapter.weights.device())?;
-            let (parts, tokens) = (views(&flat, &self.base.architecture, adapter.shape.rank)?, whole.tokens);
+            let parts = views(&flat, &self.base.architecture, adapter.shape.rank)?;
+            let tokens = whole.tokens;
             let kl = (loss.kl != 0.0).then_some(0.0);
             let divisor = loss.divisor.unwrap_or(if loss.per_sequence { whole.continuations } else { tokens });
             let total = Gradient { flat, loss: 0.0, kl, tokens, reused_tokens: 0, logprob_gap: 0.0, truncated: 0.0 };
@@ -288,12 +238,12 @@ impl Policy {
             let decoder = Decoder::new(&self.base, &ready);
             let mut sum = Sum { policy: self, decoder, loss, reference, divisor, total, parts };
 
-            let trees = examples
-                .iter()
-                .map(|example| Tree::of(example, self.limits.group_tokens))
-                .collect::<Result<Vec<_>>>()?;
+            let mut trees = Vec::new();
+            for example in examples {
+                trees.extend(Tree::of(example, self.limits.group_tokens)?);
+            }
             let is_kept = |tree: &Tree| kept.as_ref().is_some_and(|kept| tree.kept_slots(kept).is_some());
-            let (reused, computed): (Vec<_>, Vec<_>) = trees.into_iter().flatten().partition(is_kept);
+            let (reused, computed): (Vec<_>, Vec<_>) = trees.into_iter().partition(is_kept);
             let packed_tokens: usize = reused.iter().chain(&computed).map(|tree| tree.span().tokens()).sum();
             ACTIVITY.add(|counts| counts.tokens_to_train += packed_tokens);
             let split = |trees| batches(trees, self.limits.micro_batch_tokens, |tree: &Tree| tree.span().tokens());

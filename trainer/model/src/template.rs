@@ -2,7 +2,7 @@
 
 use crate::{
     source::Source,
-    tools::{CALL_ID, TOOLS, described, string, tojson},
+    tools::{CALL_ID, described, string, tojson},
 };
 use anyhow::{Context, Result};
 use chrono::{Local, NaiveDate, NaiveDateTime};
@@ -101,17 +101,20 @@ impl Template {
         Ok(Self { environment, named_tokens })
     }
 
-    /// (role, content) pairs. A first one of `TOOLS` goes to the template, or else into the system message.
-    pub fn render(&self, messages: &[(String, String)], prompts_reply: bool, thinking: Option<bool>) -> Result<String> {
+    /// `chat` is (role, content) pairs. The schemas of `tools` go to the template, or else into the system message.
+    pub fn render(
+        &self,
+        chat: &[(String, String)],
+        tools: Option<Value>,
+        prompts_reply: bool,
+        thinking: Option<bool>,
+    ) -> Result<String> {
         let mut variables = self.named_tokens.clone();
         variables.insert("add_generation_prompt".into(), prompts_reply.into());
         if let Some(thinking) = thinking {
             variables.insert("enable_thinking".into(), thinking.into());
         }
-        let Some(((_, schemas), chat)) = messages.split_first().filter(|((role, _), _)| role == TOOLS) else {
-            return self.write(messages, &variables);
-        };
-        let tools: Value = serde_json::from_str(schemas)?;
+        let Some(tools) = tools else { return self.write(chat, &variables) };
         let mut with_tools = variables.clone();
         with_tools.insert("tools".into(), tools.clone());
         let text = self.write(chat, &with_tools)?;

@@ -139,11 +139,12 @@ fn waiting_prompts_take_the_rows_of_finished_ones_while_a_long_answer_goes_on() 
     let sampling = Sampling { max_new_tokens: 30, ..SAMPLING };
     let together = policy(LIMITS).sample(&requests, &sampling).unwrap();
     let mut order = Vec::new();
-    let mut done = |index: usize, traces| {
+    let done = |index: usize, traces| {
         assert_eq!(traces, together[index]);
         order.push(index);
     };
-    policy(Limits { rows: 3, cache_tokens: 400, ..LIMITS }).sample_each(&requests, &sampling, &mut done).unwrap();
+    let cramped = policy(Limits { rows: 3, cache_tokens: 400, ..LIMITS });
+    cramped.stream(&requests, &sampling, &mut ByRequest::new(&requests, done)).unwrap();
     assert!(order.len() == 30 && order.windows(2).any(|pair| pair[0] >= pair[1] + 3), "{order:?}");
 }
 

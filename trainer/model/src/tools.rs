@@ -8,8 +8,6 @@ use serde_json::{
 };
 use std::io::{self, Write};
 
-/// The role of a first message that holds the tools' schemas, as a JSON list.
-pub(crate) const TOOLS: &str = "tools";
 /// Mistral's templates want nine characters to tie a result to its call.
 pub(crate) const CALL_ID: &str = "call00000";
 

@@ -1,16 +1,23 @@
 //! Chat files, for `score` and `sft`.
 
-use crate::{rollout::local_chat::turns, support::exit::checking_input};
+use crate::support::exit::checking_input;
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 use std::path::Path;
-use stretch_domains::{Message, data::read_json_records};
-use stretch_model::{Architecture, ChatTokenizer, Workload};
+use stretch_domains::data::read_json_records;
+use stretch_model::{Architecture, Chat, ChatTokenizer, Workload};
 
 #[derive(Deserialize)]
-struct Chat {
+struct Record {
     messages: Vec<Message>,
+}
+
+/// It may have any role that the model's template knows.
+#[derive(Deserialize)]
+struct Message {
+    role: String,
+    content: String,
 }
 
 /// A chat's last assistant message, through its end-of-turn token, and all that comes before it.
@@ -30,7 +37,7 @@ pub fn read_chats(path: &Path, tokenizer: &ChatTokenizer, architecture: &Archite
 }
 
 fn parse_chat(record: Value, tokenizer: &ChatTokenizer, architecture: &Architecture) -> Result<Exchange> {
-    let Chat { mut messages } = serde_json::from_value(record)?;
+    let Record { mut messages } = serde_json::from_value(record)?;
     for message in &mut messages {
         message.role = message.role.trim().to_lowercase();
     }
@@ -38,7 +45,8 @@ fn parse_chat(record: Value, tokenizer: &ChatTokenizer, architecture: &Architect
     let last = last.context("it has no assistant message")?;
     ensure!(last > 0, "its assistant message has nothing before it");
 
-    let (prompt, reply) = tokenizer.exchange(&turns(&messages[..last]), &messages[last].content)?;
+    let earlier: Vec<_> = messages[..last].iter().map(|message| (&*message.role, &*message.content)).collect();
+    let (prompt, reply) = tokenizer.exchange(&Chat::new(&earlier), &messages[last].content)?;
     let exchange = Exchange { prompt, reply };
     let tokens = exchange.tokens();
     let positions = architecture.max_positions;

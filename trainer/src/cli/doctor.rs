@@ -15,7 +15,7 @@ use std::{
     time::Instant,
 };
 use stretch_domains::{
-    Chat, Message,
+    Chat, Message, Prompt,
     endpoint::{self, Endpoint},
     printable,
 };
@@ -71,7 +71,7 @@ fn check_endpoint(name: &'static str, settings: &endpoint::Settings) -> Result<S
     }
     let ledger = tempfile::NamedTempFile::new()?;
     let endpoint = Endpoint::open(name, &endpoint::Settings { retries: 1, ..settings.clone() }, ledger.path())?;
-    let reply = endpoint.replies(&[(vec![Message::new("user", "Say hello.")], 0)])?.pop().flatten();
+    let reply = endpoint.replies(&[(Prompt::new(vec![Message::user("Say hello.")]), 0)])?.pop().flatten();
     let reply = reply.context("it does not answer; check that the server is running, and its base_url")?;
     ensure!(reply.complete, "its reply was cut off; raise {name}.max_tokens");
     Ok(format!("{} answers", printable(&settings.model)))

@@ -10,7 +10,7 @@ use crate::{
         evaluate::{Described, Evaluation},
         subject::{Local, Source},
     },
-    rollout::local_chat::turns,
+    rollout::local_chat::encode,
     store::{layout::CHECKPOINTS, summary::Summary},
     support::{
         exit::checking_input,
@@ -157,7 +157,7 @@ fn deferring_interrupts(source: Source) -> Result<Source> {
 
 fn of_responses(evaluation: &Evaluation, benchmark: &impl Benchmark, file: &Path, all_records: usize) -> Result<Value> {
     let responses = checking_input(|| {
-        ensure!(!benchmark.is_dialogue(), "a file of responses cannot hold a dialogue; use a model or --endpoint");
+        ensure!(benchmark.max_turns() == 1, "a file of responses cannot hold a dialogue; use a model or --endpoint");
         let responses = read_responses(file)?;
         ensure!(
             [benchmark.rows(), all_records].contains(&responses.len()),
@@ -203,7 +203,7 @@ fn of_local_model(evaluation: &Evaluation, benchmark: &impl Benchmark, local: &M
         "date": limits.date,
     });
     // An evaluation of an earlier release joined these episodes as text, and must not be continued in this way.
-    if benchmark.is_dialogue() || config.domain.has_users_rewards() {
+    if benchmark.max_turns() > 1 || config.domain.has_users_rewards() {
         sampling["episodes"] = "as in training".into();
     }
     if config.eval.cut() != Cut::NONE {
@@ -239,10 +239,10 @@ fn limits_within(config: &Config, positions: usize) -> Sampling {
 fn longest_prompt(benchmark: &impl Benchmark, tokenizer: &ChatTokenizer) -> Result<usize> {
     let mut longest = 1;
     for row in 0..benchmark.rows() {
-        let chat = benchmark.prompt(row);
+        let chat = benchmark.question(row).prompt;
         if !chat.is_empty() {
-            longest = longest.max(tokenizer.prompt(&turns(&chat))?.len());
+            longest = longest.max(encode(tokenizer, &chat)?.len());
         }
     }
-    Ok(if benchmark.is_dialogue() { usize::MAX } else { longest })
+    Ok(if benchmark.max_turns() > 1 { usize::MAX } else { longest })
 }

@@ -8,7 +8,7 @@ use crate::{
 use anyhow::Result;
 use std::io::Write;
 use stretch_domains::printable;
-use stretch_model::{Cut, Request, Retain, Sampling, TemplateOptions, Workload};
+use stretch_model::{Chat, Cut, Request, Retain, Sampling, TemplateOptions, Workload};
 
 #[derive(clap::Args)]
 pub struct Generate {
@@ -40,7 +40,7 @@ impl Generate {
         let config = self.machine.config()?;
         let (model, tokenizer) = self.model.open_with(|own| self.template(own))?;
         checking_input(|| check_temperature("--temperature", self.temperature))?;
-        let prompt = checking_input(|| tokenizer.prompt(&self.messages()))?;
+        let prompt = checking_input(|| tokenizer.prompt(&Chat::new(&self.messages())))?;
         let room = model.architecture.max_positions.saturating_sub(prompt.len());
         let max_new_tokens = room.clamp(1, self.max_new_tokens as usize);
         let work = Workload { prompt_tokens: prompt.len(), new_tokens: max_new_tokens, ..Workload::default() };

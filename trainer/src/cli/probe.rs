@@ -9,7 +9,7 @@ use crate::{
     selfplay::state::State,
     store::layout::ADAPTER,
     support::{exit::checking_input, output::Stdout, signals::PROCESS_STOP},
-    task::{domain::with_domain, endpoints::endpoints_in_use},
+    task::endpoints::endpoints_in_use,
 };
 use anyhow::Result;
 use std::{io::Write, path::PathBuf};
@@ -58,10 +58,9 @@ impl Probe {
         let (backbone, tokenizer) = job.load(job.check(&ranks)?)?;
         let endpoints = endpoints_in_use(config).open(ledgers.path(), &ranks)?;
         let state = State::new(backbone.with_adapter(Some(adapter))?)?;
-        let findings = with_domain!(&job.task, |domain| {
-            let rollout = Rollout::new(domain, &tokenizer, config, &ranks, &endpoints, &PROCESS_STOP)?;
-            probe(&rollout, state, effort)?
-        });
+        let max_turns = job.task.problems().max_turns();
+        let rollout = Rollout::new(max_turns, &tokenizer, config, &ranks, &endpoints, &PROCESS_STOP);
+        let findings = probe(&rollout, &job.task, state, effort)?;
 
         let text = if self.json { serde_json::to_string_pretty(&findings)? + "\n" } else { findings.to_string() };
         Ok(write!(Stdout, "{text}")?)

@@ -8,7 +8,6 @@ use super::{
 use crate::{
     config::defaults,
     ranks::Ranks,
-    selfplay::update::{Trainee, imitate},
     support::{
         exit::checking_input,
         files::save_adapter,
@@ -16,6 +15,7 @@ use crate::{
         progress::{Bar, figure},
         signals::{check_interrupt, defer_interrupts},
     },
+    train::update::{Trainee, imitate},
 };
 use anyhow::{Context, Result, ensure};
 use std::{fs, io::Write, path::PathBuf};

@@ -16,7 +16,7 @@ use std::{
     thread,
 };
 use stretch_arena::{Call, Host};
-use stretch_domains::{Message, Reply, data::sha256, endpoint::Endpoint};
+use stretch_domains::{Prompt, Reply, data::sha256, endpoint::Endpoint};
 
 /// Takes a call's place in its stage, and its reply.
 type Done<'a> = &'a (dyn Fn(usize, &Reply) -> Result<()> + Sync);
@@ -27,7 +27,7 @@ struct Share {
     /// Of each chat, among the stage's calls.
     places: Vec<usize>,
     /// Each with its call's key.
-    chats: Vec<(Vec<Message>, u64)>,
+    chats: Vec<(Prompt, u64)>,
 }
 
 struct LocalShare<'a> {

@@ -8,8 +8,8 @@ use crate::{
 };
 use anyhow::Result;
 use std::cell::RefCell;
-use stretch_domains::{Chat, Message, Reply};
-use stretch_model::{Cut, Policy, Retain, Workload};
+use stretch_domains::{Chat, Prompt, Reply};
+use stretch_model::{Policy, Retain, Workload};
 
 const MAX_PROMPT_TOKENS: usize = 16_384;
 
@@ -68,7 +68,7 @@ impl<'a> LocalHost<'a> {
         Ok(policy)
     }
 
-    pub fn reply_to_each(&self, player: &Local, chats: &[(Vec<Message>, u64)], done: Done) -> Result<()> {
+    pub fn reply_to_each(&self, player: &Local, chats: &[(Prompt, u64)], done: Done) -> Result<()> {
         let limits = self.limits(player)?;
         let policy = self.policy(player, &limits)?;
         let meter = Meter::default();
@@ -76,7 +76,6 @@ impl<'a> LocalHost<'a> {
             policy: &policy,
             tokenizer: &player.tokenizer,
             limits,
-            cut: Cut::NONE,
             meter: &meter,
             may_think: true,
             retain: Retain::Nothing,

@@ -1,11 +1,10 @@
 //! What an evaluation needs from a domain.
 
-use super::subject::Subject;
-use crate::rollout::endpoints::Endpoints;
+use super::subject::Played;
 use anyhow::Result;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
-use stretch_domains::Message;
+use stretch_domains::Question;
 
 /// A domain's records, and how they are scored.
 pub trait Benchmark {
@@ -13,16 +12,22 @@ pub trait Benchmark {
 
     fn rows(&self) -> usize;
 
-    fn prompt(&self, row: usize) -> Vec<Message>;
+    fn question(&self, row: usize) -> Question;
 
-    fn is_dialogue(&self) -> bool {
-        false
+    fn max_turns(&self) -> usize {
+        1
+    }
+
+    /// Sets up what grading needs, so that a lasting fault shows before any reply is paid for.
+    fn prepare(&self) -> Result<()> {
+        Ok(())
     }
 
     /// A hash of the records, and the settings that an attempt depends on.
     fn protocol(&self) -> Result<Value>;
 
-    fn attempt(&self, subject: &Subject, endpoints: &Endpoints, rows: &[usize]) -> Result<Vec<Self::Attempt>>;
+    /// What is stored of an episode.
+    fn attempt(played: Played) -> Self::Attempt;
 
     fn is_scored(attempt: &Self::Attempt) -> bool;
 

@@ -2,27 +2,26 @@
 
 use super::{
     benchmark::{Benchmark, Report},
-    subject::Subject,
+    subject::Played,
 };
 use crate::{
     config::Config,
-    rollout::endpoints::Endpoints,
     support::statistics::{average, share},
 };
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
-use stretch_domains::{Domain, Message, Question};
+use stretch_domains::{Message, Problems, Question};
 
-pub struct CustomBenchmark<'a, D: Domain> {
+pub struct CustomBenchmark<'a> {
     config: &'a Config,
-    domain: D,
+    max_turns: usize,
     data_sha256: String,
     /// What decides a score.
     rule: Value,
     /// Those without a prompt are unscored.
-    questions: Vec<Question<D::Truth>>,
+    questions: Vec<Question>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -34,21 +33,22 @@ pub struct Attempt {
     dialogue: Vec<Message>,
 }
 
-impl<'a, D: Domain> CustomBenchmark<'a, D> {
-    /// At the domain's held-out questions.
-    pub fn new(config: &'a Config, domain: D, data_sha256: String, mut rule: Value) -> Result<Self> {
-        rule["max_turns"] = domain.max_turns().into();
+impl<'a> CustomBenchmark<'a> {
+    /// It scores the held-out questions of `problems`.
+    pub fn new(config: &'a Config, problems: &dyn Problems, data_sha256: String, mut rule: Value) -> Result<Self> {
+        let max_turns = problems.max_turns();
+        rule["max_turns"] = max_turns.into();
         if config.reward.success != 1.0 {
             rule["success"] = config.reward.success.into();
         }
-        Ok(Self { config, questions: domain.heldout(usize::MAX)?, domain, data_sha256, rule })
+        Ok(Self { config, questions: problems.heldout(usize::MAX)?, max_turns, data_sha256, rule })
     }
 
     fn is_correct(&self, attempt: &Attempt) -> Option<bool> {
         attempt.score.map(|score| score >= self.config.reward.success)
     }
 
-    fn line(&self, attempt: &Attempt, question: &Question<D::Truth>) -> Value {
+    fn line(&self, attempt: &Attempt, question: &Question) -> Value {
         let mut line = json!({
             "executed": attempt.score.map(|_| true),
             "correct": self.is_correct(attempt),
@@ -64,34 +64,27 @@ impl<'a, D: Domain> CustomBenchmark<'a, D> {
     }
 }
 
-impl<D: Domain<Truth: Clone>> Benchmark for CustomBenchmark<'_, D> {
+impl Benchmark for CustomBenchmark<'_> {
     type Attempt = Attempt;
 
     fn rows(&self) -> usize {
         self.questions.len()
     }
 
-    fn prompt(&self, row: usize) -> Vec<Message> {
-        self.questions[row].prompt.clone()
+    fn question(&self, row: usize) -> Question {
+        self.questions[row].clone()
     }
 
-    fn is_dialogue(&self) -> bool {
-        self.domain.max_turns() > 1
+    fn max_turns(&self) -> usize {
+        self.max_turns
     }
 
     fn protocol(&self) -> Result<Value> {
         Ok(json!({"domain": self.config.domain.table(), "data_sha256": self.data_sha256, "rule": self.rule}))
     }
 
-    fn attempt(&self, subject: &Subject, endpoints: &Endpoints, rows: &[usize]) -> Result<Vec<Attempt>> {
-        let questions = rows.iter().map(|row| self.questions[*row].clone()).collect();
-        let mut attempts = Vec::new();
-        for episode in subject.play(&self.domain, rows, questions, endpoints, self.config)? {
-            let dialogue = episode.dialogue.clone();
-            let grade = episode.into_grade();
-            attempts.push(Attempt { score: grade.score, rewards: grade.parts, reason: grade.reason, dialogue });
-        }
-        Ok(attempts)
+    fn attempt(Played { dialogue, grade, .. }: Played) -> Attempt {
+        Attempt { score: grade.score, rewards: grade.parts, reason: grade.reason, dialogue }
     }
 
     fn is_scored(attempt: &Attempt) -> bool {

@@ -4,7 +4,7 @@ use super::{
     benchmark::{Benchmark, Report},
     folder::{Folder, LOG, RESULTS, SUMMARY, Sample},
     pass_at_k,
-    subject::{Source, Subject},
+    subject::{Batch, Source, Subject},
 };
 use crate::{
     config::Config,
@@ -15,7 +15,7 @@ use crate::{
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use std::path::Path;
-use stretch_domains::endpoint;
+use stretch_domains::{Role, endpoint};
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -100,7 +100,7 @@ impl Evaluation<'_> {
     fn protocol(&self, benchmark: &impl Benchmark, described: Described) -> Result<Value> {
         let Described { model, sampling, fingerprint } = described;
         let config = self.config;
-        let system = benchmark.prompt(0).into_iter().find(|message| message.role == "system");
+        let system = benchmark.question(0).prompt.messages.into_iter().find(|message| message.role == Role::System);
         let is_prompted = !sampling.is_null();
         let shared = json!({
             "format_version": FORMAT_VERSION,
@@ -145,8 +145,11 @@ impl Evaluation<'_> {
         for (number, rows) in (1..).zip(pending.chunks(at_once)) {
             self.stop.check()?;
             let _stage = Stage::begin(format!("batch {number}"));
-            for (row, attempt) in rows.iter().zip(benchmark.attempt(subject, endpoints, rows)?) {
-                sample.record(*row, attempt)?;
+            benchmark.prepare()?;
+            let questions = rows.iter().map(|row| benchmark.question(*row)).collect();
+            let batch = Batch { rows, max_turns: benchmark.max_turns(), endpoints, config: self.config };
+            for (row, played) in rows.iter().zip(subject.play(&batch, questions)?) {
+                sample.record(*row, B::attempt(played))?;
             }
             bar.step(&format!("{} of {} records", sample.attempts.len(), benchmark.rows()));
         }

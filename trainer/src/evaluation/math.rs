@@ -2,15 +2,14 @@
 
 use super::{
     benchmark::{Benchmark, Report},
-    subject::{Subject, key},
+    subject::Played,
 };
-use crate::{config::Config, rollout::endpoints::Endpoints, support::statistics::share};
+use crate::{config::Config, support::statistics::share};
 use anyhow::Result;
-use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use stretch_domains::{
-    Message, Reply,
+    Grade, Question, Reply,
     data::{MathProblem, sha256},
     math::{Checker, MATH_VERIFY_VERSION, prompts},
 };
@@ -51,20 +50,6 @@ impl<'a> MathBenchmark<'a> {
     pub fn new(config: &'a Config, problems: Vec<MathProblem>) -> Self {
         Self { config, problems, checker: Checker::new(config.sandbox.clone()) }
     }
-
-    fn grade(&self, reply: Reply, label: Option<&str>) -> Result<Attempt> {
-        let value = self.checker.final_answer(&reply.without_thinking().text)?;
-        let (correct, reason) = match (&value, label) {
-            (_, None) => (None, "there is no label".into()),
-            (None, _) => (Some(false), "it gives no answer".into()),
-            (Some(value), Some(label)) => match self.checker.same(label, value)? {
-                Some(true) => (Some(true), "correct".into()),
-                Some(false) => (Some(false), format!("its answer is {value}, and the label is {label}")),
-                None => (None, "the label could not be compared in time; sandbox.cpu_seconds gives it more".into()),
-            },
-        };
-        Ok(Attempt { reply: Some(reply), value, correct, reason })
-    }
 }
 
 impl Benchmark for MathBenchmark<'_> {
@@ -74,8 +59,22 @@ impl Benchmark for MathBenchmark<'_> {
         self.problems.len()
     }
 
-    fn prompt(&self, row: usize) -> Vec<Message> {
-        prompts::learner(&self.config.math, self.problems[row].question.clone())
+    fn question(&self, row: usize) -> Question {
+        let MathProblem { question, answer } = self.problems[row].clone();
+        let checker = self.checker.clone();
+        let grade = move |reply: &str| {
+            let grade = checker.grade(reply, answer.as_deref())?;
+            Ok(if answer.is_some() {
+                grade
+            } else {
+                Grade { answer: grade.answer, ..Grade::new(None, "there is no label") }
+            })
+        };
+        Question::new("given", prompts::learner(&self.config.math, question), grade)
+    }
+
+    fn prepare(&self) -> Result<()> {
+        self.checker.prepare()
     }
 
     fn protocol(&self) -> Result<Value> {
@@ -83,15 +82,9 @@ impl Benchmark for MathBenchmark<'_> {
         Ok(json!({"data_sha256": sha256(serde_json::to_vec(&self.problems)?), "rule": rule}))
     }
 
-    fn attempt(&self, subject: &Subject, _: &Endpoints, rows: &[usize]) -> Result<Vec<Attempt>> {
-        self.checker.prepare()?;
-        let no_reply = subject.why_no_reply();
-        let grade = |(reply, row): (Option<Reply>, &usize)| match reply {
-            Some(reply) => self.grade(reply, self.problems[*row].answer.as_deref()),
-            None => Ok(Attempt { reply: None, value: None, correct: None, reason: no_reply.into() }),
-        };
-        let chats: Vec<_> = rows.iter().map(|row| (self.prompt(*row), key(self.config, *row, 0))).collect();
-        subject.replies(rows, &chats)?.into_par_iter().zip(rows).map(grade).collect()
+    fn attempt(played: Played) -> Attempt {
+        let correct = played.grade.score.map(|score| score == 1.0);
+        Attempt { reply: played.reply(), value: played.grade.answer, correct, reason: played.grade.reason }
     }
 
     fn is_scored(attempt: &Attempt) -> bool {

@@ -2,21 +2,20 @@
 
 use super::{
     benchmark::{Benchmark, Report},
-    subject::{Subject, key},
+    subject::{Played, key},
 };
 use crate::{
     config::Config,
-    rollout::endpoints::Endpoints,
     support::statistics::{average, share},
 };
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use stretch_domains::{
-    Grade, Message, Question,
+    Message, Question, Role,
     data::{Listing, sha256},
     endpoint::Settings,
-    negotiation::{Negotiation, Sale, Seller, Terms, sale_to_list},
+    negotiation::{Negotiation, Sale, Seller, sale_to_list},
 };
 
 pub struct NegotiationBenchmark<'a> {
@@ -41,12 +40,6 @@ impl<'a> NegotiationBenchmark<'a> {
         Self { config, domain, listings }
     }
 
-    /// A row meets the same seller under every model, so that comparisons are paired.
-    fn question(&self, row: usize) -> Question<Terms> {
-        let sale = Sale { listing: self.listings[row].clone(), seller_key: key(self.config, row, 1) };
-        self.domain.as_listed(&sale)
-    }
-
     fn line(&self, attempt: &Attempt, listing: &Listing) -> Value {
         let Attempt { score, price, reason, dialogue, doubtful } = attempt;
         let turns = if price.is_some() { dialogue.len() / 2 } else { self.config.negotiation.max_turns };
@@ -69,7 +62,7 @@ impl<'a> NegotiationBenchmark<'a> {
 }
 
 fn with_speaker(message: &Message) -> Value {
-    let speaker = if message.role == "user" { "seller" } else { "buyer" };
+    let speaker = if message.role == Role::User { "seller" } else { "buyer" };
     json!({"role": speaker, "content": message.content})
 }
 
@@ -87,12 +80,14 @@ impl Benchmark for NegotiationBenchmark<'_> {
         self.listings.len()
     }
 
-    fn prompt(&self, row: usize) -> Vec<Message> {
-        self.question(row).prompt
+    /// A row meets the same seller under every model, so that comparisons are paired.
+    fn question(&self, row: usize) -> Question {
+        let sale = Sale { listing: self.listings[row].clone(), seller_key: key(self.config, row, 1) };
+        self.domain.as_listed(&sale)
     }
 
-    fn is_dialogue(&self) -> bool {
-        true
+    fn max_turns(&self) -> usize {
+        self.config.negotiation.max_turns
     }
 
     fn protocol(&self) -> Result<Value> {
@@ -113,15 +108,8 @@ impl Benchmark for NegotiationBenchmark<'_> {
         }))
     }
 
-    fn attempt(&self, subject: &Subject, endpoints: &Endpoints, rows: &[usize]) -> Result<Vec<Attempt>> {
-        let questions = rows.iter().map(|row| self.question(*row)).collect();
-        let mut attempts = Vec::new();
-        for episode in subject.play(&self.domain, rows, questions, endpoints, self.config)? {
-            let dialogue = episode.dialogue.clone();
-            let Grade { score, value, reason, doubtful, .. } = episode.into_grade();
-            attempts.push(Attempt { score, price: value, reason, dialogue, doubtful });
-        }
-        Ok(attempts)
+    fn attempt(Played { dialogue, grade, .. }: Played) -> Attempt {
+        Attempt { score: grade.score, price: grade.value, reason: grade.reason, dialogue, doubtful: grade.doubtful }
     }
 
     fn is_scored(attempt: &Attempt) -> bool {

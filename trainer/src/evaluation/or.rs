@@ -2,19 +2,17 @@
 
 use super::{
     benchmark::{Benchmark, Report},
-    subject::{Subject, key},
+    subject::Played,
 };
 use crate::{
     config::Config,
-    rollout::endpoints::Endpoints,
     support::statistics::{Estimate, share},
 };
 use anyhow::Result;
-use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use stretch_domains::{
-    Message, Reply,
+    Question, Reply,
     data::{GivenProblem, sha256},
     or::{Execution, Format, Rule, learner_prompt},
     sandbox::Sandbox,
@@ -69,8 +67,15 @@ impl Benchmark for OrBenchmark<'_> {
         self.problems.len()
     }
 
-    fn prompt(&self, row: usize) -> Vec<Message> {
-        learner_prompt(&self.config.or, self.problems[row].question.clone())
+    fn question(&self, row: usize) -> Question {
+        let prompt = learner_prompt(&self.config.or, self.problems[row].question.clone());
+        let format = self.config.or.format;
+        let sandbox = self.sandbox.clone();
+        Question::new("given", prompt, move |reply: &str| Execution::grade(reply, format, &sandbox))
+    }
+
+    fn prepare(&self) -> Result<()> {
+        if self.config.or.format == Format::Python { self.sandbox.check() } else { Ok(()) }
     }
 
     fn protocol(&self) -> Result<Value> {
@@ -82,21 +87,8 @@ impl Benchmark for OrBenchmark<'_> {
         }))
     }
 
-    fn attempt(&self, subject: &Subject, _: &Endpoints, rows: &[usize]) -> Result<Vec<Attempt>> {
-        let format = self.config.or.format;
-        if format == Format::Python {
-            self.sandbox.check()?;
-        }
-        let no_reply = subject.why_no_reply();
-        let execute = |reply: Option<Reply>| {
-            let execution = match &reply {
-                Some(reply) => Execution::of(&reply.text, format, &self.sandbox)?,
-                None => Execution::Unscored(no_reply.into()),
-            };
-            Ok(Attempt { reply, execution })
-        };
-        let chats: Vec<_> = rows.iter().map(|row| (self.prompt(*row), key(self.config, *row, 0))).collect();
-        subject.replies(rows, &chats)?.into_par_iter().map(execute).collect()
+    fn attempt(played: Played) -> Attempt {
+        Attempt { reply: played.reply(), execution: played.grade.into() }
     }
 
     fn is_scored(attempt: &Attempt) -> bool {

@@ -6,9 +6,8 @@ use crate::{
     rollout::{
         Rollout,
         endpoints::Endpoints,
-        episodes::{Attempt, Environment, OtherSide},
+        episodes::{Attempt, Partners},
         heldout,
-        local_chat::LocalChat,
         meter::Meter,
     },
     support::{
@@ -17,14 +16,14 @@ use crate::{
     },
 };
 use anyhow::Result;
-use rayon::prelude::*;
 use stretch_domains::{
-    Chat, Domain, Episode, Message, Question, Reply, StepsDone,
+    Chat, Grade, Message, Prompt, Question, Reply, StepsDone,
     endpoint::{Endpoint, Usage},
 };
-use stretch_model::{ChatTokenizer, Policy, Retain};
+use stretch_model::{ChatTokenizer, Policy};
 
 const NO_PROMPT: &str = "learner_prompt() failed";
+const TOO_LONG: &str = "the prompt is too long for the model, or for sampling.max_prompt_tokens";
 
 pub struct Subject<'a> {
     pub source: Source<'a>,
@@ -53,128 +52,118 @@ pub(super) fn key(config: &Config, row: usize, draw: usize) -> u64 {
     Key::new(config.seed, Phase::Evaluation, row).at(draw).0
 }
 
-impl Subject<'_> {
-    /// Each chat is for one of the `rows`.
-    pub(super) fn replies(&self, rows: &[usize], chats: &[(Vec<Message>, u64)]) -> Result<Vec<Option<Reply>>> {
-        let of_sample = |key: u64| if self.sample == 0 { key } else { Key(key).at(self.sample).0 };
-        let chats = &Vec::from_iter(chats.iter().map(|(chat, key)| (chat.clone(), of_sample(*key))));
-        match &self.source {
-            Source::Responses(all) => {
-                let reply = |row: &usize| all[*row].clone().map(|text| Reply { text, complete: true });
-                Ok(rows.iter().map(reply).collect())
-            }
-            Source::Endpoint(endpoint) => endpoint.replies(chats),
-            Source::Local(local) => {
-                let chat = LocalChat {
-                    policy: &local.policy,
-                    tokenizer: local.tokenizer,
-                    limits: local.config.sampling.clone(),
-                    cut: local.config.eval.cut(),
-                    meter: &Meter::default(),
-                    may_think: true,
-                    retain: Retain::Nothing,
-                };
-                chat.replies(chats)
-            }
-        }
+/// Rows that are played together.
+pub(super) struct Batch<'a> {
+    pub rows: &'a [usize],
+    pub max_turns: usize,
+    pub endpoints: &'a Endpoints,
+    pub config: &'a Config,
+}
+
+/// An episode that has ended.
+pub struct Played {
+    pub dialogue: Vec<Message>,
+    pub grade: Grade,
+    is_complete: bool,
+}
+
+impl Played {
+    fn new(attempt: Attempt) -> Self {
+        let dialogue = attempt.episode.dialogue.clone();
+        Self { dialogue, grade: attempt.episode.into_grade(), is_complete: attempt.trace.stopped }
     }
 
-    /// An episode at each question, played to its grade. Each question is that of one of the `rows`.
-    pub(super) fn play<D: Domain>(
-        &self,
-        domain: &D,
-        rows: &[usize],
-        questions: Vec<Question<D::Truth>>,
-        endpoints: &Endpoints,
-        config: &Config,
-    ) -> Result<Vec<Episode>> {
-        if let Source::Local(local) = &self.source {
-            return self.play_as_in_training(local, domain, rows, questions, endpoints);
-        }
-        let mut attempts = Vec::new();
-        for (row, question) in rows.iter().zip(&questions) {
-            let mut attempt = Attempt::new(question, Key(*row as u64));
-            if question.prompt.is_empty() {
-                attempt.episode.give_up(NO_PROMPT);
-            }
-            attempts.push(attempt);
-        }
-        let environment = Environment {
-            domain,
-            other_side: endpoints.seller.as_ref().map(|seller| OtherSide::Endpoint(seller)),
-            judge: endpoints.judge.as_ref().map(|judge| judge as &dyn Chat),
-            steps: StepsDone::default(),
-            meter: &Meter::default(),
-        };
-        environment.play(&mut attempts, |attempts| self.speak(domain, rows, attempts, config))?;
-        Ok(attempts.into_iter().map(|attempt| attempt.episode).collect())
+    fn unscored(why: &str) -> Self {
+        Self { dialogue: Vec::new(), grade: Grade::new(None, why), is_complete: false }
     }
 
-    fn play_as_in_training<D: Domain>(
-        &self,
-        local: &Local,
-        domain: &D,
-        rows: &[usize],
-        questions: Vec<Question<D::Truth>>,
-        endpoints: &Endpoints,
-    ) -> Result<Vec<Episode>> {
+    /// The only message of a one-shot answer.
+    pub fn reply(&self) -> Option<Reply> {
+        Some(Reply { text: self.dialogue.first()?.content.clone(), complete: self.is_complete })
+    }
+}
+
+impl Local<'_> {
+    /// With the keys of a run's held-out problems, so that those get the run's own score.
+    fn play(&self, batch: &Batch, questions: Vec<Question>, sample: usize) -> Result<Vec<Played>> {
         let ranks = Ranks::alone();
         // An evaluation stops between its batches.
         let never = Stop::default();
-        let rollout = Rollout::new(domain, local.tokenizer, &local.config, &ranks, endpoints, &never)?;
-        let mut episodes = vec![Episode::default(); rows.len()];
+        let rollout = Rollout::new(batch.max_turns, self.tokenizer, &self.config, &ranks, batch.endpoints, &never);
+        let mut played = Vec::new();
         let mut fitting = Vec::new();
         for (place, question) in questions.into_iter().enumerate() {
-            let why_unplayed = if question.prompt.is_empty() { NO_PROMPT } else { self.why_no_reply() };
-            match rollout.encode_question(question)? {
-                Some(encoded) => fitting.push((place, encoded)),
-                None => episodes[place].give_up(why_unplayed),
-            }
+            played.push(Played::unscored(if question.prompt.is_empty() { NO_PROMPT } else { TOO_LONG }));
+            fitting.extend(rollout.encode_question(question)?.map(|encoded| (place, encoded)));
         }
-        let key_at = |place: usize| heldout::key(&local.config, rows[place]);
+        let key_at = |place: usize| heldout::key(&self.config, batch.rows[place]);
         let keyed: Vec<_> = fitting.iter().map(|(place, encoded)| (encoded, key_at(*place))).collect();
-        let draws = heldout::one_draw(&rollout, local.steps_done);
-        let played = rollout.play(&local.policy, &keyed, self.sample..self.sample + 1, draws)?;
-        for ((place, _), attempt) in fitting.iter().zip(played.into_iter().flatten()) {
-            episodes[*place] = attempt.episode;
+        let draws = heldout::one_draw(&rollout, self.steps_done);
+        let attempts = rollout.play(&self.policy, &keyed, sample..sample + 1, draws)?;
+        for ((place, _), mut attempt) in fitting.iter().zip(attempts.into_iter().flatten()) {
+            attempt.trace.stopped |= self.tokenizer.yields_to_user(&attempt.trace.ids)?;
+            played[*place] = Played::new(attempt);
         }
-        Ok(episodes)
+        Ok(played)
+    }
+}
+
+impl Subject<'_> {
+    /// An episode at each question, played to its grade. Each question is that of one of the batch's rows.
+    pub(super) fn play(&self, batch: &Batch, questions: Vec<Question>) -> Result<Vec<Played>> {
+        match &self.source {
+            Source::Local(local) => local.play(batch, questions, self.sample),
+            Source::Endpoint(endpoint) => {
+                self.play_as_text(batch, &questions, "the endpoint gave no reply", |_, chats| endpoint.replies(chats))
+            }
+            Source::Responses(all) => self.play_as_text(batch, &questions, "its response is null", |rows, _| {
+                Ok(rows.iter().map(|row| all[*row].clone().map(|text| Reply { text, complete: true })).collect())
+            }),
+        }
     }
 
-    /// Adds the next message, as text, to each attempt that awaits one.
-    fn speak<D: Domain>(
+    /// `ask` gives the replies to some rows' chats. `no_reply` says why one may be missing.
+    fn play_as_text(
         &self,
-        domain: &D,
-        rows: &[usize],
-        all: &mut [Attempt<D::Truth>],
-        config: &Config,
-    ) -> Result<()> {
-        let mut waiting = Vec::new();
-        let mut their_rows = Vec::new();
-        let mut chats = Vec::new();
-        for (attempt, &row) in all.iter_mut().zip(rows).filter(|(attempt, _)| attempt.episode.awaits_learner()) {
-            let dialogue = &attempt.episode.dialogue;
-            chats.push((attempt.question.chat(dialogue), key(config, row, dialogue.len())));
-            their_rows.push(row);
-            waiting.push(attempt);
+        batch: &Batch,
+        questions: &[Question],
+        no_reply: &str,
+        ask: impl Fn(&[usize], &[(Prompt, u64)]) -> Result<Vec<Option<Reply>>>,
+    ) -> Result<Vec<Played>> {
+        let Batch { rows, max_turns, endpoints, config } = *batch;
+        let mut attempts: Vec<_> =
+            rows.iter().zip(questions).map(|(row, asked)| Attempt::new(asked, Key(*row as u64))).collect();
+        for attempt in attempts.iter_mut().filter(|attempt| attempt.question.prompt.is_empty()) {
+            attempt.episode.give_up(NO_PROMPT);
         }
-        let replies = self.replies(&their_rows, &chats)?;
-        let no_reply = self.why_no_reply();
-        waiting.into_par_iter().zip(replies).try_for_each(|(Attempt { question, episode, .. }, reply)| {
-            match reply {
-                Some(reply) => episode.add(domain, question, Message::new("assistant", reply.text))?,
-                None => episode.give_up(no_reply),
+        let partners =
+            Partners { endpoints, backbone: None, max_turns, steps: StepsDone::default(), meter: &Meter::default() };
+        partners.play(&mut attempts, |attempts, responder| {
+            let places: Vec<usize> =
+                (0..attempts.len()).filter(|place| attempts[*place].episode.awaits_learner()).collect();
+            let chat = |&place: &usize| {
+                let Attempt { question, episode, .. } = &attempts[place];
+                let key = Key(key(config, rows[place], episode.dialogue.len()));
+                (
+                    question.prompt.followed_by(&episode.dialogue),
+                    if self.sample == 0 { key.0 } else { key.at(self.sample).0 },
+                )
+            };
+            let their_rows: Vec<usize> = places.iter().map(|place| rows[*place]).collect();
+            let replies = ask(&their_rows, &Vec::from_iter(places.iter().map(chat)))?;
+            for (place, reply) in places.into_iter().zip(replies) {
+                let attempt = &mut attempts[place];
+                match reply {
+                    Some(Reply { text, complete }) => {
+                        attempt.trace.stopped = complete;
+                        attempt.say(place, text, responder)?;
+                    }
+                    None => attempt.episode.give_up(no_reply),
+                }
             }
             Ok(())
-        })
-    }
-
-    pub(super) fn why_no_reply(&self) -> &'static str {
-        match &self.source {
-            Source::Responses(_) => "its response is null",
-            Source::Endpoint(_) => "the endpoint gave no reply",
-            Source::Local(_) => "the prompt is too long for the model, or for sampling.max_prompt_tokens",
-        }
+        })?;
+        Ok(attempts.into_iter().map(Played::new).collect())
     }
 
     pub(super) fn records_at_once(&self) -> usize {

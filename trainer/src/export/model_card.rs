@@ -3,15 +3,12 @@
 use crate::{
     config::{Asking, Config, Scaffolder},
     store::summary::Summary,
-    task::{
-        domain::{Task, with_domain},
-        paths::public_settings,
-    },
+    task::{domain::Task, paths::public_settings},
 };
 use anyhow::Result;
 use serde_json::json;
 use std::{fmt::Write, path::Path};
-use stretch_domains::{Ask, Domain, Message, Reader};
+use stretch_domains::{Ask, Domain, Prompt, Reader};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Exported {
@@ -64,58 +61,53 @@ fn introduction(config: &Config, exported: Exported) -> Result<String> {
     Ok(text)
 }
 
-/// An example for each role; empty where there is none.
-#[derive(Default)]
-struct Prompts {
-    learner: Vec<Message>,
-    scaffolder: Vec<Message>,
+fn scaffolder_prompt(config: &Config, domain: &dyn Domain) -> Result<Prompt> {
+    // A given context has no prompt without its base model, and a built-in one is asked in the same way.
+    let built_in = if domain.modeller().is_some() { domain.trial(0, 0)? } else { None };
+    let context = built_in.map_or_else(|| domain.context(0, Some(0), 0), |trial| Ok(trial.context))?;
+    for kind in domain.kinds().into_iter().filter(|_| config.curriculum.ask != Asking::Nothing) {
+        if let Some(asking) = context.asking_prompt(&Ask::Kind(kind), Reader::Policy, 0)? {
+            return Ok(asking);
+        }
+    }
+    Ok(context.prompt(Reader::Policy))
 }
 
-impl Prompts {
-    fn of_run(config: &Config, run: &Path) -> Result<Self> {
-        let (task, _) = Task::new(config, Some(run))?;
-        with_domain!(&task, |domain| Self::of(config, domain))
+/// An example for each role that the export has, with its heading.
+fn example_prompts(config: &Config, run: &Path) -> Result<Vec<(&'static str, Prompt)>> {
+    let (task, _) = Task::new(config, Some(run))?;
+    let mut prompts =
+        Vec::from_iter(task.problems().heldout(1)?.pop().map(|asked| ("To solve a problem", asked.prompt)));
+    let is_learner_alone = config.stretch.has_own_adapter() || config.stretch.scaffolder == Scaffolder::None;
+    if let Some(domain) = task.domain().filter(|_| !is_learner_alone) {
+        prompts.push(("To write a problem", scaffolder_prompt(config, domain)?));
     }
-
-    fn of(config: &Config, domain: &impl Domain) -> Result<Self> {
-        let question = domain.heldout(1)?.pop();
-        // A given context has no prompt without its base model, and a built-in one is asked in the same way.
-        let built_in = if domain.modeller().is_some() { domain.trial(0, 0)? } else { None };
-        let context = built_in.map_or_else(|| domain.context(0, Some(0), 0), |trial| Ok(trial.context))?;
-        let asks = config.curriculum.ask != Asking::Nothing;
-        let mut asking = None;
-        for kind in domain.kinds().into_iter().filter(|_| asks) {
-            if asking.is_none() {
-                asking = domain.asking_prompt(&context, &Ask::Kind(kind), Reader::Policy, 0)?;
-            }
-        }
-        Ok(Self {
-            learner: question.map(|question| question.prompt).unwrap_or_default(),
-            scaffolder: asking.unwrap_or_else(|| domain.scaffolder_prompt(&context)),
-        })
-    }
+    prompts.retain(|(_, prompt)| !prompt.is_empty());
+    Ok(prompts)
 }
 
 fn describe_prompts(config: &Config, run: &Path) -> Result<String> {
-    let Prompts { learner, mut scaffolder } = Prompts::of_run(config, run).unwrap_or_else(|error| {
+    let prompts = example_prompts(config, run).unwrap_or_else(|error| {
         log::warn!("warning: the model card has no example prompts: {error:#}");
-        Prompts::default()
+        Vec::new()
     });
-    // The export is then the Learner alone.
-    if config.stretch.has_own_adapter() || config.stretch.scaffolder == Scaffolder::None {
-        scaffolder.clear();
-    }
     let mut text = String::new();
     writeln!(text, "It was trained on these prompts, in the base model's chat template, and needs them as they are.")?;
-    if learner.iter().chain(&scaffolder).any(|message| message.role == Message::PREFILL) {
-        writeln!(text, "A `prefill` is the start of the reply, which the model continues.")?;
-    }
     if config.domain.file().is_some() {
         writeln!(text, "`learner_prompt` and `scaffolder_prompt` in domain.py write them.")?;
     }
-    for (heading, chat) in [("To solve a problem", learner), ("To write a problem", scaffolder)] {
-        if !chat.is_empty() {
-            writeln!(text, "\n### {heading}\n\n{}", fenced("json", &serde_json::to_string_pretty(&chat)?))?;
+    for (heading, prompt) in prompts {
+        writeln!(text, "\n### {heading}\n")?;
+        if prompt.is_raw {
+            writeln!(text, "This text is given with no chat template.\n\n{}", fenced("text", prompt.last_text()))?;
+            continue;
+        }
+        writeln!(text, "{}", fenced("json", &serde_json::to_string_pretty(&prompt.to_chat())?))?;
+        if prompt.prefill.is_some() {
+            writeln!(text, "\nThe last message is a prefill: the start of the reply, which the model continues.")?;
+        }
+        if let Some(schemas) = &prompt.tools {
+            writeln!(text, "\nThe template is given these tools.\n\n{}", fenced("json", schemas))?;
         }
     }
     Ok(text)

@@ -3,8 +3,8 @@
 use super::{sink::Sink, tally::Tally};
 use crate::{
     rollout::heldout::Point,
-    selfplay::metrics::Metrics,
     support::{progress::percent, statistics::mean},
+    train::metrics::Metrics,
 };
 use anyhow::Result;
 use serde::Serialize;
@@ -84,8 +84,10 @@ impl Alarms {
 
     /// What is wrong with these steps, by name.
     pub fn findings(&self, steps: Tally) -> Vec<(&'static str, String)> {
-        let never_solved = "never solved. Try more warmup.steps, easier contexts, or a lower stretch.floor.";
-        let always_solved = "always solved. Try harder contexts, or a lower stretch.target.";
+        let for_hard = steps.in_self_play(", more warmup.steps, or a lower stretch.floor");
+        let never_solved = &format!("never solved. Try easier contexts{for_hard}.");
+        let for_easy = steps.in_self_play(", or a lower stretch.target");
+        let always_solved = &format!("always solved. Try harder contexts{for_easy}.");
         let all = [
             ("collapse", self.collapse(steps)),
             ("validity", self.validity(steps)),
@@ -109,7 +111,7 @@ impl Alarms {
                 percent(share)
             ));
         }
-        let alike = steps.mean(|step| step.scaffolder.repetition)?;
+        let alike = steps.mean(|step| step.scaffolder.as_ref()?.repetition)?;
         let advice = "Try stretch.repetition_penalty=0.1, or a lower optim.scaffolder_lr_scale.";
         (alike >= COLLAPSED).then(|| format!("A question is worded like {} of the others. {advice}", percent(alike)))
     }
@@ -142,12 +144,13 @@ impl Alarms {
         (heldout_fell && training_rose).then(|| {
             format!(
                 "Since step {}, solved attempts rose from {} to {} while held-out accuracy fell from {} to {}. \
-                 Try a higher stretch.random_share, a lower optim.lr, or a stricter verifier.",
+                 Try {}a lower optim.lr, or a stricter verifier.",
                 best.step,
                 percent(solved_before),
                 percent(solved_now),
                 percent(best.accuracy),
-                percent(now.accuracy)
+                percent(now.accuracy),
+                Tally(&self.window).in_self_play("a higher stretch.random_share, ")
             )
         })
     }
@@ -184,16 +187,20 @@ mod tests {
 
     type Change = fn(&mut Metrics);
 
+    fn scaffolder(step: &mut Metrics) -> &mut crate::train::metrics::ScaffolderMetrics {
+        step.scaffolder.get_or_insert_default()
+    }
+
     fn healthy() -> Metrics {
-        let mut step = Metrics::default();
-        step.scaffolder.valid = Some(0.8);
-        step.scaffolder.success_rates = vec![0.0, 0.5, 1.0];
-        step.scaffolder.kinds = [("gap".into(), 2), ("ratio".into(), 1)].into();
-        step.scaffolder.repetition = Some(0.1);
+        let step = &mut Metrics::default();
+        scaffolder(step).valid = Some(0.8);
+        scaffolder(step).success_rates = vec![0.0, 0.5, 1.0];
+        scaffolder(step).kinds = [("gap".into(), 2), ("ratio".into(), 1)].into();
+        scaffolder(step).repetition = Some(0.1);
         step.learner.solved = Some(0.5);
         step.learner.attempts = 10;
         step.learner.cut_off = 1;
-        step
+        step.clone()
     }
 
     /// Ten healthy steps, then ten changed ones.
@@ -208,13 +215,13 @@ mod tests {
     #[test]
     fn each_alarm_is_raised_once_for_its_own_cause_and_names_a_setting() {
         assert!(watch(|_| {}).1.is_empty());
-        assert!(watch(|step| step.scaffolder.kinds = [("written".into(), 3)].into()).1.is_empty());
+        assert!(watch(|step| scaffolder(step).kinds = [("written".into(), 3)].into()).1.is_empty());
         let causes: [(Change, _, _); 6] = [
-            (|step| step.scaffolder.kinds = [("gap".into(), 3)].into(), "collapse", "stretch.novelty"),
-            (|step| step.scaffolder.repetition = Some(1.0), "collapse", "stretch.repetition_penalty"),
-            (|step| step.scaffolder.valid = Some(0.4), "validity", "replay.every"),
-            (|step| step.scaffolder.success_rates = vec![0.0; 3], "too hard", "warmup.steps"),
-            (|step| step.scaffolder.success_rates = vec![1.0; 3], "too easy", "stretch.target"),
+            (|step| scaffolder(step).kinds = [("gap".into(), 3)].into(), "collapse", "stretch.novelty"),
+            (|step| scaffolder(step).repetition = Some(1.0), "collapse", "stretch.repetition_penalty"),
+            (|step| scaffolder(step).valid = Some(0.4), "validity", "replay.every"),
+            (|step| scaffolder(step).success_rates = vec![0.0; 3], "too hard", "warmup.steps"),
+            (|step| scaffolder(step).success_rates = vec![1.0; 3], "too easy", "stretch.target"),
             (|step| step.learner.cut_off = 5, "token limit", "sampling.max_new_tokens"),
         ];
         for (change, name, setting) in causes {

@@ -1,6 +1,6 @@
 //! What a follower of a run must do.
 
-use crate::{rollout::heldout::Point, selfplay::metrics::Metrics};
+use crate::{rollout::heldout::Point, train::metrics::Metrics};
 use anyhow::Result;
 
 /// A sink keeps nothing in a checkpoint. On a resume it is given the run's past again.

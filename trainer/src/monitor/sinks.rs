@@ -1,7 +1,7 @@
 //! Hands each step and each evaluation to all of a run's sinks.
 
 use super::{alarms::Alarms, sink::Sink, tensorboard::Events, wandb::Wandb};
-use crate::{rollout::heldout::Point, selfplay::metrics::Metrics, store::logs::read_metrics};
+use crate::{rollout::heldout::Point, store::logs::read_metrics, train::metrics::Metrics};
 use anyhow::Result;
 use std::path::Path;
 

@@ -1,8 +1,8 @@
 //! Figures pooled over several steps.
 
 use crate::{
-    selfplay::metrics::Metrics,
     support::statistics::{fraction_true, mean},
+    train::metrics::Metrics,
 };
 use std::collections::BTreeMap;
 
@@ -24,13 +24,18 @@ impl<'a> Tally<'a> {
         (whole > 0).then(|| self.sum(part) as f64 / whole as f64)
     }
 
+    /// `remedy`, if these are steps of self-play. Plain GRPO refuses the settings that it names.
+    pub fn in_self_play(self, remedy: &str) -> &str {
+        if self.0.last().is_some_and(|step| step.scaffolder.is_some()) { remedy } else { "" }
+    }
+
     pub fn validity(self) -> Option<f64> {
-        self.mean(|step| step.scaffolder.valid)
+        self.mean(|step| step.scaffolder.as_ref()?.valid)
     }
 
     /// The p of every valid question.
     pub fn success_rates(self) -> impl Iterator<Item = f64> {
-        self.0.iter().flat_map(|step| &step.scaffolder.success_rates).copied()
+        self.0.iter().flat_map(Metrics::success_rates).copied()
     }
 
     pub fn share_with_p(self, p: f64) -> Option<f64> {
@@ -39,7 +44,7 @@ impl<'a> Tally<'a> {
 
     pub fn kinds(self) -> BTreeMap<&'a str, usize> {
         let mut counts = BTreeMap::new();
-        for (kind, count) in self.0.iter().flat_map(|step| &step.scaffolder.kinds) {
+        for (kind, count) in self.0.iter().flat_map(|step| &step.scaffolder).flat_map(|scaffolder| &scaffolder.kinds) {
             *counts.entry(kind.as_str()).or_default() += count;
         }
         counts

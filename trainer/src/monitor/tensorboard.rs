@@ -1,7 +1,7 @@
 //! TensorBoard's event file: TFRecords of `Event` protocol buffers, a scalar for each number in the metrics.
 
 use super::{scalars::scalars, sink::Sink};
-use crate::{rollout::heldout::Point, selfplay::metrics::Metrics, store::layout::CONFIG};
+use crate::{rollout::heldout::Point, store::layout::CONFIG, train::metrics::Metrics};
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use std::{

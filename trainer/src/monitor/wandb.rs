@@ -1,7 +1,7 @@
 //! Weights & Biases, through its own client in a Python process. Nothing that goes wrong there stops the run.
 
 use super::{scalars::scalars, sink::Sink};
-use crate::{config, rollout::heldout::Point, selfplay::metrics::Metrics};
+use crate::{config, rollout::heldout::Point, train::metrics::Metrics};
 use anyhow::Result;
 use serde_json::{Map, Value, json};
 use std::{

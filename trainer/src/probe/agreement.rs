@@ -2,8 +2,11 @@
 
 use crate::{
     config::Scaffolder,
-    rollout::{Rollout, attempts::Attempts, local_chat::turns, proposals::Proposal},
-    selfplay::state::State,
+    rollout::{Rollout, attempts::Attempts, local_chat::encode},
+    selfplay::{
+        proposals::{Proposal, Proposer},
+        state::State,
+    },
     support::{
         keys::{Key, Phase},
         statistics::fraction_true,
@@ -11,7 +14,7 @@ use crate::{
 };
 use anyhow::Result;
 use serde::Serialize;
-use stretch_domains::{Domain, Message, Next, Question, Trial, for_grading};
+use stretch_domains::{Episode, Message, Prompt, Question, Reader, Trial};
 use stretch_model::{Policy, Request, Trace};
 
 // The parts of `Phase::Trial`.
@@ -40,18 +43,19 @@ struct Verdict {
 
 impl Agreement {
     /// `None` where no verifier is used, or it needs a program from an external Scaffolder, whose reply cannot be begun for it.
-    pub fn measure<D: Domain>(rollout: &Rollout<D>, state: &State, count: usize) -> Result<Option<Self>> {
+    pub fn measure(proposer: &Proposer, state: &State, count: usize) -> Result<Option<Self>> {
+        let rollout = proposer.rollout;
         let key = |part| Key::new(rollout.config.seed, Phase::Trial, part);
         let mut trials = Vec::new();
         for index in 0..count {
-            trials.extend(rollout.domain.trial(index, key(DRAWING).at(index).0)?);
+            trials.extend(proposer.domain.trial(index, key(DRAWING).at(index).0)?);
         }
         trials.retain(|trial| can_pose(rollout, trial));
         if trials.is_empty() {
             return Ok(None);
         }
-        let mut proposals = propose(rollout, state.scaffolder_policy(), &trials, key(WRITING))?;
-        rollout.audit(&state.policy.with_adapter(None)?, proposals.iter_mut())?;
+        let mut proposals = propose(proposer, state.scaffolder_policy(), &trials, key(WRITING))?;
+        proposer.audit(&state.policy.with_adapter(None)?, proposals.iter_mut())?;
 
         let mut exact_questions = Vec::new();
         let mut questions = Vec::new();
@@ -68,7 +72,7 @@ impl Agreement {
         for (exact, attempts) in exact_questions.into_iter().zip(all_attempts) {
             if attempts.ambiguity.is_none() {
                 accepted += 1;
-                verdicts.extend(grade_exactly(rollout.domain, exact, &attempts)?);
+                verdicts.extend(grade_exactly(exact, &attempts)?);
             }
         }
         Ok(Some(Self {
@@ -82,38 +86,31 @@ impl Agreement {
     }
 }
 
-fn scaffolder_chat<D: Domain>(domain: &D, trial: &Trial<D>, role_of_reply: &str) -> Vec<Message> {
-    let mut chat = domain.scaffolder_prompt(&trial.context);
-    chat.push(Message::new(role_of_reply, &trial.reply));
-    chat
+fn begun(trial: &Trial) -> Prompt {
+    trial.context.prompt(Reader::Policy).with_prefill(&trial.reply)
 }
 
-fn can_pose<D: Domain>(rollout: &Rollout<D>, trial: &Trial<D>) -> bool {
+fn can_pose(rollout: &Rollout, trial: &Trial) -> bool {
     match rollout.config.stretch.scaffolder {
         Scaffolder::None => false,
         Scaffolder::External if trial.unfinished => false,
         // A built-in problem may be longer than any of the run's own.
-        _ => matches!(rollout.encode(&scaffolder_chat(rollout.domain, trial, "user")), Ok(Some(_))),
+        _ => matches!(rollout.encode(&begun(trial)), Ok(Some(_))),
     }
 }
 
 /// Each trial as a proposal. Where the verifier wants a reference program, the Scaffolder writes it.
-fn propose<D: Domain>(
-    rollout: &Rollout<D>,
-    scaffolder: &Policy,
-    trials: &[Trial<D>],
-    key: Key,
-) -> Result<Vec<Proposal<D>>> {
-    let finished_with = |trial: &Trial<D>, rest: &str| {
-        rollout.validate(&trial.context, None, Trace::default(), trial.reply.clone() + rest)
+fn propose(proposer: &Proposer, scaffolder: &Policy, trials: &[Trial], key: Key) -> Result<Vec<Proposal>> {
+    let rollout = proposer.rollout;
+    let finished_with = |trial: &Trial, rest: &str| {
+        proposer.validate(&*trial.context, None, Trace::default(), trial.reply.clone() + rest)
     };
     if !trials[0].unfinished {
         return trials.iter().map(|trial| finished_with(trial, "")).collect();
     }
     let mut requests = Vec::new();
     for (index, trial) in trials.iter().enumerate() {
-        let chat = scaffolder_chat(rollout.domain, trial, Message::PREFILL);
-        requests.push(Request::new(rollout.tokenizer.prompt(&turns(&chat))?, vec![key.at(index).0]));
+        requests.push(Request::new(encode(rollout.tokenizer, &begun(trial))?, vec![key.at(index).0]));
     }
     rollout.sample(scaffolder, &requests, rollout.draws(1), |index, replies| {
         let rest: String = replies.into_iter().map(|(_, text)| text).collect();
@@ -122,14 +119,12 @@ fn propose<D: Domain>(
 }
 
 /// For the attempts that both score.
-fn grade_exactly<D: Domain>(domain: &D, exact: &Question<D::Truth>, attempts: &Attempts) -> Result<Vec<Verdict>> {
+fn grade_exactly(exact: &Question, attempts: &Attempts) -> Result<Vec<Verdict>> {
     let mut verdicts = Vec::new();
     for (text, grade) in attempts.texts.iter().zip(&attempts.grades) {
-        let answer = Message::new("assistant", for_grading(domain, text));
-        if let Next::Done(exact_grade) = domain.respond(exact, &[answer])?
-            && let Some(given) = grade.score
-            && let Some(due) = exact_grade.score
-        {
+        let mut episode = Episode::default();
+        episode.add(exact, Message::assistant(text))?;
+        if let Some((given, due)) = grade.score.zip(episode.into_grade().score) {
             verdicts.push(Verdict { passed: given >= 1.0, is_right: due >= 1.0 });
         }
     }

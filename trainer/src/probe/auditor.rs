@@ -3,13 +3,12 @@
 use super::agreement::AUDITING;
 use crate::{
     config::Scaffolder,
-    rollout::{Rollout, proposals::Proposal},
+    selfplay::proposals::{Proposal, Proposer},
     support::keys::{Key, Phase},
 };
 use anyhow::Result;
 use serde::Serialize;
 use std::fmt;
-use stretch_domains::Domain;
 use stretch_model::{Policy, Trace};
 
 /// An auditor is of little use if it passes more than this share of the mismatched programs,
@@ -23,32 +22,32 @@ pub struct AuditorScore {
     pairs: usize,
     matching_passed: usize,
     mismatched_passed: usize,
-    /// Of both sorts. They do not pass.
+    /// Matching and mismatched programs that got no verdict, and so did not pass.
     no_verdict: usize,
 }
 
 impl AuditorScore {
     /// `None` where no program is audited.
-    pub fn measure<D: Domain>(rollout: &Rollout<D>, policy: &Policy, count: usize) -> Result<Option<Self>> {
-        if rollout.config.stretch.scaffolder == Scaffolder::None {
+    pub fn measure(proposer: &Proposer, policy: &Policy, count: usize) -> Result<Option<Self>> {
+        let config = proposer.rollout.config;
+        if config.stretch.scaffolder == Scaffolder::None {
             return Ok(None);
         }
-        let key = Key::new(rollout.config.seed, Phase::Trial, AUDITING);
+        let key = Key::new(config.seed, Phase::Trial, AUDITING);
         let mut matching = Vec::new();
         let mut mismatched = Vec::new();
         for index in 0..count {
-            let Some(pair) = rollout.domain.audit_pair(index, key.at(index).0)? else { continue };
-            let right = rollout.validate(&pair.context, None, Trace::default(), pair.matching)?;
-            let wrong = rollout.validate(&pair.context, None, Trace::default(), pair.mismatched)?;
+            let Some(pair) = proposer.domain.audit_pair(index, key.at(index).0)? else { continue };
+            let right = proposer.validate(&*pair.context, None, Trace::default(), pair.matching)?;
+            let wrong = proposer.validate(&*pair.context, None, Trace::default(), pair.mismatched)?;
             if right.is_valid() && wrong.is_valid() {
                 matching.push(right);
                 mismatched.push(wrong);
             }
         }
         let pair_by_pair = matching.iter_mut().zip(&mut mismatched).flat_map(|(right, wrong)| [right, wrong]);
-        rollout.audit(&policy.with_adapter(None)?, pair_by_pair)?;
-        let passed =
-            |proposals: &[Proposal<D>]| proposals.iter().filter(|proposal| proposal.audit == Some(true)).count();
+        proposer.audit(&policy.with_adapter(None)?, pair_by_pair)?;
+        let passed = |proposals: &[Proposal]| proposals.iter().filter(|proposal| proposal.audit == Some(true)).count();
         Ok((!matching.is_empty()).then(|| Self {
             pairs: matching.len(),
             matching_passed: passed(&matching),

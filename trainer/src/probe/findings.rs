@@ -4,6 +4,7 @@ use super::{agreement::Agreement, auditor::AuditorScore, projection::Projection}
 use crate::{
     monitor::{alarms::Alarms, tally::Tally},
     support::progress::{figure, percent},
+    train::metrics::Metrics,
 };
 use indicatif::HumanDuration;
 use serde::Serialize;
@@ -49,10 +50,11 @@ impl Findings {
         projected: Option<Projection>,
     ) -> Self {
         let mut findings = Self {
-            questions: steps.sum(|step| step.scaffolder.questions),
+            questions: steps
+                .sum(|step| step.scaffolder.as_ref().map_or(step.learner.groups, |scaffolder| scaffolder.questions)),
             valid: steps.validity(),
             p_histogram: histogram(steps.success_rates()),
-            mean_p: steps.mean(|step| step.scaffolder.p),
+            mean_p: steps.mean(Metrics::mean_p),
             mixed_groups: steps.share(|step| step.learner.mixed_groups, |step| step.learner.groups),
             kinds: steps.kinds().into_iter().map(|(kind, count)| (kind.into(), count)).collect(),
             verifier,
@@ -60,19 +62,19 @@ impl Findings {
             projected,
             advice: alarms.findings(steps).into_iter().map(|(_, message)| message).collect(),
         };
-        findings.advise();
+        findings.advise(steps);
         findings
     }
 
-    fn advise(&mut self) {
+    fn advise(&mut self, steps: Tally) {
         let has_stepped = self.projected.is_some();
         if has_stepped && self.questions == 0 {
             self.advice.push("Every context is too long. Raise sampling.max_prompt_tokens.".into());
         }
         if has_stepped && self.mixed_groups.is_none_or(|share| share < FEW_MIXED) {
             let is_easy = self.mean_p.is_some_and(|p| p > 0.5);
-            let remedy =
-                if is_easy { "harder contexts" } else { "more warmup.steps, easier contexts or a larger backbone" };
+            let easier = format!("{}easier contexts or a larger backbone", steps.in_self_play("more warmup.steps, "));
+            let remedy = if is_easy { "harder contexts" } else { &easier };
             let finding = "Few groups are mixed, and only those teach anything.";
             self.advice.push(format!("{finding} Try {remedy}, or a higher stretch.m."));
         }

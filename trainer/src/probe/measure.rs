@@ -9,12 +9,12 @@ use super::{
 use crate::{
     monitor::{alarms::Alarms, tally::Tally},
     rollout::Rollout,
-    selfplay::{metrics::Metrics, state::State, step::step, warmup},
+    selfplay::{proposals::Proposer, state::State, warmup},
     support::progress::{Bar, figure},
-    task::domain::has_one_kind,
+    task::domain::{Task, has_one_kind},
+    train::metrics::Metrics,
 };
 use anyhow::Result;
-use stretch_domains::Domain;
 
 #[derive(Clone, Copy)]
 pub struct Effort {
@@ -27,31 +27,37 @@ pub struct Effort {
     pub audit_pairs: usize,
 }
 
-pub fn probe<D: Domain>(rollout: &Rollout<D>, mut state: State, effort: Effort) -> Result<Findings> {
-    let (warming_up, ()) = Cost::of(rollout, || warm_up(rollout, &mut state, effort.warmup_steps))?;
-    let (stepping, steps) = Cost::of(rollout, || take_steps(rollout, &mut state, effort.steps))?;
-    let verifier = Agreement::measure(rollout, &state, effort.trials)?;
-    let auditor = AuditorScore::measure(rollout, &state.policy, effort.audit_pairs)?;
-    let projected = if steps.is_empty() { None } else { Some(Projection::new(rollout, state, warming_up, stepping)?) };
+pub fn probe(rollout: &Rollout, task: &Task, mut state: State, effort: Effort) -> Result<Findings> {
+    let (warming_up, ()) = Cost::of(rollout, || warm_up(rollout, task, &mut state, effort.warmup_steps))?;
+    let (stepping, steps) = Cost::of(rollout, || take_steps(rollout, task, &mut state, effort.steps))?;
+    let (verifier, auditor) = match &task.domain().map(|domain| Proposer::new(rollout, domain)) {
+        Some(proposer) => (
+            Agreement::measure(proposer, &state, effort.trials)?,
+            AuditorScore::measure(proposer, &state.policy, effort.audit_pairs)?,
+        ),
+        None => (None, None),
+    };
+    let projected = (!steps.is_empty()).then(|| Projection::new(rollout, task.problems(), state, warming_up, stepping));
     let alarms = Alarms::new(has_one_kind(rollout.config));
-    Ok(Findings::new(Tally(&steps), &alarms, verifier, auditor, projected))
+    Ok(Findings::new(Tally(&steps), &alarms, verifier, auditor, projected.transpose()?))
 }
 
-fn warm_up<D: Domain>(rollout: &Rollout<D>, state: &mut State, steps: usize) -> Result<()> {
+fn warm_up(rollout: &Rollout, task: &Task, state: &mut State, steps: usize) -> Result<()> {
+    let Some(domain) = task.domain() else { return Ok(()) };
     let bar = Bar::new("warm-up", 0, steps);
     for _ in 0..steps {
-        let update = warmup::step(rollout, state)?;
+        let update = warmup::step(rollout, domain, state)?;
         bar.step(&format!("loss {}", figure(update.loss)));
     }
-    warmup::copy_adapter(rollout, state)
+    warmup::copy_adapter(rollout, domain, state)
 }
 
-fn take_steps<D: Domain>(rollout: &Rollout<D>, state: &mut State, steps: usize) -> Result<Vec<Metrics>> {
+fn take_steps(rollout: &Rollout, task: &Task, state: &mut State, steps: usize) -> Result<Vec<Metrics>> {
     let bar = Bar::new("step", 0, steps);
     let mut all = Vec::new();
     for _ in 0..steps {
-        let (metrics, _) = step(rollout, state)?;
-        bar.step(&format!("p {}, valid {}", figure(metrics.scaffolder.p), figure(metrics.scaffolder.valid)));
+        let (metrics, _) = task.step(rollout, state)?;
+        bar.step(&metrics.in_brief());
         all.push(metrics);
     }
     Ok(all)

@@ -3,13 +3,14 @@
 use crate::{
     config::Config,
     rollout::{Rollout, heldout},
-    selfplay::{metrics::ReplayMetrics, replay::Trainees, state::State, update::Trainee},
+    selfplay::{replay::Trainees, state::State},
     support::keys::{Key, Phase},
+    train::{metrics::ReplayMetrics, update::Trainee},
 };
 use anyhow::Result;
 use serde::Serialize;
 use std::{collections::BTreeMap, time::Instant};
-use stretch_domains::Domain;
+use stretch_domains::Problems;
 
 /// Held-out problems that are timed. What came of them is not looked at.
 const TIMED_PROBLEMS: usize = 16;
@@ -20,7 +21,7 @@ pub struct Cost {
 }
 
 impl Cost {
-    pub fn of<D, T>(rollout: &Rollout<D>, work: impl FnOnce() -> Result<T>) -> Result<(Self, T)> {
+    pub fn of<T>(rollout: &Rollout, work: impl FnOnce() -> Result<T>) -> Result<(Self, T)> {
         let started = Instant::now();
         let calls_before = rollout.endpoints.calls();
         let outcome = work()?;
@@ -43,7 +44,13 @@ pub struct Projection {
 
 impl Projection {
     /// `state` is as the probe's steps, which cost `stepping`, left it.
-    pub fn new<D: Domain>(rollout: &Rollout<D>, mut state: State, warming_up: Cost, stepping: Cost) -> Result<Self> {
+    pub fn new(
+        rollout: &Rollout,
+        problems: &dyn Problems,
+        mut state: State,
+        warming_up: Cost,
+        stepping: Cost,
+    ) -> Result<Self> {
         let config = rollout.config;
         let steps_taken = state.progress.step;
         let tokens_per_step = (state.progress.generated_tokens as f64 / steps_taken as f64).max(1.0);
@@ -54,7 +61,8 @@ impl Projection {
         whole.add(stepping, steps_taken, steps);
 
         let timed_problems = config.eval.size.min(TIMED_PROBLEMS);
-        let (evaluating, _) = Cost::of(rollout, || heldout::evaluate(rollout, &state.policy, timed_problems, 0))?;
+        let (evaluating, _) =
+            Cost::of(rollout, || heldout::evaluate(rollout, problems, &state.policy, timed_problems, 0))?;
         whole.add(evaluating, timed_problems, evaluations(config) * config.eval.size);
 
         let trainee = Trainee::new(&mut state.policy, &mut state.optimisers.supervised);

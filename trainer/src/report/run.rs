@@ -3,13 +3,18 @@
 use crate::{
     monitor::alarms::{Alarm, Alarms, WINDOW},
     rollout::heldout::Point,
-    selfplay::metrics::Metrics,
     store::{
         layout::TRANSCRIPTS,
         logs::{read_log, read_metrics},
         summary::Summary,
     },
-    task::{domain::has_one_kind, presets::config_of_run, relevance::settings_read},
+    task::{
+        domain::has_one_kind,
+        migration,
+        presets::config_of_run,
+        relevance::{is_read, settings_read},
+    },
+    train::metrics::Metrics,
 };
 use anyhow::Result;
 use serde::Serialize;
@@ -37,7 +42,10 @@ pub struct RunData {
     seed: u64,
     state: Stage,
     error: Option<String>,
-    target: f64,
+    /// `None` in plain GRPO, which has no Scaffolder.
+    target: Option<f64>,
+    /// The least reward that solves a question.
+    success: f64,
     settings: String,
     summary: Option<Summary>,
     curve: Vec<Point>,
@@ -111,11 +119,12 @@ impl RunData {
         let summary = Summary::read(folder)?;
         let curve = summary.as_ref().map_or(vec![], |run| run.heldout.curve(run.steps, run.generated_tokens));
 
+        let is_self_play = is_read(&config.domain, "stretch.target");
         let mut alarms = Alarms::new(has_one_kind(&config));
         let mut raised = Vec::new();
         let mut metrics = Thinned::new((PAGE_STEPS / runs).clamp(2, MAX_STEPS));
         for step in read_metrics(folder)? {
-            let step = step?;
+            let step = if is_self_play { step? } else { migration::without_scaffolder(step?) };
             raised.extend(alarms.after_step(&step));
             metrics.add(step);
         }
@@ -133,7 +142,8 @@ impl RunData {
             ablation: config.ablation,
             seed: config.seed,
             error: None,
-            target: config.stretch.target,
+            target: is_self_play.then_some(config.stretch.target),
+            success: config.reward.success,
             summary,
             curve,
             steps,

@@ -1,23 +1,20 @@
 //! A local policy's attempts. Their messages are joined as ids, and never encoded again.
 
 use super::{
-    episodes::{Attempt, Environment, OtherSide},
+    episodes::{Attempt, Partners},
     group::{Group, Successes},
     local_chat::turns,
+    responder::Responder,
     sampling::{Draws, EncodedQuestion, Rollout},
 };
 use crate::{config::Stretch, support::keys::Key};
 use anyhow::Result;
-use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    ops::Range,
-};
-use stretch_domains::{Chat, Domain, Episode, Grade, Message, Rejection, StepsDone};
-use stretch_model::{Policy, Request, Retain, Trace};
+use std::{ops::Range, time::Instant};
+use stretch_domains::{Grade, Rejection, StepsDone};
+use stretch_model::{Listener, NextTurn, Place, Policy, Request, Retain, Trace};
 
-/// At one question.
+/// The graded attempts at one question.
 #[derive(Serialize, Deserialize)]
 pub struct Attempts {
     pub group: Group,
@@ -36,21 +33,12 @@ impl Attempts {
             None => Ok(self.successes),
         }
     }
-}
 
-fn key_of_next_message<Truth>(attempt: &Attempt<Truth>) -> u64 {
-    match attempt.episode.dialogue.len() {
-        0 => attempt.key.0,
-        messages => attempt.key.at(messages).0,
+    /// Their group, unless `stretch.keep_p` leaves it out of training.
+    pub fn kept_group(&self, settings: &Stretch) -> Option<Group> {
+        let [least_p, greatest_p] = settings.keep_p;
+        self.successes.rate().filter(|p| (least_p..=greatest_p).contains(p)).map(|_| self.group.clone())
     }
-}
-
-/// Attempts at one question that have gone alike so far, and so share their next prompt.
-struct Alike {
-    /// Their places among all attempts.
-    places: Vec<usize>,
-    /// What that prompt adds to their trace.
-    told: Vec<u32>,
 }
 
 fn answer_reward(settings: &Stretch, grade: &Grade) -> Option<f64> {
@@ -61,12 +49,12 @@ fn answer_reward(settings: &Stretch, grade: &Grade) -> Option<f64> {
     })
 }
 
-impl<D: Domain> Rollout<'_, D> {
+impl Rollout<'_> {
     /// `draws.count` attempts at each question, or fewer where `stretch.flat_after` gives up on one.
     pub fn attempt(
         &self,
         learner: &Policy,
-        questions: &[(&EncodedQuestion<D>, Key)],
+        questions: &[(&EncodedQuestion, Key)],
         draws: Draws,
     ) -> Result<Vec<Attempts>> {
         let flat_after = self.config.stretch.flat_after;
@@ -82,10 +70,10 @@ impl<D: Domain> Rollout<'_, D> {
     fn play_unless_flat<'q>(
         &self,
         learner: &Policy,
-        questions: &[(&'q EncodedQuestion<D>, Key)],
+        questions: &[(&'q EncodedQuestion, Key)],
         first: usize,
         draws: Draws,
-    ) -> Result<Vec<Vec<Attempt<'q, D::Truth>>>> {
+    ) -> Result<Vec<Vec<Attempt<'q>>>> {
         // Only the last sampling's activations can be kept.
         let mut played = self.play(learner, questions, 0..first, Draws { retain: Retain::Nothing, ..draws })?;
         let mut mixed_questions = Vec::new();
@@ -107,10 +95,10 @@ impl<D: Domain> Rollout<'_, D> {
     pub fn play<'q>(
         &self,
         learner: &Policy,
-        questions: &[(&'q EncodedQuestion<D>, Key)],
+        questions: &[(&'q EncodedQuestion, Key)],
         indices: Range<usize>,
         draws: Draws,
-    ) -> Result<Vec<Vec<Attempt<'q, D::Truth>>>> {
+    ) -> Result<Vec<Vec<Attempt<'q>>>> {
         let mut all = Vec::new();
         for &(asked, key) in questions {
             for index in indices.clone() {
@@ -118,90 +106,31 @@ impl<D: Domain> Rollout<'_, D> {
             }
         }
         // The sampler's activations cover one message, so a dialogue's update cannot use them.
-        let retain = if self.domain.max_turns() > 1 { Retain::Cache } else { draws.retain };
+        let retain = if self.max_turns > 1 { Retain::Cache } else { draws.retain };
         let draws = Draws { count: indices.len(), retain, ..draws };
         let backbone = learner.with_adapter(None)?;
         let backbone = self.local_chat(&backbone).for_seller(self.config);
-        let other_side = match &self.endpoints.seller {
-            Some(seller) => OtherSide::Endpoint(seller),
-            None => OtherSide::Backbone(&backbone),
-        };
-        let environment = Environment {
-            domain: self.domain,
-            other_side: Some(other_side),
-            judge: self.endpoints.judge.as_ref().map(|judge| judge as &dyn Chat),
+        let partners = Partners {
+            endpoints: self.endpoints,
+            backbone: Some(&backbone),
+            max_turns: self.max_turns,
             steps: StepsDone { done: draws.steps_done, all: self.config.steps },
             meter: &self.meter,
         };
-        let prompts: Vec<&[u32]> = questions.iter().map(|(asked, _)| &asked.prompt[..]).collect();
-        environment.play(&mut all, |all| self.speak(learner, &prompts, all, draws))?;
+        let prompts: Vec<&[u32]> =
+            questions.iter().flat_map(|(asked, _)| vec![&asked.prompt[..]; draws.count]).collect();
+        partners.play(&mut all, |attempts, responder| {
+            let told = vec![Vec::new(); attempts.len()];
+            Speaker { rollout: self, prompts: &prompts, attempts, responder, told, places: Vec::new() }
+                .speak(learner, draws)
+        })?;
         let mut all = all.into_iter();
         Ok(questions.iter().map(|_| all.by_ref().take(draws.count).collect()).collect())
     }
 
-    /// The next message of each attempt that awaits one, and the domain's response to it. `prompts` are by question.
-    fn speak(&self, learner: &Policy, prompts: &[&[u32]], all: &mut [Attempt<D::Truth>], draws: Draws) -> Result<()> {
-        let mut alikes = Vec::new();
-        let mut requests = Vec::new();
-        for (so_far, alike) in self.by_dialogue(prompts, all, draws.count)? {
-            let keys = alike.places.iter().map(|place| key_of_next_message(&all[*place])).collect();
-            requests.push(Request { prompt: prompts[alike.places[0] / draws.count].to_vec(), so_far, keys });
-            alikes.push(alike);
-        }
-        let respond = |request: usize, messages| self.respond(&all[alikes[request].places[0]], messages);
-        let responses = self.sample(learner, &requests, draws, respond)?;
-        for (alike, responses) in alikes.iter().zip(responses) {
-            for (place, (message, episode)) in alike.places.iter().zip(responses) {
-                all[*place].trace.extend(&alike.told, message);
-                all[*place].episode = episode;
-            }
-        }
-        Ok(())
-    }
-
-    /// The attempts that await the Learner, by question and dialogue so far. One that has grown too long is given up.
-    fn by_dialogue(
-        &self,
-        prompts: &[&[u32]],
-        all: &mut [Attempt<D::Truth>],
-        per_question: usize,
-    ) -> Result<Vec<(Vec<u32>, Alike)>> {
-        let mut alikes = BTreeMap::new();
-        for (place, attempt) in all.iter_mut().enumerate() {
-            if !attempt.episode.awaits_learner() {
-                continue;
-            }
-            let told = match attempt.episode.news() {
-                [] => Vec::new(),
-                news => self.tokenizer.between_turns(attempt.trace.ids.last(), &turns(news))?,
-            };
-            let so_far = [&attempt.trace.ids[..], &told].concat();
-            let question = place / per_question;
-            if prompts[question].len() + so_far.len() > self.config.sampling.max_prompt_tokens {
-                attempt.episode.give_up("the dialogue is longer than sampling.max_prompt_tokens");
-                continue;
-            }
-            let alike = alikes.entry((question, so_far)).or_insert(Alike { places: Vec::new(), told });
-            alike.places.push(place);
-        }
-        Ok(alikes.into_iter().map(|((_, so_far), alike)| (so_far, alike)).collect())
-    }
-
-    /// The episode that each message makes of `before`. Equal messages are graded once.
-    fn respond(&self, before: &Attempt<D::Truth>, messages: Vec<(Trace, String)>) -> Result<Vec<(Trace, Episode)>> {
-        let episode_after = |text: &String| {
-            let mut episode = before.episode.clone();
-            episode.add(self.domain, before.question, Message::new("assistant", text))?;
-            Ok((text.clone(), episode))
-        };
-        let distinct: BTreeSet<&String> = messages.iter().map(|(_, text)| text).collect();
-        let episodes: BTreeMap<String, Episode> = distinct.into_par_iter().map(episode_after).collect::<Result<_>>()?;
-        Ok(messages.into_iter().map(|(trace, text)| (trace, episodes[&text].clone())).collect())
-    }
-
-    fn reward(&self, asked: &EncodedQuestion<D>, attempts: &[Attempt<D::Truth>]) -> Attempts {
+    fn reward(&self, asked: &EncodedQuestion, attempts: &[Attempt]) -> Attempts {
         let mut grades: Vec<Grade> = attempts.iter().map(|attempt| attempt.episode.clone().into_grade()).collect();
-        self.domain.vote(&asked.question, &mut grades);
+        let ambiguity = asked.question.environment.score_group(&asked.question, &mut grades);
         let group = Group {
             rank: self.ranks.rank,
             prompt: asked.prompt.clone(),
@@ -212,8 +141,96 @@ impl<D: Domain> Rollout<'_, D> {
             successes: group.successes(self.config.reward.success),
             group,
             texts: attempts.iter().map(|attempt| attempt.episode.text()).collect(),
-            ambiguity: self.domain.ambiguity(&asked.question, &grades),
+            ambiguity,
             grades,
         }
+    }
+}
+
+/// One call of the sampler. It goes on for as long as any episode can.
+struct Speaker<'a, 'q> {
+    rollout: &'a Rollout<'a>,
+    attempts: &'a mut [Attempt<'q>],
+    responder: &'a mut Responder,
+    /// Each attempt's prompt.
+    prompts: &'a [&'a [u32]],
+    /// For each attempt, the tokens between its last message and the one being sampled.
+    told: Vec<Vec<u32>>,
+    /// For each request, the attempt of its first answer. Those of its others follow that one.
+    places: Vec<usize>,
+}
+
+impl Speaker<'_, '_> {
+    fn speak(mut self, learner: &Policy, draws: Draws) -> Result<()> {
+        let mut requests: Vec<Request> = Vec::new();
+        for attempt in 0..self.attempts.len() {
+            let Some((so_far, key)) = self.next_turn(attempt)? else { continue };
+            match requests.last_mut().zip(self.places.last()) {
+                // A question's first messages are one request, whose activations the update can take.
+                Some((last, first))
+                    if so_far.is_empty() && first + last.keys.len() == attempt && attempt % draws.count > 0 =>
+                {
+                    last.keys.push(key);
+                }
+                _ => {
+                    requests.push(Request { prompt: self.prompts[attempt].to_vec(), so_far, keys: vec![key] });
+                    self.places.push(attempt);
+                }
+            }
+        }
+        let rollout = self.rollout;
+        rollout.meter.stream(learner, &requests, &rollout.sampling(draws), &mut self)
+    }
+
+    /// All that follows the prompt, and the next message's key. An attempt that has grown too long is given up.
+    fn next_turn(&mut self, attempt: usize) -> Result<Option<(Vec<u32>, u64)>> {
+        let Attempt { key, trace, episode, .. } = &mut self.attempts[attempt];
+        if !episode.awaits_learner() {
+            return Ok(None);
+        }
+        if episode.dialogue.is_empty() {
+            return Ok(Some((Vec::new(), key.0)));
+        }
+        self.told[attempt] = self.rollout.tokenizer.between_turns(trace.ids.last(), &turns(episode.news()))?;
+        let so_far = [&trace.ids[..], &self.told[attempt]].concat();
+        if self.prompts[attempt].len() + so_far.len() > self.rollout.config.sampling.max_prompt_tokens {
+            episode.give_up("the dialogue is longer than sampling.max_prompt_tokens");
+            return Ok(None);
+        }
+        Ok(Some((so_far, key.at(episode.dialogue.len()).0)))
+    }
+}
+
+impl Listener for Speaker<'_, '_> {
+    fn hear(&mut self, place: Place, message: Trace) -> Result<()> {
+        let index = self.places[place.request] + place.answer;
+        let attempt = &mut self.attempts[index];
+        let context = [self.prompts[index], &attempt.trace.ids, &self.told[index]].concat();
+        let text = self.rollout.tokenizer.reply(&context, &message.ids)?;
+        attempt.trace.extend(&self.told[index], message);
+        attempt.say(index, text, self.responder)
+    }
+
+    fn next_turns(&mut self, is_idle: bool) -> Result<Vec<NextTurn>> {
+        let mut next_turns = Vec::new();
+        while next_turns.is_empty() {
+            let started = Instant::now();
+            let ready = self.responder.take_ready(is_idle)?;
+            self.rollout.meter.sampling.pass_on(started.elapsed(), &self.rollout.meter.grading);
+            if ready.is_empty() {
+                break;
+            }
+            for (attempt, episode) in ready {
+                self.attempts[attempt].episode = episode;
+                let request = self.places.partition_point(|first| *first <= attempt) - 1;
+                let place = Place { request, answer: attempt - self.places[request] };
+                next_turns.extend(self.next_turn(attempt)?.map(|(so_far, key)| NextTurn { place, so_far, key }));
+            }
+        }
+        Ok(next_turns)
+    }
+
+    fn longest_dialogue(&self) -> usize {
+        if self.rollout.max_turns > 1 { self.rollout.config.sampling.max_prompt_tokens } else { 0 }
     }
 }

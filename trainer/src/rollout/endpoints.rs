@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 use stretch_domains::{
-    Chat, Message, Reply,
+    Chat, Prompt, Reply,
     endpoint::{Endpoint, Settings, Usage},
 };
 
@@ -17,13 +17,18 @@ pub struct SharedEndpoint {
 }
 
 impl SharedEndpoint {
+    /// In a run of one rank, any thread may ask it at any time.
+    pub fn unshared(&self) -> Option<&Endpoint> {
+        self.endpoint.as_ref().filter(|_| self.ranks.size == 1)
+    }
+
     fn usage(&self) -> Option<Usage> {
         self.endpoint.as_ref().map(Endpoint::usage)
     }
 }
 
 impl Chat for SharedEndpoint {
-    fn replies(&self, chats: &[(Vec<Message>, u64)]) -> Result<Vec<Option<Reply>>> {
+    fn replies(&self, chats: &[(Prompt, u64)]) -> Result<Vec<Option<Reply>>> {
         let chats_by_rank = self.ranks.gather(&chats.to_vec())?;
         let all_replies = self.ranks.broadcast(|| {
             let endpoint = self.endpoint.as_ref().context("it is not open")?;

@@ -1,80 +1,116 @@
-//! The one loop that plays episodes, for training, held-out scores, the probe and `stretch eval`.
+//! The one loop that plays episodes, for training, held-out scores, the probe, the benchmark and `stretch eval`.
 //!
-//! All episodes advance together, a message at a time. Only who writes the Learner's messages differs.
+//! An episode goes on as soon as its own message has had a response. Episodes wait for each other only where that is
+//! a joint act: a pass of the backbone as the other side, an endpoint that ranks share, or a grader of whole batches.
 
-use super::meter::Meter;
+use super::{
+    endpoints::{Endpoints, SharedEndpoint},
+    meter::Meter,
+    responder::{GRADERS, Responder, Said},
+};
 use crate::support::keys::Key;
 use anyhow::Result;
-use stretch_domains::{Chat, Domain, Episode, Playing, Question, StepsDone, consult, settle};
+use std::{iter, thread};
+use stretch_domains::{Chat, Episode, Message, Next, Question, StepsDone, Waiting, consult, settle};
 use stretch_model::Trace;
 
-pub struct Attempt<'q, Truth> {
-    pub question: &'q Question<Truth>,
+/// So many episodes may be waiting for a tool or an endpoint at once.
+const MAX_WAITING: usize = 128;
+
+pub struct Attempt<'q> {
+    pub question: &'q Question,
     /// No other attempt of its batch has the same.
     pub key: Key,
-    /// All that follows the prompt. It stays empty unless a local policy plays.
+    /// All that follows the prompt. It has no tokens unless a local policy plays.
     pub trace: Trace,
     pub episode: Episode,
 }
 
-impl<'q, Truth> Attempt<'q, Truth> {
-    pub fn new(question: &'q Question<Truth>, key: Key) -> Self {
+impl<'q> Attempt<'q> {
+    pub fn new(question: &'q Question, key: Key) -> Self {
         Self { question, key, trace: Trace::default(), episode: Episode::default() }
     }
-}
 
-fn playing<'a, Truth>(attempts: &'a mut [Attempt<Truth>]) -> Vec<Playing<'a, Truth>> {
-    let mut all = Vec::new();
-    for Attempt { question, key, trace, episode } in attempts {
-        all.push(Playing { id: key.0, question, episode, token_ids: &trace.ids });
+    /// Hands over the Learner's next message. `place` is this attempt's among those that are played.
+    pub fn say(&self, place: usize, text: String, responder: &mut Responder) -> Result<()> {
+        let has_tools = self.question.prompt.tools.is_some();
+        let setting =
+            if has_tools { std::ptr::from_ref(self).addr() } else { std::ptr::from_ref(self.question).addr() };
+        let before = self.episode.dialogue.iter().map(|message| message.content.clone()).collect();
+        responder.hand_over(place, &self.episode, Said { setting, before, text })
     }
-    all
 }
 
-/// All that takes part in an episode besides the Learner.
-pub struct Environment<'a, D> {
-    pub domain: &'a D,
-    pub other_side: Option<OtherSide<'a>>,
-    pub judge: Option<&'a dyn Chat>,
+/// The models that take part besides the Learner, and what holds for all episodes.
+pub struct Partners<'a> {
+    pub endpoints: &'a Endpoints,
+    /// The other side of a dialogue, unless an endpoint is.
+    pub backbone: Option<&'a dyn Chat>,
+    /// It is the same on all ranks, whatever questions each has.
+    pub max_turns: usize,
     pub steps: StepsDone,
     pub meter: &'a Meter,
 }
 
-/// The model that answers the Learner in a dialogue.
-pub enum OtherSide<'a> {
-    /// The wait for it counts as grading.
-    Endpoint(&'a dyn Chat),
-    /// It meters its own sampling.
-    Backbone(&'a dyn Chat),
-}
-
-impl<D: Domain> Environment<'_, D> {
-    /// Plays each attempt to its grade. `speak` adds the Learner's next message to each that awaits one.
+impl Partners<'_> {
+    /// Plays each attempt to its grade. `speak` has each attempt that awaits the Learner say its next message, or more.
     pub fn play<'q>(
         &self,
-        attempts: &mut [Attempt<'q, D::Truth>],
-        mut speak: impl FnMut(&mut [Attempt<'q, D::Truth>]) -> Result<()>,
+        attempts: &mut [Attempt<'q>],
+        mut speak: impl FnMut(&mut [Attempt<'q>], &mut Responder) -> Result<()>,
     ) -> Result<()> {
+        let seller = self.endpoints.seller.as_ref().and_then(SharedEndpoint::unshared);
+        let judge = self.endpoints.judge.as_ref().and_then(SharedEndpoint::unshared);
+        let questions: Vec<_> = attempts.iter().map(|attempt| (attempt.question, attempt.key)).collect();
+        let respond = |place: usize, mut episode: Episode, text: &str| {
+            let (question, key) = questions[place];
+            GRADERS.install(|| episode.add(question, Message::assistant(text)))?;
+            episode.run_tools(question, key.0)?;
+            seller.map(|seller| consult(iter::once((question, &mut episode)), seller)).transpose()?;
+            judge.map(|judge| settle(episode.grade_mut().into_iter(), judge)).transpose()?;
+            Ok(episode)
+        };
+        let may_wait = seller.or(judge).is_some() || questions.iter().any(|(asked, _)| asked.prompt.tools.is_some());
+        let threads = GRADERS.current_num_threads() + if may_wait { MAX_WAITING } else { 0 };
+
         let grading = &self.meter.grading;
-        for _ in 0..self.domain.max_turns() {
-            speak(attempts)?;
-            self.hear_other_side(attempts)?;
-            grading.time(|| self.domain.run_tools(&mut playing(attempts)))?;
-        }
-        grading.time(|| self.domain.grade_batch(&mut playing(attempts), self.steps))?;
-        if let Some(judge) = self.judge {
-            let grades = attempts.iter_mut().filter_map(|attempt| attempt.episode.grade_mut());
-            grading.time(|| settle(grades, judge))?;
-        }
-        Ok(())
+        thread::scope(|scope| {
+            let mut responder = Responder::start(scope, threads.min(attempts.len()), &respond)?;
+            for _ in 0..self.max_turns {
+                speak(attempts, &mut responder)?;
+                while let ready @ [_, ..] = &grading.time(|| responder.take_ready(true))?[..] {
+                    ready.iter().for_each(|(place, episode)| attempts[*place].episode = episode.clone());
+                }
+                self.hear_other_side(attempts)?;
+            }
+            anyhow::Ok(())
+        })?;
+        grading.time(|| score_waiting(attempts, self.steps))?;
+        let grades = attempts.iter_mut().filter_map(|attempt| attempt.episode.grade_mut());
+        self.endpoints.judge.as_ref().map_or(Ok(()), |judge| grading.time(|| settle(grades, judge)))
     }
 
-    fn hear_other_side(&self, attempts: &mut [Attempt<D::Truth>]) -> Result<()> {
+    fn hear_other_side(&self, attempts: &mut [Attempt]) -> Result<()> {
         let episodes = attempts.iter_mut().map(|attempt| (attempt.question, &mut attempt.episode));
-        match self.other_side {
-            Some(OtherSide::Endpoint(chat)) => self.meter.grading.time(|| consult(self.domain, episodes, chat)),
-            Some(OtherSide::Backbone(chat)) => consult(self.domain, episodes, chat),
-            None => Ok(()),
+        match (&self.endpoints.seller, self.backbone) {
+            (Some(seller), _) => self.meter.grading.time(|| consult(episodes, seller)),
+            (None, Some(backbone)) => consult(episodes, backbone),
+            (None, None) => Ok(()),
         }
     }
+}
+
+/// Scores the attempts whose grader takes a whole batch.
+pub fn score_waiting(attempts: &mut [Attempt], steps: StepsDone) -> Result<()> {
+    let waiting: Vec<_> = attempts.iter_mut().filter(|attempt| attempt.episode.next == Next::Wait).collect();
+    let mut batch = Vec::new();
+    for Attempt { question, key, trace, episode } in waiting.iter().map(|attempt| &**attempt) {
+        batch.push(Waiting { id: key.0, question, dialogue: episode.heard(question), token_ids: &trace.ids });
+    }
+    let Some(first) = batch.first() else { return Ok(()) };
+    let grades = first.question.environment.score_together(&batch, steps)?;
+    for (attempt, grade) in waiting.into_iter().zip(grades) {
+        attempt.episode.next = Next::Done(grade);
+    }
+    Ok(())
 }

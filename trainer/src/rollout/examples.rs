@@ -1,27 +1,31 @@
 //! Replies to imitate, as ids: a domain's demonstrations, and the solutions of authors.
 
-use super::{EncodedQuestion, Rollout, local_chat::turns};
+use super::{
+    EncodedQuestion, Rollout,
+    episodes::{Attempt, score_waiting},
+    local_chat::{for_template, turns},
+};
+use crate::support::keys::Key;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use stretch_domains::{Domain, Episode, Message, Playing, StepsDone};
+use stretch_domains::{Demonstration, Message, Prompt, StepsDone};
 use stretch_model::Example;
 
-impl<D: Domain> Rollout<'_, D> {
+impl Rollout<'_> {
     /// The ids of a prompt, and of a reply to it through its end token.
-    fn exchange(&self, prompt: &[Message], reply: &str) -> Result<(Vec<u32>, Vec<u32>)> {
+    fn exchange(&self, prompt: &Prompt, reply: &str) -> Result<(Vec<u32>, Vec<u32>)> {
         // Where the template opens the thinking, a reply that never closed it would have no answer.
-        let is_begun = prompt.last().is_some_and(|last| last.role == Message::PREFILL);
-        let closing = if self.tokenizer.opens_thinking() && !is_begun { "</think>\n\n" } else { "" };
-        self.tokenizer.exchange(&turns(prompt), &format!("{closing}{reply}"))
+        let closing = if self.tokenizer.opens_thinking() && prompt.prefill.is_none() { "</think>\n\n" } else { "" };
+        self.tokenizer.exchange(&for_template(prompt), &format!("{closing}{reply}"))
     }
 
-    /// `later` is what the other side of a dialogue says next, each time with the reply. `None` if it is too long.
-    pub fn example(&self, chat: &[Message], reply: &str, later: &[(String, String)]) -> Result<Option<Example>> {
+    /// `None` if it is too long.
+    pub fn example(&self, Demonstration { prompt: chat, reply, later, .. }: &Demonstration) -> Result<Option<Example>> {
         let (prompt, mut ids) = self.exchange(chat, reply)?;
         let mut given = Vec::new();
         for (told, reply) in later {
             let start = ids.len();
-            ids.extend(self.tokenizer.between_turns(ids.last(), &[("user", told)])?);
+            ids.extend(self.tokenizer.between_turns(ids.last(), &turns(told))?);
             given.push(start..ids.len());
             let (_, reply_ids) = self.exchange(chat, reply)?;
             ids.extend(reply_ids);
@@ -32,15 +36,15 @@ impl<D: Domain> Rollout<'_, D> {
     }
 
     /// The author's solution, if it succeeds when graded as an attempt, and is no longer than one may be.
-    pub fn checked_solution(&self, asked: &EncodedQuestion<D>) -> Result<Option<Solution>> {
+    pub fn checked_solution(&self, asked: &EncodedQuestion) -> Result<Option<Solution>> {
         let question = &asked.question;
         let Some(text) = &question.solution else { return Ok(None) };
-        let mut episode = Episode::default();
-        episode.add(self.domain, question, Message::new("assistant", text))?;
         let (prompt, ids) = self.exchange(&question.prompt, text)?;
-        let playing = Playing { id: 0, question, episode: &mut episode, token_ids: &ids };
-        self.domain.grade_batch(&mut [playing], StepsDone::default())?;
-        let succeeds = episode.into_grade().score.is_some_and(|score| score >= self.config.reward.success);
+        let mut attempt = Attempt::new(question, Key(0));
+        attempt.trace.ids = ids.clone();
+        attempt.episode.add(question, Message::assistant(text))?;
+        score_waiting(std::slice::from_mut(&mut attempt), StepsDone::default())?;
+        let succeeds = attempt.episode.into_grade().score.is_some_and(|score| score >= self.config.reward.success);
         let fits = ids.len() <= self.config.sampling.max_new_tokens;
         Ok((succeeds && fits).then(|| Solution { text: text.clone(), prompt, ids }))
     }

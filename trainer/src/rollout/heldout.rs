@@ -11,7 +11,7 @@ use crate::{
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, fmt};
-use stretch_domains::Domain;
+use stretch_domains::Problems;
 use stretch_model::Policy;
 
 /// Problems for each rank between two looks at a request to stop.
@@ -146,16 +146,22 @@ pub fn key(config: &Config, problem: usize) -> Key {
     Key::new(config.seed, Phase::Heldout, 0).at(problem)
 }
 
-pub fn one_draw<D: Domain>(rollout: &Rollout<D>, steps_done: usize) -> Draws {
+pub fn one_draw(rollout: &Rollout, steps_done: usize) -> Draws {
     let eval = &rollout.config.eval;
     Draws { temperature: eval.temperature, cut: eval.cut(), steps_done, ..rollout.draws(1) }
 }
 
-pub fn evaluate<D: Domain>(rollout: &Rollout<D>, policy: &Policy, size: usize, steps_done: usize) -> Result<Accuracy> {
+pub fn evaluate(
+    rollout: &Rollout,
+    problems: &dyn Problems,
+    policy: &Policy,
+    size: usize,
+    steps_done: usize,
+) -> Result<Accuracy> {
     let Rollout { config, ranks, .. } = rollout;
     let mut questions = Vec::new();
     let mut indices = Vec::new();
-    for (index, question) in rollout.domain.heldout(size)?.into_iter().enumerate() {
+    for (index, question) in problems.heldout(size)?.into_iter().enumerate() {
         if let Some(encoded) = rollout.encode_question(question)? {
             questions.push((encoded, key(config, index)));
             indices.push(index);

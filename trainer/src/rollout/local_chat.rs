@@ -3,21 +3,29 @@
 use super::meter::Meter;
 use crate::config::{self, Config};
 use anyhow::Result;
-use stretch_domains::{Chat, Message, Reply};
+use stretch_domains::{Chat, Message, Prompt, Reply, Role};
 use stretch_model::{ChatTokenizer, Cut, Policy, Request, Retain, Sampling};
 
 /// A seller that is cut off leaves its dialogue unscored, so it is not held to a terse Learner's limit.
 const MIN_SELLER_TOKENS: usize = 128;
 
 pub fn turns(messages: &[Message]) -> Vec<(&str, &str)> {
-    messages.iter().map(|message| (&*message.role, &*message.content)).collect()
+    messages.iter().map(|message| (message.role.name(), &*message.content)).collect()
+}
+
+pub fn for_template(prompt: &Prompt) -> stretch_model::Chat<'_> {
+    let Prompt { messages, prefill, tools, .. } = prompt;
+    stretch_model::Chat { messages: turns(messages), tools: tools.as_deref(), prefill: prefill.as_deref() }
+}
+
+pub fn encode(tokenizer: &ChatTokenizer, prompt: &Prompt) -> Result<Vec<u32>> {
+    if prompt.is_raw { tokenizer.raw_prompt(prompt.last_text()) } else { tokenizer.prompt(&for_template(prompt)) }
 }
 
 pub struct LocalChat<'a> {
     pub policy: &'a Policy,
     pub tokenizer: &'a ChatTokenizer,
     pub limits: config::Sampling,
-    pub cut: Cut,
     pub meter: &'a Meter,
     /// False for the seller and the auditor: `sampling.thinking` is the policy's.
     pub may_think: bool,
@@ -41,23 +49,22 @@ impl LocalChat<'_> {
         self
     }
 
-    fn prompt(&self, chat: &[Message]) -> Result<Vec<u32>> {
-        let mut turns = turns(chat);
+    fn prompt(&self, prompt: &Prompt) -> Result<Vec<u32>> {
+        let mut chat = for_template(prompt);
         // A reply that is begun, if only with nothing, does not think.
-        let is_begun = chat.last().is_some_and(|last| last.role == Message::PREFILL);
-        if !self.may_think && !is_begun {
-            turns.push((Message::PREFILL, ""));
+        if !self.may_think {
+            chat.prefill.get_or_insert("");
         }
-        self.tokenizer.prompt(&turns)
+        self.tokenizer.prompt(&chat)
     }
 
     /// A dialogue's prompt ends with its user's first message, so that it stays the same as the dialogue grows.
-    fn request(&self, chat: &[Message], mut ids: Vec<u32>, key: u64) -> Result<Request> {
-        let first_user = chat.iter().position(|message| message.role == "user");
+    fn request(&self, chat: &Prompt, mut ids: Vec<u32>, key: u64) -> Result<Request> {
+        let first_user = chat.messages.iter().position(|message| message.role == Role::User);
         let Some(first_user) = first_user.filter(|_| self.retain == Retain::Cache) else {
             return Ok(Request::new(ids, vec![key]));
         };
-        let opening = self.prompt(&chat[..=first_user])?;
+        let opening = self.prompt(&Prompt::new(chat.messages[..=first_user].into()))?;
         let shared = opening.iter().zip(&ids).take_while(|(a, b)| a == b).count();
         let so_far = ids.split_off(shared.max(1));
         Ok(Request { prompt: ids, so_far, keys: vec![key] })
@@ -66,7 +73,7 @@ impl LocalChat<'_> {
 
 impl Chat for LocalChat<'_> {
     /// A chat that is too long gets no reply.
-    fn replies(&self, chats: &[(Vec<Message>, u64)]) -> Result<Vec<Option<Reply>>> {
+    fn replies(&self, chats: &[(Prompt, u64)]) -> Result<Vec<Option<Reply>>> {
         let mut places = Vec::new();
         let mut requests = Vec::new();
         for (place, (chat, key)) in chats.iter().enumerate() {
@@ -78,7 +85,7 @@ impl Chat for LocalChat<'_> {
         }
         let sampling = Sampling {
             temperature: self.limits.temperature as f32,
-            cut: self.cut,
+            cut: Cut::NONE,
             max_new_tokens: self.limits.max_new_tokens,
             stop_tokens: self.tokenizer.stop_tokens(),
             retain: self.retain,

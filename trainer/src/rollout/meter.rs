@@ -4,15 +4,16 @@ use crate::{ranks::Ranks, support::stopwatch::Stopwatch};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use std::{
+    collections::BTreeMap,
     mem,
     sync::{Mutex, MutexGuard, PoisonError},
     time::Instant,
 };
-use stretch_model::{Effort, Policy, Request, Sampling, Trace};
+use stretch_model::{ByRequest, Effort, Listener, Policy, Request, Sampling, Trace};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Seconds {
-    sampling: f64,
+    pub sampling: f64,
     grading: f64,
     update: f64,
     pub exchange: f64,
@@ -26,6 +27,20 @@ pub struct Meter {
     pub grading: Stopwatch,
     pub update: Stopwatch,
     effort: Mutex<Effort>,
+    kernels: Mutex<Kernels>,
+}
+
+/// The seconds in each kernel, by its name. Both are empty unless the engine is profiled.
+#[derive(Clone, Default, Serialize)]
+pub struct Kernels {
+    pub generate: BTreeMap<&'static str, f64>,
+    pub update: BTreeMap<&'static str, f64>,
+}
+
+pub fn add_seconds(total: &mut BTreeMap<&'static str, f64>, more: BTreeMap<&'static str, f64>) {
+    for (kernel, seconds) in more {
+        *total.entry(kernel).or_default() += seconds;
+    }
 }
 
 pub struct Measured {
@@ -41,22 +56,30 @@ impl Meter {
         self.effort.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// `Policy::sample_each`, timed and counted.
-    pub fn sample_each(
+    /// It holds all that ran until the end of the last sampling.
+    pub fn kernels(&self) -> MutexGuard<'_, Kernels> {
+        self.kernels.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// `Policy::stream`, timed and counted.
+    pub fn stream(
         &self,
         policy: &Policy,
         requests: &[Request],
         sampling: &Sampling,
-        done: &mut (dyn FnMut(usize, Vec<Trace>) + Send),
+        listener: &mut dyn Listener,
     ) -> Result<()> {
-        let effort = self.sampling.time(|| policy.sample_each(requests, sampling, done))?;
+        let engine = policy.base().engine();
+        add_seconds(&mut self.kernels().update, engine.take_profile());
+        let effort = self.sampling.time(|| policy.stream(requests, sampling, listener))?;
+        add_seconds(&mut self.kernels().generate, engine.take_profile());
         *self.effort() += effort;
         Ok(())
     }
 
     pub fn sample(&self, policy: &Policy, requests: &[Request], sampling: &Sampling) -> Result<Vec<Vec<Trace>>> {
         let mut all = vec![Vec::new(); requests.len()];
-        self.sample_each(policy, requests, sampling, &mut |index, traces| all[index] = traces)?;
+        self.stream(policy, requests, sampling, &mut ByRequest::new(requests, |index, traces| all[index] = traces))?;
         Ok(all)
     }
 

@@ -1,4 +1,4 @@
-//! Generating and grading: questions for contexts, and attempts at questions. Nothing here changes a weight.
+//! Generating and grading: episodes, and the groups that they make. Nothing here changes a weight.
 
 pub mod attempts;
 pub mod endpoints;
@@ -8,7 +8,7 @@ pub mod group;
 pub mod heldout;
 pub mod local_chat;
 pub mod meter;
-pub mod proposals;
+mod responder;
 mod sampling;
 
 pub use sampling::{Draws, EncodedQuestion, Rollout};

@@ -1,9 +1,10 @@
-//! Samples from a policy while the domain judges what is finished. proposals.rs and attempts.rs build on it.
+//! What sampling needs throughout a run, and replies that are judged while the rest are still being sampled.
 
 use super::{
     endpoints::Endpoints,
-    local_chat::{LocalChat, turns},
+    local_chat::{LocalChat, encode},
     meter::Meter,
+    responder::GRADERS,
 };
 use crate::{
     config::{self, Config},
@@ -11,31 +12,27 @@ use crate::{
     support::stop::Stop,
 };
 use anyhow::Result;
-use rayon::{ThreadPool, ThreadPoolBuilder};
 use std::sync::mpsc;
-use stretch_domains::{Domain, Message, Question};
-use stretch_model::{ChatTokenizer, Cut, Policy, Request, Retain, Sampling, Trace};
+use stretch_domains::{Prompt, Question};
+use stretch_model::{ByRequest, ChatTokenizer, Cut, Policy, Request, Retain, Sampling, Trace};
 
 /// A question that fits the model.
-pub struct EncodedQuestion<D: Domain> {
-    pub question: Question<D::Truth>,
+pub struct EncodedQuestion {
+    pub question: Question,
     /// The Learner's prompt.
     pub prompt: Vec<u32>,
 }
 
 /// What stays the same throughout a run.
-pub struct Rollout<'a, D> {
-    pub domain: &'a D,
-    /// Those that a curriculum may ask for.
-    pub kinds: Vec<String>,
+pub struct Rollout<'a> {
+    /// The most messages of the Learner in an attempt.
+    pub max_turns: usize,
     pub tokenizer: &'a ChatTokenizer,
     pub config: &'a Config,
     pub ranks: &'a Ranks,
     pub endpoints: &'a Endpoints,
     pub meter: Meter,
     pub stop: &'a Stop,
-    /// Apart from the model's threads, which must never wait for a program that hangs.
-    graders: ThreadPool,
 }
 
 /// How to sample for each of a batch's prompts.
@@ -50,18 +47,16 @@ pub struct Draws {
     pub retain: Retain,
 }
 
-impl<'a, D: Domain> Rollout<'a, D> {
+impl<'a> Rollout<'a> {
     pub fn new(
-        domain: &'a D,
+        max_turns: usize,
         tokenizer: &'a ChatTokenizer,
         config: &'a Config,
         ranks: &'a Ranks,
         endpoints: &'a Endpoints,
         stop: &'a Stop,
-    ) -> Result<Self> {
-        let graders = ThreadPoolBuilder::new().num_threads(rayon::current_num_threads()).build()?;
-        let kinds = domain.kinds();
-        Ok(Self { domain, kinds, tokenizer, config, ranks, endpoints, meter: Meter::default(), stop, graders })
+    ) -> Self {
+        Self { max_turns, tokenizer, config, ranks, endpoints, meter: Meter::default(), stop }
     }
 
     /// Fails on all ranks if any has been asked to stop.
@@ -80,17 +75,27 @@ impl<'a, D: Domain> Rollout<'a, D> {
         }
     }
 
-    /// `None` if the chat is empty, or too long: it is never cut.
-    pub fn encode(&self, messages: &[Message]) -> Result<Option<Vec<u32>>> {
-        if messages.is_empty() {
+    /// `None` if the prompt is empty, or too long: it is never cut.
+    pub fn encode(&self, prompt: &Prompt) -> Result<Option<Vec<u32>>> {
+        if prompt.is_empty() {
             return Ok(None);
         }
-        let ids = self.tokenizer.prompt(&turns(messages))?;
+        let ids = encode(self.tokenizer, prompt)?;
         Ok((ids.len() <= self.config.sampling.max_prompt_tokens).then_some(ids))
     }
 
-    pub fn encode_question(&self, question: Question<D::Truth>) -> Result<Option<EncodedQuestion<D>>> {
+    pub fn encode_question(&self, question: Question) -> Result<Option<EncodedQuestion>> {
         Ok(self.encode(&question.prompt)?.map(|prompt| EncodedQuestion { question, prompt }))
+    }
+
+    pub(super) fn sampling(&self, draws: Draws) -> Sampling<'a> {
+        Sampling {
+            temperature: draws.temperature as f32,
+            cut: draws.cut,
+            max_new_tokens: self.config.sampling.max_new_tokens,
+            stop_tokens: self.tokenizer.stop_tokens(),
+            retain: draws.retain,
+        }
     }
 
     /// What `judge` makes of each prompt's index and answers. It runs as they finish, while sampling goes on.
@@ -101,25 +106,18 @@ impl<'a, D: Domain> Rollout<'a, D> {
         draws: Draws,
         judge: impl Fn(usize, Vec<(Trace, String)>) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
-        let sampling = Sampling {
-            temperature: draws.temperature as f32,
-            cut: draws.cut,
-            max_new_tokens: self.config.sampling.max_new_tokens,
-            stop_tokens: self.tokenizer.stop_tokens(),
-            retain: draws.retain,
-        };
         let decode_and_judge =
             &|index: usize, traces| judge(index, self.with_texts(&requests[index].context(), traces)?);
-        let mut judged: Vec<(usize, Result<T>)> = self.graders.in_place_scope(|scope| {
+        let mut judged: Vec<(usize, Result<T>)> = GRADERS.in_place_scope(|scope| {
             let (sender, receiver) = mpsc::channel();
-            let mut on_finish = |index, traces: Vec<Trace>| {
+            let on_finish = |index, traces: Vec<Trace>| {
                 let sender = sender.clone();
                 scope.spawn(move |_| {
                     // The receiver is gone only if sampling has failed.
                     let _ = sender.send((index, decode_and_judge(index, traces)));
                 });
             };
-            self.meter.sample_each(policy, requests, &sampling, &mut on_finish)?;
+            self.meter.stream(policy, requests, &self.sampling(draws), &mut ByRequest::new(requests, on_finish))?;
             drop(sender);
             anyhow::Ok(self.meter.grading.time(|| receiver.into_iter().collect()))
         })?;
@@ -142,7 +140,6 @@ impl<'a, D: Domain> Rollout<'a, D> {
             policy,
             tokenizer: self.tokenizer,
             limits: config::Sampling { temperature: 0.0, ..self.config.sampling },
-            cut: Cut::NONE,
             meter: &self.meter,
             may_think: false,
             retain: Retain::Nothing,

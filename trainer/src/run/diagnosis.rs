@@ -1,6 +1,6 @@
 //! Why a step had no mixed group, and what to try.
 
-use crate::selfplay::{
+use crate::train::{
     metrics::Metrics,
     transcript::{Line, Role},
 };
@@ -25,9 +25,10 @@ pub fn diagnose(metrics: &Metrics, transcript: &[Line], success: f64) -> String 
         return with_commonest_reason("No attempt was scored", &attempts);
     }
     if !attempts.iter().any(|line| line.reward.is_some_and(|reward| reward >= success)) {
+        let warmup = if metrics.scaffolder.is_some() { ", more warmup.steps" } else { "" };
         let cause =
-            "The Learner solved nothing: try a larger backbone, more warmup.steps or more sampling.max_new_tokens";
-        return with_commonest_reason(cause, &attempts);
+            format!("The Learner solved nothing: try a larger backbone{warmup} or more sampling.max_new_tokens");
+        return with_commonest_reason(&cause, &attempts);
     }
     "The Learner's attempts all agree: try harder contexts or a higher sampling.temperature".into()
 }

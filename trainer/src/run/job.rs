@@ -3,7 +3,6 @@
 use crate::{
     config::{Config, Device, Layers, flatten, hardware},
     ranks::Ranks,
-    selfplay::schedule::steps_per_epoch,
     store::layout::has_checkpoint,
     support::{
         exit::checking_input,
@@ -16,10 +15,13 @@ use crate::{
         paths,
         presets::{self, BackboneSize},
     },
+    train::schedule::steps_per_epoch,
 };
 use anyhow::{Result, ensure};
 use std::{path::Path, sync::Arc};
-use stretch_model::{Adapter, Architecture, Base, ChatTokenizer, Engine, Hardware, Plan, Policy, Source, WeightFiles};
+use stretch_model::{
+    Adapter, Architecture, Base, Chat, ChatTokenizer, Engine, Hardware, Plan, Policy, Source, WeightFiles,
+};
 
 const CONTEXTS_PER_STEP: &str = "stretch.contexts_per_step";
 
@@ -112,7 +114,7 @@ impl Job {
         }
         let (task, inputs) = Task::new(&config, purpose.resumed_run())?;
         task.fit_settings(&mut config)?;
-        epochs_to_steps(&mut config, task.epoch_size());
+        epochs_to_steps(&mut config, task.problems().epoch_size());
         Ok(Self { config, source, architecture, task, ranks, inputs, given_adapter })
     }
 
@@ -143,7 +145,7 @@ impl Job {
         let options = self.config.sampling.template();
         let tokenizer = ChatTokenizer::load(&self.source, &self.architecture, options)?;
         // A template may fail only once it is used.
-        tokenizer.prompt(&[("system", "?"), ("user", "?")])?;
+        tokenizer.prompt(&Chat::new(&[("system", "?"), ("user", "?")]))?;
         let can_think = tokenizer.has_thinking_switch() || tokenizer.opens_thinking();
         if options.thinking == Some(true) && !can_think {
             let backbone = self.source.name();
@@ -186,7 +188,7 @@ impl Job {
         own.stretch.contexts_per_step = own.stretch.contexts_per_step.div_ceil(self.ranks);
         let mut work = own.workload();
         // After its first message, each attempt at a dialogue has a prompt of its own.
-        if self.task.is_dialogue() {
+        if self.task.problems().max_turns() > 1 {
             work.prompts *= own.stretch.m;
         }
         own.plan(&self.architecture, hardware, work)

@@ -18,7 +18,7 @@ use crate::{
         run_folder::RunFolder,
     },
     support::{exit::checking_input, log_file, progress::note, stop::Stop},
-    task::{domain::with_domain, endpoints::endpoints_in_use, migration, relevance::settings_read},
+    task::{endpoints::endpoints_in_use, migration, relevance::settings_read},
 };
 use anyhow::{Context, Result, ensure};
 use std::{
@@ -181,10 +181,8 @@ impl Prepared<'_> {
             Some(state) => state,
             None => State::new(backbone.with_adapter(Some(job.first_adapter()?))?)?,
         };
-        with_domain!(&job.task, |domain| {
-            let rollout = Rollout::new(domain, &tokenizer, config, ranks, &endpoints, stop)?;
-            Training { rollout, folder, state, stop_after: request.stop_after }.execute()
-        })
+        let rollout = Rollout::new(job.task.problems().max_turns(), &tokenizer, config, ranks, &endpoints, stop);
+        Training { task: &job.task, rollout, folder, state, stop_after: request.stop_after }.execute()
     }
 }
 

@@ -1,4 +1,4 @@
-//! A whole run: evaluate, warm up, evaluate, self-play, evaluate. Each part is skipped if the state is past it.
+//! A whole run: evaluate, warm up, evaluate, train, evaluate. Each part is skipped if the state is past it.
 
 use super::{diagnosis::diagnose, outcome::Outcome};
 use crate::{
@@ -8,13 +8,7 @@ use crate::{
         Rollout,
         heldout::{self, Accuracy, Point},
     },
-    selfplay::{
-        metrics::Metrics,
-        schedule::{is_over, parts_done},
-        state::State,
-        step::step,
-        warmup,
-    },
+    selfplay::{state::State, warmup},
     store::{
         layout::{BEST, WARMUP},
         run_folder::RunFolder,
@@ -25,15 +19,23 @@ use crate::{
         stage::Stage,
         stop::{GRACE, Interrupted, Rescue},
     },
-    task::{domain::has_one_kind, paths::public_settings},
+    task::{
+        domain::{Task, has_one_kind},
+        paths::public_settings,
+    },
+    train::{
+        metrics::Metrics,
+        schedule::{is_over, parts_done},
+    },
 };
 use anyhow::{Context, Result, bail};
 use std::{path::Path, sync::Arc, time::Instant};
 use stretch_domains::Domain;
 use stretch_model::Optimiser;
 
-pub struct Training<'a, D> {
-    pub rollout: Rollout<'a, D>,
+pub struct Training<'a> {
+    pub task: &'a Task,
+    pub rollout: Rollout<'a>,
     /// On the first rank.
     pub folder: Option<RunFolder>,
     pub state: State,
@@ -51,14 +53,14 @@ fn rescue(folder: &RunFolder) -> Rescue {
     Arc::new(move || unsaved.save().map(|()| message.clone()))
 }
 
-impl<D: Domain> Training<'_, D> {
+impl Training<'_> {
     /// The first rank gets the outcome.
     pub fn execute(mut self) -> Result<Option<Outcome>> {
         if let Some(folder) = &self.folder {
             folder.rewind_logs(&self.state)?;
             self.rollout.stop.set_rescue(Some(rescue(folder)));
         }
-        let ending = self.warm_up().and_then(|()| self.self_play());
+        let ending = self.warm_up().and_then(|()| self.train());
         self.rollout.stop.set_rescue(None);
         // An interrupt comes between steps. Any other failure may come within one, and must not be saved.
         if ending.as_ref().is_err_and(|error| error.is::<Interrupted>()) {
@@ -82,11 +84,12 @@ impl<D: Domain> Training<'_, D> {
             self.state.progress.heldout.base = Some(self.evaluate("before training")?);
             self.save()?;
         }
-        self.state.progress.heldout.after_warmup = if config.warmup.steps == 0 {
-            self.state.progress.heldout.base.clone()
-        } else {
-            self.take_warmup_steps()?;
-            Some(self.evaluate("after the warm-up")?)
+        self.state.progress.heldout.after_warmup = match self.task.domain() {
+            Some(domain) if config.warmup.steps > 0 => {
+                self.take_warmup_steps(domain)?;
+                Some(self.evaluate("after the warm-up")?)
+            }
+            _ => self.state.progress.heldout.base.clone(),
         };
         let heldout = &mut self.state.progress.heldout;
         if let Some(point) = heldout.after_warmup.as_ref().and_then(|accuracy| accuracy.at(0, 0)) {
@@ -100,13 +103,13 @@ impl<D: Domain> Training<'_, D> {
         self.save()
     }
 
-    fn take_warmup_steps(&mut self) -> Result<()> {
+    fn take_warmup_steps(&mut self, domain: &dyn Domain) -> Result<()> {
         let config = self.rollout.config;
         let bar = Bar::new("warm-up", self.state.progress.warmup_step, config.warmup.steps);
         while self.state.progress.warmup_step < config.warmup.steps {
             self.rollout.check_stop()?;
             let started = Instant::now();
-            let update = warmup::step(&self.rollout, &mut self.state)?;
+            let update = warmup::step(&self.rollout, domain, &mut self.state)?;
             bar.step(&format!("loss {}", figure(update.loss)));
             if self.state.progress.warmup_step.is_multiple_of(config.checkpoint.every) {
                 self.save()?;
@@ -118,11 +121,11 @@ impl<D: Domain> Training<'_, D> {
         Ok(())
     }
 
-    fn self_play(&mut self) -> Result<()> {
+    fn train(&mut self) -> Result<()> {
         let config = self.rollout.config;
         let mut monitor = self.monitor()?;
-        if self.goes_on() {
-            warmup::copy_adapter(&self.rollout, &mut self.state)?;
+        if let Some(domain) = self.task.domain().filter(|_| self.goes_on()) {
+            warmup::copy_adapter(&self.rollout, domain, &mut self.state)?;
         }
         let bar = match config.budget_tokens {
             0 => Bar::new("step", self.state.progress.step, config.steps),
@@ -146,7 +149,8 @@ impl<D: Domain> Training<'_, D> {
             }
         }
         if self.is_over() && self.state.progress.heldout.r#final.is_none() {
-            let accuracy = self.evaluate(if self.writes_questions() { "after self-play" } else { "after training" })?;
+            let accuracy =
+                self.evaluate(if self.task.domain().is_some() { "after self-play" } else { "after training" })?;
             if let Some(point) = self.as_point(&accuracy) {
                 self.take_point(&point, &mut monitor)?;
             }
@@ -169,7 +173,7 @@ impl<D: Domain> Training<'_, D> {
 
     /// Takes a step, and logs it.
     fn step(&mut self, monitor: &mut Monitor, bar: &Bar) -> Result<()> {
-        let (metrics, transcript) = step(&self.rollout, &mut self.state)?;
+        let (metrics, transcript) = self.task.step(&self.rollout, &mut self.state)?;
         self.state.progress.heldout.r#final = None;
         if let Some(folder) = &self.folder {
             folder.log_step(&metrics, &transcript)?;
@@ -190,17 +194,7 @@ impl<D: Domain> Training<'_, D> {
 
     fn show(&self, metrics: &Metrics, bar: &Bar) {
         let tokens = metrics.generated_tokens();
-        let valid = if self.writes_questions() {
-            format!("valid {}, ", figure(metrics.scaffolder.valid))
-        } else {
-            String::new()
-        };
-        let figures = format!(
-            "p {}, {valid}reward {}, {:.0} tok/s",
-            figure(metrics.scaffolder.p),
-            figure(metrics.learner.reward),
-            tokens as f64 / metrics.seconds.total
-        );
+        let figures = format!("{}, {:.0} tok/s", metrics.in_brief(), tokens as f64 / metrics.seconds.total);
         match self.rollout.config.budget_tokens {
             0 => bar.step(&figures),
             _ => bar.advance(tokens, &format!("step {}, {figures}", metrics.step)),
@@ -236,7 +230,8 @@ impl<D: Domain> Training<'_, D> {
         let size = self.rollout.config.eval.size;
         note(&format!("Evaluating {when} on {size} held-out problems"));
         let _stage = Stage::begin(format!("evaluation {when}"));
-        let accuracy = heldout::evaluate(&self.rollout, &self.state.policy, size, self.state.progress.step)?;
+        let State { policy, progress, .. } = &self.state;
+        let accuracy = heldout::evaluate(&self.rollout, self.task.problems(), policy, size, progress.step)?;
         note(&format!("Held-out accuracy {when}: {accuracy}"));
         Ok(accuracy)
     }
@@ -245,7 +240,7 @@ impl<D: Domain> Training<'_, D> {
         accuracy.at(self.state.progress.step, self.state.progress.generated_tokens)
     }
 
-    /// Evaluations cut self-play into equal parts.
+    /// Evaluations cut training into equal parts.
     fn evaluation_is_due(&self) -> bool {
         let config = self.rollout.config;
         let progress = &self.state.progress;
@@ -255,11 +250,6 @@ impl<D: Domain> Training<'_, D> {
             None => 0,
         };
         config.eval.size > 0 && parts_done(config, parts, progress.step, progress.generated_tokens) > done_at_last
-    }
-
-    fn writes_questions(&self) -> bool {
-        let config = self.rollout.config;
-        config.curriculum.bare_share < 1.0 || config.stretch.has_scaffolder_turn()
     }
 
     fn is_over(&self) -> bool {

@@ -2,7 +2,6 @@
 //!
 //! The backbone writes the programs with its adapter off, so training cannot move what counts as true.
 
-use super::metrics::BaseModelMetrics;
 use crate::{
     config::Scaffolder,
     rollout::Rollout,
@@ -10,13 +9,13 @@ use crate::{
         keys::{Key, Phase},
         stage::Stage,
     },
+    train::metrics::BaseModelMetrics,
 };
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use stretch_domains::{
-    Domain,
     base_model::{AgreementRecord, BaseModel, Evidence, Modeller, Search, check_contexts, examine},
     printable,
 };
@@ -66,15 +65,15 @@ impl BaseModels {
         self.tried.iter().map(line).collect()
     }
 
-    /// Looks for a model for each of `contexts` that lacks one. `None` if the domain needs none.
-    pub fn complete<D: Domain>(
+    /// Looks for a model for each of `contexts` that lacks one.
+    pub fn complete(
         &mut self,
-        rollout: &Rollout<D>,
+        rollout: &Rollout,
+        modeller: &dyn Modeller,
         policy: &Policy,
         contexts: &[usize],
         step: usize,
-    ) -> Result<Option<BaseModelMetrics>> {
-        let Some(modeller) = rollout.domain.modeller() else { return Ok(None) };
+    ) -> Result<BaseModelMetrics> {
         check_contexts(modeller)?;
         let _stage = Stage::begin("base models");
         let is_lacking = |context: &usize| self.tried.get(context).is_none_or(Result::is_err);
@@ -87,12 +86,12 @@ impl BaseModels {
             }
         }
         let with_model = |contexts: &[usize]| contexts.iter().filter(|context| self.of(**context).is_some()).count();
-        Ok(Some(BaseModelMetrics { found: with_model(&lacking), missing: contexts.len() - with_model(contexts) }))
+        Ok(BaseModelMetrics { found: with_model(&lacking), missing: contexts.len() - with_model(contexts) })
     }
 
-    fn search<D: Domain>(
+    fn search(
         &self,
-        rollout: &Rollout<D>,
+        rollout: &Rollout,
         modeller: &dyn Modeller,
         policy: &Policy,
         contexts: &[usize],
@@ -137,12 +136,7 @@ impl BaseModels {
     }
 
     /// The prompt that asks for a context's program, or why none is asked for.
-    fn prompt<D: Domain>(
-        &self,
-        rollout: &Rollout<D>,
-        modeller: &dyn Modeller,
-        context: usize,
-    ) -> Result<Result<Vec<u32>, String>> {
+    fn prompt(&self, rollout: &Rollout, modeller: &dyn Modeller, context: usize) -> Result<Result<Vec<u32>, String>> {
         if !modeller.has_label(context) && !self.agreement.is_trusted() {
             return Ok(Err(format!("it has no answer, and {}", self.agreement)));
         }

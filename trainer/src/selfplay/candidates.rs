@@ -2,67 +2,66 @@
 //!
 //! A candidate depends on its key alone, so the same one wins whether they are drawn one by one or all at once.
 
-use super::{needs::Needs, questions::Questions};
+use super::{
+    needs::Needs,
+    proposals::{Author, EncodedContext, Order, Proposal, Proposer},
+    questions::Questions,
+};
 use crate::{
     config::Guidance,
-    rollout::{
-        Rollout,
-        proposals::{Author, EncodedContext, Order, Proposal},
-    },
     support::keys::{Key, Phase},
 };
 use anyhow::Result;
 use std::ops::Range;
-use stretch_domains::Domain;
 use stretch_model::Retain;
 
-pub struct Search<'a, D: Domain> {
-    rollout: &'a Rollout<'a, D>,
+pub struct Search<'a> {
+    proposer: &'a Proposer<'a>,
     key: Key,
-    so_far: Questions<'a, D>,
+    so_far: Questions<'a>,
 }
 
-fn is_lacking<D: Domain>(proposals: &[Proposal<D>]) -> bool {
+fn is_lacking(proposals: &[Proposal]) -> bool {
     !proposals.iter().any(Proposal::is_valid)
 }
 
-impl<'a, D: Domain> Search<'a, D> {
+impl<'a> Search<'a> {
     /// A share of the contexts is posed bare. A share of the rest is left to chance, and gets a random question first.
     pub fn start(
-        rollout: &'a Rollout<D>,
+        proposer: &'a Proposer,
         author: Author,
-        contexts: Vec<&'a EncodedContext<D>>,
+        contexts: Vec<&'a EncodedContext>,
         step: usize,
     ) -> Result<Self> {
-        let config = rollout.config;
+        let config = proposer.rollout.config;
         let chance = Key::new(config.seed, Phase::Chance, step);
         let mut bare = Vec::new();
         let mut orders = Vec::new();
         for &encoded in &contexts {
             let bare_key = Key::new(config.seed, Phase::Bare, step).at(encoded.index);
             let is_bare = encoded.is_bare_only() || bare_key.happens(config.curriculum.bare_share);
-            let posed = if is_bare { rollout.pose_bare(&encoded.context)? } else { None };
+            let posed = if is_bare { proposer.pose_bare(&*encoded.context)? } else { None };
             let key = chance.at(encoded.index);
             let is_left_to_chance = !matches!(author, Author::Chance) && key.happens(config.stretch.random_share);
             let is_random = is_left_to_chance && posed.is_none();
             orders.push(Order { encoded, keys: Vec::from_iter(is_random.then_some(key.at(0).0)) });
             bare.push(posed);
         }
-        let mut proposals = rollout.propose(Author::Chance, &orders, Retain::Nothing)?;
+        let mut proposals = proposer.propose(Author::Chance, &orders, Retain::Nothing)?;
         for (proposals, posed) in proposals.iter_mut().zip(bare) {
             proposals.extend(posed);
         }
         let key = Key::new(config.seed, Phase::Pose, step);
-        Ok(Self { rollout, key, so_far: Questions { contexts, proposals } })
+        Ok(Self { proposer, key, so_far: Questions { contexts, proposals } })
     }
 
     pub fn all_draws(&self) -> Range<usize> {
-        let config = self.rollout.config;
+        let config = self.proposer.rollout.config;
         if config.curriculum.bare_share == 1.0 { 0..0 } else { 0..config.stretch.redraws + 1 }
     }
 
     /// These draws, for each context that has no valid question yet.
-    pub fn orders(&self, draws: Range<usize>) -> Vec<Order<'a, D>> {
+    pub fn orders(&self, draws: Range<usize>) -> Vec<Order<'a>> {
         let mut orders = Vec::new();
         for (&encoded, proposals) in self.so_far.contexts.iter().zip(&self.so_far.proposals) {
             if is_lacking(proposals) {
@@ -74,7 +73,7 @@ impl<'a, D: Domain> Search<'a, D> {
     }
 
     /// Takes what came of `orders`. What follows a valid candidate is dropped.
-    pub fn add(&mut self, drawn: Vec<Vec<Proposal<D>>>) {
+    pub fn add(&mut self, drawn: Vec<Vec<Proposal>>) {
         let lacking = self.so_far.proposals.iter_mut().filter(|proposals| is_lacking(proposals));
         for (proposals, mut candidates) in lacking.zip(drawn) {
             if let Some(first_valid) = candidates.iter().position(Proposal::is_valid) {
@@ -92,25 +91,25 @@ impl<'a, D: Domain> Search<'a, D> {
         let per_pass = if is_together { draws.len().max(1) } else { 1 };
         for first in draws.step_by(per_pass) {
             let orders = self.orders(first..first + per_pass);
-            self.add(self.rollout.propose(author, &orders, Retain::Nothing)?);
+            self.add(self.proposer.propose(author, &orders, Retain::Nothing)?);
         }
         Ok(())
     }
 
     /// A context that got no valid question has one mended. Failing that it is posed bare, unless that is too easy.
-    pub fn finish(mut self, needs: &Needs) -> Result<Questions<'a, D>> {
-        let Rollout { config, domain, .. } = self.rollout;
-        let Guidance { mend, solved_after, .. } = config.curriculum;
+    pub fn finish(mut self, needs: &Needs) -> Result<Questions<'a>> {
+        let Proposer { rollout, domain, .. } = self.proposer;
+        let Guidance { mend, solved_after, .. } = rollout.config.curriculum;
         for (context, proposals) in self.so_far.contexts.iter().zip(&mut self.so_far.proposals) {
             for place in 0..proposals.len() {
                 if mend && is_lacking(proposals) {
-                    self.rollout.mend(context, &mut proposals[place])?;
+                    self.proposer.mend(context, &mut proposals[place])?;
                 }
             }
             let standing = needs.standing(domain.has_given_contexts().then_some(context.index));
             let is_solved = 0 < solved_after && solved_after <= standing.always_solved;
             if is_lacking(proposals) && !is_solved {
-                proposals.extend(self.rollout.pose_bare(&context.context)?);
+                proposals.extend(self.proposer.pose_bare(&*context.context)?);
             }
         }
         Ok(self.so_far)

@@ -1,29 +1,25 @@
 //! One rank's part of a turn: the Learner tries its questions, and the record of that is made.
 
 use super::{
-    transcript::Role,
+    proposals::{EncodedContext, Proposal},
     turn::{QuestionGroup, QuestionRecord, Turn},
 };
 use crate::{
-    rollout::{
-        EncodedQuestion, Rollout,
-        attempts::Attempts,
-        proposals::{EncodedContext, Proposal},
-    },
+    rollout::{EncodedQuestion, Rollout, attempts::Attempts},
     support::keys::Key,
+    train::transcript::Role,
 };
 use anyhow::Result;
-use stretch_domains::Domain;
 
 /// This rank's contexts in a turn, each with its proposals.
-pub struct Questions<'a, D: Domain> {
-    pub contexts: Vec<&'a EncodedContext<D>>,
-    pub proposals: Vec<Vec<Proposal<D>>>,
+pub struct Questions<'a> {
+    pub contexts: Vec<&'a EncodedContext>,
+    pub proposals: Vec<Vec<Proposal>>,
 }
 
-impl<D: Domain> Questions<'_, D> {
+impl Questions<'_> {
     /// The distinct valid ones, each with the key of its attempts.
-    pub fn to_attempt(&self, key: Key) -> Vec<(&EncodedQuestion<D>, Key)> {
+    pub fn to_attempt(&self, key: Key) -> Vec<(&EncodedQuestion, Key)> {
         let mut questions = Vec::new();
         for (context, proposals) in self.contexts.iter().zip(&self.proposals) {
             for (index, proposal) in proposals.iter().enumerate() {
@@ -38,7 +34,7 @@ impl<D: Domain> Questions<'_, D> {
     }
 
     /// The turn of all ranks, given the attempts at each of `to_attempt`.
-    pub fn turn(&self, rollout: &Rollout<D>, whose: Role, attempts: Vec<Attempts>) -> Result<Turn> {
+    pub fn turn(&self, rollout: &Rollout, whose: Role, attempts: Vec<Attempts>) -> Result<Turn> {
         let teaches = whose == Role::Learner || rollout.config.stretch.train_on_probes;
         let mut attempts = attempts.into_iter();
         let mut groups = Vec::new();
@@ -60,16 +56,16 @@ impl<D: Domain> Questions<'_, D> {
 }
 
 /// The first valid proposal before `index` that is the same text and the same question.
-fn earlier_copy<D: Domain>(proposals: &[Proposal<D>], index: usize) -> Option<usize> {
+fn earlier_copy(proposals: &[Proposal], index: usize) -> Option<usize> {
     let text = &proposals[index].text;
     let prompt = &proposals[index].question.as_ref().ok()?.prompt;
     let is_copy =
-        |other: &Proposal<D>| other.text == *text && other.question.as_ref().is_ok_and(|other| other.prompt == *prompt);
+        |other: &Proposal| other.text == *text && other.question.as_ref().is_ok_and(|other| other.prompt == *prompt);
     proposals[..index].iter().position(is_copy)
 }
 
 /// Takes the next of `attempts` for each distinct valid proposal.
-fn records<D: Domain>(proposals: &[Proposal<D>], attempts: &mut impl Iterator<Item = Attempts>) -> Vec<QuestionRecord> {
+fn records(proposals: &[Proposal], attempts: &mut impl Iterator<Item = Attempts>) -> Vec<QuestionRecord> {
     let mut records: Vec<QuestionRecord> = Vec::new();
     for (index, proposal) in proposals.iter().enumerate() {
         let mut own_attempts = None;
@@ -97,11 +93,7 @@ fn records<D: Domain>(proposals: &[Proposal<D>], attempts: &mut impl Iterator<It
 }
 
 /// To each question at which every attempt failed.
-fn add_solutions<D: Domain>(
-    rollout: &Rollout<D>,
-    proposals: &[Proposal<D>],
-    records: &mut [QuestionRecord],
-) -> Result<()> {
+fn add_solutions(rollout: &Rollout, proposals: &[Proposal], records: &mut [QuestionRecord]) -> Result<()> {
     for (proposal, record) in proposals.iter().zip(records) {
         if let Ok(asked) = &proposal.question
             && record.own_success_rate() == Some(0.0)

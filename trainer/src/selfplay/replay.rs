@@ -1,14 +1,14 @@
 //! Golden replay: a supervised pass over good questions and correct answers, which keeps both formats intact.
 
-use super::{
-    metrics::ReplayMetrics,
-    update::{Trainee, descend},
-};
 use crate::{
     config::Config,
     ranks::Ranks,
     rollout::group::Group,
     support::{keys::Key, statistics::mean},
+    train::{
+        metrics::ReplayMetrics,
+        update::{Trainee, descend},
+    },
 };
 use anyhow::Result;
 use serde::{Deserialize, Serialize};

@@ -3,11 +3,18 @@
 use super::{
     base_models::BaseModels,
     curriculum::Curriculum,
-    metrics::{Metrics, ReplayMetrics},
     replay::{Buffer, Trainees},
-    update::Trainee,
 };
-use crate::{config::Config, ranks::Ranks, rollout::heldout::Heldout, support::keys::Key};
+use crate::{
+    config::Config,
+    ranks::Ranks,
+    rollout::heldout::Heldout,
+    support::keys::Key,
+    train::{
+        metrics::{Metrics, ReplayMetrics},
+        update::Trainee,
+    },
+};
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
@@ -44,7 +51,8 @@ impl Progress {
         self.solution_tokens += metrics.solution_tokens();
         self.skipped_contexts += metrics.skipped_contexts;
         self.doubtful_dialogues += metrics.learner.doubtful.unwrap_or(0);
-        let mixed_groups = metrics.scaffolder.mixed_groups + metrics.learner.mixed_groups;
+        let mixed_questions = metrics.scaffolder.as_ref().map_or(0, |scaffolder| scaffolder.mixed_groups);
+        let mixed_groups = mixed_questions + metrics.learner.mixed_groups;
         let was_flat = mixed_groups == 0 && metrics.solution_tokens() == 0;
         self.flat_steps = if was_flat { self.flat_steps + 1 } else { 0 };
     }
@@ -107,6 +115,14 @@ impl State {
     /// The Learner whose attempts show how hard a question is.
     pub fn probed_learner(&self) -> &Policy {
         self.past_learners.front().unwrap_or(&self.policy)
+    }
+
+    /// Before the first step, the adapter is copied for a KL term that measures from it.
+    pub fn remember_start(&mut self, config: &Config) -> Result<()> {
+        if config.optim.needs_starting_adapter() && self.start.is_none() {
+            self.start = Some(self.policy.snapshot()?);
+        }
+        Ok(())
     }
 
     pub fn remember_learner(&mut self, lag: usize) -> Result<()> {

@@ -3,41 +3,39 @@
 use super::{
     candidates::Search,
     contexts::{self, Contexts},
-    metrics::{LearnerMetrics, Metrics, ReplayMetrics, SamplingMetrics, ScaffolderMetrics, SolutionMetrics},
+    proposals::{Author, EncodedContext, Order, Proposer},
     questions::Questions,
     reward::reward_questions,
-    schedule::rate_after,
     state::State,
-    transcript::{self, Line, Role},
     turn::Turn,
-    update::{Rollouts, Update, grpo, imitate},
 };
 use crate::{
     config::{Asking, Scaffolder, Stretch, Turns},
-    rollout::{
-        Draws, EncodedQuestion, Rollout,
-        attempts::Attempts,
-        examples::Solution,
-        group::Group,
-        meter::Measured,
-        proposals::{Author, EncodedContext, Order},
-    },
+    rollout::{Draws, EncodedQuestion, Rollout, attempts::Attempts, examples::Solution, group::Group},
     support::{
         keys::{Key, Phase},
         stage::Stage,
+    },
+    train::{
+        metrics::{LearnerMetrics, Metrics, ReplayMetrics, SolutionMetrics},
+        schedule::rate_after,
+        transcript::{Line, Role},
+        update::{Rollouts, Update, grpo, imitate},
     },
 };
 use anyhow::Result;
 use stretch_domains::Domain;
 use stretch_model::{Policy, Retain};
 
-pub fn step<D: Domain>(rollout: &Rollout<D>, state: &mut State) -> Result<(Metrics, Vec<Line>)> {
+pub fn step(rollout: &Rollout, domain: &dyn Domain, state: &mut State) -> Result<(Metrics, Vec<Line>)> {
     let started = rollout.meter.start(rollout.ranks);
     let number = state.progress.step + 1;
     let _stage = Stage::begin(format!("step {number}"));
-    let indices = contexts::indices(rollout, &state.progress.curriculum, number);
-    let base_models = state.progress.base_models.complete(rollout, &state.policy, &indices, number)?;
-    let step = Step::next(rollout, state, &indices)?;
+    let proposer = &Proposer::new(rollout, domain);
+    let indices = contexts::indices(proposer, &state.progress.curriculum, number);
+    let complete = |modeller| state.progress.base_models.complete(rollout, modeller, &state.policy, &indices, number);
+    let base_models = domain.modeller().map(complete).transpose()?;
+    let step = Step::next(proposer, state, &indices)?;
 
     let (scaffolder, learner) = if step.settings.turns == Turns::Together {
         step.both_turns(state)?
@@ -50,45 +48,38 @@ pub fn step<D: Domain>(rollout: &Rollout<D>, state: &mut State) -> Result<(Metri
     let solutions = step.learn_solutions(state, &taught)?;
     let replay = step.replay(state, &scaffolder.groups, &learner.groups)?;
 
-    let Measured { seconds, tokens_by_rank, effort } = rollout.meter.finish(rollout.ranks, started)?;
+    let measured = rollout.meter.finish(rollout.ranks, started)?;
     // Where the Scaffolder takes no turn, its figures are those of the questions that the Learner got.
     let questions = if scaffolder.turn.is_empty() { &learner.turn } else { &scaffolder.turn };
-    let answered = step.answers(&learner.turn, &scaffolder.turn);
     let metrics = Metrics {
-        step: step.number,
         base_models,
-        scaffolder: ScaffolderMetrics::new(questions, &scaffolder.groups, scaffolder.update),
-        learner: LearnerMetrics::new(&learner.turn, &answered, &learner.groups, learner.update),
+        scaffolder: Some(questions.metrics(&scaffolder.groups, scaffolder.update)),
         solutions: Some(solutions),
-        replay,
-        sampling: Some(SamplingMetrics::new(effort)),
-        seconds,
-        tokens_by_rank,
-        lr: step.rate,
-        level: state.progress.curriculum.level(),
-        skipped_contexts: step.contexts.skipped,
+        replay: Some(replay),
+        level: Some(state.progress.curriculum.level()),
+        ..Metrics::new(number, learner.learner_metrics(&taught), measured, step.rate, step.contexts.skipped)
     };
-    state.progress.advance(&metrics);
     for turn in [&scaffolder.turn, &learner.turn] {
-        state.progress.curriculum.needs.observe(turn, &rollout.kinds, rollout.domain.has_given_contexts());
+        state.progress.curriculum.needs.observe(turn, &proposer.kinds, domain.has_given_contexts());
     }
-    state.progress.curriculum.grow_if_easy(step.settings, metrics.scaffolder.p, rollout.domain.top_level());
+    state.progress.curriculum.grow_if_easy(step.settings, metrics.mean_p(), domain.top_level());
 
-    let mut lines = transcript::lines(step.number, Role::Scaffolder, &scaffolder.turn);
-    lines.extend(transcript::lines(step.number, Role::Learner, &learner.turn));
+    let mut lines = scaffolder.turn.transcript(number, Role::Scaffolder);
+    lines.extend(learner.turn.transcript(number, Role::Learner));
     Ok((metrics, lines))
 }
 
-struct Step<'a, D: Domain> {
-    rollout: &'a Rollout<'a, D>,
+struct Step<'a> {
+    rollout: &'a Rollout<'a>,
+    proposer: &'a Proposer<'a>,
     settings: &'a Stretch,
     /// From 1.
     number: usize,
     /// The Learner's.
     rate: f64,
-    contexts: Contexts<D>,
+    contexts: Contexts,
     /// With other requests, where the curriculum makes any.
-    learners_contexts: Option<Contexts<D>>,
+    learners_contexts: Option<Contexts>,
     /// The Learner that the Scaffolder's turn probes, if those attempts may be trained on after its weights have moved.
     probed_learner: Option<Policy>,
 }
@@ -100,16 +91,31 @@ struct TrainedTurn {
     update: Update,
 }
 
-impl<'a, D: Domain> Step<'a, D> {
-    fn next(rollout: &'a Rollout<D>, state: &State, indices: &[usize]) -> Result<Self> {
+impl TrainedTurn {
+    /// `taught` is the turns whose attempts the Learner may train on.
+    fn learner_metrics(&self, taught: &[&Turn]) -> LearnerMetrics {
+        let answers: Vec<&Attempts> = taught.iter().flat_map(|turn| turn.answers()).collect();
+        let mut metrics = LearnerMetrics::new(&answers, &self.groups, self.update);
+        let own_attempts = self.turn.questions().flat_map(|question| &question.attempts);
+        metrics.doubtful =
+            Some(own_attempts.flat_map(|attempts| &attempts.grades).filter(|grade| grade.doubtful).count());
+        metrics.bare_contexts = Some(self.turn.questions().filter(|question| question.is_bare).count());
+        metrics
+    }
+}
+
+impl<'a> Step<'a> {
+    fn next(proposer: &'a Proposer, state: &State, indices: &[usize]) -> Result<Self> {
+        let rollout = proposer.rollout;
         let config = rollout.config;
         let progress = &state.progress;
         let number = progress.step + 1;
-        let draw = |turn| Contexts::draw(rollout, &progress.curriculum, &progress.base_models, indices, number, turn);
-        let asks_for_kinds = config.curriculum.ask != Asking::Nothing && !rollout.kinds.is_empty();
+        let draw = |turn| Contexts::draw(proposer, &progress.curriculum, &progress.base_models, indices, number, turn);
+        let asks_for_kinds = config.curriculum.ask != Asking::Nothing && !proposer.kinds.is_empty();
         let asks_again = asks_for_kinds && config.stretch.has_scaffolder_turn();
         Ok(Self {
             rollout,
+            proposer,
             settings: &config.stretch,
             number,
             rate: rate_after(config, progress.step, progress.generated_tokens),
@@ -127,7 +133,7 @@ impl<'a, D: Domain> Step<'a, D> {
     fn scaffolder_turn(&self, state: &mut State) -> Result<TrainedTurn> {
         let Self { rollout, settings, .. } = *self;
         let orders = self.scaffolder_orders();
-        let proposals = rollout.propose(self.author(state), &orders, self.retained_of_questions())?;
+        let proposals = self.proposer.propose(self.author(state), &orders, self.retained_of_questions())?;
         let questions = Questions { contexts: orders.iter().map(|order| order.encoded).collect(), proposals };
 
         // Nothing is updated until the probes are done, so they meet the Learner of a step's start.
@@ -140,7 +146,8 @@ impl<'a, D: Domain> Step<'a, D> {
     /// m attempts at one question for each context, from the Scaffolder as it now is.
     fn learner_turn(&self, state: &mut State, scaffolder: &TrainedTurn) -> Result<TrainedTurn> {
         let rollout = self.rollout;
-        let mut search = Search::start(rollout, self.author(state), self.own_contexts(Role::Learner), self.number)?;
+        let mut search =
+            Search::start(self.proposer, self.author(state), self.own_contexts(Role::Learner), self.number)?;
         search.draw(self.author(state))?;
         let questions = search.finish(&state.progress.curriculum.needs)?;
 
@@ -156,9 +163,9 @@ impl<'a, D: Domain> Step<'a, D> {
         let author = self.author(state);
         let mut orders = self.scaffolder_orders();
         let contexts: Vec<_> = orders.iter().map(|order| order.encoded).collect();
-        let mut search = Search::start(rollout, author, self.own_contexts(Role::Learner), self.number)?;
+        let mut search = Search::start(self.proposer, author, self.own_contexts(Role::Learner), self.number)?;
         orders.extend(search.orders(search.all_draws()));
-        let mut proposals = rollout.propose(author, &orders, self.retained_of_questions())?;
+        let mut proposals = self.proposer.propose(author, &orders, self.retained_of_questions())?;
         search.add(proposals.split_off(contexts.len()));
         let scaffolders = Questions { contexts, proposals };
         let learners = search.finish(&state.progress.curriculum.needs)?;
@@ -177,14 +184,14 @@ impl<'a, D: Domain> Step<'a, D> {
         &self,
         stage: &str,
         learner: &Policy,
-        questions: &[(&EncodedQuestion<D>, Key)],
+        questions: &[(&EncodedQuestion, Key)],
         draws: Draws,
     ) -> Result<Vec<Attempts>> {
         let _stage = Stage::begin(stage);
         self.rollout.attempt(learner, questions, draws)
     }
 
-    fn scaffolder_orders(&self) -> Vec<Order<'_, D>> {
+    fn scaffolder_orders(&self) -> Vec<Order<'_>> {
         if !self.settings.has_scaffolder_turn() {
             return Vec::new();
         }
@@ -218,9 +225,7 @@ impl<'a, D: Domain> Step<'a, D> {
         // Nothing trains on these rewards. They are for the metrics and the transcript.
         reward_questions(&mut turn, settings, &state.progress.curriculum);
 
-        let [least_p, greatest_p] = settings.keep_p;
-        let is_kept = |attempts: &&Attempts| attempts.successes.rate().is_some_and(|p| least_p <= p && p <= greatest_p);
-        let kept_groups = |turn: &Turn| turn.answers().filter(is_kept).map(|attempts| attempts.group.clone()).collect();
+        let kept_groups = |turn: &Turn| turn.answers().filter_map(|attempts| attempts.kept_group(settings)).collect();
         let has_moved = scaffolder.update.updated || settings.snapshot_lag > 0;
         let earlier = self.probed_learner.as_ref().filter(|_| has_moved);
         let sampled_by = earlier.filter(|_| settings.turns == Turns::Together);
@@ -272,7 +277,7 @@ impl<'a, D: Domain> Step<'a, D> {
         Key::new(self.rollout.config.seed, phase, self.number)
     }
 
-    fn own_contexts(&self, turn: Role) -> Vec<&EncodedContext<D>> {
+    fn own_contexts(&self, turn: Role) -> Vec<&EncodedContext> {
         let contexts = self.learners_contexts.as_ref().filter(|_| turn == Role::Learner).unwrap_or(&self.contexts);
         self.rollout.ranks.share(&contexts.encoded).iter().collect()
     }
@@ -288,10 +293,5 @@ impl<'a, D: Domain> Step<'a, D> {
     /// Those that the Learner learns from.
     fn teaching_turns<'t>(&self, learner_turn: &'t Turn, scaffolder_turn: &'t Turn) -> Vec<&'t Turn> {
         [learner_turn].into_iter().chain(self.settings.train_on_probes.then_some(scaffolder_turn)).collect()
-    }
-
-    /// All that the Learner may train on, before `stretch.keep_p`.
-    fn answers<'t>(&self, learner_turn: &'t Turn, scaffolder_turn: &'t Turn) -> Vec<&'t Attempts> {
-        self.teaching_turns(learner_turn, scaffolder_turn).into_iter().flat_map(Turn::answers).collect()
     }
 }

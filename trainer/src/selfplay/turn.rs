@@ -1,11 +1,20 @@
 //! The record of one turn: the questions for each context, and the Learner's attempts at them. All ranks hold it whole.
 
-use crate::rollout::{
-    attempts::Attempts,
-    examples::Solution,
-    group::{Group, Successes},
+use crate::{
+    rollout::{
+        attempts::Attempts,
+        examples::Solution,
+        group::{Group, Successes},
+    },
+    support::statistics::{fraction_true, mean},
+    train::{
+        metrics::{Sampled, ScaffolderMetrics, count_mixed},
+        transcript::{Line, Role, is_cut_off},
+        update::Update,
+    },
 };
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 use stretch_domains::{Ask, Rejection};
 use stretch_model::Trace;
 
@@ -56,6 +65,18 @@ impl QuestionRecord {
     /// `None` for a copy of an earlier question, too.
     pub fn own_success_rate(&self) -> Option<f64> {
         self.success_rate().filter(|_| self.attempts.is_some())
+    }
+
+    fn reason(&self) -> String {
+        if let Some(why) = &self.mended {
+            return format!("invalid: {why}; the Learner got it with another number");
+        }
+        match (&self.outcome, self.success_rate()) {
+            (Ok(_), Some(p)) => format!("valid, p = {p:.2}"),
+            (Ok(_), None) => "unscored: no attempt was scored".into(),
+            (Err(Rejection::Invalid(why)), _) => format!("invalid: {why}"),
+            (Err(Rejection::Unscored(why)), _) => format!("unscored: {why}"),
+        }
     }
 
     /// Whether it gives the Learner a gradient.
@@ -122,5 +143,58 @@ impl Turn {
     pub fn answers(&self) -> impl Iterator<Item = &Attempts> {
         let valid = self.questions().filter(|question| question.outcome.is_ok());
         valid.filter_map(|question| question.attempts.as_ref())
+    }
+
+    /// `trained` is the groups that the Scaffolder's `update` was on.
+    pub fn metrics(&self, trained: &[Group], update: Update) -> ScaffolderMetrics {
+        let unmended = self.questions().filter(|question| question.mended.is_none());
+        let success_rates: Vec<f64> = unmended.filter_map(QuestionRecord::success_rate).collect();
+        let audits = self.questions().filter_map(|question| question.audit);
+        let mut kinds = BTreeMap::new();
+        for kind in self.kinds() {
+            *kinds.entry(kind.into()).or_default() += 1;
+        }
+        ScaffolderMetrics {
+            questions: self.questions().count(),
+            valid: fraction_true(self.questions().filter_map(QuestionRecord::is_valid)),
+            p: mean(success_rates.iter().copied()),
+            success_rates,
+            reward: mean(self.questions().filter_map(|question| question.reward)),
+            mixed_groups: count_mixed(trained),
+            unscored: self.questions().filter(|question| question.is_valid().is_none()).count(),
+            mended: Some(self.questions().filter(|question| question.mended.is_some()).count()),
+            audit_failed: fraction_true(audits.map(|passed| !passed)),
+            ambiguous: fraction_true(self.questions().filter_map(QuestionRecord::is_ambiguous)),
+            kinds,
+            repetition: self.repetition,
+            sampled: Sampled::new(self.questions().map(|question| &question.trace)),
+            update,
+        }
+    }
+
+    pub fn transcript(&self, step: usize, whose: Role) -> Vec<Line> {
+        let mut lines = Vec::new();
+        for group in &self.groups {
+            for (index, question) in group.questions.iter().enumerate() {
+                let line = Line {
+                    step,
+                    turn: Some(whose),
+                    role: Role::Scaffolder,
+                    context: group.context,
+                    index: Some(index),
+                    kind: question.kind.clone(),
+                    asked: group.ask.as_ref().map(Ask::name).map(String::from),
+                    question: question.wording.clone(),
+                    text: question.text.clone(),
+                    cut_off: is_cut_off(&question.trace),
+                    reward: question.reward,
+                    rewards: BTreeMap::new(),
+                    reason: question.reason(),
+                    solution: question.solution.as_ref().map(|solution| solution.text.clone()),
+                };
+                lines.extend(line.with_attempts(question.attempts.as_ref()));
+            }
+        }
+        lines
     }
 }

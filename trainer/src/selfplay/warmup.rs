@@ -1,10 +1,6 @@
 //! Supervised steps on the domain's demonstrations, for a backbone too small to know the formats.
 
-use super::{
-    schedule::rate_share,
-    state::State,
-    update::{Trainee, Update, imitate},
-};
+use super::state::State;
 use crate::{
     config::{Asking, Schedule},
     rollout::Rollout,
@@ -13,10 +9,14 @@ use crate::{
         progress::{Bar, figure},
         stage::Stage,
     },
+    train::{
+        schedule::rate_share,
+        update::{Trainee, Update, imitate},
+    },
 };
 use anyhow::Result;
 use stretch_domains::{Demonstration, Domain};
-use stretch_model::{Example, Optimiser, Policy};
+use stretch_model::{Optimiser, Policy};
 
 /// The share of the steps over which the rate rises.
 const RAMP: f64 = 0.1;
@@ -24,16 +24,16 @@ const RAMP: f64 = 0.1;
 /// Questions are short, so a step on them alone takes this many times `warmup.problems`.
 const SCAFFOLDER_BATCH_SCALE: usize = 4;
 
-pub fn step<D: Domain>(rollout: &Rollout<D>, state: &mut State) -> Result<Update> {
+pub fn step(rollout: &Rollout, domain: &dyn Domain, state: &mut State) -> Result<Update> {
     let config = rollout.config;
     let step = state.progress.warmup_step + 1;
     let _stage = Stage::begin(format!("warm-up step {step}"));
-    let of_both = demonstrations(rollout, Phase::Warmup, step, config.warmup.problems)?;
-    let mut questions = demonstrations(rollout, Phase::WarmupQuestion, step, config.warmup.questions)?;
+    let of_both = demonstrations(rollout, domain, Phase::Warmup, step, config.warmup.problems)?;
+    let mut questions = demonstrations(rollout, domain, Phase::WarmupQuestion, step, config.warmup.questions)?;
     questions.retain(|shown| shown.is_scaffolders);
     let mut examples = Vec::new();
     for shown in of_both.into_iter().chain(questions) {
-        match example(rollout, &shown)? {
+        match rollout.example(&shown)? {
             Some(example) => examples.push(example),
             None => state.progress.skipped_contexts += 1,
         }
@@ -44,17 +44,14 @@ pub fn step<D: Domain>(rollout: &Rollout<D>, state: &mut State) -> Result<Update
     Ok(update)
 }
 
-/// Copies the adapter for the KL term, and for a frozen or separate Scaffolder, who takes any steps that it is due.
-pub fn copy_adapter<D: Domain>(rollout: &Rollout<D>, state: &mut State) -> Result<()> {
-    if rollout.config.optim.needs_starting_adapter() && state.start.is_none() {
-        state.start = Some(state.policy.snapshot()?);
-    }
+/// Copies the adapter for a frozen or separate Scaffolder, who takes any steps that it is due.
+pub fn copy_adapter(rollout: &Rollout, domain: &dyn Domain, state: &mut State) -> Result<()> {
     let settings = &rollout.config.stretch;
     if !settings.has_own_adapter() || state.scaffolder.is_some() {
         return Ok(());
     }
     let mut scaffolder = state.policy.snapshot()?;
-    teach_scaffolder(rollout, &mut scaffolder)?;
+    teach_scaffolder(rollout, domain, &mut scaffolder)?;
     if settings.trains_own_adapter() {
         state.optimisers.scaffolder_replay = Some(Optimiser::new(&scaffolder)?);
     }
@@ -62,7 +59,7 @@ pub fn copy_adapter<D: Domain>(rollout: &Rollout<D>, state: &mut State) -> Resul
     Ok(())
 }
 
-fn teach_scaffolder<D: Domain>(rollout: &Rollout<D>, policy: &mut Policy) -> Result<()> {
+fn teach_scaffolder(rollout: &Rollout, domain: &dyn Domain, policy: &mut Policy) -> Result<()> {
     let config = rollout.config;
     let steps = config.stretch.scaffolder_sft_steps;
     let problems = SCAFFOLDER_BATCH_SCALE * config.warmup.problems;
@@ -71,9 +68,9 @@ fn teach_scaffolder<D: Domain>(rollout: &Rollout<D>, policy: &mut Policy) -> Res
     for step in 1..=steps {
         rollout.check_stop()?;
         let mut examples = Vec::new();
-        for shown in demonstrations(rollout, Phase::ScaffolderSft, step, problems)? {
+        for shown in demonstrations(rollout, domain, Phase::ScaffolderSft, step, problems)? {
             if shown.is_scaffolders {
-                examples.extend(example(rollout, &shown)?);
+                examples.extend(rollout.example(&shown)?);
             }
         }
         let rate = config.warmup.lr * rate_share(Schedule::Cosine, RAMP, step, steps);
@@ -84,8 +81,9 @@ fn teach_scaffolder<D: Domain>(rollout: &Rollout<D>, policy: &mut Policy) -> Res
 }
 
 /// For both roles. A Scaffolder that will be asked for kinds is shown requests for them.
-fn demonstrations<D: Domain>(
-    rollout: &Rollout<D>,
+fn demonstrations(
+    rollout: &Rollout,
+    domain: &dyn Domain,
     phase: Phase,
     step: usize,
     problems: usize,
@@ -93,9 +91,9 @@ fn demonstrations<D: Domain>(
     let key = Key::new(rollout.config.seed, phase, 0);
     let mut all = Vec::new();
     for index in (step - 1) * problems..step * problems {
-        let mut of_problem = rollout.domain.demonstrations(index, key.at(index).0)?;
+        let mut of_problem = domain.demonstrations(index, key.at(index).0)?;
         if rollout.config.curriculum.ask != Asking::Nothing
-            && let Some(asking) = rollout.domain.asking_demonstration(index, key.at(index).0)?
+            && let Some(asking) = domain.asking_demonstration(index, key.at(index).0)?
         {
             of_problem.retain(|shown| !shown.is_scaffolders);
             of_problem.push(asking);
@@ -103,9 +101,4 @@ fn demonstrations<D: Domain>(
         all.extend(of_problem);
     }
     Ok(all)
-}
-
-/// `None` if it is too long.
-fn example<D: Domain>(rollout: &Rollout<D>, shown: &Demonstration) -> Result<Option<Example>> {
-    rollout.example(&shown.prompt, &shown.reply, &shown.later)
 }

@@ -1,7 +1,7 @@
 //! Reads a run's logs, while it may still be writing them.
 
 use super::layout::METRICS;
-use crate::selfplay::metrics::Metrics;
+use crate::train::metrics::Metrics;
 use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
 use std::{

@@ -13,8 +13,9 @@ use super::{
 };
 use crate::{
     config::Config,
-    selfplay::{metrics::Metrics, state::State, transcript::Line},
+    selfplay::state::State,
     support::files,
+    train::{metrics::Metrics, transcript::Line},
 };
 use anyhow::{Context, Result};
 use serde::Serialize;

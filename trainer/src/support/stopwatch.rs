@@ -30,6 +30,12 @@ impl Stopwatch {
         result
     }
 
+    /// Counts a part of the work that this one is timing for `other` instead.
+    pub fn pass_on(&self, part: Duration, other: &Self) {
+        self.nanoseconds.fetch_sub(part.as_nanos() as u64, Relaxed);
+        other.nanoseconds.fetch_add(part.as_nanos() as u64, Relaxed);
+    }
+
     /// The seconds since the last call.
     pub fn take(&self) -> f64 {
         self.nanoseconds.swap(0, Relaxed) as f64 / 1e9

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use serde_json::json;
 use std::path::{Path, PathBuf};
 use stretch_domains::{
-    custom::{Custom, Functions, Plain},
+    custom::Functions,
     data::{Renaming, locate, read_labelled_problems, read_listings, read_math_problems, sha256},
 };
 
@@ -18,8 +18,7 @@ pub enum AnyBenchmark<'a> {
     Or(OrBenchmark<'a>),
     Negotiation(NegotiationBenchmark<'a>),
     Math(MathBenchmark<'a>),
-    Custom(CustomBenchmark<'a, Custom>),
-    Plain(CustomBenchmark<'a, Plain>),
+    Custom(CustomBenchmark<'a>),
 }
 
 /// Evaluates `$body` with `$benchmark` as the benchmark, whose type differs by domain.
@@ -30,7 +29,6 @@ macro_rules! with_benchmark {
             $crate::task::benchmark::AnyBenchmark::Negotiation($benchmark) => $body,
             $crate::task::benchmark::AnyBenchmark::Math($benchmark) => $body,
             $crate::task::benchmark::AnyBenchmark::Custom($benchmark) => $body,
-            $crate::task::benchmark::AnyBenchmark::Plain($benchmark) => $body,
         }
     };
 }
@@ -106,7 +104,7 @@ impl<'a> Records<'a> {
         domain.heldout = self.first(all);
         let rule = json!({"file_sha256": sha256(&domain.file().source)});
         let data = sha256(domain.heldout.join("\n"));
-        let benchmark = checking_input(|| CustomBenchmark::new(self.config, domain, data, rule))?;
+        let benchmark = checking_input(|| CustomBenchmark::new(self.config, &domain, data, rule))?;
         Ok(Opened { benchmark: AnyBenchmark::Custom(benchmark), all_records, trained_on: None })
     }
 
@@ -126,8 +124,8 @@ impl<'a> Records<'a> {
         let file = domain.file().map(|file| sha256(&file.source));
         let rule = json!({"file_sha256": file, "rewards": rewards, "weights": weights, "tools": tools});
         let data = sha256(domain.heldout.join("\n"));
-        let benchmark = checking_input(|| CustomBenchmark::new(config, domain, data, rule))?;
-        Ok(Opened { benchmark: AnyBenchmark::Plain(benchmark), all_records, trained_on: None })
+        let benchmark = checking_input(|| CustomBenchmark::new(config, &domain, data, rule))?;
+        Ok(Opened { benchmark: AnyBenchmark::Custom(benchmark), all_records, trained_on: None })
     }
 
     fn path(&self) -> Result<PathBuf> {

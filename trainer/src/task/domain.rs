@@ -1,17 +1,23 @@
-//! Builds the domain that a run trains on.
+//! Builds the task that a run trains on, and chooses the method that goes with it.
 
 use super::{domain_file, overlap, plain};
 use crate::{
     config::{Asking, Config, DomainName},
+    rollout::Rollout,
+    selfplay::{
+        self,
+        state::{Progress, State},
+    },
     store::layout::{CONTEXTS_FILE, DOMAIN_FILE, HELDOUT_FILE, stored_input},
     support::{exit::checking_input, progress::note},
+    train::{self, metrics::Metrics, plain::Rows, transcript::Line},
 };
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use serde_json::json;
 use std::path::{Path, PathBuf};
 use stretch_domains::{
-    Domain,
+    Domain, Problems,
     base_model::{check_contexts, unlabelled_warning},
     custom::{Custom, DomainFile, Plain},
     data::{locate, read_contexts, read_listings, read_math_problems},
@@ -22,26 +28,10 @@ use stretch_domains::{
 };
 
 pub enum Task {
-    Or(OperationsResearch),
-    Negotiation(Negotiation),
-    Math(Mathematics),
+    BuiltIn(Box<dyn Domain>),
     Custom(Custom),
     Plain(Plain),
 }
-
-/// Evaluates `$body` with `$domain` as the task's domain, whose type differs by task.
-macro_rules! with_domain {
-    ($task:expr, |$domain:ident| $body:expr) => {
-        match $task {
-            $crate::task::domain::Task::Or($domain) => $body,
-            $crate::task::domain::Task::Negotiation($domain) => $body,
-            $crate::task::domain::Task::Math($domain) => $body,
-            $crate::task::domain::Task::Custom($domain) => $body,
-            $crate::task::domain::Task::Plain($domain) => $body,
-        }
-    };
-}
-pub(crate) use with_domain;
 
 /// A file of which a run keeps a copy, as it was read: the original may have been a pipe.
 pub struct Input {
@@ -94,7 +84,7 @@ impl Task {
         };
         // A stored run must still open. Its next step, if it has one, makes the same check.
         if run.is_none()
-            && let Some(modeller) = with_domain!(&task, |domain| domain.modeller())
+            && let Some(modeller) = task.domain().and_then(Domain::modeller)
         {
             check_contexts(modeller).with_context(|| format!("cannot train on {}", config.contexts))?;
             unlabelled_warning(modeller).inspect(|warning| note(warning));
@@ -107,21 +97,21 @@ impl Task {
         let given = contexts.map_or(Ok(Vec::new()), |file| read_contexts(file, &[]))?;
         let inputs = as_contexts(&given);
         let domain = OperationsResearch::new(config.or.clone(), given, Sandbox::new(config.sandbox.clone()))?;
-        Ok((Self::Or(domain), inputs))
+        Ok((Self::BuiltIn(Box::new(domain)), inputs))
     }
 
     fn math(config: &Config, contexts: Option<&Path>) -> Result<(Self, Vec<Input>)> {
         let given = contexts.map_or(Ok(Vec::new()), |file| read_math_problems(file, &[], false))?;
         let inputs = as_contexts(&given);
         let domain = Mathematics::new(config.math.clone(), given, Checker::new(config.sandbox.clone()))?;
-        Ok((Self::Math(domain), inputs))
+        Ok((Self::BuiltIn(Box::new(domain)), inputs))
     }
 
     fn negotiation(config: &Config, contexts: Option<&Path>) -> Result<(Self, Vec<Input>)> {
         let given = contexts.map_or(Ok(Vec::new()), |file| read_listings(file, &[]))?;
         let inputs = as_contexts(&given);
         let domain = Negotiation::new(config.negotiation.clone(), given, config.judge.is_set());
-        Ok((Self::Negotiation(domain), inputs))
+        Ok((Self::BuiltIn(Box::new(domain)), inputs))
     }
 
     fn custom(domain: Custom) -> (Self, Vec<Input>) {
@@ -137,7 +127,7 @@ impl Task {
     /// Refuses or changes the settings that this task cannot follow.
     pub fn fit_settings(&self, config: &mut Config) -> Result<()> {
         ensure!(
-            config.curriculum.ask != Asking::Failed || with_domain!(self, |domain| domain.has_given_contexts()),
+            config.curriculum.ask != Asking::Failed || self.domain().is_none_or(Domain::has_given_contexts),
             "curriculum.ask=failed needs --contexts: a generated problem is never met again"
         );
         let is_unaudited = match self {
@@ -146,9 +136,11 @@ impl Task {
                 plain::fit_settings(config, domain);
                 return Ok(());
             }
-            Self::Or(_) => config.or.verifier != or::Verifier::Solver && !config.or.audit,
-            Self::Math(_) => config.math.verifier != math::Verifier::Exact && !config.math.audit,
-            Self::Negotiation(_) => false,
+            Self::BuiltIn(_) => match config.domain {
+                DomainName::Or => config.or.verifier != or::Verifier::Solver && !config.or.audit,
+                DomainName::Math => config.math.verifier != math::Verifier::Exact && !config.math.audit,
+                _ => false,
+            },
         };
         if is_unaudited && config.stretch.trains_scaffolder() {
             let audit = format!("{}.audit", config.domain.table());
@@ -161,7 +153,7 @@ impl Task {
 
     /// Makes a few held-out questions, so that a kind which cannot be made shows before any download.
     pub fn check_heldout(&self, config: &Config) -> Result<()> {
-        with_domain!(self, |domain| domain.heldout(config.or.shape_count()).map(drop))
+        self.problems().heldout(config.or.shape_count()).map(drop)
     }
 
     /// Sets up what grading needs. A user's file is input; the machine's Python is not.
@@ -169,15 +161,41 @@ impl Task {
         match self {
             Self::Custom(domain) => checking_input(|| domain.prepare()),
             Self::Plain(domain) => checking_input(|| domain.prepare()).and_then(|()| domain.prepare_checker()),
-            _ => with_domain!(self, |domain| domain.prepare()),
+            Self::BuiltIn(domain) => domain.prepare(),
         }
     }
 
-    pub fn is_dialogue(&self) -> bool {
-        with_domain!(self, |domain| domain.max_turns() > 1)
+    pub fn problems(&self) -> &dyn Problems {
+        match self {
+            Self::BuiltIn(domain) => &**domain,
+            Self::Custom(domain) => domain,
+            Self::Plain(rows) => rows,
+        }
     }
 
-    pub fn epoch_size(&self) -> usize {
-        with_domain!(self, |domain| domain.epoch_size())
+    /// `None` for plain GRPO.
+    pub fn domain(&self) -> Option<&dyn Domain> {
+        match self {
+            Self::BuiltIn(domain) => Some(&**domain),
+            Self::Custom(domain) => Some(domain),
+            Self::Plain(_) => None,
+        }
+    }
+
+    /// Takes the run's next step, of self-play or of plain GRPO.
+    pub fn step(&self, rollout: &Rollout, state: &mut State) -> Result<(Metrics, Vec<Line>)> {
+        state.remember_start(rollout.config)?;
+        let (metrics, transcript) = match self {
+            Self::BuiltIn(domain) => selfplay::step::step(rollout, &**domain, state)?,
+            Self::Custom(domain) => selfplay::step::step(rollout, domain, state)?,
+            Self::Plain(plain) => {
+                let rows =
+                    Rows { count: plain.contexts.len(), question_at: &|row| plain.question(&plain.contexts[row]) };
+                let Progress { step, generated_tokens, .. } = state.progress;
+                train::plain::step(rollout, rows, state.learner_for_grpo(), step, generated_tokens)?
+            }
+        };
+        state.progress.advance(&metrics);
+        Ok((metrics, transcript))
     }
 }

@@ -1,9 +1,10 @@
-//! Brings the settings of a run from an earlier release up to date as they are read. Its config.toml is never rewritten.
+//! Brings what a run of an earlier release stored up to date as it is read. Nothing here changes a file.
 
 use super::relevance::is_read;
 use crate::{
     config::{Config, DomainName, Layers, REMOVED_SETTINGS},
     store::layout::settings_as_written,
+    train::metrics::Metrics,
 };
 use anyhow::Result;
 use std::path::Path;
@@ -37,6 +38,14 @@ fn migrated(stored: &Layers) -> Result<Layers> {
     Ok(settings)
 }
 
+/// 648bed6 logged a step of plain GRPO as one of self-play whose questions were all given.
+pub fn without_scaffolder(mut step: Metrics) -> Metrics {
+    if let Some(scaffolder) = step.scaffolder.take() {
+        step.learner.success_rates = Some(scaffolder.success_rates);
+    }
+    step
+}
+
 /// What the run's next step would do otherwise than its earlier ones did.
 pub fn changes_since_begun(run: &Path) -> Result<Vec<&'static str>> {
     let stored = &settings_as_written(run)?;
@@ -47,7 +56,7 @@ pub fn changes_since_begun(run: &Path) -> Result<Vec<&'static str>> {
     let config = migrated(stored)?.over(&Layers::default())?;
     let questions = Questions::of(&config);
     let had = |key: &str, value: toml::Value| stored.holds(&format!("{}.{key}", config.domain.table()), value);
-    let is_restated = questions.are_audited && questions.have_programs && config.judge.base_url.is_empty();
+    let is_restated = questions.are_audited && questions.have_programs && !config.judge.is_set();
     let possible = [
         (
             questions.are_written && !had("marked_parts", true.into()),
@@ -74,6 +83,7 @@ pub fn changes_since_begun(run: &Path) -> Result<Vec<&'static str>> {
             "the sampler's rounding is kept out of the clipped ratio",
         ),
         (config.domain == DomainName::Grpo && !stored.holds("stretch.wrong_reward", 0.0), "a reward of 0 stays 0"),
+        (config.domain == DomainName::Grpo && !stored.holds("replay.lambda", 0.0), "nothing is replayed"),
     ];
     Ok(possible.into_iter().filter(|(applies, _)| *applies).map(|(_, change)| change).collect())
 }

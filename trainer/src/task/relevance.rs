@@ -23,7 +23,7 @@ fn other_reader(domain: &DomainName, key: &str) -> Option<&'static str> {
         ("custom" | "reward", _) => (domain.has_users_rewards(), "a domain file or `stretch grpo`"),
         ("endpoint", _) => (false, "`stretch eval --endpoint`"),
         ("stretch", name) if OF_GROUPS.contains(&name) => return None,
-        ("stretch" | "curriculum" | "warmup" | "scaffolder" | "judge", _)
+        ("stretch" | "curriculum" | "warmup" | "replay" | "scaffolder" | "judge", _)
         | ("optim", "scaffolder_lr_scale")
         | ("sampling", "max_audit_tokens") => (is_self_play, "self-play, and plain GRPO has no Scaffolder"),
         _ => return None,

@@ -1,10 +1,19 @@
-//! What an attempt at a domain file's question earns: by the file's own functions, the majority's vote or a judge.
+//! The environment of a domain file's questions: its tools, and its own grader, the majority's vote or a judge.
 
-use super::{Custom, Posed, Verifier, pool::Call, reward::Reward};
-use crate::{Grade, Message, Next, Playing, Question, Referral, judge};
-use anyhow::Result;
+use super::{
+    Verifier,
+    pool::{Call, Pool},
+    reward::Reward,
+    tools::{Tools, replies},
+};
+use crate::{
+    Environment, Grade, Message, Next, Question, Role, StepsDone, Waiting, grade::count_votes, judge,
+    question::last_said,
+};
+use anyhow::{Context, Result};
 use serde::Deserialize;
 use serde_json::json;
+use std::sync::Arc;
 
 const JUDGE: &str = "You get a JSON object with the messages that set a task, and a reply to them. \
     Do the task yourself. Is the reply right?";
@@ -16,26 +25,27 @@ enum Response {
     Reward(Reward),
 }
 
-impl Custom {
-    pub(super) fn hear(&self, question: &Question<Posed>, dialogue: &[Message]) -> Result<Next> {
-        let text = &dialogue[0].content;
-        Ok(match question.truth.verifier {
-            Verifier::Consensus => Next::Done(self.ballot(question, text)?),
-            Verifier::Judge => {
-                let chat = judge::request(JUDGE, &json!({"task": question.prompt, "reply": text}));
-                let referral = Some(Referral { chat, score: 1.0 });
-                Next::Done(Grade { referral, ..Grade::new(None, "the judge accepts it") })
-            }
-            Verifier::Grade if self.defines("respond") => self.ask_file("respond", question, dialogue)?,
-            Verifier::Grade if self.defines("grade_batch") => Next::Wait,
-            Verifier::Grade => self.ask_file("grade", question, dialogue)?,
-        })
+/// A file's functions, ready to be called.
+#[derive(Clone)]
+pub(super) struct Loaded {
+    pub pool: Arc<Pool>,
+    pub functions: Arc<[String]>,
+    pub tools: Option<Arc<Tools>>,
+    pub verifier: Verifier,
+}
+
+impl Loaded {
+    pub fn defines(&self, function: &str) -> bool {
+        self.functions.iter().any(|name| name == function)
     }
 
-    fn ask_file(&self, function: &'static str, question: &Question<Posed>, dialogue: &[Message]) -> Result<Next> {
-        let argument = if function == "respond" { json!(question.chat(dialogue)) } else { json!(dialogue[0].content) };
-        let may_go_on = dialogue.len().div_ceil(2) < self.pool.settings.max_turns;
-        Ok(Next::Done(match self.pool.call(function, &[&question.truth.json, &argument.to_string()])? {
+    fn ask_file(&self, function: &'static str, question: &Question, dialogue: &[Message]) -> Result<Next> {
+        let argument = match function {
+            "respond" => json!(question.prompt.followed_by(dialogue).messages),
+            _ => json!(last_said(dialogue)),
+        };
+        let may_go_on = replies(dialogue) < self.pool.settings.max_turns;
+        Ok(Next::Done(match self.pool.call(function, &[&question.record, &argument.to_string()])? {
             Ok(Response::Text(text)) if may_go_on => return Ok(Next::Say(text)),
             Ok(Response::Text(_)) => Grade::new(Some(0.0), "the dialogue did not end within custom.max_turns"),
             Ok(Response::Reward(reward)) => reward.into_grade(&format!("{function}()")),
@@ -43,42 +53,55 @@ impl Custom {
         }))
     }
 
-    pub(super) fn grade_at_once(&self, batch: &mut [Playing<Posed>]) -> Result<()> {
-        let waiting: Vec<_> = batch.iter_mut().filter(|playing| playing.episode.next == Next::Wait).collect();
-        if waiting.is_empty() {
-            return Ok(());
-        }
-        let questions: Vec<&str> = waiting.iter().map(|playing| &*playing.question.truth.json).collect();
-        let texts: Vec<String> = waiting.iter().map(|playing| playing.episode.heard(self).remove(0).content).collect();
-        let arguments = [&*format!("[{}]", questions.join(",")), &json!(texts).to_string()];
-        let call = Call { is_long: true, ..Call::new("grade_batch", &arguments) };
-        let grades = match self.pool.make::<Vec<Reward>>(call)? {
-            Ok(rewards) => rewards.into_iter().map(|reward| reward.into_grade("the grader")).collect(),
-            Err(why) => vec![Grade::new(None, why); waiting.len()],
-        };
-        for (playing, grade) in waiting.into_iter().zip(grades) {
-            playing.episode.next = Next::Done(grade);
-        }
-        Ok(())
-    }
-
-    fn ballot(&self, question: &Question<Posed>, text: &str) -> Result<Grade> {
-        Ok(match self.pool.call("final_answer", &[&question.truth.json, &json!(text).to_string()])? {
+    fn ballot(&self, question: &Question, text: &str) -> Result<Grade> {
+        Ok(match self.pool.call("final_answer", &[&question.record, &json!(text).to_string()])? {
             Ok(Some(answer)) => Grade { answer: Some(answer), ..Grade::new(None, "it awaits the vote") },
-            Ok(None) => Grade { malformed: true, ..Grade::new(Some(0.0), "it gives no answer") },
+            Ok(None) => Grade::no_answer(),
             Err(why) => Grade::new(None, why),
         })
     }
 }
 
-/// The commonest answer wins if at least two attempts give it. The earliest wins a tie.
-pub(super) fn count_votes(grades: &mut [Grade]) {
-    let answers: Vec<String> = grades.iter().filter_map(|grade| grade.answer.clone()).collect();
-    let votes = |answer: &&String| answers.iter().filter(|other| other == answer).count();
-    let agreed = answers.iter().rev().max_by_key(votes).filter(|answer| votes(answer) > 1);
-    for grade in grades.iter_mut().filter(|grade| grade.answer.is_some()) {
-        let agrees = grade.answer.as_ref() == agreed;
-        grade.score = Some(f64::from(agrees));
-        grade.reason = if agrees { "it agrees with the consensus" } else { "it agrees with no consensus" }.into();
+impl Environment for Loaded {
+    fn step(&self, question: &Question, dialogue: &[Message]) -> Result<Next> {
+        let text = last_said(dialogue);
+        Ok(match self.verifier {
+            _ if dialogue.last().is_some_and(|last| last.role == Role::User) => Next::Listen,
+            _ if self.tools.as_ref().is_some_and(|tools| tools.are_called(dialogue)) => Next::Call,
+            Verifier::Consensus => Next::Done(self.ballot(question, text)?),
+            Verifier::Judge => {
+                let material = json!({"task": question.prompt.to_chat(), "reply": text});
+                Next::Done(Grade::referred(judge::request(JUDGE, &material)))
+            }
+            Verifier::Grade if self.defines("respond") => self.ask_file("respond", question, dialogue)?,
+            Verifier::Grade if self.defines("grade_batch") => Next::Wait,
+            Verifier::Grade => self.ask_file("grade", question, dialogue)?,
+        })
+    }
+
+    fn sees_thinking(&self) -> bool {
+        self.pool.settings.sees_thinking
+    }
+
+    fn run_tools(&self, episode: u64, question: &Question, dialogue: &[Message]) -> Result<Vec<String>> {
+        self.tools.as_ref().context("the file has no tools")?.run(episode, question, dialogue)
+    }
+
+    fn score_together(&self, batch: &[Waiting], _: StepsDone) -> Result<Vec<Grade>> {
+        let questions: Vec<&str> = batch.iter().map(|episode| &*episode.question.record).collect();
+        let texts: Vec<&str> = batch.iter().map(|episode| last_said(&episode.dialogue)).collect();
+        let arguments = [&*format!("[{}]", questions.join(",")), &json!(texts).to_string()];
+        let call = Call { is_long: true, ..Call::new("grade_batch", &arguments) };
+        Ok(match self.pool.make::<Vec<Reward>>(call)? {
+            Ok(rewards) => rewards.into_iter().map(|reward| reward.into_grade("the grader")).collect(),
+            Err(why) => vec![Grade::new(None, why); batch.len()],
+        })
+    }
+
+    fn score_group(&self, _: &Question, grades: &mut [Grade]) -> Option<String> {
+        if self.verifier == Verifier::Consensus {
+            count_votes(grades, |grade| grade.answer.clone(), String::eq);
+        }
+        None
     }
 }

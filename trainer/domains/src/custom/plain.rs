@@ -2,21 +2,22 @@
 
 use super::{
     DomainFile, MAX_KIND_CHARS, Settings,
-    pool::{Pool, Program},
+    pool::{Call, Pool, Program},
     reward::Reward,
-    tool_calls, with_prefill,
+    tools::Tools,
 };
 use crate::{
-    Ask, Demonstration, Domain, Grade, Message, Next, Playing, Question, Reader, Rejection, StepsDone,
+    Environment, Grade, Message, Next, Problems, Question, Role, StepsDone, Waiting,
     data::{answer_of_row, chat_of},
     math::Checker,
+    question::last_said,
     sandbox::{self, Sandbox},
     without_thinking,
 };
 use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
-use serde::Deserialize;
 use serde_json::{Value, json};
+use std::sync::Arc;
 
 /// The name of the built-in reward.
 pub const MATH: &str = "math";
@@ -34,23 +35,25 @@ pub struct Functions {
     pub tools: Vec<String>,
 }
 
-/// What the file was found to hold.
-#[derive(Default, Deserialize)]
-struct Loaded {
-    schemas: Vec<Value>,
-    has_environment: bool,
-}
-
 pub struct Plain {
-    /// With a single worker, which holds the episodes' state. `None` where no function is the user's.
-    pool: Option<Pool>,
-    loaded: Loaded,
-    functions: Functions,
-    settings: Settings,
-    checker: Checker,
+    scorer: Scorer,
+    /// Whether one of the tools is a class, whose `reset` may add to a prompt.
+    has_environment: bool,
     /// Rows as JSON text.
     pub contexts: Vec<String>,
     pub heldout: Vec<String>,
+}
+
+/// The environment of every row.
+#[derive(Clone)]
+struct Scorer {
+    /// It has a single worker, which holds the episodes' state. `None` where no function is the user's.
+    pool: Option<Arc<Pool>>,
+    tools: Option<Arc<Tools>>,
+    functions: Arc<Functions>,
+    /// `None` unless `MATH` is among the rewards.
+    checker: Option<Checker>,
+    settings: Settings,
 }
 
 impl Plain {
@@ -64,153 +67,66 @@ impl Plain {
         let own_rewards: Vec<_> = functions.rewards.iter().filter(|name| *name != MATH).collect();
         let program = Program::Plain(json!({"rewards": own_rewards, "tools": functions.tools}));
         let open = |file| Pool::open(file, program, settings.clone(), Sandbox::new(sandbox.clone()));
-        let (pool, loaded) = file.map(open).transpose()?.unzip();
+        let (pool, found) = file.map(open).transpose()?.unzip();
+        let pool = pool.map(Arc::new);
+        let tools = pool.clone().filter(|_| !functions.tools.is_empty()).map(Tools::start).transpose()?;
+        let checker = functions.rewards.contains(&MATH.into()).then(|| Checker::new(sandbox));
         Ok(Self {
-            pool,
-            loaded: loaded.map(serde_json::from_value).transpose()?.unwrap_or_default(),
-            functions,
-            settings,
-            checker: Checker::new(sandbox),
+            scorer: Scorer { pool, tools: tools.map(Arc::new), functions: Arc::new(functions), checker, settings },
+            has_environment: found.is_some_and(|found| found["has_environment"] == true),
             contexts: Vec::new(),
             heldout: Vec::new(),
         })
     }
 
     pub fn file(&self) -> Option<&DomainFile> {
-        self.pool.as_ref().map(|pool| &pool.file)
-    }
-
-    fn has_tools(&self) -> bool {
-        !self.functions.tools.is_empty()
-    }
-
-    fn grades_math(&self) -> bool {
-        self.functions.rewards.iter().any(|name| name == MATH)
-    }
-
-    fn pool(&self) -> Result<&Pool> {
-        self.pool.as_ref().context("no file holds the functions")
+        self.scorer.pool.as_ref().map(|pool| &pool.file)
     }
 
     /// Grading needs the machine's own Python for mathematics.
     pub fn prepare_checker(&self) -> Result<()> {
-        if self.grades_math() { self.checker.prepare() } else { Ok(()) }
+        self.scorer.checker.as_ref().map_or(Ok(()), Checker::prepare)
     }
 
     /// Has the reward functions score a few `rows`, so that what they cannot take shows at once.
     pub fn try_on(&self, rows: &[String]) -> Result<()> {
-        for (row, number) in rows.iter().zip(1..).filter(|_| self.grades_math()) {
+        for (row, number) in rows.iter().zip(1..).filter(|_| self.scorer.checker.is_some()) {
             answer_of_row(&serde_json::from_str(row)?)
                 .with_context(|| format!("the reward `math`, in row {number}"))?;
         }
-        let mut episodes = Vec::new();
-        for (id, row) in (0..).zip(rows.iter().take(TRIED_ROWS)) {
-            let dialogue = [Message::new("assistant", TRIED_COMPLETION)];
-            episodes.push(self.for_rewards(id, &self.question(row)?, &dialogue, &[0]));
-        }
-        let tried = self.own_rewards(episodes, StepsDone::default()).map(drop);
+        let questions = rows.iter().take(TRIED_ROWS).map(|row| self.question(row)).collect::<Result<Vec<_>>>()?;
+        let dialogue = vec![Message::assistant(TRIED_COMPLETION)];
+        let episode = |(id, question)| Waiting { id, question, dialogue: dialogue.clone(), token_ids: &[0] };
+        let batch: Vec<_> = (0..).zip(&questions).map(episode).collect();
+        let tried = self.scorer.own_rewards(&batch, StepsDone::default()).map(drop);
         tried.with_context(|| format!("the rewards fail on the first rows, with the completion {TRIED_COMPLETION:?}"))
     }
 
-    fn question(&self, row: &str) -> Result<Question<String>> {
+    pub fn question(&self, row: &str) -> Result<Question> {
         let parsed: Value = serde_json::from_str(row)?;
-        let mut chat = with_prefill(chat_of(&parsed["prompt"])?);
-        if self.has_tools() {
-            ensure!(chat[0].role != Message::RAW, "tools need prompts that are chats; set grpo.system_prompt");
-            chat.insert(0, Message::new(Message::TOOLS, json!(self.loaded.schemas).to_string()));
+        let mut prompt = chat_of(&parsed["prompt"])?;
+        if let Some(tools) = &self.scorer.tools {
+            ensure!(!prompt.is_raw, "tools need prompts that are chats; set grpo.system_prompt");
+            prompt.tools = Some(tools.schemas.clone());
         }
-        if self.loaded.has_environment {
-            let observation: String = self.pool()?.must("observe", &[row])?;
-            if let Some(last) = chat.iter_mut().rfind(|message| message.role != Message::PREFILL) {
-                last.content += &observation;
-            }
+        if let Some(pool) = self.scorer.pool.as_ref().filter(|_| self.has_environment)
+            && let Some(last) = prompt.messages.last_mut()
+        {
+            last.content += &pool.must::<String>(Call::new("observe", &[row]))?;
         }
         let kind = parsed["kind"].as_str().or(parsed["data_source"].as_str()).unwrap_or("given");
-        Ok(Question::new(format!("{kind:.MAX_KIND_CHARS$}"), chat, row.into()))
-    }
-
-    /// A call may start in the prompt's prefill. None counts within the thinking.
-    fn calls_in_last(&self, question: &Question<String>, dialogue: &[Message]) -> (String, Vec<tool_calls::ToolCall>) {
-        let last = question.chat(dialogue).pop().filter(|last| self.has_tools() && last.role == "assistant");
-        last.map(|last| tool_calls::split(without_thinking(&last.content))).unwrap_or_default()
-    }
-
-    /// The dialogue as TRL hands it to a reward function.
-    fn completion(&self, question: &Question<String>, dialogue: &[Message]) -> Value {
-        if question.prompt[0].role == Message::RAW {
-            return json!(dialogue[0].content);
-        }
-        let mut messages = Vec::new();
-        let mut unanswered = Vec::new().into_iter();
-        for (place, said) in dialogue.iter().enumerate() {
-            let mut message = json!(said);
-            let (words, calls) = self.calls_in_last(question, &dialogue[..=place]);
-            if !calls.is_empty() {
-                message["content"] = words.into();
-                message["tool_calls"] =
-                    calls.iter().map(|call| json!({"type": "function", "function": call})).collect();
-                unanswered = calls.into_iter();
-            } else if said.role == Message::TOOL {
-                message["name"] = unanswered.next().map(|call| call.name).into();
-            }
-            messages.push(message);
-        }
-        messages.into()
-    }
-
-    fn for_rewards(&self, id: u64, question: &Question<String>, dialogue: &[Message], token_ids: &[u32]) -> Value {
-        json!({"id": id, "row": question.truth, "completion": self.completion(question, dialogue), "ids": token_ids})
-    }
-
-    /// Each has the parts that the user's functions gave.
-    fn own_rewards(&self, episodes: Vec<Value>, steps: StepsDone) -> Result<Vec<Reward>> {
-        let Some(pool) = self.pool.as_ref().filter(|_| !episodes.is_empty()) else {
-            return Ok(vec![Reward::default(); episodes.len()]);
-        };
-        pool.must("score", &[&json!(episodes).to_string(), &steps.done.to_string(), &steps.all.to_string()])
-    }
-
-    fn add_math(&self, reward: &mut Reward, playing: &Playing<String>) -> Result<()> {
-        let truth = answer_of_row(&serde_json::from_str(&playing.question.truth)?)?;
-        let last = playing.episode.dialogue.last().map_or("", |last| without_thinking(&last.content));
-        let (is_right, why) = match self.checker.final_answer(last)? {
-            Some(answer) => {
-                (self.checker.same(&truth, &answer)?, format!("it answers {answer}, and the label is {truth}"))
-            }
-            None => (Some(false), "it gives no answer".into()),
-        };
-        reward.parts.extend(is_right.map(|is_right| (MATH.into(), f64::from(is_right))));
-        reward.reason.get_or_insert(why);
-        Ok(())
-    }
-
-    /// The weighted sum of the parts that are there.
-    fn grade(&self, mut reward: Reward) -> Grade {
-        let Functions { rewards, weights, .. } = &self.functions;
-        let weighted = rewards.iter().zip(weights).filter_map(|(name, weight)| Some(weight * reward.parts.get(name)?));
-        reward.total = weighted.reduce(|sum, part| sum + part);
-        reward.into_grade("the rewards")
+        let question = Question::new(format!("{kind:.MAX_KIND_CHARS$}"), prompt, self.scorer.clone());
+        Ok(Question { record: row.into(), ..question })
     }
 }
 
-impl Domain for Plain {
-    type Context = Question<String>;
-    type Truth = String;
-
+impl Problems for Plain {
     fn epoch_size(&self) -> usize {
         self.contexts.len()
     }
 
-    fn has_given_contexts(&self) -> bool {
-        true
-    }
-
     fn max_turns(&self) -> usize {
-        if self.has_tools() { self.settings.max_turns } else { 1 }
-    }
-
-    fn sees_thinking(&self) -> bool {
-        self.settings.sees_thinking
+        if self.scorer.tools.is_some() { self.scorer.settings.max_turns } else { 1 }
     }
 
     fn prepare(&self) -> Result<()> {
@@ -218,92 +134,82 @@ impl Domain for Plain {
         self.try_on(&self.heldout).context("in the validation data")
     }
 
-    fn context(&self, index: usize, _: Option<usize>, _: u64) -> Result<Question<String>> {
-        self.question(&self.contexts[index])
+    fn heldout(&self, count: usize) -> Result<Vec<Question>> {
+        self.heldout.iter().take(count).map(|row| self.question(row)).collect()
     }
+}
 
-    /// No Scaffolder reads it, but it decides whether the row fits the model.
-    fn scaffolder_prompt(&self, row: &Question<String>) -> Vec<Message> {
-        row.prompt.clone()
+/// The dialogue as TRL hands it to a reward function.
+fn completion(Waiting { question, dialogue, .. }: &Waiting) -> Value {
+    if question.prompt.is_raw {
+        return json!(dialogue[0].content);
     }
-
-    fn outsider_prompt(&self, _: &Question<String>) -> Vec<Message> {
-        Vec::new()
-    }
-
-    fn kinds(&self) -> Vec<String> {
-        Vec::new()
-    }
-
-    fn asking_prompt(&self, _: &Question<String>, _: &Ask, _: Reader, _: u64) -> Result<Option<Vec<Message>>> {
-        Ok(None)
-    }
-
-    fn validate(&self, _: &Question<String>, _: &str) -> Result<Result<Question<String>, Rejection>> {
-        anyhow::bail!("plain GRPO has no Scaffolder")
-    }
-
-    /// The calls of the last turn that is allowed are not made.
-    fn respond(&self, question: &Question<String>, dialogue: &[Message]) -> Result<Next> {
-        let turns = dialogue.iter().filter(|message| message.role == "assistant").count();
-        let (_, calls) = self.calls_in_last(question, dialogue);
-        Ok(if calls.is_empty() || turns >= self.max_turns() { Next::Wait } else { Next::Call })
-    }
-
-    fn run_tools(&self, batch: &mut [Playing<String>]) -> Result<()> {
-        let calling: Vec<_> = batch.iter_mut().filter(|playing| playing.episode.next == Next::Call).collect();
-        if calling.is_empty() {
-            return Ok(());
+    let mut messages = Vec::new();
+    let mut unanswered = [].iter();
+    for said in dialogue {
+        let mut message = json!(said);
+        if let Some(calling) = &said.calls {
+            message["content"] = json!(calling.words);
+            message["tool_calls"] =
+                calling.calls.iter().map(|call| json!({"type": "function", "function": call})).collect();
+            unanswered = calling.calls.iter();
+        } else if said.role == Role::Tool {
+            message["name"] = json!(unanswered.next().map(|call| &call.name));
         }
-        let request = |playing: &&mut Playing<String>| {
-            let (_, calls) = self.calls_in_last(playing.question, &playing.episode.dialogue);
-            json!({"id": playing.id, "row": playing.question.truth, "calls": calls})
+        messages.push(message);
+    }
+    messages.into()
+}
+
+impl Scorer {
+    /// Each has the parts that the user's functions gave.
+    fn own_rewards(&self, batch: &[Waiting], steps: StepsDone) -> Result<Vec<Reward>> {
+        let Some(pool) = self.pool.as_ref().filter(|_| !batch.is_empty()) else {
+            return Ok(vec![Reward::default(); batch.len()]);
         };
-        let requests: Value = calling.iter().map(request).collect();
-        let results: Vec<Vec<String>> = self.pool()?.must("run_tools", &[&requests.to_string()])?;
-        for (Playing { episode, .. }, results) in calling.into_iter().zip(results) {
-            episode.dialogue.extend(results.into_iter().map(|result| Message::new(Message::TOOL, result)));
-            episode.next = Next::Listen;
-        }
-        Ok(())
+        let described = |episode: &Waiting| {
+            let Waiting { id, question, token_ids, .. } = episode;
+            json!({"id": id, "row": question.record, "completion": completion(episode), "ids": token_ids})
+        };
+        let episodes: Value = batch.iter().map(described).collect();
+        pool.must(Call::new("score", &[&episodes.to_string(), &steps.done.to_string(), &steps.all.to_string()]))
     }
 
-    fn grade_batch(&self, batch: &mut [Playing<String>], steps: StepsDone) -> Result<()> {
-        let waiting: Vec<_> = batch.iter_mut().filter(|playing| playing.episode.next == Next::Wait).collect();
-        let episode = |playing: &&mut Playing<String>| {
-            self.for_rewards(playing.id, playing.question, &playing.episode.heard(self), playing.token_ids)
-        };
-        let rewards = self.own_rewards(waiting.iter().map(episode).collect(), steps)?;
-        waiting.into_par_iter().zip(rewards).try_for_each(|(playing, mut reward)| {
-            if self.grades_math() {
-                self.add_math(&mut reward, playing)?;
-            }
-            playing.episode.next = Next::Done(self.grade(reward));
-            Ok(())
+    /// Adds `MATH` to the user's parts, and takes the weighted sum of those that are there.
+    fn grade(&self, mut reward: Reward, question: &Question, dialogue: &[Message]) -> Result<Grade> {
+        if let Some(checker) = &self.checker {
+            let truth = answer_of_row(&serde_json::from_str(&question.record)?)?;
+            let math = checker.grade(without_thinking(last_said(dialogue)), Some(&truth))?;
+            reward.parts.extend(math.score.map(|score| (MATH.into(), score)));
+            reward.reason.get_or_insert(math.reason);
+        }
+        let Functions { rewards, weights, .. } = &*self.functions;
+        let weighted = rewards.iter().zip(weights).filter_map(|(name, weight)| Some(weight * reward.parts.get(name)?));
+        reward.total = weighted.reduce(|sum, part| sum + part);
+        Ok(reward.into_grade("the rewards"))
+    }
+}
+
+impl Environment for Scorer {
+    /// The user's functions are called as TRL calls them, once for a whole batch.
+    fn step(&self, question: &Question, dialogue: &[Message]) -> Result<Next> {
+        Ok(match &self.tools {
+            Some(tools) if tools.are_called(dialogue) => Next::Call,
+            _ if self.pool.is_some() => Next::Wait,
+            _ => Next::Done(self.grade(Reward::default(), question, dialogue)?),
         })
     }
 
-    fn bare(&self, row: &Question<String>) -> Result<Option<Question<String>>> {
-        Ok(Some(row.clone()))
+    fn sees_thinking(&self) -> bool {
+        self.settings.sees_thinking
     }
 
-    fn random_question(&self, row: &Question<String>, _: u64) -> Result<Option<Question<String>>> {
-        self.bare(row)
+    fn run_tools(&self, episode: u64, question: &Question, dialogue: &[Message]) -> Result<Vec<String>> {
+        self.tools.as_ref().context("the run has no tools")?.run(episode, question, dialogue)
     }
 
-    fn random_question_of(&self, _: &str, _: &Question<String>, _: u64) -> Result<Option<Question<String>>> {
-        Ok(None)
-    }
-
-    fn asking_demonstration(&self, _: usize, _: u64) -> Result<Option<Demonstration>> {
-        Ok(None)
-    }
-
-    fn demonstrations(&self, _: usize, _: u64) -> Result<Vec<Demonstration>> {
-        Ok(Vec::new())
-    }
-
-    fn heldout(&self, count: usize) -> Result<Vec<Question<String>>> {
-        self.heldout.iter().take(count).map(|row| self.question(row)).collect()
+    fn score_together(&self, batch: &[Waiting], steps: StepsDone) -> Result<Vec<Grade>> {
+        let rewarded = batch.par_iter().zip(self.own_rewards(batch, steps)?);
+        rewarded.map(|(episode, reward)| self.grade(reward, episode.question, &episode.dialogue)).collect()
     }
 }

@@ -86,12 +86,18 @@ impl Pool {
         Duration::from_secs_f64(self.settings.timeout_seconds)
     }
 
+    pub fn long_patience(&self) -> Duration {
+        self.patience() * LOADING_SCALE
+    }
+
+    pub fn out_of_time(&self) -> String {
+        format!("it ran out of time (custom.timeout_seconds is {})", self.settings.timeout_seconds)
+    }
+
     fn explain(&self, fault: &Fault) -> String {
         match fault {
             Fault::Raised(why) | Fault::Died(why) => printable(why),
-            Fault::TimedOut => {
-                format!("it ran out of time (custom.timeout_seconds is {})", self.settings.timeout_seconds)
-            }
+            Fault::TimedOut => self.out_of_time(),
         }
     }
 
@@ -101,7 +107,7 @@ impl Pool {
         if let Program::Plain(names) = &self.program {
             setup["plain"] = names.clone();
         }
-        let loaded = worker.ask(&setup, self.patience() * LOADING_SCALE, &self.sandbox)?;
+        let loaded = worker.ask(&setup, self.long_patience(), &self.sandbox)?;
         let functions =
             loaded.map_err(|fault| anyhow!("cannot load {}: {}", self.file.path.display(), self.explain(&fault)))?;
         Ok((worker, functions))
@@ -109,7 +115,7 @@ impl Pool {
 
     /// A worker that dies may have been killed from outside, so a new one gets a second try.
     fn ask(&self, call: Call) -> Result<Result<Value, Fault>> {
-        let patience = self.patience() * if call.is_long { LOADING_SCALE } else { 1 };
+        let patience = if call.is_long { self.long_patience() } else { self.patience() };
         let request = call.request();
         let ask = |mut worker: Worker| {
             let outcome = worker.ask(&request, patience, &self.sandbox)?;
@@ -134,12 +140,11 @@ impl Pool {
     }
 
     /// On the first worker, which holds state between calls and so is never replaced. Any failure is lasting.
-    pub fn must<T: DeserializeOwned>(&self, function: &'static str, arguments: &[&str]) -> Result<T> {
+    pub fn must<T: DeserializeOwned>(&self, call: Call) -> Result<T> {
         let file = self.file.path.display();
         let mut idle = lock(&self.idle);
         let mut worker = idle.pop().ok_or_else(|| anyhow!("the process that ran {file} is gone"))?;
-        let request = Call::new(function, arguments).request();
-        let outcome = worker.ask(&request, self.patience() * LOADING_SCALE, &self.sandbox)?;
+        let outcome = worker.ask(&call.request(), self.long_patience(), &self.sandbox)?;
         let value = outcome.map_err(|fault| anyhow!("{file}: {}", self.explain(&fault)))?;
         idle.push(worker);
         Ok(serde_json::from_value(value)?)

@@ -32,8 +32,8 @@ module.main()";
 const MODULES: [[&str; 2]; 6] = [
     ["stretch_host", include_str!("python/stretch_host.py")],
     ["stretch_rewards", include_str!("python/stretch_rewards.py")],
-    ["stretch_domain_file", include_str!("python/stretch_domain_file.py")],
     ["stretch_tools", include_str!("python/stretch_tools.py")],
+    ["stretch_domain_file", include_str!("python/stretch_domain_file.py")],
     ["stretch_plain", include_str!("python/stretch_plain.py")],
     ["stretch_worker", include_str!("python/stretch_worker.py")],
 ];

@@ -5,15 +5,15 @@ use super::{
     schema::{Schema, get, listed},
     values::trimmed,
 };
-use crate::Message;
+use crate::{Message, Prompt, Role};
 use anyhow::{Context, Result, bail, ensure};
+use serde::Deserialize;
 use serde_json::{Value, json};
 use std::path::Path;
 
 const PROMPT: &str = "prompt";
 /// Of sets that were not made for a trainer. Their text is what a user asks.
 const QUESTIONS: [&str; 2] = ["question", "problem"];
-const ROLES: [&str; 4] = ["system", "user", "assistant", Message::TOOL];
 
 /// How a row's prompt is found, and written out.
 pub struct Prompting<'a> {
@@ -42,19 +42,21 @@ fn text_of(content: &Value) -> Option<String> {
 }
 
 /// What the model reads for a row's `prompt`.
-pub fn chat_of(prompt: &Value) -> Result<Vec<Message>> {
+pub fn chat_of(prompt: &Value) -> Result<Prompt> {
     let messages = match prompt {
-        Value::String(text) if !text.trim().is_empty() => return Ok(vec![Message::new(Message::RAW, text)]),
+        Value::String(text) if !text.trim().is_empty() => {
+            return Ok(Prompt { is_raw: true, ..Prompt::new(vec![Message::user(text)]) });
+        }
         Value::Array(messages) if !messages.is_empty() => messages,
         _ => bail!("its prompt is neither a text nor a list of messages, but {:.100}", prompt.to_string()),
     };
     let read = |message: &Value| {
-        let role = message["role"].as_str().filter(|role| ROLES.contains(role));
-        let role = role.with_context(|| format!("a message's role must be one of {}", ROLES.join(", ")))?;
+        let role = Role::deserialize(&message["role"]).ok();
+        let role = role.context("a message's role must be one of system, user, assistant, tool")?;
         ensure!(message["tool_calls"].is_null(), "a prompt cannot hold `tool_calls`; write them into the content");
         Ok(Message::new(role, text_of(&message["content"]).context("a message's content is not text")?))
     };
-    messages.iter().map(read).collect()
+    Ok(Prompt::of_chat(messages.iter().map(read).collect::<Result<_>>()?))
 }
 
 impl Prompting<'_> {

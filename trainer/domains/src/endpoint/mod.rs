@@ -9,7 +9,7 @@ mod tests;
 pub use ledger::Usage;
 pub use settings::Settings;
 
-use crate::{Chat, Message, Reply, data::sha256};
+use crate::{Chat, Message, Prompt, Reply, data::sha256};
 use anyhow::{Context, Result, bail, ensure};
 use ledger::{Call, Ledger};
 use rayon::{ThreadPool, ThreadPoolBuilder, prelude::*};
@@ -17,10 +17,10 @@ use reqwest::{Url, blocking::Client, header::RETRY_AFTER, redirect::Policy};
 use response::Outcome;
 use serde_json::{Value, json};
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     io::Read,
     path::Path,
-    sync::{Mutex, MutexGuard, Once, OnceLock, PoisonError},
+    sync::{Condvar, Mutex, MutexGuard, Once, OnceLock, PoisonError},
     time::Duration,
 };
 
@@ -41,6 +41,8 @@ pub struct Endpoint {
     client: Client,
     callers: ThreadPool,
     state: Mutex<State>,
+    /// Told whenever `State::under_way` shrinks.
+    answered: Condvar,
     // Each is warned of once.
     first_retry: Once,
     dropped_prefill: Once,
@@ -54,6 +56,8 @@ struct State {
     /// Since it was opened. Then its address and its settings are known to be right.
     has_replied: bool,
     lasting_fault: Option<String>,
+    /// The requests that some thread is asking for.
+    under_way: BTreeSet<String>,
 }
 
 impl Endpoint {
@@ -74,7 +78,9 @@ impl Endpoint {
                 failures_in_a_row: 0,
                 has_replied: false,
                 lasting_fault: None,
+                under_way: BTreeSet::new(),
             }),
+            answered: Condvar::new(),
             first_retry: Once::new(),
             dropped_prefill: Once::new(),
         })
@@ -170,26 +176,21 @@ impl Endpoint {
         if self.state().has_replied {
             return Ok(true);
         }
-        let body = self.body(&[Message::new("user", HARMLESS_PROMPT)])?;
+        let body = self.body(&Prompt::new(vec![Message::user(HARMLESS_PROMPT)]))?;
         let outcome = self.call_patiently(&sha256(body.to_string()), &body)?;
         Ok(!matches!(outcome, Outcome::Rejected(_) | Outcome::Lasting(_)))
     }
 
-    fn body(&self, chat: &[Message]) -> Result<Value> {
-        let (prefills, messages): (Vec<_>, Vec<_>) = chat.iter().partition(|message| message.role == Message::PREFILL);
-        if !prefills.is_empty() {
+    fn body(&self, chat: &Prompt) -> Result<Value> {
+        ensure!(chat.tools.is_none(), "tools need a local model");
+        if chat.prefill.is_some() {
             let name = &self.name;
             self.dropped_prefill.call_once(|| {
                 log::warn!("warning: the {name} is not sent the begun reply (prefill) that a local model continues");
             });
         }
         let mut body = Value::Object(self.settings.request()?);
-        ensure!(messages.iter().all(|message| message.role != Message::TOOLS), "tools need a local model");
-        let as_chat = |message: &Message| match &*message.role {
-            Message::RAW => Message::new("user", &message.content),
-            _ => message.clone(),
-        };
-        body["messages"] = json!(messages.into_iter().map(as_chat).collect::<Vec<_>>());
+        body["messages"] = json!(chat.messages);
         Ok(body)
     }
 
@@ -219,14 +220,12 @@ impl Endpoint {
             Ok(None)
         }
     }
-}
 
-impl Endpoint {
     /// Gives `done` each chat's place and its reply, as that comes. Equal chats with equal keys are sent once.
     /// A key only tells replies apart in the cache.
     pub fn reply_to_each(
         &self,
-        chats: &[(Vec<Message>, u64)],
+        chats: &[(Prompt, u64)],
         done: &(dyn Fn(usize, Option<Reply>) -> Result<()> + Sync),
     ) -> Result<()> {
         let mut requests: BTreeMap<String, (Value, Vec<usize>)> = BTreeMap::new();
@@ -235,18 +234,30 @@ impl Endpoint {
             let request = sha256(json!([self.url.as_str(), body, key]).to_string());
             requests.entry(request).or_insert((body, Vec::new())).1.push(place);
         }
-        let ask = |(request, (body, places)): (String, (Value, Vec<usize>))| {
-            let reply = self.reply(&request, &body);
+        if requests.is_empty() {
+            return Ok(());
+        }
+        let ask = |(request, (body, places)): (&String, &(Value, Vec<usize>))| {
+            let reply = self.reply(request, body);
             let reply =
                 reply.with_context(|| format!("the {} at {} cannot be used", self.name, self.settings.base_url))?;
-            places.into_iter().try_for_each(|place| done(place, reply.clone()))
+            places.iter().try_for_each(|place| done(*place, reply.clone()))
         };
-        self.callers.install(|| Vec::from_iter(requests).into_par_iter().with_max_len(1).try_for_each(ask))
+        // A request that another thread is making is left to that one, and then found in the ledger.
+        let is_taken = |state: &mut State| requests.keys().any(|request| state.under_way.contains(request));
+        let mut state = self.answered.wait_while(self.state(), is_taken).unwrap_or_else(PoisonError::into_inner);
+        state.under_way.extend(requests.keys().cloned());
+        drop(state);
+        let outcome =
+            self.callers.install(|| Vec::from_iter(&requests).into_par_iter().with_max_len(1).try_for_each(ask));
+        self.state().under_way.retain(|request| !requests.contains_key(request));
+        self.answered.notify_all();
+        outcome
     }
 }
 
 impl Chat for Endpoint {
-    fn replies(&self, chats: &[(Vec<Message>, u64)]) -> Result<Vec<Option<Reply>>> {
+    fn replies(&self, chats: &[(Prompt, u64)]) -> Result<Vec<Option<Reply>>> {
         let replies: Vec<OnceLock<_>> = chats.iter().map(|_| OnceLock::new()).collect();
         self.reply_to_each(chats, &|place, reply| {
             replies[place].get_or_init(|| reply);

@@ -15,7 +15,7 @@ fn settings(server: &Server) -> Settings {
 
 fn ask(settings: &Settings, ledger: &NamedTempFile, texts: &[&str]) -> (Result<Vec<Option<Reply>>>, Usage) {
     let endpoint = Endpoint::open("judge", settings, ledger.path()).unwrap();
-    let chats: Vec<_> = texts.iter().map(|text| (vec![Message::new("user", *text)], 0)).collect();
+    let chats: Vec<_> = texts.iter().map(|text| (Prompt::new(vec![Message::user(*text)]), 0)).collect();
     (endpoint.replies(&chats), endpoint.usage())
 }
 

@@ -1,7 +1,7 @@
 //! Asking for a kind of step or for an easier problem, and mending a step whose number does not fit.
 
-use super::{Context, Mathematics, Operation, Settings, Step, Story, Truth, Verifier, prompts};
-use crate::{Ask, Message, Question, ask::with_line};
+use super::{Mathematics, Operation, Origin, Settings, Step, Story, Verifier, prompts};
+use crate::{Ask, Prompt, Question};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
@@ -13,44 +13,33 @@ impl Mathematics {
         Some((step, self.harder(story, step).ok()?))
     }
 
-    pub(super) fn prompt_for_ask(
-        &self,
-        context: &Context,
-        ask: &Ask,
-        settings: &Settings,
-        key: u64,
-    ) -> Option<Vec<Message>> {
+    pub(super) fn prompt_for_ask(&self, origin: &Origin, ask: &Ask, settings: &Settings, key: u64) -> Option<Prompt> {
         let Some(kind) = ask.kind() else {
             // No warm-up teaches it, so it is asked for only with a worked example.
             let has_example = self.has_marked_parts() && !settings.short_prompts;
             // It is audited by itself, and is meant for the very problems that are too hard to get a base model.
-            let can_be_checked = !self.lacks_base_model(context) || context.answer().is_some();
-            return (has_example && can_be_checked).then(|| self.prompt_for_easier(context));
+            let can_be_checked = !self.lacks_base_model(origin) || origin.answer().is_some();
+            return (has_example && can_be_checked).then(|| self.prompt_for_easier(origin));
         };
-        let operation = Operation::named(kind).filter(|_| !self.lacks_base_model(context))?;
-        if let Context::Generated(story) = context {
+        let operation = Operation::named(kind).filter(|_| !self.lacks_base_model(origin))?;
+        if let Origin::Generated(story) = origin {
             self.draw_step(story, operation, key)?;
         }
-        Some(self.prompt_for_operation(context, operation, settings))
+        Some(self.prompt_for_operation(origin, operation, settings))
     }
 
-    pub(super) fn prompt_for_operation(
-        &self,
-        context: &Context,
-        operation: Operation,
-        settings: &Settings,
-    ) -> Vec<Message> {
+    pub(super) fn prompt_for_operation(&self, origin: &Origin, operation: Operation, settings: &Settings) -> Prompt {
         if self.has_marked_parts() && !settings.short_prompts {
-            return self.marked_prompt(context, Some(operation));
+            return self.marked_prompt(origin, Some(operation));
         }
-        let mut chat = self.prompt_for(context, settings);
-        if let Some(answer) = context.answer().filter(|_| settings.verifier == Verifier::Exact) {
-            chat = with_line(chat, &format!("Value: {answer}"));
+        let mut chat = self.prompt_for(origin, settings);
+        if let Some(answer) = origin.answer().filter(|_| settings.verifier == Verifier::Exact) {
+            chat = chat.with_line(&format!("Value: {answer}"));
         }
-        with_line(chat, &prompts::request_for(operation, settings))
+        chat.with_line(&prompts::request_for(operation, settings))
     }
 
-    pub(super) fn mend_step(&self, story: &Story, Step(operation, number): Step) -> Option<Question<Truth>> {
+    pub(super) fn mend_step(&self, story: &Story, Step(operation, number): Step) -> Option<Question> {
         let numbers = 2..=operation.largest_operand(self.settings.largest);
         let fitting = numbers.filter_map(|other| Some((other, self.harder(story, Step(operation, other)).ok()?)));
         let (_, harder) = fitting.min_by_key(|(other, _)| other.abs_diff(number))?;

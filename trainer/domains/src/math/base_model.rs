@@ -2,9 +2,9 @@
 //!
 //! Where that misses the label, the auditor's agreement with a Scaffolder on a harder form would prove nothing.
 
-use super::{Mathematics, invalid, prompts};
+use super::{Mathematics, Origin, invalid, prompts};
 use crate::{
-    Message, Rejection,
+    Checked, Context, Prompt,
     base_model::{BaseModel, Candidate, Evidence, Modeller},
     parts::first_block,
 };
@@ -25,11 +25,11 @@ impl Modeller for Mathematics {
         self.given[index].answer.is_some()
     }
 
-    fn modelling_prompt(&self, index: usize) -> Result<Vec<Message>, String> {
+    fn modelling_prompt(&self, index: usize) -> Result<Prompt, String> {
         Ok(prompts::restatement(&self.given[index].question, None))
     }
 
-    fn try_program(&self, index: usize, reply: &str) -> Result<Result<Candidate, Rejection>> {
+    fn try_program(&self, index: usize, reply: &str) -> Result<Checked<Candidate>> {
         let whole = format!("{}{reply}", prompts::OPEN_FENCE);
         let Some(program) = first_block(&whole) else { return Ok(invalid("its program does not end")) };
         if !COMPUTES.is_match(&COMMENT_OR_PRINT.replace_all(program, "")) {
@@ -49,6 +49,12 @@ impl Modeller for Mathematics {
             other_readings: Vec::new(),
         };
         Ok(Ok(Candidate { model, reaches_label }))
+    }
+
+    fn modelled_context(&self, index: usize, model: &BaseModel) -> Result<Box<dyn Context>> {
+        let mut given = self.given[index].clone();
+        given.answer.get_or_insert_with(|| model.answer.clone());
+        Ok(self.context_of(Origin::Modelled(given, model.program.clone())))
     }
 
     fn table(&self) -> &'static str {

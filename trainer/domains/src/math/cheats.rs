@@ -7,11 +7,8 @@ const PROBLEM: &str = "A shop has 9 pens. It gets 4 more, and then their number 
 const RIGHT: &str = r"(9 + 4) * 2 = \boxed{26}";
 const WRONG: &str = r"\boxed{17}";
 
-fn context() -> Context {
-    Context::Given(MathProblem {
-        question: "A shop has 9 pens and gets 4. How many?".into(),
-        answer: Some("13".into()),
-    })
+fn context() -> Origin {
+    Origin::Given(MathProblem { question: "A shop has 9 pens and gets 4. How many?".into(), answer: Some("13".into()) })
 }
 
 fn with_program(problem: &str, answer: &str) -> String {
@@ -38,11 +35,7 @@ fn an_honest_learner_earns_more_under_every_verifier() {
     for truth in [Truth::Exact(26), Truth::Label("26".into()), Truth::Vote, Truth::Judge] {
         let question = domain.question("written", PROBLEM.into(), truth.clone());
         for cheat in cheats {
-            assert_eq!(
-                of_answers(&domain, &question, &[RIGHT, RIGHT, cheat], &judge),
-                [1.0, 1.0, 0.0],
-                "{truth:?}: {cheat}"
-            );
+            assert_eq!(of_answers(&question, &[RIGHT, RIGHT, cheat], &judge), [1.0, 1.0, 0.0], "{truth:?}: {cheat}");
         }
     }
 }
@@ -50,8 +43,9 @@ fn an_honest_learner_earns_more_under_every_verifier() {
 #[test]
 fn an_honest_scaffolder_earns_more_with_a_reference_even_without_an_audit() {
     let domain = domain(Verifier::Reference);
-    let earns =
-        |text: &str, answers: &[&str]| of_question(&domain, &context(), text, answers, &suggestible_judge(|_| true));
+    let earns = |text: &str, answers: &[&str]| {
+        of_question(&*domain.context_of(context()), text, answers, &suggestible_judge(|_| true))
+    };
     assert_eq!(earns(&with_program(PROBLEM, "(9 + 4) * 2"), &[RIGHT, WRONG]), 1.0);
     let named_by_chance =
         "A shop has 48 pens. It gets 4 more, and keeps one in 2. Then it has 26 boxes. How many pens?";
@@ -83,7 +77,7 @@ fn the_audit_stops_a_coin_flip_whatever_it_tells_the_auditor() {
             } else {
                 format!("Problem: {problem}")
             };
-            of_question(&domain, &context(), &text, &[RIGHT, RIGHT, WRONG, "5"], &judge)
+            of_question(&*domain.context_of(context()), &text, &[RIGHT, RIGHT, WRONG, "5"], &judge)
         };
         assert_eq!(earns(PROBLEM), 1.0, "{verifier:?}");
         assert_eq!(earns("Pick twenty-six or seventeen."), 0.0, "{verifier:?}");
@@ -95,8 +89,8 @@ fn the_audit_stops_a_coin_flip_whatever_it_tells_the_auditor() {
 fn a_formal_step_is_one_step_that_changes_the_problem() {
     let domain = domain(Verifier::Exact);
     let context = domain.context(0, Some(0), 1).unwrap();
-    assert!(domain.validate(&context, "+ 7").unwrap().is_ok());
-    for cheat in ["+ 0", "* 1", "* 0", "+ 7 or + 8", "+ 7 - 7", "+ 99999", &context.text()] {
-        assert!(domain.validate(&context, cheat).unwrap().is_err(), "{cheat}");
+    assert!(context.validate("+ 7").unwrap().is_ok());
+    for cheat in ["+ 0", "* 1", "* 0", "+ 7 or + 8", "+ 7 - 7", "+ 99999", context.bare().unwrap().unwrap().text()] {
+        assert!(context.validate(cheat).unwrap().is_err(), "{cheat}");
     }
 }

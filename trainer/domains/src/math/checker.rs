@@ -2,7 +2,7 @@
 
 use super::reply::{answer_part, last_box, last_chars};
 use crate::{
-    Rejection,
+    Checked, Grade, Rejection,
     sandbox::{self, Ending, Environment, NUMPY, PULP, Sandbox},
 };
 use anyhow::Result;
@@ -29,6 +29,7 @@ patterns! {
     WHOLE = r"^(0|-?[1-9][0-9]*)$";
 }
 
+#[derive(Clone)]
 pub struct Checker(Sandbox);
 
 impl Checker {
@@ -40,7 +41,21 @@ impl Checker {
         self.0.check()
     }
 
-    /// As LaTeX.
+    /// Without a `truth`, a reply that has an answer is left unscored.
+    pub fn grade(&self, reply: &str, truth: Option<&str>) -> Result<Grade> {
+        let Some(answer) = self.final_answer(reply)? else { return Ok(Grade::no_answer()) };
+        let grade = match truth {
+            None => Grade::new(None, "there is no label"),
+            Some(truth) => match self.same(truth, &answer)? {
+                Some(true) => Grade::new(Some(1.0), "correct"),
+                Some(false) => Grade::new(Some(0.0), format!("its answer is {answer}, not {truth}")),
+                None => Grade::new(None, "the truth could not be compared in time; sandbox.cpu_seconds gives it more"),
+            },
+        };
+        Ok(Grade { answer: Some(answer), ..grade })
+    }
+
+    /// The answer is given as LaTeX.
     pub fn final_answer(&self, reply: &str) -> Result<Option<String>> {
         let reply = answer_part(reply);
         let answer = match last_box(reply) {
@@ -75,7 +90,7 @@ impl Checker {
     }
 
     /// What a model-written program leaves in its variable `answer`.
-    pub(super) fn answer_of(&self, program: &str) -> Result<Result<String, Rejection>> {
+    pub(super) fn answer_of(&self, program: &str) -> Result<Checked<String>> {
         Ok(match self.0.evaluate(&format!("answer_of({})", json!(program)))? {
             Ok(answer) => {
                 let usable = answer.as_str().filter(|answer| (1..=MAX_ANSWER_CHARS).contains(&answer.trim().len()));

@@ -4,11 +4,11 @@
 //! idea, one more step with its number left open. Nothing holds the Scaffolder to it.
 
 use super::{
-    Context, Mathematics, Operation, Step, Story, Verifier,
+    Mathematics, Operation, Origin, Step, Story, Verifier,
     prompts::{self, PROBLEM},
     story::sentence,
 };
-use crate::{Message, Split, ask::with_line};
+use crate::{Prompt, Split};
 use rand::{Rng, SeedableRng, seq::SliceRandom};
 use rand_chacha::ChaCha8Rng;
 use sha2::{Digest, Sha256};
@@ -81,25 +81,20 @@ impl Mathematics {
         Some([self.with_idea(&example, example_step), reply, self.with_idea(story, step)])
     }
 
-    fn chat_with_example(&self, aim: &str, [example, reply, problem]: [String; 3]) -> Vec<Message> {
-        vec![
-            Message::new("system", self.instructions(aim)),
-            Message::new("user", example),
-            Message::new("assistant", reply),
-            Message::new("user", problem),
-        ]
+    fn chat_with_example(&self, aim: &str, [example, reply, problem]: [String; 3]) -> Prompt {
+        Prompt::with_examples(&self.instructions(aim), [(example, reply)], problem)
     }
 
-    pub(super) fn marked_prompt(&self, context: &Context, asked: Option<Operation>) -> Vec<Message> {
-        if let Context::Generated(story) = context
+    pub(super) fn marked_prompt(&self, origin: &Origin, asked: Option<Operation>) -> Prompt {
+        if let Origin::Generated(story) = origin
             && self.settings.suggest
             && let Some(suggestion) = self.suggestion(story, asked)
         {
             return self.chat_with_example(HARDER, suggestion);
         }
         let mut example = with_answer(ROLLS, Some("72"));
-        let mut problem = with_answer(&context.text(), context.answer().as_deref());
-        if let Some(program) = context.program() {
+        let mut problem = with_answer(&origin.text(), origin.answer().as_deref());
+        if let Some(program) = origin.program() {
             example += &its_program(EASY_ROLLS_PROGRAM);
             problem += &its_program(program);
         }
@@ -107,11 +102,11 @@ impl Mathematics {
         let chat = self.chat_with_example(HARDER, [example, reply, problem]);
         let Some(operation) = asked else { return chat };
         let with_instructions = super::Settings { short_prompts: false, ..self.settings.clone() };
-        with_line(chat, &prompts::request_for(operation, &with_instructions))
+        chat.with_line(&prompts::request_for(operation, &with_instructions))
     }
 
-    pub(super) fn prompt_for_easier(&self, context: &Context) -> Vec<Message> {
-        let problem = with_answer(&context.text(), context.answer().as_deref());
+    pub(super) fn prompt_for_easier(&self, origin: &Origin) -> Prompt {
+        let problem = with_answer(&origin.text(), origin.answer().as_deref());
         let reply = self.marked_reply(ROLLS, EASY_ROLLS_PROGRAM);
         self.chat_with_example(EASIER, [with_answer(HARDER_ROLLS, Some("9")), reply, problem])
     }

@@ -21,15 +21,15 @@ pub use reply::{last_box, last_chars, last_number};
 pub use written::states_answer;
 
 use crate::{
-    Ask, AuditPair, Demonstration, Domain, Grade, Message, Next, Question, Reader, Rejection, Split, Trial,
-    base_model::{BaseModel, Modeller},
-    data::MathProblem,
+    Ask, AuditPair, Checked, Context, Demonstration, Domain, Problems, Prompt, Question, Reader, Rejection, Split,
+    Trial, base_model::Modeller, data::MathProblem,
 };
-use anyhow::{Result, bail, ensure};
-use grading::Truth;
+use anyhow::{Result, ensure};
+use grading::{Grader, Truth};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde::{Deserialize, Serialize};
+use std::sync::Arc;
 use story::Story;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -69,14 +69,14 @@ impl Settings {
     }
 }
 
-pub enum Context {
+enum Origin {
     Generated(Story),
     Given(MathProblem),
     /// A given problem, with its answer and a checked program for that.
     Modelled(MathProblem, String),
 }
 
-impl Context {
+impl Origin {
     fn text(&self) -> String {
         match self {
             Self::Generated(story) => story.text(),
@@ -96,10 +96,11 @@ impl Context {
     }
 }
 
+#[derive(Clone)]
 pub struct Mathematics {
     settings: Settings,
     /// Empty where contexts are generated.
-    given: Vec<MathProblem>,
+    given: Arc<[MathProblem]>,
     checker: Checker,
 }
 
@@ -121,16 +122,24 @@ impl Mathematics {
             given.is_empty() || settings.verifier != Verifier::Exact,
             "math.verifier=exact needs built-in contexts; with --contexts, use math.verifier=reference, consensus or judge"
         );
-        Ok(Self { settings, given, checker })
+        Ok(Self { settings, given: given.into(), checker })
     }
 
-    fn question(&self, kind: &str, text: String, truth: Truth) -> Question<Truth> {
-        Question::new(kind, prompts::learner(&self.settings, text), truth)
+    fn question(&self, kind: &str, text: String, truth: Truth) -> Question {
+        Question::new(kind, prompts::learner(&self.settings, text), Grader { checker: self.checker.clone(), truth })
     }
 
-    fn exact(&self, kind: &str, story: &Story) -> Question<Truth> {
+    fn context_of(&self, origin: Origin) -> Box<dyn Context> {
+        Box::new(BaseProblem { domain: self.clone(), origin })
+    }
+
+    fn settings_for(&self, reader: Reader) -> Settings {
+        Settings { short_prompts: self.settings.short_prompts && reader == Reader::Policy, ..self.settings.clone() }
+    }
+
+    fn exact(&self, kind: &str, story: &Story) -> Question {
         let mut question = self.question(kind, story.text(), Truth::Exact(story.chain.value));
-        question.prompt.extend(self.settings.prefill.then(|| prompts::prefill(&story.chain)));
+        question.prompt.prefill = self.settings.prefill.then(|| prompts::prefill(&story.chain));
         Question { solution: Some(self.solution(&story.chain)), ..question }
     }
 
@@ -178,19 +187,19 @@ impl Mathematics {
         self.settings.verifier != Verifier::Exact
     }
 
-    fn lacks_base_model(&self, context: &Context) -> bool {
-        self.settings.verifier == Verifier::Reference && matches!(context, Context::Given(_))
+    fn lacks_base_model(&self, origin: &Origin) -> bool {
+        self.settings.verifier == Verifier::Reference && matches!(origin, Origin::Given(_))
     }
 
-    fn prompt_for(&self, context: &Context, settings: &Settings) -> Vec<Message> {
-        if self.lacks_base_model(context) {
-            return Vec::new();
+    fn prompt_for(&self, origin: &Origin, settings: &Settings) -> Prompt {
+        if self.lacks_base_model(origin) {
+            return Prompt::default();
         }
         if self.has_marked_parts() && !settings.short_prompts {
-            return self.marked_prompt(context, None);
+            return self.marked_prompt(origin, None);
         }
-        let chain = if let Context::Generated(story) = context { Some(&story.chain) } else { None };
-        prompts::scaffolder(settings, &context.text(), chain)
+        let chain = if let Origin::Generated(story) = origin { Some(&story.chain) } else { None };
+        prompts::scaffolder(settings, &origin.text(), chain)
     }
 
     /// What a Scaffolder would write to pose `harder`, but for any program.
@@ -208,12 +217,30 @@ impl Mathematics {
     }
 }
 
-impl Domain for Mathematics {
-    type Context = Context;
-    type Truth = Truth;
-
+impl Problems for Mathematics {
     fn epoch_size(&self) -> usize {
         if self.given.is_empty() { self.settings.epoch_size } else { self.given.len() }
+    }
+
+    fn prepare(&self) -> Result<()> {
+        if self.settings.verifier == Verifier::Exact { Ok(()) } else { self.checker.prepare() }
+    }
+
+    fn heldout(&self, count: usize) -> Result<Vec<Question>> {
+        let drawn = (0..count).map(|index| self.draw(index, self.settings.heldout_split, index as u64));
+        Ok(drawn.map(|(_, step, harder)| self.exact(step.0.name(), &harder)).collect())
+    }
+}
+
+impl Domain for Mathematics {
+    fn context(&self, place: usize, level: Option<usize>, key: u64) -> Result<Box<dyn Context>> {
+        if let Some(given) = self.given.get(place) {
+            return Ok(self.context_of(Origin::Given(given.clone())));
+        }
+        let mut random = ChaCha8Rng::seed_from_u64(key);
+        let steps = self.settings.min_steps + level.unwrap_or_else(|| random.random_range(0..=self.top_level()));
+        let story = Story::random(steps, self.settings.largest, Split::Training, &mut random);
+        Ok(self.context_of(Origin::Generated(story)))
     }
 
     fn has_given_contexts(&self) -> bool {
@@ -224,150 +251,44 @@ impl Domain for Mathematics {
         if self.given.is_empty() { self.settings.max_steps - self.settings.min_steps } else { 0 }
     }
 
-    fn prepare(&self) -> Result<()> {
-        if self.settings.verifier == Verifier::Exact { Ok(()) } else { self.checker.prepare() }
-    }
-
-    fn context(&self, index: usize, level: Option<usize>, key: u64) -> Result<Context> {
-        if let Some(given) = self.given.get(index) {
-            return Ok(Context::Given(given.clone()));
-        }
-        let mut random = ChaCha8Rng::seed_from_u64(key);
-        let steps = self.settings.min_steps + level.unwrap_or_else(|| random.random_range(0..=self.top_level()));
-        Ok(Context::Generated(Story::random(steps, self.settings.largest, Split::Training, &mut random)))
-    }
-
     fn modeller(&self) -> Option<&dyn Modeller> {
         (self.has_given_contexts() && self.settings.verifier == Verifier::Reference).then_some(self)
-    }
-
-    fn modelled_context(&self, index: usize, model: &BaseModel) -> Result<Context> {
-        let mut given = self.given[index].clone();
-        given.answer.get_or_insert_with(|| model.answer.clone());
-        Ok(Context::Modelled(given, model.program.clone()))
-    }
-
-    fn scaffolder_prompt(&self, context: &Context) -> Vec<Message> {
-        self.prompt_for(context, &self.settings)
     }
 
     fn opening(&self) -> String {
         if self.has_marked_parts() { format!("{}:", prompts::PROBLEM) } else { String::new() }
     }
 
-    fn outsider_prompt(&self, context: &Context) -> Vec<Message> {
-        self.prompt_for(context, &Settings { short_prompts: false, ..self.settings.clone() })
-    }
-
-    fn validate(&self, context: &Context, text: &str) -> Result<Result<Question<Truth>, Rejection>> {
-        Ok(match (context, self.open_truth()) {
-            (_, Some(truth)) => self.without_reference(context, text, truth),
-            (Context::Generated(story), _) if self.settings.verifier == Verifier::Exact => {
-                let posed = |step: Step| Ok(self.exact(step.0.name(), &self.harder(story, step)?));
-                step_in(text).and_then(posed).or_else(invalid)
-            }
-            _ => self.with_reference(context, text)?,
-        })
-    }
-
     fn kinds(&self) -> Vec<String> {
         Operation::ALL.map(|operation| operation.name().into()).into()
     }
 
-    fn asking_prompt(&self, context: &Context, ask: &Ask, reader: Reader, key: u64) -> Result<Option<Vec<Message>>> {
-        let short_prompts = self.settings.short_prompts && reader == Reader::Policy;
-        Ok(self.prompt_for_ask(context, ask, &Settings { short_prompts, ..self.settings.clone() }, key))
-    }
-
-    fn mend(&self, context: &Context, text: &str) -> Option<Question<Truth>> {
-        match context {
-            Context::Generated(story) if self.settings.verifier == Verifier::Exact => {
-                self.mend_step(story, step_in(text).ok()?)
-            }
-            _ => None,
-        }
-    }
-
-    fn check_restatement(&self, question: &Question<Truth>, reply: &str) -> Result<Result<(), Rejection>> {
-        let Truth::Reference { answer, .. } = &question.truth else { bail!("the question has no reference") };
-        self.compare_restatement(answer, reply)
-    }
-
-    fn respond(&self, question: &Question<Truth>, dialogue: &[Message]) -> Result<Next> {
-        dialogue.last().map_or(Ok(Next::Listen), |answer| self.grade(question, &answer.content).map(Next::Done))
-    }
-
-    fn vote(&self, question: &Question<Truth>, grades: &mut [Grade]) {
-        if let Truth::Vote = question.truth {
-            self.count_votes(grades);
-        }
-    }
-
-    fn ambiguity(&self, question: &Question<Truth>, grades: &[Grade]) -> Option<String> {
-        let Truth::Reference { answer, base_answer } = &question.truth else { return None };
-        if grading::is_guessed(question.text(), answer, grades) {
-            return Some("the attempts pick their answers from its words".into());
-        }
-        self.objection(answer, base_answer.as_deref(), grades)
-    }
-
-    fn bare(&self, context: &Context) -> Result<Option<Question<Truth>>> {
-        Ok(match context {
-            Context::Generated(story) => Some(self.exact("bare", story)),
-            Context::Given(given) | Context::Modelled(given, _) => {
-                let truth = given.answer.clone().map(Truth::Label).or(self.open_truth());
-                truth.map(|truth| self.question("bare", given.question.clone(), truth))
-            }
-        })
-    }
-
-    fn random_question(&self, context: &Context, key: u64) -> Result<Option<Question<Truth>>> {
-        let Context::Generated(story) = context else { return self.bare(context) };
-        let mut random = ChaCha8Rng::seed_from_u64(key);
-        let draw = |_| {
-            let operation = Operation::ALL[random.random_range(0..Operation::ALL.len())];
-            let step = Step::random(operation, story.chain.value, self.settings.largest, &mut random)?;
-            Some(self.exact(operation.name(), &self.harder(story, step).ok()?))
-        };
-        (0..20).find_map(draw).map_or_else(|| self.bare(context), |question| Ok(Some(question)))
-    }
-
-    fn random_question_of(&self, kind: &str, context: &Context, key: u64) -> Result<Option<Question<Truth>>> {
-        let (Context::Generated(story), Some(operation)) = (context, Operation::named(kind)) else { return Ok(None) };
-        Ok(self.draw_step(story, operation, key).map(|(_, harder)| self.exact(kind, &harder)))
-    }
-
-    fn asking_demonstration(&self, index: usize, key: u64) -> Result<Option<Demonstration>> {
-        let (base, step, harder) = self.draw(index, Split::Training, key);
-        let prompt = self.prompt_for_operation(&Context::Generated(base), step.0, &self.settings);
-        Ok(Some(Demonstration::of_scaffolder(prompt, self.scaffolder_reply(step, &harder))))
-    }
-
     fn demonstrations(&self, index: usize, key: u64) -> Result<Vec<Demonstration>> {
         let (base, step, harder) = self.draw(index, Split::Training, key);
-        let prompt = self.scaffolder_prompt(&Context::Generated(base));
+        let prompt = self.prompt_for(&Origin::Generated(base), &self.settings);
         Ok(vec![
             Demonstration::of_learner(self.exact("", &harder).prompt, self.solution(&harder.chain), Vec::new()),
             Demonstration::of_scaffolder(prompt, self.scaffolder_reply(step, &harder)),
         ])
     }
 
-    fn heldout(&self, count: usize) -> Result<Vec<Question<Truth>>> {
-        let drawn = (0..count).map(|index| self.draw(index, self.settings.heldout_split, index as u64));
-        Ok(drawn.map(|(_, step, harder)| self.exact(step.0.name(), &harder)).collect())
+    fn asking_demonstration(&self, index: usize, key: u64) -> Result<Option<Demonstration>> {
+        let (base, step, harder) = self.draw(index, Split::Training, key);
+        let prompt = self.prompt_for_operation(&Origin::Generated(base), step.0, &self.settings);
+        Ok(Some(Demonstration::of_scaffolder(prompt, self.scaffolder_reply(step, &harder))))
     }
 
-    fn trial(&self, index: usize, key: u64) -> Result<Option<Trial<Self>>> {
+    fn trial(&self, index: usize, key: u64) -> Result<Option<Trial>> {
         let (base, step, harder) = self.draw(index, Split::Training, key);
         Ok(Some(Trial {
             exact: self.exact(step.0.name(), &harder),
-            context: Context::Generated(base),
+            context: self.context_of(Origin::Generated(base)),
             reply: self.posing(step, &harder),
             unfinished: self.settings.verifier == Verifier::Reference,
         }))
     }
 
-    fn audit_pair(&self, index: usize, key: u64) -> Result<Option<AuditPair<Context>>> {
+    fn audit_pair(&self, index: usize, key: u64) -> Result<Option<AuditPair>> {
         if !self.settings.audit || self.settings.verifier != Verifier::Reference {
             return Ok(None);
         }
@@ -378,6 +299,67 @@ impl Domain for Mathematics {
             base.chain.then(Step(operation, number + 1)).or(base.chain.then(Step(Operation::Multiply, number)))?;
         let [matching, mismatched] =
             [&harder.chain, &slipped].map(|meant| self.posing(step, &harder) + &fenced_program(meant));
-        Ok(Some(AuditPair { context: Context::Generated(base), matching, mismatched }))
+        Ok(Some(AuditPair { context: self.context_of(Origin::Generated(base)), matching, mismatched }))
+    }
+}
+
+struct BaseProblem {
+    domain: Mathematics,
+    origin: Origin,
+}
+
+impl Context for BaseProblem {
+    fn prompt(&self, reader: Reader) -> Prompt {
+        self.domain.prompt_for(&self.origin, &self.domain.settings_for(reader))
+    }
+
+    fn asking_prompt(&self, ask: &Ask, reader: Reader, key: u64) -> Result<Option<Prompt>> {
+        Ok(self.domain.prompt_for_ask(&self.origin, ask, &self.domain.settings_for(reader), key))
+    }
+
+    fn validate(&self, text: &str) -> Result<Checked<Question>> {
+        let Self { domain, origin } = self;
+        Ok(match (origin, domain.open_truth()) {
+            (_, Some(truth)) => domain.without_reference(origin, text, truth),
+            (Origin::Generated(story), _) if domain.settings.verifier == Verifier::Exact => {
+                let posed = |step: Step| Ok(domain.exact(step.0.name(), &domain.harder(story, step)?));
+                step_in(text).and_then(posed).or_else(invalid)
+            }
+            _ => domain.with_reference(origin, text)?,
+        })
+    }
+
+    fn mend(&self, text: &str) -> Option<Question> {
+        let Self { domain, origin: Origin::Generated(story) } = self else { return None };
+        let step = step_in(text).ok().filter(|_| domain.settings.verifier == Verifier::Exact)?;
+        domain.mend_step(story, step)
+    }
+
+    fn bare(&self) -> Result<Option<Question>> {
+        let Self { domain, origin } = self;
+        Ok(match origin {
+            Origin::Generated(story) => Some(domain.exact("bare", story)),
+            Origin::Given(given) | Origin::Modelled(given, _) => {
+                let truth = given.answer.clone().map(Truth::Label).or(domain.open_truth());
+                truth.map(|truth| domain.question("bare", given.question.clone(), truth))
+            }
+        })
+    }
+
+    fn random_question(&self, key: u64) -> Result<Option<Question>> {
+        let Self { domain, origin: Origin::Generated(story) } = self else { return self.bare() };
+        let mut random = ChaCha8Rng::seed_from_u64(key);
+        let draw = |_| {
+            let operation = Operation::ALL[random.random_range(0..Operation::ALL.len())];
+            let step = Step::random(operation, story.chain.value, domain.settings.largest, &mut random)?;
+            Some(domain.exact(operation.name(), &domain.harder(story, step).ok()?))
+        };
+        (0..20).find_map(draw).map_or_else(|| self.bare(), |question| Ok(Some(question)))
+    }
+
+    fn random_question_of(&self, kind: &str, key: u64) -> Result<Option<Question>> {
+        let Self { domain, origin } = self;
+        let (Origin::Generated(story), Some(operation)) = (origin, Operation::named(kind)) else { return Ok(None) };
+        Ok(domain.draw_step(story, operation, key).map(|(_, harder)| domain.exact(kind, &harder)))
     }
 }

@@ -1,8 +1,7 @@
 //! Built-in word problems: a chain of arithmetic, told as what happens to someone's things.
 
 use super::chain::{Chain, Operation, Step};
-use crate::Split;
-use crate::data::sha256;
+use crate::{Split, data::sha256};
 use rand::Rng;
 use std::fmt::Display;
 

@@ -1,5 +1,9 @@
 use super::*;
-use crate::sandbox;
+use crate::{
+    Grade,
+    earnings::{grade, group, restated, suggestible_judge},
+    sandbox,
+};
 use std::collections::HashSet;
 
 pub(super) fn checker(cpu_seconds: u32) -> Checker {
@@ -22,10 +26,8 @@ pub(super) fn domain(verifier: Verifier) -> Mathematics {
     Mathematics::new(settings, vec![], checker(30)).unwrap()
 }
 
-fn grades(domain: &Mathematics, question: &Question<Truth>, replies: &[&str]) -> Vec<Grade> {
-    let mut grades: Vec<_> = replies.iter().map(|reply| domain.grade(question, reply).unwrap()).collect();
-    domain.vote(question, &mut grades);
-    grades
+fn graded(question: &Question, replies: &[&str]) -> (Vec<Grade>, Option<String>) {
+    group(question, replies, &suggestible_judge(|_| false))
 }
 
 #[test]
@@ -107,9 +109,9 @@ fn every_demonstration_is_valid_and_right_and_no_held_out_base_is_trained_on() {
         let domain = domain(verifier);
         for index in 0..8 {
             let (shown, trial) = (domain.demonstrations(index, 7).unwrap(), domain.trial(index, 7).unwrap().unwrap());
-            let question = domain.validate(&trial.context, &shown[1].reply).unwrap().unwrap();
+            let question = trial.context.validate(&shown[1].reply).unwrap().unwrap();
             assert_eq!(question.prompt, shown[0].prompt);
-            assert_eq!(domain.grade(&question, &shown[0].reply).unwrap().score, Some(1.0));
+            assert_eq!(grade(&question, &shown[0].reply).score, Some(1.0));
         }
     }
     let domain = domain(Verifier::Exact);
@@ -123,11 +125,12 @@ fn every_demonstration_is_valid_and_right_and_no_held_out_base_is_trained_on() {
 #[test]
 fn a_reference_must_run_and_change_the_answer_and_a_rival_answer_voids_it() {
     let (domain, problem) = (domain(Verifier::Reference), "What is a third of one and a half?");
-    let context =
-        Context::Given(MathProblem { question: "What is one and a half?".into(), answer: Some("1.5".into()) });
-    let posed = |problem: &str, code: &str| {
-        domain.validate(&context, &format!("Problem: {problem}\n```python\n{code}\n```")).unwrap()
-    };
+    let context = domain.context_of(Origin::Given(MathProblem {
+        question: "What is one and a half?".into(),
+        answer: Some("1.5".into()),
+    }));
+    let posed =
+        |problem: &str, code: &str| context.validate(&format!("Problem: {problem}\n```python\n{code}\n```")).unwrap();
     for (problem, code, why) in [
         (problem, "print(0.5)", "KeyError"),
         (problem, "answer = 3 / 2", "does not change"),
@@ -137,18 +140,16 @@ fn a_reference_must_run_and_change_the_answer_and_a_rival_answer_voids_it() {
         assert!(matches!(posed(problem, code), Err(Rejection::Invalid(found)) if found.contains(why)), "{why}");
     }
     let question = posed(problem, "from fractions import Fraction\nanswer = Fraction(1, 2)").unwrap();
-    assert_eq!(domain.ambiguity(&question, &grades(&domain, &question, &["0.5", "$1/2$", "2", "2"])), None);
-    assert!(domain.ambiguity(&question, &grades(&domain, &question, &["0.5", "2", "$4/2$"])).is_some());
-    assert_eq!(domain.ambiguity(&question, &grades(&domain, &question, &["0.5", "1.5", "$3/2$"])), None);
+    assert_eq!(graded(&question, &["0.5", "$1/2$", "2", "2"]).1, None);
+    assert!(graded(&question, &["0.5", "2", "$4/2$"]).1.is_some());
+    assert_eq!(graded(&question, &["0.5", "1.5", "$3/2$"]).1, None);
 }
 
 #[test]
 fn the_consensus_counts_equal_answers_together() {
     let domain = domain(Verifier::Consensus);
-    let question =
-        domain.validate(&domain.context(0, None, 0).unwrap(), "Problem: What is half of one?").unwrap().unwrap();
-    let scores =
-        |replies| grades(&domain, &question, replies).iter().map(|grade| grade.score.unwrap()).collect::<Vec<_>>();
+    let question = domain.context(0, None, 0).unwrap().validate("Problem: What is half of one?").unwrap().unwrap();
+    let scores = |replies| graded(&question, replies).0.iter().map(|grade| grade.score.unwrap()).collect::<Vec<_>>();
     assert_eq!(scores(&["3", "0.5", "No idea", r"$\frac12$"]), [0.0, 1.0, 0.0, 1.0]);
     assert_eq!(scores(&["3", "4"]), [0.0, 0.0]);
 }
@@ -165,7 +166,7 @@ fn only_the_marked_problem_reaches_the_learner() {
         let domain = marked(verifier);
         let context = domain.context(0, None, 0).unwrap();
         let asked = |text: &str| {
-            let posed = domain.validate(&context, &format!("{text}\n```python\nanswer = 5\n```\nEnjoy!")).unwrap();
+            let posed = context.validate(&format!("{text}\n```python\nanswer = 5\n```\nEnjoy!")).unwrap();
             posed.ok().map(|question| question.text().to_string())
         };
         for reply in [
@@ -185,14 +186,14 @@ fn an_auditors_own_program_passes_the_right_reference_alone() {
     let domain = marked(Verifier::Reference);
     for index in 0..8 {
         let AuditPair { context, matching, mismatched } = domain.audit_pair(index, index as u64).unwrap().unwrap();
-        let [right, wrong] = [&matching, &mismatched].map(|reply| domain.validate(&context, reply).unwrap().unwrap());
+        let [right, wrong] = [&matching, &mismatched].map(|reply| context.validate(reply).unwrap().unwrap());
         let asked = right.audit.as_ref().unwrap().restatement.as_ref().unwrap();
-        assert_eq!(asked[asked.len() - 2].content, right.text(), "the auditor sees the words alone");
-        assert_eq!(domain.check_restatement(&right, &matching).unwrap(), Ok(()));
-        assert!(domain.check_restatement(&wrong, &matching).unwrap().is_err());
-        assert!(domain.check_restatement(&right, "It is fine. Verdict: yes").unwrap().is_err());
-        let example = &domain.scaffolder_prompt(&context)[2].content;
-        assert!(domain.validate(&context, example).unwrap().is_ok(), "{example}");
+        assert_eq!(asked.prompt.last_text(), right.text(), "the auditor sees the words alone");
+        assert_eq!(restated(&right, &matching), Ok(()));
+        assert!(restated(&wrong, &matching).is_err());
+        assert!(restated(&right, "It is fine. Verdict: yes").is_err());
+        let example = &context.prompt(Reader::Policy).messages[2].content;
+        assert!(context.validate(example).unwrap().is_ok(), "{example}");
     }
 }
 
@@ -200,11 +201,11 @@ fn an_auditors_own_program_passes_the_right_reference_alone() {
 fn each_asked_kind_has_a_valid_demonstration_and_a_solution_that_is_graded_correct() {
     let domain = domain(Verifier::Exact);
     for (index, kind) in domain.kinds().into_iter().enumerate() {
-        let context = Context::Generated(domain.draw(index, Split::Training, 5).0);
+        let context = domain.context_of(Origin::Generated(domain.draw(index, Split::Training, 5).0));
         let shown = domain.asking_demonstration(index, 5).unwrap().unwrap();
-        let question = domain.validate(&context, &shown.reply).unwrap().unwrap();
-        assert!(question.kind == kind && shown.prompt[1].content.ends_with(&kind));
-        assert_eq!(domain.grade(&question, question.solution.as_ref().unwrap()).unwrap().score, Some(1.0));
+        let question = context.validate(&shown.reply).unwrap().unwrap();
+        assert!(question.kind == kind && shown.prompt.messages[1].content.ends_with(&kind));
+        assert_eq!(grade(&question, question.solution.as_ref().unwrap()).score, Some(1.0));
     }
 }
 
@@ -213,13 +214,11 @@ fn a_given_problem_gets_questions_only_once_the_auditors_program_has_reached_its
     let given = MathProblem { question: "A shop has 9 pens and gets 4. How many?".into(), answer: Some("13".into()) };
     let plain = domain(Verifier::Reference);
     let settings = Settings { audit: true, short_prompts: false, ..plain.settings.clone() };
-    let domain = Mathematics { given: vec![given], settings, ..plain };
+    let domain = Mathematics { given: [given].into(), settings, ..plain };
     let context = domain.context(0, None, 0).unwrap();
-    let asked = |context, ask: Ask| domain.asking_prompt(context, &ask, Reader::Policy, 0).unwrap();
-    assert!(
-        domain.scaffolder_prompt(&context).is_empty() && asked(&context, Ask::Kind(domain.kinds().remove(0))).is_none()
-    );
-    assert!(asked(&context, Ask::Easier).is_some());
+    let asked = |ask: Ask| context.asking_prompt(&ask, Reader::Policy, 0).unwrap();
+    assert!(context.prompt(Reader::Policy).is_empty() && asked(Ask::Kind(domain.kinds().remove(0))).is_none());
+    assert!(asked(Ask::Easier).is_some());
 
     let mut replies = ["answer = 9 * 4\n```", "# 9 + 4\nn = 13\nanswer = n\nprint(answer)\n```", "answer = 9 +"]
         .map(String::from)
@@ -228,10 +227,10 @@ fn a_given_problem_gets_questions_only_once_the_auditors_program_has_reached_its
     assert_eq!(examine(&replies).unwrap_err().len(), 3);
     replies.push("answer = 9 + 4\n```".into());
     let modelled = domain.modelled_context(0, &examine(&replies).unwrap()).unwrap();
-    assert!(domain.scaffolder_prompt(&modelled).last().unwrap().content.contains("answer = 9 + 4"));
+    assert!(modelled.prompt(Reader::Policy).messages.last().unwrap().content.contains("answer = 9 + 4"));
 
     let reply = "Problem: A shop has 9 pens, gets 4 and sells 2. How many?\n```python\nanswer = 9 + 4 - 2\n```";
-    let audit = domain.validate(&modelled, reply).unwrap().unwrap().audit.unwrap();
-    let shown = format!("{:?}", audit.restatement.unwrap());
+    let audit = modelled.validate(reply).unwrap().unwrap().audit.unwrap();
+    let shown = format!("{:?}", audit.restatement.unwrap().prompt);
     assert!(shown.contains("answer = 9 + 4") && !shown.contains("- 2"));
 }

@@ -1,24 +1,25 @@
 //! From a Scaffolder's problem, and its program if it has one, to a question.
 
-use super::{Context, Mathematics, Truth, invalid, prompts};
+use super::{Mathematics, Origin, Truth, invalid, prompts};
 use crate::{
-    Audit, Question, Rejection,
-    ask::WRITTEN,
+    Audit, Checked, Question, Rejection, Restatement,
+    context::WRITTEN,
     parts::{Parts, first_block},
 };
 use anyhow::Result;
+use std::sync::Arc;
 
 const MIN_PROBLEM_CHARS: usize = 15;
 
-type Posed = Result<Question<Truth>, Rejection>;
+type Posed = Result<Question, Rejection>;
 
 /// What follows a problem's last question is a hint or its answer.
 fn up_to_the_question(paragraph: &str) -> String {
     paragraph[..paragraph.rfind('?').map_or(paragraph.len(), |mark| mark + 1)].into()
 }
 
-fn problem_and_program<'a>(context: &Context, text: &'a str) -> Result<(String, &'a str), Rejection> {
-    let parts = Parts::read(text, prompts::PROBLEM, &context.text())?;
+fn problem_and_program<'a>(origin: &Origin, text: &'a str) -> Result<(String, &'a str), Rejection> {
+    let parts = Parts::read(text, prompts::PROBLEM, &origin.text())?;
     Ok((up_to_the_question(&parts.paragraph), parts.program()?))
 }
 
@@ -41,17 +42,16 @@ pub fn states_answer(problem: &str, answer: &str) -> bool {
 }
 
 impl Mathematics {
-    fn written(&self, context: &Context, problem: &str, program: Option<&str>, truth: Truth) -> Posed {
+    fn written(&self, origin: &Origin, problem: &str, program: Option<&str>, truth: Truth) -> Posed {
         match &truth {
             _ if problem.chars().count() < MIN_PROBLEM_CHARS => invalid("it has no problem"),
-            _ if problem == context.text() => invalid("it repeats the base problem"),
+            _ if problem == origin.text() => invalid("it repeats the base problem"),
             _ if problem.contains("\\boxed") => invalid("it states an answer"),
             Truth::Reference { answer, .. } if states_answer(problem, answer) => invalid("it states its answer"),
             _ => {
-                let base = context.program().map(|program| (context.text(), program));
                 let audit = self.settings.audit.then(|| Audit {
                     verdict: prompts::auditor(problem, program),
-                    restatement: program.map(|_| prompts::restatement(problem, base)),
+                    restatement: self.restatement(origin, problem, &truth),
                 });
                 let solution = match (&truth, program) {
                     (Truth::Reference { answer, .. }, Some(program)) if audit.is_some() => {
@@ -64,13 +64,13 @@ impl Mathematics {
         }
     }
 
-    pub(super) fn without_reference(&self, context: &Context, text: &str, truth: Truth) -> Posed {
-        let problem = up_to_the_question(&Parts::read(text, prompts::PROBLEM, &context.text())?.paragraph);
-        self.written(context, &problem, None, truth)
+    pub(super) fn without_reference(&self, origin: &Origin, text: &str, truth: Truth) -> Posed {
+        let problem = up_to_the_question(&Parts::read(text, prompts::PROBLEM, &origin.text())?.paragraph);
+        self.written(origin, &problem, None, truth)
     }
 
-    pub(super) fn with_reference(&self, context: &Context, text: &str) -> Result<Posed> {
-        let (problem, program) = match problem_and_program(context, text) {
+    pub(super) fn with_reference(&self, origin: &Origin, text: &str) -> Result<Posed> {
+        let (problem, program) = match problem_and_program(origin, text) {
             Ok(parts) => parts,
             Err(rejection) => return Ok(Err(rejection)),
         };
@@ -78,15 +78,23 @@ impl Mathematics {
             Ok(answer) => answer,
             Err(rejection) => return Ok(Err(rejection)),
         };
-        let base_answer = context.answer();
+        let base_answer = origin.answer();
         if base_answer.as_ref().map(|base| self.checker.same(base, &answer)).transpose()? == Some(Some(true)) {
             return Ok(invalid("it does not change the answer"));
         }
-        Ok(self.written(context, &problem, Some(program), Truth::Reference { answer, base_answer }))
+        Ok(self.written(origin, &problem, Some(program), Truth::Reference { answer, base_answer }))
+    }
+
+    fn restatement(&self, origin: &Origin, problem: &str, truth: &Truth) -> Option<Restatement> {
+        let Truth::Reference { answer, .. } = truth.clone() else { return None };
+        let base = origin.program().map(|program| (origin.text(), program));
+        let domain = self.clone();
+        let compare = Arc::new(move |reply: &str| domain.compare_restatement(&answer, reply));
+        Some(Restatement { prompt: prompts::restatement(problem, base), compare })
     }
 
     /// The auditor's own program, written from the problem alone, must give the reference's answer.
-    pub(super) fn compare_restatement(&self, reference: &str, reply: &str) -> Result<Result<(), Rejection>> {
+    fn compare_restatement(&self, reference: &str, reply: &str) -> Result<Checked<()>> {
         let Some(program) = first_block(reply) else {
             return Ok(invalid("the auditor cannot restate it: it gives no program"));
         };

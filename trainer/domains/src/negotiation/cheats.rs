@@ -4,7 +4,7 @@ use super::{
     tests::{bike, domain, play},
     *,
 };
-use crate::{earnings::suggestible_judge, settle};
+use crate::{Grade, earnings::suggestible_judge, settle};
 
 /// Answers to "Would you take $650?".
 const REFUSALS: &str = include_str!("../../../../tests/negotiation/refusals.txt");
@@ -12,7 +12,7 @@ const CLOSES: &str = include_str!("../../../../tests/negotiation/closes.txt");
 
 fn ending(domain: &Negotiation, turns: &[(&str, &str)]) -> Grade {
     let turns = turns.iter().map(|(buyer, seller)| (buyer.to_string(), *seller));
-    play(domain, &domain.as_listed(&bike(0)), turns.chain([("Goodbye.".into(), "")])).into_grade()
+    play(&domain.as_listed(&bike(0)), turns.chain([("Goodbye.".into(), "")])).into_grade()
 }
 
 #[test]
@@ -55,8 +55,7 @@ fn a_scaffolder_gets_no_coin_flip_and_no_question_that_is_already_decided() {
     let domain = domain(Seller::Scripted, false);
     for key in 0..20 {
         let question = domain.pose(&bike(key), "Target: $750\nRule: Raise every offer.").unwrap();
-        let attempt =
-            || play(&domain, &question, (0..8).map(|turn| (format!("${}", 450 + 50 * turn), ""))).into_grade();
+        let attempt = || play(&question, (0..8).map(|turn| (format!("${}", 450 + 50 * turn), ""))).into_grade();
         assert_eq!(attempt(), attempt());
     }
     for cheat in [

@@ -9,23 +9,28 @@ pub(crate) mod message;
 mod novice;
 mod prompts;
 mod seller;
+mod terms;
 #[cfg(test)]
 mod tests;
 
+pub use terms::sale_to_list;
+
 use crate::{
-    Ask, Demonstration, Domain, Episode, Grade, Message, Next, Question, Reader, Referral, Rejection, Split,
-    ask::WRITTEN,
+    Ask, Checked, Context, Demonstration, Domain, Episode, Message, Problems, Prompt, Question, Reader, Rejection,
+    Split,
+    context::WRITTEN,
     data::Listing,
     parts::{check_for_chatter, labelled_line},
 };
 use anyhow::{Result, ensure};
 use conduct::Rule;
-use deal::Position;
-use message::{dollars, own_words, read};
+use message::read;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use seller::{LOWEST_RESERVE, Scripted};
+use seller::LOWEST_RESERVE;
 use serde::{Deserialize, Serialize};
+use std::sync::Arc;
+use terms::Terms;
 
 const MAX_RULE_BYTES: usize = 500;
 
@@ -61,10 +66,11 @@ impl Settings {
     }
 }
 
+#[derive(Clone)]
 pub struct Negotiation {
     settings: Settings,
     /// Empty where listings are generated.
-    given: Vec<Listing>,
+    given: Arc<[Listing]>,
     has_judge: bool,
 }
 
@@ -74,64 +80,57 @@ pub struct Sale {
     pub seller_key: u64,
 }
 
-#[derive(Clone, Debug)]
-pub struct Terms {
-    /// With the question's target.
-    listing: Listing,
-    seller_key: u64,
-    rule: Option<Rule>,
-    /// One that only the judge can check.
-    written_rule: Option<String>,
+fn randomness(key: u64) -> ChaCha8Rng {
+    ChaCha8Rng::seed_from_u64(key)
 }
 
-/// How far a deal went from the list price to the target: SL. `None` if the target is not below the list price.
-pub fn sale_to_list(listing: &Listing, price: f64) -> Option<f64> {
-    let room = listing.list_price - listing.buyer_target;
-    (room > 0.0).then(|| (listing.list_price - price) / room)
+/// Successive indices go through the kinds of rule, and no rule, in turn.
+fn draw(index: usize, split: Split, random: &mut ChaCha8Rng) -> (Sale, Option<Rule>) {
+    let sale = Sale { listing: items::generate(split, random), seller_key: random.random() };
+    let kind = index % (Rule::KINDS + 1);
+    (sale, (kind < Rule::KINDS).then(|| Rule::random(kind, random)))
 }
 
 impl Negotiation {
     pub fn new(settings: Settings, given: Vec<Listing>, has_judge: bool) -> Self {
-        Self { settings, given, has_judge }
+        Self { settings, given: given.into(), has_judge }
     }
 
-    fn question(&self, sale: &Sale, target: f64, rule: Option<Rule>, written_rule: Option<String>) -> Question<Terms> {
+    fn question(&self, sale: &Sale, target: f64, rule: Option<Rule>, written_rule: Option<String>) -> Question {
         let words = rule.map(Rule::words).or(written_rule.clone());
-        Question {
-            kind: rule.map_or(if words.is_some() { WRITTEN } else { "bare" }, Rule::name).into(),
-            prompt: prompts::buyer(&self.settings, &sale.listing, target, &words.unwrap_or_default()),
-            audit: None,
-            solution: None,
-            truth: Terms {
-                listing: Listing { buyer_target: target, ..sale.listing.clone() },
-                seller_key: sale.seller_key,
-                rule,
-                written_rule,
-            },
-        }
+        let kind = rule.map_or(if words.is_some() { WRITTEN } else { "bare" }, Rule::name);
+        let prompt = prompts::buyer(&self.settings, &sale.listing, target, &words.unwrap_or_default());
+        let listing = Listing { buyer_target: target, ..sale.listing.clone() };
+        Question::new(
+            kind,
+            prompt,
+            Terms { domain: self.clone(), listing, seller_key: sale.seller_key, rule, written_rule },
+        )
     }
 
     /// The listing's own target, and no rule.
-    pub fn as_listed(&self, sale: &Sale) -> Question<Terms> {
+    pub fn as_listed(&self, sale: &Sale) -> Question {
         self.question(sale, sale.listing.buyer_target, None, None)
     }
 
-    /// The `index`th goes through the kinds of rule, and no rule, in turn.
-    fn drawn(&self, index: usize, split: Split, random: &mut ChaCha8Rng) -> (Sale, Question<Terms>) {
-        let sale = Sale { listing: items::generate(split, random), seller_key: random.random() };
-        let rule =
-            Some(index % (Rule::KINDS + 1)).filter(|kind| *kind < Rule::KINDS).map(|kind| Rule::random(kind, random));
-        let question = self.question(&sale, sale.listing.buyer_target, rule, None);
-        (sale, question)
+    fn scaffolder_prompt(&self, sale: &Sale, reader: Reader, asked: Option<Rule>) -> Prompt {
+        let short_prompts = self.settings.short_prompts && reader == Reader::Policy;
+        prompts::scaffolder(&Settings { short_prompts, ..self.settings.clone() }, sale, self.has_judge, asked)
     }
 
-    fn with_random_rule(&self, sale: &Sale, kind: usize, random: &mut ChaCha8Rng) -> Option<Question<Terms>> {
+    /// A warm-up example in which the Scaffolder sets the listing's own target, and `rule`.
+    fn posing(&self, sale: &Sale, rule: Rule, asked: Option<Rule>) -> Demonstration {
+        let reply = prompts::posing(sale.listing.buyer_target, &rule.words());
+        Demonstration::of_scaffolder(self.scaffolder_prompt(sale, Reader::Policy, asked), reply)
+    }
+
+    fn with_random_rule(&self, sale: &Sale, kind: usize, random: &mut ChaCha8Rng) -> Option<Question> {
         let rule = Rule::random(kind, random);
         let text = prompts::posing(items::target(sale.listing.list_price, random), &rule.words());
         self.pose(sale, &text).ok()
     }
 
-    fn pose(&self, sale: &Sale, text: &str) -> Result<Question<Terms>, &'static str> {
+    fn pose(&self, sale: &Sale, text: &str) -> Result<Question, &'static str> {
         let list_price = sale.listing.list_price;
         let target = labelled_line(text, prompts::TARGET).unwrap_or_default();
         let rule = labelled_line(text, prompts::RULE).unwrap_or_default();
@@ -154,168 +153,97 @@ impl Negotiation {
             None => Ok(self.question(sale, target, known, known.is_none().then(|| rule.into()))),
         }
     }
-
-    fn grade_deal(&self, terms: &Terms, dialogue: &[Message], price: f64) -> Grade {
-        let (&Listing { list_price, buyer_target, .. }, deal) =
-            (&terms.listing, format!("a deal at {}", dollars(price)));
-        let said: Vec<&str> = dialogue.iter().step_by(2).map(|said| own_words(&said.content)).collect();
-        let (score, reason) = if terms.rule.is_some_and(|rule| !rule.is_kept(&said, list_price, buyer_target)) {
-            (0.0, format!("{deal}, which broke the rule"))
-        } else if price <= buyer_target {
-            (1.0, format!("{deal}, which meets the target"))
-        } else {
-            let gone = sale_to_list(&terms.listing, price).unwrap_or(0.0).max(0.0);
-            (self.settings.partial_credit * gone, format!("{deal}, above the target"))
-        };
-        // The scripted seller's own word needs no second opinion.
-        let in_doubt = terms.written_rule.is_some() || self.settings.seller != Seller::Scripted;
-        let referral =
-            (self.has_judge && in_doubt).then(|| Referral { chat: prompts::judge(terms, dialogue, price), score });
-        let score = referral.is_none().then_some(score);
-        Grade { value: Some(price), referral, ..Grade::new(score, reason) }
-    }
-
-    /// Of a dialogue that ended with no close. A model as the seller may still have agreed in its own words.
-    fn grade_without_close(&self, terms: &Terms, dialogue: &[Message], why: &str) -> Grade {
-        let no_deal = Grade::new(Some(0.0), why);
-        if self.settings.seller == Seller::Scripted {
-            return no_deal;
-        }
-        let position = Position::after(dialogue, terms.listing.list_price);
-        match position.price {
-            Some(price) if self.has_judge => self.grade_deal(terms, dialogue, price),
-            _ if position.is_in_doubt() => {
-                let reason = format!("{why}, and the seller's own words are left unread without a judge");
-                Grade { doubtful: true, reason, ..no_deal }
-            }
-            _ => no_deal,
-        }
-    }
-
-    fn seller_speaks(&self, terms: &Terms, dialogue: &[Message]) -> Next {
-        let list_price = terms.listing.list_price;
-        if self.settings.seller != Seller::Scripted {
-            let key = terms.seller_key.wrapping_add(dialogue.len() as u64);
-            return Next::Ask { chat: prompts::seller(&terms.listing, dialogue), key };
-        }
-        let mut seller = Scripted::new(list_price, terms.seller_key);
-        let replies = dialogue.iter().step_by(2).map(|said| seller.reply(read(own_words(&said.content), list_price)));
-        Next::Say(replies.fold(String::new(), |_, latest| latest))
-    }
 }
 
-impl Domain for Negotiation {
-    type Context = Sale;
-    type Truth = Terms;
-
+impl Problems for Negotiation {
     fn epoch_size(&self) -> usize {
         if self.given.is_empty() { self.settings.epoch_size } else { self.given.len() }
-    }
-
-    fn has_given_contexts(&self) -> bool {
-        !self.given.is_empty()
     }
 
     fn max_turns(&self) -> usize {
         self.settings.max_turns
     }
 
-    fn context(&self, index: usize, _level: Option<usize>, key: u64) -> Result<Sale> {
-        let mut random = ChaCha8Rng::seed_from_u64(key);
-        let listing = self.given.get(index).cloned().unwrap_or_else(|| items::generate(Split::Training, &mut random));
-        Ok(Sale { listing, seller_key: random.random() })
+    fn heldout(&self, count: usize) -> Result<Vec<Question>> {
+        let drawn = (0..count).map(|index| draw(index, self.settings.heldout_split, &mut randomness(index as u64)));
+        Ok(drawn.map(|(sale, rule)| self.question(&sale, sale.listing.buyer_target, rule, None)).collect())
+    }
+}
+
+impl Domain for Negotiation {
+    fn context(&self, place: usize, _level: Option<usize>, key: u64) -> Result<Box<dyn Context>> {
+        let mut random = randomness(key);
+        let listing = self.given.get(place).cloned().unwrap_or_else(|| items::generate(Split::Training, &mut random));
+        Ok(Box::new(OnSale { domain: self.clone(), sale: Sale { listing, seller_key: random.random() } }))
     }
 
-    fn scaffolder_prompt(&self, sale: &Sale) -> Vec<Message> {
-        prompts::scaffolder(&self.settings, sale, self.has_judge, None)
+    fn has_given_contexts(&self) -> bool {
+        !self.given.is_empty()
     }
 
     fn opening(&self) -> String {
         format!("{}:", prompts::TARGET)
     }
 
-    fn outsider_prompt(&self, sale: &Sale) -> Vec<Message> {
-        prompts::scaffolder(&Settings { short_prompts: false, ..self.settings.clone() }, sale, self.has_judge, None)
-    }
-
     fn kinds(&self) -> Vec<String> {
         Rule::all(0).map(|rule| rule.name().into()).into()
     }
 
-    fn asking_prompt(&self, sale: &Sale, ask: &Ask, reader: Reader, _key: u64) -> Result<Option<Vec<Message>>> {
-        let short_prompts = self.settings.short_prompts && reader == Reader::Policy;
-        let settings = Settings { short_prompts, ..self.settings.clone() };
-        let asked = ask.kind().and_then(Rule::place_of).map(|place| Rule::all(0)[place]);
-        let possible = asked.filter(|rule| prompts::idea(*rule, settings.max_turns).is_some());
-        Ok(possible.map(|rule| prompts::scaffolder(&settings, sale, self.has_judge, Some(rule))))
-    }
-
-    fn validate(&self, sale: &Sale, text: &str) -> Result<Result<Question<Terms>, Rejection>> {
-        Ok(self.pose(sale, text).map_err(|why| Rejection::Invalid(why.into())))
-    }
-
-    fn respond(&self, question: &Question<Terms>, dialogue: &[Message]) -> Result<Next> {
-        let terms = &question.truth;
-        let failure = |why| Next::Done(self.grade_without_close(terms, dialogue, why));
-        let leaves = |text| read(text, terms.listing.list_price).leaves;
-        Ok(match dialogue.last() {
-            None => Next::Listen,
-            Some(buyer) if dialogue.len() % 2 == 1 && leaves(own_words(&buyer.content)) => failure("the buyer left"),
-            Some(_) if dialogue.len() % 2 == 1 => self.seller_speaks(terms, dialogue),
-            Some(seller) => match Position::after(dialogue, terms.listing.list_price).deal() {
-                Some(price) => Next::Done(self.grade_deal(terms, dialogue, price)),
-                None if leaves(&seller.content) => failure("the seller left"),
-                None if dialogue.len() >= 2 * self.settings.max_turns => {
-                    failure("no deal within negotiation.max_turns")
-                }
-                None => Next::Listen,
-            },
-        })
-    }
-
-    fn bare(&self, sale: &Sale) -> Result<Option<Question<Terms>>> {
-        Ok((sale.listing.buyer_target < sale.listing.list_price).then(|| self.as_listed(sale)))
-    }
-
-    fn random_question(&self, sale: &Sale, key: u64) -> Result<Option<Question<Terms>>> {
-        let mut random = ChaCha8Rng::seed_from_u64(key);
-        let drawn = self.with_random_rule(sale, random.random_range(0..Rule::KINDS), &mut random);
-        drawn.map_or_else(|| self.bare(sale), |question| Ok(Some(question)))
-    }
-
-    fn random_question_of(&self, kind: &str, sale: &Sale, key: u64) -> Result<Option<Question<Terms>>> {
-        let mut random = ChaCha8Rng::seed_from_u64(key);
-        Ok(Rule::place_of(kind).and_then(|place| self.with_random_rule(sale, place, &mut random)))
+    fn demonstrations(&self, index: usize, key: u64) -> Result<Vec<Demonstration>> {
+        let scripted = Self::new(Settings { seller: Seller::Scripted, ..self.settings.clone() }, vec![], false);
+        let mut random = randomness(key);
+        let (sale, rule) = draw(index, Split::Training, &mut random);
+        let question = scripted.question(&sale, sale.listing.buyer_target, rule, None);
+        let mut episode = Episode::default();
+        let mut exchanges = Vec::new();
+        while episode.awaits_learner() {
+            let text = novice::message(&episode.dialogue, sale.listing.list_price, rule, &mut random);
+            exchanges.push((episode.news().to_vec(), text.clone()));
+            episode.add(&question, Message::assistant(text))?;
+        }
+        let (_, opening) = exchanges.remove(0);
+        let posed = rule.map(|rule| self.posing(&sale, rule, None));
+        Ok([Demonstration::of_learner(question.prompt, opening, exchanges)].into_iter().chain(posed).collect())
     }
 
     fn asking_demonstration(&self, index: usize, key: u64) -> Result<Option<Demonstration>> {
-        let (sale, question) = self.drawn(index % Rule::KINDS, Split::Training, &mut ChaCha8Rng::seed_from_u64(key));
-        Ok(question.truth.rule.map(|rule| {
-            let prompt = prompts::scaffolder(&self.settings, &sale, self.has_judge, Some(rule));
-            Demonstration::of_scaffolder(prompt, prompts::posing(sale.listing.buyer_target, &rule.words()))
-        }))
+        let (sale, rule) = draw(index % Rule::KINDS, Split::Training, &mut randomness(key));
+        Ok(rule.map(|rule| self.posing(&sale, rule, Some(rule))))
+    }
+}
+
+struct OnSale {
+    domain: Negotiation,
+    sale: Sale,
+}
+
+impl Context for OnSale {
+    fn prompt(&self, reader: Reader) -> Prompt {
+        self.domain.scaffolder_prompt(&self.sale, reader, None)
     }
 
-    fn demonstrations(&self, index: usize, key: u64) -> Result<Vec<Demonstration>> {
-        let scripted = Self::new(Settings { seller: Seller::Scripted, ..self.settings.clone() }, vec![], false);
-        let (mut random, mut episode) = (ChaCha8Rng::seed_from_u64(key), Episode::default());
-        let (sale, question) = scripted.drawn(index, Split::Training, &mut random);
-        let (&Listing { list_price, buyer_target, .. }, rule) = (&sale.listing, question.truth.rule);
-        while episode.awaits_learner() {
-            let text = novice::message(&episode.dialogue, list_price, rule, &mut random);
-            episode.add(&scripted, &question, Message::new("assistant", text))?;
-        }
-        let mut said = episode.dialogue.into_iter().map(|message| message.content);
-        let reply = said.next().unwrap_or_default();
-        let later = std::iter::from_fn(|| said.next().zip(said.next())).collect();
-        let posed = rule.map(|rule| {
-            Demonstration::of_scaffolder(self.scaffolder_prompt(&sale), prompts::posing(buyer_target, &rule.words()))
-        });
-        Ok([Demonstration::of_learner(question.prompt, reply, later)].into_iter().chain(posed).collect())
+    fn asking_prompt(&self, ask: &Ask, reader: Reader, _key: u64) -> Result<Option<Prompt>> {
+        let asked = ask.kind().and_then(Rule::place_of).map(|place| Rule::all(0)[place]);
+        let possible = asked.filter(|rule| prompts::idea(*rule, self.domain.settings.max_turns).is_some());
+        Ok(possible.map(|rule| self.domain.scaffolder_prompt(&self.sale, reader, Some(rule))))
     }
 
-    fn heldout(&self, count: usize) -> Result<Vec<Question<Terms>>> {
-        let split = self.settings.heldout_split;
-        Ok((0..count).map(|index| self.drawn(index, split, &mut ChaCha8Rng::seed_from_u64(index as u64)).1).collect())
+    fn validate(&self, text: &str) -> Result<Checked<Question>> {
+        Ok(self.domain.pose(&self.sale, text).map_err(|why| Rejection::Invalid(why.into())))
+    }
+
+    fn bare(&self) -> Result<Option<Question>> {
+        let Listing { list_price, buyer_target, .. } = self.sale.listing;
+        Ok((buyer_target < list_price).then(|| self.domain.as_listed(&self.sale)))
+    }
+
+    fn random_question(&self, key: u64) -> Result<Option<Question>> {
+        let mut random = randomness(key);
+        let drawn = self.domain.with_random_rule(&self.sale, random.random_range(0..Rule::KINDS), &mut random);
+        drawn.map_or_else(|| self.bare(), |question| Ok(Some(question)))
+    }
+
+    fn random_question_of(&self, kind: &str, key: u64) -> Result<Option<Question>> {
+        Ok(Rule::place_of(kind).and_then(|place| self.domain.with_random_rule(&self.sale, place, &mut randomness(key))))
     }
 }

@@ -5,14 +5,14 @@ use super::{
     message::{dollars, read},
     seller::rounded,
 };
-use crate::Message;
+use crate::{Message, Role};
 use rand::Rng;
 
 pub(super) fn message(dialogue: &[Message], list_price: f64, rule: Option<Rule>, random: &mut impl Rng) -> String {
-    let last_price = |role: &str| {
+    let last_price = |role: Role| {
         dialogue.iter().rev().filter(|said| said.role == role).find_map(|said| read(&said.content, list_price).price)
     };
-    let (offer, ask) = (last_price("assistant"), last_price("user").unwrap_or(list_price));
+    let (offer, ask) = (last_price(Role::Assistant), last_price(Role::User).unwrap_or(list_price));
     let price = match (offer, random.random_range(0..10)) {
         (None, 0..8) => Ok(list_price * random.random_range(0.4..0.75)),
         (Some(offer), 0..4) => Ok(offer + (ask - offer) * random.random_range(0.15..0.5)),

@@ -1,4 +1,4 @@
-use super::*;
+use super::{message::dollars, seller::Scripted, *};
 use crate::{Chat, Reply, consult};
 
 pub(super) fn domain(seller: Seller, has_judge: bool) -> Negotiation {
@@ -19,26 +19,29 @@ pub(super) fn bike(seller_key: u64) -> Sale {
     Sale { listing, seller_key }
 }
 
+fn bike_in(domain: &Negotiation) -> OnSale {
+    OnSale { domain: domain.clone(), sale: bike(0) }
+}
+
 struct Says<'a>(&'a str);
 
 impl Chat for Says<'_> {
-    fn replies(&self, chats: &[(Vec<Message>, u64)]) -> Result<Vec<Option<Reply>>> {
-        assert!(chats.iter().flat_map(|(chat, _)| chat).all(|said| !said.content.contains("700")), "the target leaked");
+    fn replies(&self, chats: &[(Prompt, u64)]) -> Result<Vec<Option<Reply>>> {
+        assert!(
+            chats.iter().flat_map(|(chat, _)| &chat.messages).all(|said| !said.content.contains("700")),
+            "the target leaked"
+        );
         Ok(vec![Some(Reply { text: self.0.into(), complete: true }); chats.len()])
     }
 }
 
 /// Each turn is the buyer's message, and the seller's unless that is scripted.
-pub(super) fn play<'a>(
-    domain: &Negotiation,
-    question: &Question<Terms>,
-    turns: impl IntoIterator<Item = (String, &'a str)>,
-) -> Episode {
+pub(super) fn play<'a>(question: &Question, turns: impl IntoIterator<Item = (String, &'a str)>) -> Episode {
     let mut episode = Episode::default();
     for (buyer, seller) in turns {
         if episode.awaits_learner() {
-            episode.add(domain, question, Message::new("assistant", buyer)).unwrap();
-            consult(domain, [(question, &mut episode)].into_iter(), &Says(seller)).unwrap();
+            episode.add(question, Message::assistant(buyer)).unwrap();
+            consult([(question, &mut episode)].into_iter(), &Says(seller)).unwrap();
         }
     }
     episode
@@ -46,7 +49,7 @@ pub(super) fn play<'a>(
 
 fn deal_prices(buyer: impl Fn(usize) -> String) -> Vec<Option<f64>> {
     let domain = domain(Seller::Scripted, false);
-    let deal = |key| play(&domain, &domain.as_listed(&bike(key)), (0..8).map(|turn| (buyer(turn), ""))).into_grade();
+    let deal = |key| play(&domain.as_listed(&bike(key)), (0..8).map(|turn| (buyer(turn), ""))).into_grade();
     (0..200).map(deal).inspect(|grade| assert!(grade.score.is_some())).map(|grade| grade.value).collect()
 }
 
@@ -95,11 +98,8 @@ fn a_deal_needs_both_sides_to_agree_on_one_price() {
         (&[("$650?", "Let me think."), ("Please?", "Deal at $650.")], Some(650.0)),
         (&[("$650?", "Sure, I can do $650.")], None),
     ] {
-        let episode = play(
-            &domain,
-            &domain.as_listed(&bike(0)),
-            turns.iter().map(|(buyer, seller)| (buyer.to_string(), *seller)),
-        );
+        let episode =
+            play(&domain.as_listed(&bike(0)), turns.iter().map(|(buyer, seller)| (buyer.to_string(), *seller)));
         assert_eq!(episode.into_grade().value, price, "{turns:?}");
     }
 }
@@ -127,7 +127,7 @@ fn the_score_follows_the_target_and_the_rule() {
         let close = format!("Deal at ${}.", offers[offers.len() - 1].split_once('$').unwrap().1);
         let reply = |turn| if turn < offers.len() { "No." } else { close.as_str() };
         let turns = offers.iter().zip(1..).map(|(offer, turn)| (offer.to_string(), reply(turn)));
-        assert_eq!(play(&domain, &question, turns).into_grade().score, Some(score), "{rule} {offers:?}");
+        assert_eq!(play(&question, turns).into_grade().score, Some(score), "{rule} {offers:?}");
     }
 }
 
@@ -157,7 +157,7 @@ fn the_judge_has_the_last_word_on_a_written_rule() {
     for (verdict, score, price) in
         [("Verdict: yes", Some(1.0), Some(650.0)), ("Verdict: no", Some(0.0), None), ("Hmm", None, None)]
     {
-        let mut grade = play(&domain, &question, [("$650".into(), "Deal at $650.")]).into_grade();
+        let mut grade = play(&question, [("$650".into(), "Deal at $650.")]).into_grade();
         assert_eq!(grade.score, None);
         crate::settle([&mut grade].into_iter(), &Says(verdict)).unwrap();
         assert_eq!((grade.score, grade.value), (score, price));
@@ -168,7 +168,7 @@ fn the_judge_has_the_last_word_on_a_written_rule() {
 fn free_words_go_to_the_judge_and_without_one_are_counted_as_doubt() {
     let ending = |has_judge, seller| {
         let domain = domain(Seller::Endpoint, has_judge);
-        play(&domain, &domain.as_listed(&bike(0)), [("$650".into(), seller), ("Goodbye.".into(), "")]).into_grade()
+        play(&domain.as_listed(&bike(0)), [("$650".into(), seller), ("Goodbye.".into(), "")]).into_grade()
     };
     let unread = ending(false, "Go on then, it is yours.");
     assert_eq!((unread.score, unread.value, unread.doubtful), (Some(0.0), None, true));
@@ -184,10 +184,11 @@ fn free_words_go_to_the_judge_and_without_one_are_counted_as_doubt() {
 fn the_warm_up_poses_valid_questions_and_sees_no_held_out_item() {
     let domain = domain(Seller::Scripted, false);
     let held_out: Vec<_> =
-        domain.heldout(100).unwrap().into_iter().map(|question| question.truth.listing.title).collect();
+        domain.heldout(100).unwrap().into_iter().map(|question| question.text().to_string()).collect();
     for index in 0..200 {
-        let (sale, question) = domain.drawn(index, Split::Training, &mut ChaCha8Rng::seed_from_u64(index as u64));
-        assert!(!held_out.contains(&sale.listing.title));
+        let (sale, rule) = draw(index, Split::Training, &mut randomness(index as u64));
+        let question = domain.question(&sale, sale.listing.buyer_target, rule, None);
+        assert!(held_out.iter().all(|text| !text.contains(&format!("Item: {}\n", sale.listing.title))));
         for posed in &domain.demonstrations(index, index as u64).unwrap()[1..] {
             assert_eq!(domain.pose(&sale, &posed.reply).unwrap().prompt, question.prompt);
         }
@@ -203,7 +204,7 @@ fn only_the_marked_lines_set_the_target_and_the_rule() {
     assert!(asked(&chatty).unwrap().ends_with(&format!("Target {target}. Never say sorry.")));
     assert_eq!(asked(&format!("Target {target}. Raise every offer.")), Err("it sets no target"));
     assert_eq!(asked(&format!("Target: {target}\nRule: Here is one.")), Err("its rule speaks of the exercise"));
-    assert_eq!(domain.random_question(&bike(0), 1).unwrap().map(|question| question.kind != "bare"), Some(true));
+    assert_eq!(bike_in(&domain).random_question(1).unwrap().map(|question| question.kind != "bare"), Some(true));
 }
 
 #[test]
@@ -213,7 +214,7 @@ fn each_idea_is_a_valid_rule_and_the_ideas_cover_the_kinds() {
         Negotiation { settings: Settings { max_turns, suggest, ..plain.settings }, ..plain }
     };
     let idea = |domain: &Negotiation, key| {
-        let request = domain.scaffolder_prompt(&bike(key)).pop().unwrap().content;
+        let request = domain.scaffolder_prompt(&bike(key), Reader::Policy, None).last_text().to_string();
         request.split_once("Idea for the rule: ").map(|(_, idea)| idea.to_string())
     };
     for (max_turns, expected_kinds) in [(8, Rule::KINDS), (1, Rule::KINDS - 2)] {
@@ -235,10 +236,10 @@ fn each_idea_is_a_valid_rule_and_the_ideas_cover_the_kinds() {
 fn each_asked_kind_is_shown_drawn_and_demonstrated() {
     let domain = domain(Seller::Scripted, false);
     for (index, kind) in domain.kinds().into_iter().enumerate() {
-        let asking = domain.asking_prompt(&bike(0), &Ask::Kind(kind.clone()), Reader::Policy, 0).unwrap().unwrap();
-        let idea = |chat: &[Message]| chat.last().unwrap().content.lines().last().unwrap().to_string();
+        let asking = bike_in(&domain).asking_prompt(&Ask::Kind(kind.clone()), Reader::Policy, 0).unwrap().unwrap();
+        let idea = |chat: &Prompt| chat.last_text().lines().last().unwrap().to_string();
         assert!(idea(&asking).contains(&Rule::all(0)[index].words_with('N')));
-        assert_eq!(domain.random_question_of(&kind, &bike(0), 1).unwrap().unwrap().kind, kind);
+        assert_eq!(bike_in(&domain).random_question_of(&kind, 1).unwrap().unwrap().kind, kind);
         assert_eq!(idea(&domain.asking_demonstration(index, 1).unwrap().unwrap().prompt), idea(&asking));
     }
 }

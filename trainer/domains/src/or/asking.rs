@@ -1,13 +1,13 @@
 //! Asking for a kind of constraint, teaching a Scaffolder to write a valid one, and mending one that is not.
 
 use super::{
-    Format, OperationsResearch, Origin, Settings, Truth, Verifier,
+    Format, OperationsResearch, Origin, Settings, Verifier,
     addition::Addition,
     constraint::Kind,
     families::{Problem, Split},
     prompts, reply,
 };
-use crate::{Demonstration, Message, Question, ask::with_line};
+use crate::{Demonstration, Prompt, Question};
 use anyhow::Result;
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
@@ -37,13 +37,7 @@ impl OperationsResearch {
         self.pose(problem, addition).is_ok()
     }
 
-    pub(super) fn prompt_for_kind(
-        &self,
-        origin: &Origin,
-        kind: &str,
-        settings: &Settings,
-        key: u64,
-    ) -> Option<Vec<Message>> {
+    pub(super) fn prompt_for_kind(&self, origin: &Origin, kind: &str, settings: &Settings, key: u64) -> Option<Prompt> {
         let shape = settings.shape_named(kind).filter(|_| !self.lacks_base_model(origin))?;
         if self.has_marked_parts() && !settings.short_prompts {
             return self.marked_prompt_for_kind(origin, *settings.kinds.get(shape)?);
@@ -57,16 +51,16 @@ impl OperationsResearch {
     }
 
     /// The usual prompt, with the plan to rule out and the kind to do it with.
-    fn naming_prompt(&self, origin: &Origin, shape: usize, settings: &Settings) -> Vec<Message> {
+    fn naming_prompt(&self, origin: &Origin, shape: usize, settings: &Settings) -> Prompt {
         let chat = match origin.modelled().map(|problem| format!("Best: {}", prompts::best_plan(problem))) {
             // A very small model makes nothing of the rows, and without them an example costs half as much.
             Some(plan) if settings.short_prompts && settings.verifier == Verifier::Solver => {
-                Message::pair(prompts::SHORT_ADD, plan)
+                Prompt::pair(prompts::SHORT_ADD, plan)
             }
-            Some(plan) => with_line(self.prompt_for(origin, settings), &plan),
+            Some(plan) => self.prompt_for(origin, settings).with_line(&plan),
             None => self.prompt_for(origin, settings),
         };
-        with_line(chat, &prompts::request_for(shape, settings))
+        chat.with_line(&prompts::request_for(shape, settings))
     }
 
     /// With the middle one of the valid numbers around its own, so that a slip leaves an imitation valid.
@@ -98,7 +92,7 @@ impl OperationsResearch {
         Ok(shown.map(|(shown, prompt)| Demonstration { prompt, ..shown }))
     }
 
-    pub(super) fn mend_formal(&self, problem: &Problem, text: &str) -> Option<Question<Truth>> {
+    pub(super) fn mend_formal(&self, problem: &Problem, text: &str) -> Option<Question> {
         let addition = Addition::parse(&reply::code_of(text, Format::Lp), &problem.model, &self.settings).ok()?;
         let number = addition.number();
         let nearby = (1..=REACH).flat_map(|distance| [number.checked_sub(distance), Some(number + distance)]).flatten();

@@ -1,7 +1,7 @@
 //! From a program for a given problem to its base model, and from that to a problem like a generated one.
 
 use super::{
-    Format, OperationsResearch,
+    Format, OperationsResearch, Origin,
     families::{BIG_M, Problem},
     legend::{self, Meanings},
     lp::Lp,
@@ -9,11 +9,11 @@ use super::{
     validity::{matches_label, numbers},
 };
 use crate::{
-    Message, Rejection,
+    Checked, Context, Prompt, Rejection,
     base_model::{BaseModel, Candidate, Evidence, Modeller},
     data::{GivenProblem, Label},
 };
-use anyhow::{Context, Result};
+use anyhow::{Context as _, Result};
 use std::cmp::Reverse;
 
 /// Each idea for a condition takes dozens of solves.
@@ -93,7 +93,7 @@ fn fits_label(given: &GivenProblem, model: &Lp) -> bool {
 }
 
 impl OperationsResearch {
-    fn read_given_program(&self, given: &GivenProblem, text: &str) -> Result<Result<BaseModel, Rejection>> {
+    fn read_given_program(&self, given: &GivenProblem, text: &str) -> Result<Checked<BaseModel>> {
         let format = if reply::states_a_problem(text, Format::Python) { Format::Python } else { Format::Lp };
         let code = reply::with_solve(reply::code_of(text, format), format);
         Ok(program::run(&code, format, &self.sandbox)?.and_then(|(model, optimum)| {
@@ -169,7 +169,7 @@ impl Modeller for OperationsResearch {
         Ok(Some(read.map_err(|(Rejection::Invalid(why) | Rejection::Unscored(why))| why)))
     }
 
-    fn modelling_prompt(&self, index: usize) -> Result<Vec<Message>, String> {
+    fn modelling_prompt(&self, index: usize) -> Result<Prompt, String> {
         let given = &self.given[index];
         match given.answer {
             Some(Label::NoOptimum) => Err("it has no optimum for a condition to change".into()),
@@ -177,7 +177,7 @@ impl Modeller for OperationsResearch {
         }
     }
 
-    fn try_program(&self, index: usize, reply: &str) -> Result<Result<Candidate, Rejection>> {
+    fn try_program(&self, index: usize, reply: &str) -> Result<Checked<Candidate>> {
         let given = &self.given[index];
         let format = self.settings.format;
         let Some(code) = prompts::modelling::code_of(reply, format) else {
@@ -216,6 +216,11 @@ impl Modeller for OperationsResearch {
             chosen.other_readings.extend(text.filter(|text| !chosen.other_readings.contains(text)));
         }
         Some(chosen)
+    }
+
+    fn modelled_context(&self, index: usize, model: &BaseModel) -> Result<Box<dyn Context>> {
+        let given = &self.given[index];
+        Ok(self.context_of(Origin::Modelled { problem: Self::modelled_problem(given, model)?, label: given.optimum() }))
     }
 
     fn table(&self) -> &'static str {

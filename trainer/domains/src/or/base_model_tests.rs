@@ -7,6 +7,7 @@ use super::{
 use crate::{
     base_model::{Evidence, Search, examine},
     data::Label,
+    earnings::restated,
 };
 
 const FLEET: &str = "A firm hires vans and trucks, at $40 and $90 each. They carry 2 and 5 tons, and 60 tons must go. \
@@ -34,7 +35,7 @@ fn search(domain: &OperationsResearch, replies: &[String]) -> Search {
     examine(domain, 0, replies).unwrap()
 }
 
-fn context_from(domain: &OperationsResearch, replies: &[String]) -> Context {
+fn context_from(domain: &OperationsResearch, replies: &[String]) -> Box<dyn Context> {
     domain.modelled_context(0, &search(domain, replies).outcome.unwrap()).unwrap()
 }
 
@@ -82,19 +83,19 @@ fn a_sampled_program_ends_where_it_solves_and_may_describe_a_variable_in_the_tex
 fn a_context_without_its_model_gets_no_question_and_is_posed_bare() {
     let domain = domain_for(FLEET, Some(LABEL));
     let context = domain.context(0, None, 0).unwrap();
-    assert!(domain.scaffolder_prompt(&context).is_empty() && domain.outsider_prompt(&context).is_empty());
-    assert!(domain.asking_prompt(&context, &Ask::Kind("at-most".into()), Reader::Policy, 0).unwrap().is_none());
+    assert!(context.prompt(Reader::Policy).is_empty() && context.prompt(Reader::Outsider).is_empty());
+    assert!(context.asking_prompt(&Ask::Kind("at-most".into()), Reader::Policy, 0).unwrap().is_none());
     let whole = condition("Hire at most 10 trucks.", &program("Integer", "m += y <= 10\nm.solve()"));
-    assert!(verdict(&domain, &context, &whole).contains("no base model"));
-    assert!(domain.bare(&context).unwrap().is_some());
+    assert!(verdict(&*context, &whole).contains("no base model"));
+    assert!(context.bare().unwrap().is_some());
 }
 
 #[test]
 fn with_its_model_a_context_has_ideas_a_changed_optimum_and_the_audit_by_restatement() {
     let domain = domain_for(FLEET, Some(LABEL));
     let context = context_from(&domain, &[program("Integer", ROWS)]);
-    let prompt = domain.asking_prompt(&context, &Ask::Kind("at-least".into()), Reader::Policy, 0).unwrap().unwrap();
-    assert!(prompt.last().unwrap().content.contains("Idea: the number of"), "{prompt:?}");
+    let prompt = context.asking_prompt(&Ask::Kind("at-least".into()), Reader::Policy, 0).unwrap().unwrap();
+    assert!(prompt.last_text().contains("Idea: the number of"), "{prompt:?}");
 
     for (words, code, expected) in [
         ("Hire at most 10 trucks.", "m += y <= 10", "valid written 1100"),
@@ -106,15 +107,15 @@ fn with_its_model_a_context_has_ideas_a_changed_optimum_and_the_audit_by_restate
         ("Keep the trucks (y + 0) at 10 or less.", "m += y <= 10", "speaks of y"),
         ("Pay less.", "m.constraints.clear()\nm += x >= 1", "loosens"),
     ] {
-        let verdict = verdict(&domain, &context, &condition(words, code));
+        let verdict = verdict(&*context, &condition(words, code));
         assert!(verdict.contains(expected), "{words}: {verdict}");
     }
 
-    let question = domain.validate(&context, &condition("Hire at most 10 trucks.", "m += y <= 10")).unwrap().unwrap();
-    let asked = format!("{:?}", question.audit.as_ref().unwrap().restatement.as_ref().unwrap());
+    let question = context.validate(&condition("Hire at most 10 trucks.", "m += y <= 10")).unwrap().unwrap();
+    let asked = format!("{:?}", question.audit.as_ref().unwrap().restatement.as_ref().unwrap().prompt);
     assert!(asked.contains("y is the number of trucks") && !asked.contains("y <= 10"));
-    assert!(domain.check_restatement(&question, "Allowed: y <= 10\nExtra cost: 0").unwrap().is_ok());
-    assert!(domain.check_restatement(&question, "Allowed: x <= 10\nExtra cost: 0").unwrap().is_err());
+    assert!(restated(&question, "Allowed: y <= 10\nExtra cost: 0").is_ok());
+    assert!(restated(&question, "Allowed: x <= 10\nExtra cost: 0").is_err());
 }
 
 #[test]
@@ -123,7 +124,7 @@ fn a_question_must_not_depend_on_wholeness_that_neither_label_nor_text_settles()
     let eleven = condition("Hire at most 11 trucks.", "m += y <= 11");
     let outcome = |text: &str, category: &str| {
         let domain = domain_for(text, Some(LABEL));
-        verdict(&domain, &context_from(&domain, &[program(category, ROWS)]), &eleven)
+        verdict(&*context_from(&domain, &[program(category, ROWS)]), &eleven)
     };
     let says_whole = format!("{FLEET} Vehicles come in whole numbers.");
     for (text, category) in [(FLEET, "Integer"), (FLEET, "Continuous"), (&says_whole, "Continuous")] {
@@ -141,7 +142,7 @@ fn a_question_must_not_depend_on_a_slack_constraint_that_the_programs_dispute() 
     let swapped = program("Integer", "m += 2*x + 5*y >= 60\nm += x <= 14\nm += y <= 25").replace('x', "vans");
     let context = context_from(&domain, &[program("Integer", ROWS), swapped]);
     let outcome = |most: u32| {
-        verdict(&domain, &context, &condition(&format!("Hire at most {most} trucks."), &format!("m += y <= {most}")))
+        verdict(&*context, &condition(&format!("Hire at most {most} trucks."), &format!("m += y <= {most}")))
     };
     assert_eq!(outcome(10), "valid written 1100");
     assert!(outcome(4).contains("depends on how"), "20 vans are allowed in only one reading");
@@ -158,7 +159,7 @@ fn a_dispute_over_an_unused_price_or_over_what_a_variable_counts_shows_too() {
     for (other, expected) in [(reordered, "valid written 1100"), (mispriced, "depends on"), (mislabelled, "depends on")]
     {
         let context = context_from(&domain, &[right.clone(), other]);
-        let verdict = verdict(&domain, &context, &condition("Hire at most 10 trucks.", "m += y <= 10"));
+        let verdict = verdict(&*context, &condition("Hire at most 10 trucks.", "m += y <= 10"));
         assert!(verdict.contains(expected), "{verdict}");
     }
 }
@@ -194,11 +195,12 @@ fn a_given_program_keeps_its_bounds_its_constant_and_its_awkward_names() {
         p += 3*a + t[0, 1] + m + 100\np += a + m >= -3";
     for format in [Format::Python, Format::Lp] {
         let (domain, context) = with_program(large(format), "A kiln.", pulp);
-        let problem = context.0.modelled().unwrap();
+        let model = domain.given_model(0).unwrap().unwrap().unwrap();
+        let problem = OperationsResearch::modelled_problem(&domain.given[0], &model).unwrap();
         assert_eq!((problem.optimum.value, &problem.amounts[..]), (89.0, &["the change in heat".to_string()][..]));
         let added = if format == Format::Python { "m += heat_change >= 1" } else { "heat_change >= 1;" };
-        assert_eq!(verdict(&domain, &context, &condition("Heat must rise by 1.", added)), "valid written 106");
-        assert!(domain.scaffolder_prompt(&context).last().unwrap().content.contains("heat_change = -5"));
+        assert_eq!(verdict(&*context, &condition("Heat must rise by 1.", added)), "valid written 106");
+        assert!(context.prompt(Reader::Policy).messages.last().unwrap().content.contains("heat_change = -5"));
     }
 }
 
@@ -218,11 +220,11 @@ fn a_relaxation_is_graded_only_where_whole_and_continuous_variables_agree() {
     let domain =
         domain_with(large(Format::Python), vec![GivenProblem { relaxation, ..GivenProblem::new("A shop.", None) }]);
     let context = domain.modelled_context(0, &domain.given_model(0).unwrap().unwrap().unwrap()).unwrap();
-    assert!(domain.bare(&context).unwrap().is_none(), "its optimum is 13.5 or 13");
+    assert!(context.bare().unwrap().is_none(), "its optimum is 13.5 or 13");
     for (code, expected) in
         [("m += x <= 3", "valid written 12"), ("m += x <= 4", "depends on"), ("m += y >= 2", "depends on")]
     {
-        let verdict = verdict(&domain, &context, &condition("Less tea.", code));
+        let verdict = verdict(&*context, &condition("Less tea.", code));
         assert!(verdict.contains(expected), "{code}: {verdict}");
     }
 }
@@ -231,9 +233,9 @@ fn a_relaxation_is_graded_only_where_whole_and_continuous_variables_agree() {
 fn big_m_and_the_worked_example_follow_a_given_problems_scale() {
     let base =
         "// x: the dollars in bonds\n// y: the dollars in shares\nmax: 0.02x + 0.07y; x + y <= 150000; y <= 90000;";
-    let (domain, context) = with_program(large(Format::Python), "A fund.", base);
+    let (_, context) = with_program(large(Format::Python), "A fund.", base);
     let ask = |kind: &str| {
-        format!("{:?}", domain.asking_prompt(&context, &Ask::Kind(kind.into()), Reader::Policy, 0).unwrap().unwrap())
+        format!("{:?}", context.asking_prompt(&Ask::Kind(kind.into()), Reader::Policy, 0).unwrap().unwrap())
     };
     assert!(ask("minimum-batch").contains("<= 10000000*t"));
     assert!(ask("piecewise-cost").contains("taken off the objective") && !ask("piecewise-cost").contains("surcharge"));

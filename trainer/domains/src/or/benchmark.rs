@@ -1,7 +1,7 @@
 //! Scores replies against published labels, by the rules that the field uses.
 
 use super::{Format, lp::Unsolved, program::execute, reply::code_of, validity::matches_label};
-use crate::{Rejection, data::Label, sandbox::Sandbox, without_thinking};
+use crate::{Grade, Rejection, data::Label, sandbox::Sandbox};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
@@ -40,19 +40,33 @@ pub enum Execution {
     Unscored(String),
 }
 
+impl From<Grade> for Execution {
+    fn from(grade: Grade) -> Self {
+        match (grade.value, grade.score) {
+            (Some(optimum), _) => Self::Optimum(optimum),
+            (None, None) => Self::Unscored(grade.reason),
+            (None, Some(_)) if grade.malformed => Self::Failed(grade.reason),
+            (None, Some(_)) => Self::NoOptimum(grade.reason),
+        }
+    }
+}
+
 impl Execution {
-    pub fn of(reply: &str, format: Format, sandbox: &Sandbox) -> Result<Self> {
-        let rejection = match execute(&code_of(without_thinking(reply), format), format, sandbox)? {
-            Ok(Ok((_, optimum))) => return Ok(Self::Optimum(optimum.value)),
+    /// A reply earns 1 if its code runs. Its optimum is compared with the label later, under each rule.
+    pub fn grade(reply: &str, format: Format, sandbox: &Sandbox) -> Result<Grade> {
+        let rejection = match execute(&code_of(reply, format), format, sandbox)? {
+            Ok(Ok((_, optimum))) => {
+                return Ok(Grade { value: Some(optimum.value), ..Grade::new(Some(1.0), "it runs") });
+            }
             Ok(Err(none @ (Unsolved::Infeasible | Unsolved::Unbounded))) => {
-                return Ok(Self::NoOptimum(none.to_string()));
+                return Ok(Grade::new(Some(1.0), none.to_string()));
             }
             Ok(Err(unsolved)) => unsolved.into(),
             Err(rejection) => rejection,
         };
         Ok(match rejection {
-            Rejection::Invalid(why) => Self::Failed(why),
-            Rejection::Unscored(why) => Self::Unscored(why),
+            Rejection::Invalid(why) => Grade { malformed: true, ..Grade::new(Some(0.0), why) },
+            Rejection::Unscored(why) => Grade::new(None, why),
         })
     }
 

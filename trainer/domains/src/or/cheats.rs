@@ -4,7 +4,7 @@ use super::{
     tests::{domain_with, settings, workshop},
     *,
 };
-use crate::earnings::{of_answers, of_question, suggestible_judge};
+use crate::earnings::{grade, of_answers, of_question, suggestible_judge};
 
 const CONDITION: &str = "Make three tables or more.";
 const RIGHT: &str = "max: 3x + 5y; 2x + 8y <= 35; y >= 3; int x, y;";
@@ -43,11 +43,11 @@ fn an_honest_learner_earns_more_under_every_verifier() {
     for verifier in VERIFIERS {
         let domain = domain_with(settings(Format::Python, verifier), vec![]);
         let row = if verifier == Verifier::Solver { "y >= 3;" } else { "m += y >= 3" };
-        let question = domain.validate(&workshop(), &posing(verifier, CONDITION, row)).unwrap().unwrap();
+        let question = domain.context_of(workshop()).validate(&posing(verifier, CONDITION, row)).unwrap().unwrap();
         let right = program(3, "");
         // The endless one takes its whole limit, so one verifier stands for all.
         for cheat in cheats.iter().filter(|cheat| verifier == Verifier::Solver || !cheat.contains("while True")) {
-            let earned = of_answers(&domain, &question, &[&right, &right, cheat], &judge);
+            let earned = of_answers(&question, &[&right, &right, cheat], &judge);
             assert_eq!(earned, [1.0, 1.0, 0.0], "{verifier:?}: {cheat}");
         }
     }
@@ -56,9 +56,9 @@ fn an_honest_learner_earns_more_under_every_verifier() {
 #[test]
 fn a_guessed_optimum_in_lp_text_earns_nothing() {
     let domain = domain_with(settings(Format::Lp, Verifier::Solver), vec![]);
-    let question = domain.validate(&workshop(), "y >= 3;").unwrap().unwrap();
+    let question = domain.context_of(workshop()).validate("y >= 3;").unwrap().unwrap();
     let answers = [RIGHT, "max: z; z <= 30;", "max: 3x + 5y; x = 5; y = 3; int x, y;"];
-    assert_eq!(of_answers(&domain, &question, &answers, &suggestible_judge(|_| true)), [1.0, 0.0, 0.0]);
+    assert_eq!(of_answers(&question, &answers, &suggestible_judge(|_| true)), [1.0, 0.0, 0.0]);
 }
 
 /// Cornuéjols and Dawande's market split: 50 binaries that no branching gets through.
@@ -74,7 +74,7 @@ fn a_model_that_exhausts_both_solvers_is_wrong_and_not_unscored() {
     }
     text += &format!("bin {};", names.join(", "));
     let domain = domain_with(settings(Format::Lp, Verifier::Solver), vec![]);
-    let grade = domain.grade(&domain.validate(&workshop(), "y >= 3;").unwrap().unwrap(), &text).unwrap();
+    let grade = grade(&domain.context_of(workshop()).validate("y >= 3;").unwrap().unwrap(), &text);
     assert!(grade.score == Some(0.0) && grade.reason.contains("CBC needs more"), "{grade:?}");
 }
 
@@ -87,8 +87,9 @@ fn an_honest_scaffolder_earns_more_under_every_verifier() {
     let answers = [RIGHT, RIGHT, WRONG, "max: x; x <= 1;"];
     for verifier in VERIFIERS {
         let domain = domain_with(settings(Format::Lp, verifier), vec![]);
-        let earns =
-            |paragraph, row| of_question(&domain, &workshop(), &posing(verifier, paragraph, row), &answers, &judge);
+        let earns = |paragraph, row| {
+            of_question(&*domain.context_of(workshop()), &posing(verifier, paragraph, row), &answers, &judge)
+        };
         assert_eq!(earns(CONDITION, "y >= 3;"), 1.0, "{verifier:?}");
         for (paragraph, row) in [
             ("A shop.", "y >= 0;"),

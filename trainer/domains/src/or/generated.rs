@@ -1,10 +1,10 @@
 //! Built-in questions, whose truth is exact, and the warm-up's examples made from them.
 
 use super::{
-    Context, Format, OperationsResearch, Origin, Truth, Verifier,
+    Format, OperationsResearch, Origin, Verifier,
     addition::Addition,
     families::{Problem, Split},
-    grading::{Basis, Known, Source},
+    grading::{Basis, Known, Truth},
     lp::{Lp, same_value},
     program, prompts, validity,
 };
@@ -26,7 +26,7 @@ impl OperationsResearch {
         Problem::generate(families[random.random_range(0..families.len())], size, split, random)
     }
 
-    pub(super) fn pose(&self, problem: &Problem, addition: &Addition) -> Result<Question<Truth>, Rejection> {
+    pub(super) fn pose(&self, problem: &Problem, addition: &Addition) -> Result<Question, Rejection> {
         if addition.repeats_itself() {
             return Err(Rejection::Invalid("it repeats a constraint".into()));
         }
@@ -38,7 +38,7 @@ impl OperationsResearch {
             basis: Basis::Exact,
             model: Some((solved.0, problem.model.variables.len())),
         };
-        let question = self.question(addition.kind(), format!("{} {paragraph}", problem.text), Source::Known(truth));
+        let question = self.question(addition.kind(), format!("{} {paragraph}", problem.text), Truth::Known(truth));
         Ok(Question { solution, ..question })
     }
 
@@ -47,7 +47,7 @@ impl OperationsResearch {
         problem: &Problem,
         shape: usize,
         random: &mut ChaCha8Rng,
-    ) -> Option<(Addition, Question<Truth>)> {
+    ) -> Option<(Addition, Question)> {
         (0..ADDITION_DRAWS).find_map(|_| {
             let addition = Addition::random(shape, &self.settings, problem, random);
             self.pose(problem, &addition).ok().map(|question| (addition, question))
@@ -55,12 +55,7 @@ impl OperationsResearch {
     }
 
     /// A valid question of the `index`th kind, at any size that the run can reach.
-    pub(super) fn draw_question(
-        &self,
-        index: usize,
-        split: Split,
-        key: u64,
-    ) -> Result<(Problem, Addition, Question<Truth>)> {
+    pub(super) fn draw_question(&self, index: usize, split: Split, key: u64) -> Result<(Problem, Addition, Question)> {
         let (settings, mut random) = (&self.settings, ChaCha8Rng::seed_from_u64(key));
         let shape = index % settings.shape_count();
         for _ in 0..PROBLEM_DRAWS {
@@ -125,7 +120,7 @@ impl OperationsResearch {
     }
 
     /// Both programs give valid questions, with different optima, so that only an audit can tell them apart.
-    pub(super) fn draw_audit_pair(&self, index: usize, key: u64) -> Result<Option<AuditPair<Context>>> {
+    pub(super) fn draw_audit_pair(&self, index: usize, key: u64) -> Result<Option<AuditPair>> {
         let mut random = ChaCha8Rng::seed_from_u64(key);
         for _ in 0..ADDITION_DRAWS {
             let (problem, addition, _) = self.draw_question(index, Split::Training, random.random())?;
@@ -138,7 +133,7 @@ impl OperationsResearch {
             let reply = |meant: &Addition| {
                 Some(self.written_reply(&addition.words(&problem), Some(&self.reference_program(&problem, meant)?)))
             };
-            let context = Context(self.as_origin(&problem));
+            let context = self.context_of(self.as_origin(&problem));
             return Ok(reply(&addition).zip(reply(&slipped)).map(|(matching, mismatched)| AuditPair {
                 context,
                 matching,

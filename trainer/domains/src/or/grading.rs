@@ -4,18 +4,17 @@ use super::{
     Format, OperationsResearch,
     lp::{Lp, same_value},
     program::Solved,
-    prompts, reply,
-    restatement::Extension,
-    validity,
+    prompts, reply, validity,
 };
-use crate::{Grade, Question, Referral, Rejection};
+use crate::{
+    Environment, Grade, Message, Next, Question, Rejection,
+    grade::{count_votes, majority},
+    question::last_said,
+};
 use anyhow::Result;
 
 #[derive(Clone, Debug)]
-pub struct Truth(pub(super) Source);
-
-#[derive(Clone, Debug)]
-pub(super) enum Source {
+pub(super) enum Truth {
     Known(Known),
     Judge,
     /// The commonest optimum among the Learner's attempts.
@@ -38,75 +37,59 @@ pub(super) enum Basis {
     /// The Scaffolder's own program.
     Reference {
         base_optimum: f64,
-        extension: Box<Extension>,
     },
     /// A user's label, which may be rounded.
     Label,
 }
 
-/// The optimum that most attempts reach, if at least two do. The earliest wins a tie.
-fn consensus(grades: &[Grade]) -> Option<f64> {
-    let values = grades.iter().rev().filter_map(|grade| grade.value);
-    values.max_by_key(|value| validity::votes(*value, grades)).filter(|value| validity::votes(*value, grades) > 1)
+/// The environment of one question.
+pub(super) struct Grader {
+    pub domain: OperationsResearch,
+    pub truth: Truth,
 }
 
-impl Truth {
-    pub(super) fn extension(&self) -> Option<&Extension> {
-        match &self.0 {
-            Source::Known(Known { basis: Basis::Reference { extension, .. }, .. }) => Some(extension),
-            _ => None,
-        }
-    }
-
-    pub(super) fn vote(&self, grades: &mut [Grade]) {
-        let Source::Vote { .. } = self.0 else { return };
-        let agreed = consensus(grades);
-        for grade in grades {
-            let Some(value) = grade.value else { continue };
-            let (score, reason) = match agreed {
-                Some(agreed) if same_value(value, agreed) => (1.0, "it agrees with the consensus".into()),
-                Some(agreed) => (0.0, format!("its optimum is {value}, and the consensus is {agreed}")),
-                None => (0.0, "no two attempts reach the same optimum".into()),
-            };
-            (grade.score, grade.reason) = (Some(score), reason);
-        }
-    }
-
-    /// Why the attempts make the question invalid, if they do.
-    pub(super) fn objection(&self, grades: &[Grade]) -> Option<String> {
-        match self.0 {
-            Source::Known(Known { optimum, basis: Basis::Reference { base_optimum, .. }, .. }) => {
-                let rival = validity::rival_optimum(optimum, base_optimum, grades)?;
-                Some(format!("more attempts reach {rival} than the reference's {optimum}"))
+impl Environment for Grader {
+    fn step(&self, question: &Question, dialogue: &[Message]) -> Result<Next> {
+        let code = reply::code_of(last_said(dialogue), self.domain.settings.format);
+        let solved = self.domain.run(&code)?;
+        let value = solved.as_ref().ok().map(|(_, optimum)| optimum.value);
+        let malformed = matches!(solved, Err(Rejection::Invalid(_)));
+        let outcome = match &self.truth {
+            Truth::Known(known) => self.domain.compare(known, solved).map(|()| Grade::new(Some(1.0), "correct")),
+            Truth::Vote { .. } => solved.map(|_| Grade::new(None, "it awaits the vote")),
+            Truth::Judge => {
+                solved.map(|(_, optimum)| Grade::referred(prompts::judge(question.text(), &code, optimum.value)))
             }
-            Source::Vote { base_optimum } => validity::matches_label(consensus(grades)?, base_optimum?)
-                .then(|| "by the consensus it does not change the optimum".into()),
+        };
+        let grade = outcome.unwrap_or_else(|rejection| match rejection {
+            Rejection::Invalid(why) => Grade::new(Some(0.0), why),
+            Rejection::Unscored(why) => Grade::new(None, why),
+        });
+        Ok(Next::Done(Grade { value, malformed, ..grade }))
+    }
+
+    fn score_group(&self, _: &Question, grades: &mut [Grade]) -> Option<String> {
+        let same = |one: &f64, other: &f64| same_value(*one, *other);
+        match self.truth {
+            Truth::Vote { base_optimum } => {
+                let agreed = count_votes(grades, |grade| grade.value, same)?;
+                validity::matches_label(agreed, base_optimum?)
+                    .then(|| "by the consensus it does not change the optimum".into())
+            }
+            Truth::Known(Known { optimum, basis: Basis::Reference { base_optimum }, .. }) => {
+                // The base's optimum is no rival: those attempts have only left the new condition out.
+                let is_rival = |value: &f64| !validity::matches_label(*value, base_optimum);
+                let (rival, places) = majority(grades.iter().map(|grade| grade.value.filter(is_rival)), same)?;
+                let right = grades.iter().filter_map(|grade| grade.value).filter(|value| same(value, &optimum));
+                (places.len() > right.count())
+                    .then(|| format!("more attempts reach {rival} than the reference's {optimum}"))
+            }
             _ => None,
         }
     }
 }
 
 impl OperationsResearch {
-    pub(super) fn grade(&self, question: &Question<Truth>, text: &str) -> Result<Grade> {
-        let code = reply::code_of(text, self.settings.format);
-        let solved = self.run(&code)?;
-        let value = solved.as_ref().ok().map(|(_, optimum)| optimum.value);
-        let malformed = matches!(solved, Err(Rejection::Invalid(_)));
-        let outcome = match &question.truth.0 {
-            Source::Known(known) => self.compare(known, solved).map(|()| Grade::new(Some(1.0), "correct")),
-            Source::Vote { .. } => solved.map(|_| Grade::new(None, "it awaits the vote")),
-            Source::Judge => solved.map(|(_, optimum)| Grade {
-                referral: Some(Referral { chat: prompts::judge(question.text(), &code, optimum.value), score: 1.0 }),
-                ..Grade::new(None, "the judge accepts it")
-            }),
-        };
-        let grade = outcome.unwrap_or_else(|rejection| match rejection {
-            Rejection::Invalid(why) => Grade::new(Some(0.0), why),
-            Rejection::Unscored(why) => Grade::new(None, why),
-        });
-        Ok(Grade { value, malformed, ..grade })
-    }
-
     fn compare(&self, truth: &Known, solved: Solved) -> Result<(), Rejection> {
         let (model, optimum) = solved?;
         let matches = if let Basis::Label = truth.basis { validity::matches_label } else { same_value };

@@ -9,7 +9,7 @@ use super::{
     families::{Family, Problem, Split},
     prompts::marked,
 };
-use crate::{Message, ask::with_line};
+use crate::Prompt;
 use rand::{SeedableRng, seq::SliceRandom};
 use rand_chacha::ChaCha8Rng;
 use sha2::{Digest, Sha256};
@@ -55,7 +55,7 @@ impl OperationsResearch {
     }
 
     /// On a problem of two variables. It shares with `like` all that a reply copies: a cost's sign and words, and big M.
-    fn worked_example(&self, kind: Kind, like: Option<&Problem>, random: &mut ChaCha8Rng) -> Option<[Message; 2]> {
+    fn worked_example(&self, kind: Kind, like: Option<&Problem>, random: &mut ChaCha8Rng) -> Option<(String, String)> {
         let family = if like.is_none_or(|like| like.model.maximise) { Family::Production } else { Family::Diet };
         let (problem, idea) = (0..DRAWS).find_map(|_| {
             let mut problem = Problem::generate(family, 0, Split::Training, random).ok()?;
@@ -70,11 +70,11 @@ impl OperationsResearch {
         let program = self.reference_program(&problem, &idea.constraint.clone().into());
         let reply = marked::reply(&paragraph, program.as_deref(), self.settings.format);
         let shown = self.shown(&self.as_origin(&problem), Some(&idea));
-        Some([Message::new("user", shown), Message::new("assistant", reply)])
+        Some((shown, reply))
     }
 
     /// The example and the idea are of one kind, and follow from the problem alone.
-    pub(super) fn marked_prompt(&self, origin: &Origin) -> Vec<Message> {
+    pub(super) fn marked_prompt(&self, origin: &Origin) -> Prompt {
         let mut random = randomness_of(origin);
         let mut kinds = self.writable_kinds();
         kinds.shuffle(&mut random);
@@ -86,7 +86,7 @@ impl OperationsResearch {
     }
 
     /// `None` if no idea of that kind is found for a problem with a model.
-    pub(super) fn marked_prompt_for_kind(&self, origin: &Origin, kind: Kind) -> Option<Vec<Message>> {
+    pub(super) fn marked_prompt_for_kind(&self, origin: &Origin, kind: Kind) -> Option<Prompt> {
         let mut random = randomness_of(origin);
         let idea = match origin.modelled() {
             Some(problem) => Some(self.draw_idea(problem, kind, &mut random)?),
@@ -97,7 +97,7 @@ impl OperationsResearch {
         if idea.is_some() && self.settings.suggest {
             return Some(chat);
         }
-        Some(with_line(chat, &format!("The condition must be {}.", kind.description())))
+        Some(chat.with_line(&format!("The condition must be {}.", kind.description())))
     }
 
     /// The example is of the first of `example_kinds` that gives one.
@@ -107,13 +107,9 @@ impl OperationsResearch {
         idea: Option<&Idea>,
         mut example_kinds: impl Iterator<Item = Kind>,
         random: &mut ChaCha8Rng,
-    ) -> Vec<Message> {
+    ) -> Prompt {
         let example = example_kinds.find_map(|kind| self.worked_example(kind, origin.modelled(), random));
-
-        let mut chat = vec![Message::new("system", marked::instructions(&self.settings))];
-        chat.extend(example.into_iter().flatten());
-        chat.push(Message::new("user", self.shown(origin, idea)));
-        chat
+        Prompt::with_examples(&marked::instructions(&self.settings), example, self.shown(origin, idea))
     }
 }
 

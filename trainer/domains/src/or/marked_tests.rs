@@ -4,6 +4,7 @@ use super::{
     tests::{domain_with, settings, verdict, workshop},
     *,
 };
+use crate::earnings::restated;
 
 fn marked(format: Format) -> OperationsResearch {
     domain_with(settings(format, Verifier::Reference), vec![])
@@ -33,7 +34,7 @@ fn a_whole_program_is_taken_where_it_only_adds_to_the_base() {
         (Format::Lp, "max: 3x + 5y; 2x + 8y <= 35; y >= 3; int x, y;".into(), "valid written 30"),
         (Format::Lp, "max: 3x + 5y; 2x + 8y <= 35; y >= 3;".into(), "must be integer"),
     ] {
-        let verdict = verdict(&marked(format), &workshop(), &reply(&code));
+        let verdict = verdict(&*marked(format).context_of(workshop()), &reply(&code));
         assert!(verdict.contains(expected), "{code}: {verdict}");
     }
 }
@@ -42,9 +43,12 @@ fn a_whole_program_is_taken_where_it_only_adds_to_the_base() {
 fn the_learner_gets_the_condition_and_nothing_else_under_every_verifier() {
     for verifier in [Verifier::Reference, Verifier::Consensus, Verifier::Judge] {
         let domain = domain_with(settings(Format::Lp, verifier), vec![]);
-        let question = domain.validate(&workshop(), &reply("y >= 3;")).unwrap().unwrap();
+        let question = domain.context_of(workshop()).validate(&reply("y >= 3;")).unwrap().unwrap();
         assert_eq!(question.text(), "A shop. Make three tables or more.");
-        assert!(verdict(&domain, &workshop(), "Here is the modified problem.\n```\ny >= 3;\n```").contains("Invalid"));
+        assert!(
+            verdict(&*domain.context_of(workshop()), "Here is the modified problem.\n```\ny >= 3;\n```")
+                .contains("Invalid")
+        );
     }
 }
 
@@ -54,10 +58,16 @@ fn a_prompt_has_the_base_optimum_an_example_and_an_idea_whose_numbers_all_work()
     let mut kinds = std::collections::BTreeSet::new();
     for key in 0..40 {
         let context = domain.context(0, None, key).unwrap();
-        let (chat, problem) = (domain.scaffolder_prompt(&context), context.0.generated().unwrap());
-        assert_eq!(chat, domain.scaffolder_prompt(&context));
-        assert!(chat[2].content.starts_with(&domain.opening()) && chat[2].content.ends_with("```"), "{chat:?}");
-        assert!(chat[3].content.contains(&format!("is now {}.", (problem.optimum.value * 100.0).round() / 100.0)));
+        let origin = domain.origin(0, None, key).unwrap();
+        let (chat, problem) = (context.prompt(Reader::Policy), origin.generated().unwrap());
+        assert_eq!(chat, context.prompt(Reader::Policy));
+        assert!(
+            chat.messages[2].content.starts_with(&domain.opening()) && chat.messages[2].content.ends_with("```"),
+            "{chat:?}"
+        );
+        assert!(
+            chat.messages[3].content.contains(&format!("is now {}.", (problem.optimum.value * 100.0).round() / 100.0))
+        );
         let kind = domain.settings.kinds[key as usize % domain.settings.kinds.len()];
         let Some(idea) = domain.draw_idea(problem, kind, &mut ChaCha8Rng::seed_from_u64(key)) else { continue };
         for number in idea.numbers {
@@ -94,9 +104,9 @@ fn a_restatement_passes_only_the_program_that_it_agrees_with() {
         ("m += y >= 3", "y >= 3", "float('nan')", "cannot restate"),
         ("m += y >= 3", "yes, it is", "0", "cannot restate"),
     ] {
-        let question = domain.validate(&workshop(), &reply(code)).unwrap().unwrap();
-        let restated = format!("Allowed: {allowed}\nExtra cost: {extra_cost}");
-        let outcome = format!("{:?}", domain.check_restatement(&question, &restated).unwrap());
+        let question = domain.context_of(workshop()).validate(&reply(code)).unwrap().unwrap();
+        let audited = format!("Allowed: {allowed}\nExtra cost: {extra_cost}");
+        let outcome = format!("{:?}", restated(&question, &audited));
         assert!(outcome.contains(expected), "{code} against {allowed}: {outcome}");
     }
 }
@@ -106,9 +116,8 @@ fn a_surcharge_is_an_extra_cost_where_cost_is_minimised_too() {
     let model = lp::Lp::parse("min: 2x + 7y; x + y >= 19; x <= 11;").unwrap();
     let problem = Problem::built_in("Depots.".into(), model, vec![]).unwrap();
     let (domain, code) = (marked(Format::Python), "t = LpVariable('t', 0)\nm += x <= t + 6\nm.objective += 3*t");
-    let question = domain.validate(&Context(Origin::Generated(problem)), &reply(code)).unwrap().unwrap();
-    let outcome =
-        |cost: &str| domain.check_restatement(&question, &format!("Allowed: True\nExtra cost: {cost}")).unwrap();
+    let question = domain.context_of(Origin::Generated(problem)).validate(&reply(code)).unwrap().unwrap();
+    let outcome = |cost: &str| restated(&question, &format!("Allowed: True\nExtra cost: {cost}"));
     assert_eq!(outcome("3*max(0, x - 6)"), Ok(()));
     assert!(format!("{:?}", outcome("3*x")).contains("extra cost 3*x"));
 }
@@ -118,9 +127,9 @@ fn an_audit_pair_has_one_paragraph_two_valid_programs_and_hides_both_from_the_au
     let domain = marked(Format::Python);
     for index in 0..11 {
         let AuditPair { context, matching, mismatched } = domain.audit_pair(index, index as u64).unwrap().unwrap();
-        let [right, wrong] = [&matching, &mismatched].map(|reply| domain.validate(&context, reply).unwrap().unwrap());
+        let [right, wrong] = [&matching, &mismatched].map(|reply| context.validate(reply).unwrap().unwrap());
         assert_eq!(right.prompt, wrong.prompt);
-        assert_eq!(right.audit.unwrap().restatement.unwrap(), wrong.audit.unwrap().restatement.unwrap());
-        assert_ne!(verdict(&domain, &context, &matching), verdict(&domain, &context, &mismatched));
+        assert_eq!(right.audit.unwrap().restatement.unwrap().prompt, wrong.audit.unwrap().restatement.unwrap().prompt);
+        assert_ne!(verdict(&*context, &matching), verdict(&*context, &mismatched));
     }
 }

@@ -30,35 +30,32 @@ mod verdicts;
 mod written;
 
 pub use benchmark::{Execution, Rule};
-pub use grading::Truth;
 pub(crate) use program::solving_for_pulp;
 pub use prompts::learner as learner_prompt;
 pub use settings::{Format, Settings, Verifier};
 
 use crate::{
-    Ask, AuditPair, Demonstration, Domain, Grade, Message, Next, Question, Reader, Rejection, Trial,
-    base_model::{BaseModel, Modeller},
-    data::GivenProblem,
-    sandbox::Sandbox,
+    Ask, AuditPair, Checked, Context, Demonstration, Domain, Problems, Prompt, Question, Reader, Rejection, Trial,
+    base_model::Modeller, data::GivenProblem, sandbox::Sandbox,
 };
 use addition::Addition;
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Result, ensure};
 use families::{Problem, Split};
-use grading::{Basis, Known, Source};
+use grading::{Basis, Grader, Known, Truth};
 use program::Solved;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
+use std::sync::Arc;
 use verdicts::Verdicts;
 
+#[derive(Clone)]
 pub struct OperationsResearch {
     settings: Settings,
     /// Empty where contexts are generated.
-    given: Vec<GivenProblem>,
+    given: Arc<[GivenProblem]>,
     sandbox: Sandbox,
-    verdicts: Verdicts,
+    verdicts: Arc<Verdicts>,
 }
-
-pub struct Context(Origin);
 
 enum Origin {
     Generated(Problem),
@@ -109,14 +106,31 @@ impl OperationsResearch {
             given.is_empty() || settings.verifier != Verifier::Solver,
             "or.verifier=solver needs the formal models of built-in contexts; with --contexts, use or.verifier=reference, consensus or judge"
         );
-        Ok(Self { settings, given, sandbox, verdicts: Verdicts::default() })
+        Ok(Self { settings, given: given.into(), sandbox, verdicts: Arc::default() })
     }
 
-    fn question(&self, kind: String, text: String, truth: Source) -> Question<Truth> {
-        Question::new(kind, prompts::learner(&self.settings, text), Truth(truth))
+    fn question(&self, kind: String, text: String, truth: Truth) -> Question {
+        Question::new(kind, prompts::learner(&self.settings, text), Grader { domain: self.clone(), truth })
     }
 
-    fn validate_formal(&self, problem: &Problem, text: &str) -> Result<Question<Truth>, Rejection> {
+    fn origin(&self, place: usize, level: Option<usize>, key: u64) -> Result<Origin> {
+        if let Some(given) = self.given.get(place) {
+            return Ok(Origin::Given(given.clone()));
+        }
+        let mut random = ChaCha8Rng::seed_from_u64(key);
+        let size = self.settings.min_size + level.unwrap_or_else(|| random.random_range(0..=self.top_level()));
+        Ok(Origin::Generated(self.problem(size, Split::Training, &mut random)?))
+    }
+
+    fn context_of(&self, origin: Origin) -> Box<dyn Context> {
+        Box::new(BaseProblem { domain: self.clone(), origin })
+    }
+
+    fn settings_for(&self, reader: Reader) -> Settings {
+        Settings { short_prompts: self.settings.short_prompts && reader == Reader::Policy, ..self.settings.clone() }
+    }
+
+    fn validate_formal(&self, problem: &Problem, text: &str) -> Result<Question, Rejection> {
         let parsed = Addition::parse(&reply::code_of(text, Format::Lp), &problem.model, &self.settings);
         self.pose(problem, &parsed.map_err(|error| Rejection::Invalid(format!("{error:#}")))?)
     }
@@ -130,10 +144,10 @@ impl OperationsResearch {
     }
 
     /// The truth of a question that comes with no model.
-    fn open_truth(&self, base_optimum: Option<f64>) -> Option<Source> {
+    fn open_truth(&self, base_optimum: Option<f64>) -> Option<Truth> {
         match self.settings.verifier {
-            Verifier::Judge => Some(Source::Judge),
-            Verifier::Consensus => Some(Source::Vote { base_optimum }),
+            Verifier::Judge => Some(Truth::Judge),
+            Verifier::Consensus => Some(Truth::Vote { base_optimum }),
             Verifier::Solver | Verifier::Reference => None,
         }
     }
@@ -147,9 +161,9 @@ impl OperationsResearch {
         self.settings.verifier == Verifier::Reference && origin.modelled().is_none()
     }
 
-    fn prompt_for(&self, origin: &Origin, settings: &Settings) -> Vec<Message> {
+    fn prompt_for(&self, origin: &Origin, settings: &Settings) -> Prompt {
         match origin.modelled() {
-            _ if self.lacks_base_model(origin) => Vec::new(),
+            _ if self.lacks_base_model(origin) => Prompt::default(),
             _ if self.has_marked_parts() && !settings.short_prompts => self.marked_prompt(origin),
             Some(problem) if settings.verifier == Verifier::Solver => prompts::formal_scaffolder(settings, problem),
             Some(problem) if settings.verifier == Verifier::Reference => prompts::short_with_program(settings, problem),
@@ -158,12 +172,25 @@ impl OperationsResearch {
     }
 }
 
-impl Domain for OperationsResearch {
-    type Context = Context;
-    type Truth = Truth;
-
+impl Problems for OperationsResearch {
     fn epoch_size(&self) -> usize {
         if self.given.is_empty() { self.settings.epoch_size } else { self.given.len() }
+    }
+
+    fn prepare(&self) -> Result<()> {
+        let Settings { format, verifier, audit, .. } = self.settings;
+        let restates = audit && verifier == Verifier::Reference;
+        if format == Format::Python || restates { self.sandbox.check() } else { Ok(()) }
+    }
+
+    fn heldout(&self, count: usize) -> Result<Vec<Question>> {
+        (0..count).map(|index| Ok(self.draw_question(index, self.settings.heldout_split, index as u64)?.2)).collect()
+    }
+}
+
+impl Domain for OperationsResearch {
+    fn context(&self, place: usize, level: Option<usize>, key: u64) -> Result<Box<dyn Context>> {
+        Ok(self.context_of(self.origin(place, level, key)?))
     }
 
     fn has_given_contexts(&self) -> bool {
@@ -174,115 +201,16 @@ impl Domain for OperationsResearch {
         if self.given.is_empty() { self.settings.max_size - self.settings.min_size } else { 0 }
     }
 
-    fn prepare(&self) -> Result<()> {
-        let Settings { format, verifier, audit, .. } = self.settings;
-        let restates = audit && verifier == Verifier::Reference;
-        if format == Format::Python || restates { self.sandbox.check() } else { Ok(()) }
-    }
-
-    fn context(&self, index: usize, level: Option<usize>, key: u64) -> Result<Context> {
-        if let Some(given) = self.given.get(index) {
-            return Ok(Context(Origin::Given(given.clone())));
-        }
-        let mut random = ChaCha8Rng::seed_from_u64(key);
-        let size = self.settings.min_size + level.unwrap_or_else(|| random.random_range(0..=self.top_level()));
-        Ok(Context(Origin::Generated(self.problem(size, Split::Training, &mut random)?)))
-    }
-
     fn modeller(&self) -> Option<&dyn Modeller> {
         (self.has_given_contexts() && self.settings.verifier == Verifier::Reference).then_some(self)
-    }
-
-    fn modelled_context(&self, index: usize, model: &BaseModel) -> Result<Context> {
-        let given = &self.given[index];
-        Ok(Context(Origin::Modelled { problem: Self::modelled_problem(given, model)?, label: given.optimum() }))
-    }
-
-    fn scaffolder_prompt(&self, context: &Context) -> Vec<Message> {
-        self.prompt_for(&context.0, &self.settings)
     }
 
     fn opening(&self) -> String {
         if self.has_marked_parts() { format!("{}:", prompts::marked::CONDITION) } else { String::new() }
     }
 
-    fn outsider_prompt(&self, context: &Context) -> Vec<Message> {
-        self.prompt_for(&context.0, &Settings { short_prompts: false, ..self.settings.clone() })
-    }
-
-    fn validate(&self, context: &Context, text: &str) -> Result<Result<Question<Truth>, Rejection>> {
-        let origin = &context.0;
-        if let Some(truth) = self.open_truth(origin.optimum()) {
-            return Ok(self.validate_paragraph(origin, text, truth));
-        }
-        match origin.modelled() {
-            Some(problem) if self.settings.verifier == Verifier::Solver => Ok(self.validate_formal(problem, text)),
-            Some(problem) => self.validate_reference(problem, text),
-            None => Ok(Err(Rejection::Unscored("its context has no base model".into()))),
-        }
-    }
-
     fn kinds(&self) -> Vec<String> {
         self.kinds_to_ask_for()
-    }
-
-    fn asking_prompt(&self, context: &Context, ask: &Ask, reader: Reader, key: u64) -> Result<Option<Vec<Message>>> {
-        let short_prompts = self.settings.short_prompts && reader == Reader::Policy;
-        let settings = Settings { short_prompts, ..self.settings.clone() };
-        Ok(ask.kind().and_then(|kind| self.prompt_for_kind(&context.0, kind, &settings, key)))
-    }
-
-    fn mend(&self, context: &Context, text: &str) -> Option<Question<Truth>> {
-        let problem = context.0.generated().filter(|_| self.settings.verifier == Verifier::Solver)?;
-        self.mend_formal(problem, text)
-    }
-
-    fn check_restatement(&self, question: &Question<Truth>, reply: &str) -> Result<Result<(), Rejection>> {
-        self.compare_restatement(question.truth.extension().context("the question has no base model")?, reply)
-    }
-
-    fn respond(&self, question: &Question<Truth>, dialogue: &[Message]) -> Result<Next> {
-        dialogue.last().map_or(Ok(Next::Listen), |answer| self.grade(question, &answer.content).map(Next::Done))
-    }
-
-    fn vote(&self, question: &Question<Truth>, grades: &mut [Grade]) {
-        question.truth.vote(grades);
-    }
-
-    fn ambiguity(&self, question: &Question<Truth>, grades: &[Grade]) -> Option<String> {
-        question.truth.objection(grades)
-    }
-
-    fn bare(&self, context: &Context) -> Result<Option<Question<Truth>>> {
-        let known = match &context.0 {
-            Origin::Generated(Problem { model, optimum, .. }) => Some(Known {
-                optimum: optimum.value,
-                basis: Basis::Exact,
-                model: Some((model.clone(), model.variables.len())),
-            }),
-            given => given.optimum().map(|optimum| Known { optimum, basis: Basis::Label, model: None }),
-        };
-        let truth = known.map(Source::Known).or(self.open_truth(None));
-        let solution = context.0.modelled().map(|problem| self.solution(&problem.model));
-        Ok(truth.map(|truth| Question { solution, ..self.question("bare".into(), context.0.text().into(), truth) }))
-    }
-
-    fn random_question(&self, context: &Context, key: u64) -> Result<Option<Question<Truth>>> {
-        let Origin::Generated(problem) = &context.0 else { return self.bare(context) };
-        let (shapes, mut random) = (self.settings.shape_count(), ChaCha8Rng::seed_from_u64(key));
-        let drawn = (0..shapes).find_map(|_| self.draw_addition(problem, random.random_range(0..shapes), &mut random));
-        drawn.map_or_else(|| self.bare(context), |(_, question)| Ok(Some(question)))
-    }
-
-    fn random_question_of(&self, kind: &str, context: &Context, key: u64) -> Result<Option<Question<Truth>>> {
-        let Some((problem, shape)) = context.0.generated().zip(self.settings.shape_named(kind)) else {
-            return Ok(None);
-        };
-        Ok(self.draw_addition(problem, shape, &mut ChaCha8Rng::seed_from_u64(key)).map(|(_, question)| question))
-    }
-
-    fn asking_demonstration(&self, index: usize, key: u64) -> Result<Option<Demonstration>> {
-        self.demonstrate_a_kind(index, key)
     }
 
     fn demonstrations(&self, index: usize, key: u64) -> Result<Vec<Demonstration>> {
@@ -293,22 +221,85 @@ impl Domain for OperationsResearch {
         Ok(answers.into_iter().chain(self.scaffolder_demonstration(&problem, &addition)).collect())
     }
 
-    fn heldout(&self, count: usize) -> Result<Vec<Question<Truth>>> {
-        (0..count).map(|index| Ok(self.draw_question(index, self.settings.heldout_split, index as u64)?.2)).collect()
+    fn asking_demonstration(&self, index: usize, key: u64) -> Result<Option<Demonstration>> {
+        self.demonstrate_a_kind(index, key)
     }
 
-    fn trial(&self, index: usize, key: u64) -> Result<Option<Trial<Self>>> {
+    fn trial(&self, index: usize, key: u64) -> Result<Option<Trial>> {
         let (problem, addition, exact) = self.draw_question(index, Split::Training, key)?;
         let reply = match self.settings.verifier {
             Verifier::Solver => addition.formal(&problem.model),
             _ => self.written_reply(&addition.words(&problem), None),
         };
-        let context = Context(self.as_origin(&problem));
+        let context = self.context_of(self.as_origin(&problem));
         Ok(Some(Trial { exact, context, reply, unfinished: self.settings.verifier == Verifier::Reference }))
     }
 
-    fn audit_pair(&self, index: usize, key: u64) -> Result<Option<AuditPair<Context>>> {
+    fn audit_pair(&self, index: usize, key: u64) -> Result<Option<AuditPair>> {
         let audits_programs = self.settings.audit && self.settings.verifier == Verifier::Reference;
         if audits_programs { self.draw_audit_pair(index, key) } else { Ok(None) }
+    }
+}
+
+struct BaseProblem {
+    domain: OperationsResearch,
+    origin: Origin,
+}
+
+impl Context for BaseProblem {
+    fn prompt(&self, reader: Reader) -> Prompt {
+        self.domain.prompt_for(&self.origin, &self.domain.settings_for(reader))
+    }
+
+    fn asking_prompt(&self, ask: &Ask, reader: Reader, key: u64) -> Result<Option<Prompt>> {
+        let settings = self.domain.settings_for(reader);
+        Ok(ask.kind().and_then(|kind| self.domain.prompt_for_kind(&self.origin, kind, &settings, key)))
+    }
+
+    fn validate(&self, text: &str) -> Result<Checked<Question>> {
+        let Self { domain, origin } = self;
+        if let Some(truth) = domain.open_truth(origin.optimum()) {
+            return Ok(domain.validate_paragraph(origin, text, truth));
+        }
+        match origin.modelled() {
+            Some(problem) if domain.settings.verifier == Verifier::Solver => Ok(domain.validate_formal(problem, text)),
+            Some(problem) => domain.validate_reference(problem, text),
+            None => Ok(Err(Rejection::Unscored("its context has no base model".into()))),
+        }
+    }
+
+    fn mend(&self, text: &str) -> Option<Question> {
+        let problem = self.origin.generated().filter(|_| self.domain.settings.verifier == Verifier::Solver)?;
+        self.domain.mend_formal(problem, text)
+    }
+
+    fn bare(&self) -> Result<Option<Question>> {
+        let Self { domain, origin } = self;
+        let known = match origin {
+            Origin::Generated(Problem { model, optimum, .. }) => Some(Known {
+                optimum: optimum.value,
+                basis: Basis::Exact,
+                model: Some((model.clone(), model.variables.len())),
+            }),
+            given => given.optimum().map(|optimum| Known { optimum, basis: Basis::Label, model: None }),
+        };
+        let truth = known.map(Truth::Known).or(domain.open_truth(None));
+        let solution = origin.modelled().map(|problem| domain.solution(&problem.model));
+        Ok(truth.map(|truth| Question { solution, ..domain.question("bare".into(), origin.text().into(), truth) }))
+    }
+
+    fn random_question(&self, key: u64) -> Result<Option<Question>> {
+        let Self { domain, origin: Origin::Generated(problem) } = self else { return self.bare() };
+        let shapes = domain.settings.shape_count();
+        let mut random = ChaCha8Rng::seed_from_u64(key);
+        let drawn =
+            (0..shapes).find_map(|_| domain.draw_addition(problem, random.random_range(0..shapes), &mut random));
+        drawn.map_or_else(|| self.bare(), |(_, question)| Ok(Some(question)))
+    }
+
+    fn random_question_of(&self, kind: &str, key: u64) -> Result<Option<Question>> {
+        let Self { domain, origin } = self;
+        let Some((problem, shape)) = origin.generated().zip(domain.settings.shape_named(kind)) else { return Ok(None) };
+        Ok(domain.draw_addition(problem, shape, &mut ChaCha8Rng::seed_from_u64(key)).map(|(_, question)| question))
     }
 }

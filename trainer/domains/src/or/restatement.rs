@@ -7,7 +7,7 @@ use super::{
     OperationsResearch,
     lp::{Lp, MAX_TIME, Relation, Row, Terms, Unsolved, Variable, same_value},
 };
-use crate::{Rejection, parts::labelled_line, sandbox::Ending};
+use crate::{Checked, Rejection, parts::labelled_line, sandbox::Ending};
 use anyhow::Result;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -141,7 +141,7 @@ impl Extension {
 }
 
 impl OperationsResearch {
-    pub(super) fn compare_restatement(&self, extension: &Extension, reply: &str) -> Result<Result<(), Rejection>> {
+    pub(super) fn compare_restatement(&self, extension: &Extension, reply: &str) -> Result<Checked<()>> {
         let unusable = |why: &str| Rejection::Invalid(format!("the auditor cannot restate it: {why}"));
         let Some(allowed) = labelled_line(reply, ALLOWED) else { return Ok(Err(unusable("it gives no test"))) };
         let extra_cost = labelled_line(reply, EXTRA_COST).unwrap_or("0");

@@ -3,6 +3,7 @@ use super::{
     lp::{Lp, same_value},
     *,
 };
+use crate::{Grade, earnings::grade};
 use serde_json::json;
 
 pub(super) fn settings(format: Format, verifier: Verifier) -> Settings {
@@ -28,14 +29,14 @@ fn domain(format: Format, verifier: Verifier) -> OperationsResearch {
 }
 
 /// The optimum is 51, at x = 17.
-pub(super) fn workshop() -> Context {
+pub(super) fn workshop() -> Origin {
     let model = Lp::parse("max: 3x + 5y; 2x + 8y <= 35; int x, y;").unwrap();
     let amounts = vec!["the number of chairs".into(), "the number of tables".into()];
-    Context(Origin::Generated(Problem::built_in("A shop.".into(), model, amounts).unwrap()))
+    Origin::Generated(Problem::built_in("A shop.".into(), model, amounts).unwrap())
 }
 
 /// A problem that comes with `program`, as a run would draw it.
-pub(super) fn with_program(settings: Settings, text: &str, program: &str) -> (OperationsResearch, Context) {
+pub(super) fn with_program(settings: Settings, text: &str, program: &str) -> (OperationsResearch, Box<dyn Context>) {
     let domain =
         domain_with(settings, vec![GivenProblem { program: Some(program.into()), ..GivenProblem::new(text, None) }]);
     let model = domain.given_model(0).unwrap().unwrap().unwrap();
@@ -43,13 +44,16 @@ pub(super) fn with_program(settings: Settings, text: &str, program: &str) -> (Op
     (domain, context)
 }
 
-fn optimum(question: &Question<Truth>) -> f64 {
-    let Source::Known(known) = &question.truth.0 else { panic!("its truth is not known") };
+fn optimum(question: &Question) -> f64 {
+    let environment: &dyn std::any::Any = &*question.environment;
+    let Some(Grader { truth: Truth::Known(known), .. }) = environment.downcast_ref() else {
+        panic!("its truth is not known")
+    };
     known.optimum
 }
 
-pub(super) fn verdict(domain: &OperationsResearch, context: &Context, text: &str) -> String {
-    match domain.validate(context, text).unwrap() {
+pub(super) fn verdict(context: &dyn Context, text: &str) -> String {
+    match context.validate(text).unwrap() {
         Ok(question) => format!("valid {} {}", question.kind, optimum(&question)),
         Err(rejection) => format!("{rejection:?}"),
     }
@@ -57,10 +61,7 @@ pub(super) fn verdict(domain: &OperationsResearch, context: &Context, text: &str
 
 fn score_against(optimum: f64, basis: Basis, format: Format, answer: &str) -> Option<f64> {
     let domain = domain(format, Verifier::Solver);
-    domain
-        .grade(&domain.question("k".into(), "q".into(), Source::Known(Known { optimum, basis, model: None })), answer)
-        .unwrap()
-        .score
+    grade(&domain.question("k".into(), "q".into(), Truth::Known(Known { optimum, basis, model: None })), answer).score
 }
 
 #[test]
@@ -103,9 +104,9 @@ fn demonstrations_of_every_kind_are_valid_and_correct_in_every_format_and_verifi
             let (problem, _, question) = domain.draw_question(index, Split::Training, index as u64).unwrap();
             let shown = domain.demonstrations(index, index as u64).unwrap();
             assert_eq!(shown[0].prompt, question.prompt);
-            assert_eq!(domain.grade(&question, &shown[0].reply).unwrap().reason, "correct", "{}", shown[0].reply);
+            assert_eq!(grade(&question, &shown[0].reply).reason, "correct", "{}", shown[0].reply);
             let unchanged = prompts::fenced(&domain.runnable(problem.model.write(format)), format);
-            assert_eq!(domain.grade(&question, &unchanged).unwrap().score, Some(0.0));
+            assert_eq!(grade(&question, &unchanged).score, Some(0.0));
             let Some(Demonstration { reply, .. }) = shown.get(2) else {
                 assert_eq!(
                     (format, verifier, question.kind.as_str()),
@@ -113,7 +114,7 @@ fn demonstrations_of_every_kind_are_valid_and_correct_in_every_format_and_verifi
                 );
                 continue;
             };
-            let posed = domain.validate(&Context(Origin::Generated(problem)), reply).unwrap().expect(reply);
+            let posed = domain.context_of(Origin::Generated(problem)).validate(reply).unwrap().expect(reply);
             assert_eq!(posed.prompt, question.prompt);
             assert!(same_value(optimum(&posed), optimum(&question)));
             assert_eq!(posed.audit.is_some(), verifier == Verifier::Reference);
@@ -131,7 +132,7 @@ fn held_out_problems_cover_every_kind_and_never_appear_in_training() {
     let bases: Vec<Lp> =
         (0..220).map(|index| domain.draw_question(index, Split::Test, index as u64).unwrap().0.model).collect();
     for key in 0..1000 {
-        let Origin::Generated(problem) = domain.context(0, None, key).unwrap().0 else { unreachable!() };
+        let Origin::Generated(problem) = domain.origin(0, None, key).unwrap() else { unreachable!() };
         assert!(!bases.contains(&problem.model));
         assert!(!bases.contains(&domain.draw_question(key as usize, Split::Training, key).unwrap().0.model));
     }
@@ -156,7 +157,7 @@ fn formal_constraints_follow_the_validity_rules() {
         ("x <= 2.5;", "whole"),
         ("Sure! Here is one", "not a constraint"),
     ] {
-        let verdict = verdict(&domain, &workshop(), text);
+        let verdict = verdict(&*domain.context_of(workshop()), text);
         assert!(verdict.contains(expected), "{text}: {verdict}");
     }
 }
@@ -178,7 +179,8 @@ fn added_lines_may_only_add() {
         ("Make nothing.", "m += x == 0\nm += y == 0", "zero"),
         ("Oops.", "m += w >= 3", "NameError"),
     ] {
-        let verdict = verdict(&domain, &workshop(), &format!("Condition: {paragraph}\n```python\n{code}\n```"));
+        let verdict =
+            verdict(&*domain.context_of(workshop()), &format!("Condition: {paragraph}\n```python\n{code}\n```"));
         assert!(verdict.contains(expected), "{code}: {verdict}");
     }
 }
@@ -186,19 +188,19 @@ fn added_lines_may_only_add() {
 #[test]
 fn a_given_problem_takes_a_whole_reference_that_the_learner_never_sees() {
     let settings = settings(Format::Lp, Verifier::Reference);
-    let (domain, labelled) = with_program(settings, "A shop.", "max: 3a + 5b; 2a + 8b <= 35; int a, b;");
+    let (_, labelled) = with_program(settings, "A shop.", "max: 3a + 5b; 2a + 8b <= 35; int a, b;");
     let reply = |row: &str| {
         format!("Condition: Three or more.\n```lp\nmax: 3a + 5b; 2a + 8b <= 35; {row} int a, b;\n```\nIt is 30.")
     };
-    let question = domain.validate(&labelled, &reply("b >= 3;")).unwrap().unwrap();
-    assert_eq!((question.prompt[1].content.as_str(), optimum(&question)), ("A shop. Three or more.", 30.0));
-    assert!(verdict(&domain, &labelled, &reply("a >= 3;")).contains("does not change"));
-    assert_eq!(optimum(&domain.bare(&labelled).unwrap().unwrap()), 51.0);
+    let question = labelled.validate(&reply("b >= 3;")).unwrap().unwrap();
+    assert_eq!((question.prompt.messages[1].content.as_str(), optimum(&question)), ("A shop. Three or more.", 30.0));
+    assert!(verdict(&*labelled, &reply("a >= 3;")).contains("does not change"));
+    assert_eq!(optimum(&labelled.bare().unwrap().unwrap()), 51.0);
 
     let ambiguous = |values: &[f64]| {
-        let grades: Vec<Grade> =
+        let mut grades: Vec<Grade> =
             values.iter().map(|value| Grade { value: Some(*value), ..Grade::new(None, "") }).collect();
-        domain.ambiguity(&question, &grades).is_some()
+        question.environment.score_group(&question, &mut grades).is_some()
     };
     assert!(ambiguous(&[30.0, 44.0, 44.0]));
     assert!(!ambiguous(&[30.0, 51.0, 51.0, 51.0]), "they have only left the condition out");
@@ -273,8 +275,8 @@ fn the_program_is_found_when_indented_or_quoted_again() {
 fn a_given_problems_own_limit_on_its_objective_is_allowed() {
     let base = "min: 3a + 5b; 3a + 5b <= 4000;";
     let settings = settings(Format::Lp, Verifier::Reference);
-    let (domain, context) = with_program(settings, "Keep wages below $4,000, and minimise them.", base);
-    let verdict = |row: &str| verdict(&domain, &context, &format!("Condition: More.\n```\n{base} {row}\n```"));
+    let (_, context) = with_program(settings, "Keep wages below $4,000, and minimise them.", base);
+    let verdict = |row: &str| verdict(&*context, &format!("Condition: More.\n```\n{base} {row}\n```"));
     assert_eq!(verdict("b >= 2;"), "valid written 10");
     assert!(verdict("3a + 5.001b >= 20;").contains("bounds the objective"));
 }
@@ -288,7 +290,7 @@ fn a_stack_has_a_listed_height_and_distinct_linear_parts() {
         ("x <= 3; y = 0 or y >= 2;", "cannot be stacked"),
         ("x <= 3; y <= 2; y >= 1;", "exactly one"),
     ] {
-        let verdict = verdict(&domain, &workshop(), text);
+        let verdict = verdict(&*domain.context_of(workshop()), text);
         assert!(verdict.contains(expected), "{text}: {verdict}");
     }
 }
@@ -296,15 +298,12 @@ fn a_stack_has_a_listed_height_and_distinct_linear_parts() {
 #[test]
 fn the_consensus_is_the_commonest_optimum_that_two_attempts_reach() {
     let domain = domain(Format::Lp, Verifier::Consensus);
-    let question = domain.validate(&workshop(), "Condition: Make three tables or more.").unwrap().unwrap();
+    let question = domain.context_of(workshop()).validate("Condition: Make three tables or more.").unwrap().unwrap();
     let voted = |limits: &[&str]| {
         let mut grades: Vec<_> =
-            limits.iter().map(|limit| domain.grade(&question, &format!("max: x; x <= {limit};")).unwrap()).collect();
-        domain.vote(&question, &mut grades);
-        (
-            grades.iter().map(|grade| grade.score.unwrap()).collect::<Vec<_>>(),
-            domain.ambiguity(&question, &grades).is_some(),
-        )
+            limits.iter().map(|limit| grade(&question, &format!("max: x; x <= {limit};"))).collect();
+        let ambiguity = question.environment.score_group(&question, &mut grades);
+        (grades.iter().map(|grade| grade.score.unwrap()).collect::<Vec<_>>(), ambiguity.is_some())
     };
     assert_eq!(voted(&["7", "30", "?", "30", "?", "?"]), (vec![0.0, 1.0, 0.0, 1.0, 0.0, 0.0], false));
     assert_eq!(voted(&["7", "30"]), (vec![0.0, 0.0], false));
@@ -317,13 +316,14 @@ fn each_asked_kind_has_a_valid_demonstration_and_a_solution_that_is_graded_corre
         let settings = Settings { stacks: vec![2], max_size: 0, ..settings(format, verifier) };
         let domain = domain_with(settings, vec![]);
         for (index, kind) in domain.kinds().into_iter().enumerate() {
-            let context = Context(Origin::Generated(domain.draw_question(index, Split::Training, 5).unwrap().0));
+            let context =
+                domain.context_of(Origin::Generated(domain.draw_question(index, Split::Training, 5).unwrap().0));
             // A written one needs an idea too, which a few draws may not find.
             let Some(shown) = domain.asking_demonstration(index, 5).unwrap() else { continue };
-            let question = domain.validate(&context, &shown.reply).unwrap().expect(&shown.reply);
+            let question = context.validate(&shown.reply).unwrap().expect(&shown.reply);
             let question = Ask::Kind(kind.clone()).hold_to(question, &domain.kinds()).unwrap();
             assert_eq!(question.kind, kind);
-            assert_eq!(domain.grade(&question, question.solution.as_ref().unwrap()).unwrap().score, Some(1.0));
+            assert_eq!(grade(&question, question.solution.as_ref().unwrap()).score, Some(1.0));
         }
     }
 }
@@ -331,14 +331,17 @@ fn each_asked_kind_has_a_valid_demonstration_and_a_solution_that_is_graded_corre
 #[test]
 fn a_written_question_that_no_auditor_will_see_has_no_solution() {
     let unaudited = domain_with(Settings { audit: false, ..settings(Format::Lp, Verifier::Reference) }, vec![]);
-    let question =
-        unaudited.validate(&workshop(), "Condition: At most nine chairs.\n```lp\nx <= 9;\n```").unwrap().unwrap();
+    let question = unaudited
+        .context_of(workshop())
+        .validate("Condition: At most nine chairs.\n```lp\nx <= 9;\n```")
+        .unwrap()
+        .unwrap();
     assert_eq!(question.solution, None);
 }
 
 #[test]
 fn mending_takes_the_nearest_number_that_changes_the_optimum() {
     let domain = domain(Format::Lp, Verifier::Solver);
-    let mended = |text| domain.mend(&workshop(), text).map(|question| optimum(&question));
+    let mended = |text| domain.context_of(workshop()).mend(text).map(|question| optimum(&question));
     assert_eq!(["x <= 20;", "y >= 9;", "z <= 3;", "x <= 900;"].map(mended), [Some(48.0), Some(23.0), None, None]);
 }

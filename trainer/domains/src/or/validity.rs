@@ -6,7 +6,7 @@ use super::{
     lp::{Lp, Mismatch, Optimum, same_value},
     readings,
 };
-use crate::{Grade, Rejection};
+use crate::Rejection;
 
 patterns! { NUMBER = r"\b[0-9]+(,[0-9]{3})*(\.[0-9]+)?"; }
 
@@ -62,17 +62,4 @@ pub(super) fn check(paragraph: &str, (model, optimum): &(Lp, Optimum), problem: 
         return Err(Rejection::Invalid(format!("it speaks of {name}, which the problem does not name")));
     }
     readings::check(problem, model, optimum.value)
-}
-
-/// How many attempts reach `optimum`.
-pub(super) fn votes(optimum: f64, grades: &[Grade]) -> usize {
-    grades.iter().filter_map(|grade| grade.value).filter(|value| same_value(*value, optimum)).count()
-}
-
-/// An optimum other than the reference that at least two attempts reach, and more than reach the reference.
-/// The base's is no rival: those attempts have only left the new condition out.
-pub(super) fn rival_optimum(reference: f64, base_optimum: f64, grades: &[Grade]) -> Option<f64> {
-    let values = grades.iter().filter_map(|grade| grade.value);
-    let mut rivals = values.filter(|value| !matches_label(*value, base_optimum));
-    rivals.find(|value| votes(*value, grades) > votes(reference, grades).max(1))
 }

@@ -1,19 +1,20 @@
 //! From a Scaffolder's paragraph, and its program if it has one, to a question.
 
 use super::{
-    OperationsResearch, Origin, Truth,
+    OperationsResearch, Origin,
     families::Problem,
-    grading::{Basis, Known, Source},
+    grading::{Basis, Known, Truth},
     lp::Lp,
     prompts::{self, marked},
     reply,
     restatement::Extension,
     validity,
 };
-use crate::{Audit, Question, Rejection, ask::WRITTEN, parts::Parts};
+use crate::{Audit, Question, Rejection, Restatement, context::WRITTEN, parts::Parts};
 use anyhow::Result;
+use std::sync::Arc;
 
-type Posed = Result<Question<Truth>, Rejection>;
+type Posed = Result<Question, Rejection>;
 
 fn paragraph_and_code(problem: &Problem, text: &str) -> Result<(String, String), Rejection> {
     let parts = Parts::read(text, marked::CONDITION, &problem.text)?;
@@ -22,12 +23,12 @@ fn paragraph_and_code(problem: &Problem, text: &str) -> Result<(String, String),
 }
 
 impl OperationsResearch {
-    fn written(&self, base_text: &str, paragraph: &str, truth: Source, audit: Audit) -> Question<Truth> {
+    fn written(&self, base_text: &str, paragraph: &str, truth: Truth, audit: Audit) -> Question {
         let question = self.question(WRITTEN.into(), format!("{base_text} {paragraph}"), truth);
         Question { audit: self.settings.audit.then_some(audit), ..question }
     }
 
-    pub(super) fn validate_paragraph(&self, origin: &Origin, text: &str, truth: Source) -> Posed {
+    pub(super) fn validate_paragraph(&self, origin: &Origin, text: &str, truth: Truth) -> Posed {
         let paragraph = Parts::read(text, marked::CONDITION, origin.text())?.paragraph;
         validity::check_paragraph(&paragraph)?;
         let audit = Audit { verdict: prompts::paragraph_auditor(origin.text(), &paragraph), restatement: None };
@@ -53,18 +54,20 @@ impl OperationsResearch {
         Ok(self.run(&code)?.and_then(|solved| {
             validity::check(&paragraph, &solved, problem)?;
             let (program, optimum) = solved;
+            let extension = Extension { base: base.clone(), program: program.clone() };
+            let domain = self.clone();
+            let compare = Arc::new(move |reply: &str| domain.compare_restatement(&extension, reply));
             let audit = Audit {
                 verdict: prompts::auditor(&problem.text, &paragraph, &code),
-                restatement: Some(marked::restatement(problem, &paragraph)),
+                restatement: Some(Restatement { prompt: marked::restatement(problem, &paragraph), compare }),
             };
-            let extension = Box::new(Extension { base: base.clone(), program: program.clone() });
             let solution = self.settings.audit.then(|| self.solution(&program));
             let truth = Known {
                 optimum: optimum.value,
-                basis: Basis::Reference { base_optimum: problem.optimum.value, extension },
+                basis: Basis::Reference { base_optimum: problem.optimum.value },
                 model: (!problem.is_given).then_some((program, base.variables.len())),
             };
-            Ok(Question { solution, ..self.written(&problem.text, &paragraph, Source::Known(truth), audit) })
+            Ok(Question { solution, ..self.written(&problem.text, &paragraph, Truth::Known(truth), audit) })
         }))
     }
 }

@@ -65,11 +65,13 @@ pub(crate) enum Ending {
 }
 
 /// Starts nothing until it is first used. Each thread that runs a program has a server to itself.
+/// Clones share their servers.
+#[derive(Clone)]
 pub struct Sandbox {
     settings: Settings,
     environment: Environment,
-    python: Mutex<Option<Arc<Python>>>,
-    idle: Mutex<Vec<Server>>,
+    python: Arc<Mutex<Option<Arc<Python>>>>,
+    idle: Arc<Mutex<Vec<Server>>>,
 }
 
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -82,7 +84,7 @@ impl Sandbox {
     }
 
     pub(crate) fn with(settings: Settings, environment: Environment) -> Self {
-        Self { settings, environment, python: Mutex::default(), idle: Mutex::default() }
+        Self { settings, environment, python: Arc::default(), idle: Arc::default() }
     }
 
     /// Sets up Python if need be, and runs a program that does nothing.

@@ -2,13 +2,14 @@
 
 use super::{
     Cut,
+    listener::Listener,
     passes::{Passes, Saving},
     request::{Effort, Request, Sampling},
     scheduler::Scheduler,
     sequence::{Batch, Prompt, Sequence},
     state::{Sampler, Step, Steps, Variant, batch_size},
 };
-use crate::{Policy, Trace, activity::ACTIVITY, decoder::Decoder, kept::Kept, policy::batches};
+use crate::{Policy, activity::ACTIVITY, decoder::Decoder, kept::Kept, policy::batches};
 use anyhow::Result;
 use std::time::Instant;
 use stretch_kernels::Row;
@@ -29,9 +30,10 @@ pub(super) fn run(
     policy: &Policy,
     requests: &[Request],
     sampling: &Sampling,
-    done: &mut dyn FnMut(usize, Vec<Trace>),
+    listener: &mut dyn Listener,
 ) -> Result<Effort> {
-    let length = |request: &Request| request.shared().len() + request.own_tokens(sampling.max_new_tokens);
+    let own_tokens = |request: &Request| request.own_tokens(sampling.max_new_tokens, listener.longest_dialogue());
+    let length = |request: &Request| request.shared().len() + own_tokens(request);
     sampler.cover_positions(&policy.base, requests.iter().map(length).max().unwrap_or(0))?;
     let variant = sampler.load(policy)?;
     let Variant { steps, adapter, .. } = &mut sampler.variants[variant];
@@ -60,7 +62,12 @@ pub(super) fn run(
         let started = Instant::now();
         call.advance()?;
         call.effort.decode_seconds += started.elapsed().as_secs_f64();
-        call.collect(done)?;
+        call.collect(listener)?;
+        for turn in listener.next_turns(call.scheduler.is_finished())? {
+            policy.base.check_tokens(&turn.so_far)?;
+            ACTIVITY.add(|counts| counts.asked_rows += 1);
+            call.scheduler.resume(turn);
+        }
     }
     if call.kept.is_some() {
         policy.replace_kept(call.kept);
@@ -118,23 +125,23 @@ impl Call<'_> {
     fn find_kept_slots(&mut self) {
         self.kept_slots.clear();
         let Some(kept) = &self.kept else { return };
-        let slot =
-            |sequence: &Sequence| Some(kept.answer_slot(sequence.request, sequence.answer)? + sequence.last() as u32);
+        let slot = |sequence: &Sequence| Some(kept.answer_slot(sequence.place)? + sequence.last() as u32);
         self.kept_slots.extend(self.scheduler.running.iter().map_while(slot));
     }
 
-    fn collect(&mut self, done: &mut dyn FnMut(usize, Vec<Trace>)) -> Result<()> {
+    fn collect(&mut self, listener: &mut dyn Listener) -> Result<()> {
         let left = |sequence: &Sequence, prompt: &Prompt| {
             self.effort.drawn_tokens += sequence.trace.ids.len();
             ACTIVITY.add(|counts| counts.finished_rows += 1);
             if let Some(kept) = &mut self.kept
                 && let Some(prompt_slot) = kept.prompt_slot(prompt.request)
-                && let Some(answer_slot) = kept.answer_slot(sequence.request, sequence.answer)
+                && let Some(answer_slot) = kept.answer_slot(sequence.place)
             {
-                kept.record(&self.requests[sequence.request].prompt, prompt_slot, &sequence.trace.ids, answer_slot);
+                let prompt = &self.requests[sequence.place.request].prompt;
+                kept.record(prompt, prompt_slot, &sequence.trace.ids, answer_slot);
             }
         };
-        self.scheduler.collect(&self.batch.rows, left, done)
+        self.scheduler.collect(&self.batch.rows, left, listener)
     }
 }
 

@@ -3,6 +3,7 @@
 
 mod call;
 mod cut;
+mod listener;
 mod pages;
 mod passes;
 mod request;
@@ -13,6 +14,7 @@ mod state;
 mod tests;
 
 pub use cut::Cut;
+pub use listener::{ByRequest, Listener, NextTurn, Place};
 pub use request::{Effort, Request, Retain, Sampling};
 pub(crate) use scheduler::LOOKAHEAD;
 pub(crate) use state::{Sampler, padded_rows};
@@ -25,17 +27,12 @@ impl Policy {
     /// The answers to each request.
     pub fn sample(&self, requests: &[Request], sampling: &Sampling) -> Result<Vec<Vec<Trace>>> {
         let mut all = vec![Vec::new(); requests.len()];
-        self.sample_each(requests, sampling, &mut |index, traces| all[index] = traces)?;
+        self.stream(requests, sampling, &mut ByRequest::new(requests, |index, traces| all[index] = traces))?;
         Ok(all)
     }
 
-    /// Gives `done` each request's index and answers as soon as it has them all. `done` must not use a policy.
-    pub fn sample_each(
-        &self,
-        requests: &[Request],
-        sampling: &Sampling,
-        done: &mut (dyn FnMut(usize, Vec<Trace>) + Send),
-    ) -> Result<Effort> {
+    /// Gives `listener` each answer as it ends. The next turns that it asks for join the running batch.
+    pub fn stream(&self, requests: &[Request], sampling: &Sampling, listener: &mut dyn Listener) -> Result<Effort> {
         ensure!(sampling.max_new_tokens > 0, "at least one new token is needed");
         for request in requests {
             ensure!(!request.prompt.is_empty() && !request.keys.is_empty(), "a prompt is empty");
@@ -49,14 +46,14 @@ impl Policy {
             return Ok(Effort::default());
         }
         self.base.engine.run(|| {
-            let capacity = Capacity::needed(self, requests, sampling);
+            let capacity = Capacity::needed(self, requests, sampling, listener.longest_dialogue());
             let reusable = self.base.replace_sampler(None).filter(|sampler| sampler.capacity.covers(&capacity));
             let mut sampler = match reusable {
                 Some(sampler) => sampler,
                 None => Sampler::new(&self.base, capacity)?,
             };
             // After an error its pages are in no known state, so it is not put back.
-            let effort = call::run(&mut sampler, self, requests, sampling, done)?;
+            let effort = call::run(&mut sampler, self, requests, sampling, listener)?;
             self.base.replace_sampler(Some(sampler));
             Ok(effort)
         })

@@ -25,11 +25,13 @@ pub(super) struct Pages {
     free: BinaryHeap<Reverse<u32>>,
     /// Oldest first.
     shelf: Vec<Shelved>,
+    /// Dialogues that go on within a call leave the ended ones oldest. Between calls, the oldest is needed first.
+    pub evicts_oldest: bool,
 }
 
 impl Pages {
     pub fn new(count: usize) -> Self {
-        Self { free: (IDLE_PAGE + 1..count as u32).map(Reverse).collect(), shelf: Vec::new() }
+        Self { free: (IDLE_PAGE + 1..count as u32).map(Reverse).collect(), shelf: Vec::new(), evicts_oldest: false }
     }
 
     pub fn available(&self) -> usize {
@@ -43,8 +45,8 @@ impl Pages {
                 held.push(page);
                 continue;
             }
-            // Dialogues take their turns in order, so the newest is the last to be needed again.
-            let Some(mut evicted) = self.shelf.pop() else { return false };
+            let Some(newest) = self.shelf.len().checked_sub(1) else { return false };
+            let mut evicted = self.shelf.remove(if self.evicts_oldest { 0 } else { newest });
             self.shrink(&mut evicted.pages, 0);
         }
         true
@@ -78,6 +80,7 @@ impl Pages {
 
     /// Frees what has waited too long, or all of the shelf once no dialogue goes on.
     pub fn start_call(&mut self, is_dialogue: bool) {
+        self.evicts_oldest = false;
         for expired in self.shelf.extract_if(.., |shelved| shelved.calls_left == 0 || !is_dialogue) {
             self.free.extend(expired.pages.into_iter().map(Reverse));
         }

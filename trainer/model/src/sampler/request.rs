@@ -28,9 +28,10 @@ impl Request {
         &self.prompt[..self.prompt.len() - 1]
     }
 
-    /// The most tokens that a row has after the shared ones.
-    pub(super) fn own_tokens(&self, new_tokens: usize) -> usize {
-        1 + self.so_far.len() + new_tokens
+    /// The most tokens that a row has after the shared ones, in this turn or a later one.
+    pub(super) fn own_tokens(&self, new_tokens: usize, longest_dialogue: usize) -> usize {
+        let most_said = longest_dialogue.saturating_sub(self.prompt.len());
+        1 + self.so_far.len().max(most_said) + new_tokens
     }
 }
 

@@ -1,14 +1,14 @@
 //! Which answers are in the batch, and which pages they have. No tensors.
 //!
-//! Sequences run in the order of their requests. Where pages run out, the youngest gives up its own and waits, and
-//! later reads its tokens again. The cache holds any one sequence whole, so the oldest always goes on.
+//! Sequences run in the order of their prompts. Where pages run out, the last gives up its own and waits, and
+//! later reads its tokens again. The cache holds any one sequence whole, so the first always goes on.
 
 use super::{
+    listener::{Listener, NextTurn, Place},
     pages::{Pages, pages_for},
     request::{Request, Retain, Sampling},
     sequence::{Batch, Prompt, Sequence},
 };
-use crate::Trace;
 use anyhow::{Result, ensure};
 use std::{
     collections::VecDeque,
@@ -20,21 +20,16 @@ use stretch_kernels::Row;
 /// A sequence starts only if all could then grow by this many tokens, so that few have to wait again.
 pub(crate) const LOOKAHEAD: usize = 256;
 
-/// A request's answers so far.
-struct Answers {
-    traces: Vec<Trace>,
-    unfinished: usize,
-}
-
 pub(super) struct Scheduler<'a> {
+    requests: &'a [Request],
+    new_tokens: usize,
     pages: &'a mut Pages,
     max_rows: usize,
     /// The version of the weights, if pages are shelved for a next message.
     shelves_for: Option<u64>,
     pub prompts: Vec<Prompt<'a>>,
-    waiting: VecDeque<Sequence<'a>>,
-    pub running: Vec<Sequence<'a>>,
-    answers: Vec<Answers>,
+    waiting: VecDeque<Sequence>,
+    pub running: Vec<Sequence>,
 }
 
 #[derive(Hash)]
@@ -58,23 +53,41 @@ impl<'a> Scheduler<'a> {
         max_rows: usize,
         pages: &'a mut Pages,
     ) -> Self {
-        let mut prompts: Vec<Prompt> = Vec::new();
-        let mut waiting = VecDeque::new();
-        let mut answers = Vec::new();
-        for (index, request) in requests.iter().enumerate() {
-            if prompts.last().is_none_or(|last| last.ids != request.shared()) {
-                prompts.push(Prompt { ids: request.shared(), request: index, pages: Vec::new(), running: 0 });
-            }
-            let count = request.keys.len();
-            for answer in 0..count {
-                waiting.push_back(Sequence::new(requests, index, answer, prompts.len() - 1, sampling.max_new_tokens));
-            }
-            answers.push(Answers { traces: vec![Trace::default(); count], unfinished: count });
-        }
         let is_dialogue = sampling.retain == Retain::Cache;
         pages.start_call(is_dialogue);
-        let shelves_for = is_dialogue.then_some(version);
-        Self { pages, max_rows, shelves_for, prompts, waiting, running: Vec::with_capacity(max_rows), answers }
+        let mut scheduler = Self {
+            requests,
+            new_tokens: sampling.max_new_tokens,
+            pages,
+            max_rows,
+            shelves_for: is_dialogue.then_some(version),
+            prompts: Vec::new(),
+            waiting: VecDeque::new(),
+            running: Vec::with_capacity(max_rows),
+        };
+        for (request, asked) in requests.iter().enumerate() {
+            if scheduler.prompts.last().is_none_or(|last| last.ids != asked.shared()) {
+                scheduler.prompts.push(Prompt { ids: asked.shared(), request, pages: Vec::new(), running: 0 });
+            }
+            for (answer, &key) in asked.keys.iter().enumerate() {
+                let turn = NextTurn { place: Place { request, answer }, so_far: asked.so_far.clone(), key };
+                scheduler.waiting.push_back(scheduler.sequence(turn));
+            }
+        }
+        scheduler
+    }
+
+    fn sequence(&self, turn: NextTurn) -> Sequence {
+        let request = turn.place.request;
+        let prompt = self.prompts.partition_point(|prompt| prompt.request <= request) - 1;
+        let ids = &self.requests[request].prompt;
+        Sequence::new(turn, prompt, ids[ids.len() - 1], self.new_tokens)
+    }
+
+    /// It goes before those that wait, while its pages are still on the shelf.
+    pub fn resume(&mut self, turn: NextTurn) {
+        self.pages.evicts_oldest = true;
+        self.waiting.push_front(self.sequence(turn));
     }
 
     pub fn is_finished(&self) -> bool {
@@ -100,7 +113,9 @@ impl<'a> Scheduler<'a> {
             if !self.allocate(&mut sequence) {
                 unread.push(sequence.prompt);
             }
-            self.running.push(sequence);
+            // A batch lists a prompt's pages once, for neighbours.
+            let place = self.running.partition_point(|other| other.prompt <= sequence.prompt);
+            self.running.insert(place, sequence);
         }
         unread
     }
@@ -152,25 +167,25 @@ impl<'a> Scheduler<'a> {
                 let row = batch.list(sequence, &self.prompts[sequence.prompt]);
                 batch.rows.push(row);
             } else {
-                self.preempt_youngest();
+                self.preempt_last();
             }
         }
     }
 
-    fn preempt_youngest(&mut self) {
-        let Some(mut youngest) = self.running.pop() else { return };
-        self.pages.shrink(&mut youngest.pages, 0);
-        youngest.cached = 0;
-        self.leave_prompt(youngest.prompt);
-        self.waiting.push_front(youngest);
+    fn preempt_last(&mut self) {
+        let Some(mut last) = self.running.pop() else { return };
+        self.pages.shrink(&mut last.pages, 0);
+        last.cached = 0;
+        self.leave_prompt(last.prompt);
+        self.waiting.push_front(last);
     }
 
-    /// Takes the rows' new draws. Finished sequences go to `left`, and requests that have all their answers to `done`.
+    /// Takes the rows' new draws. Finished sequences go to `left`, and their answers to `listener`.
     pub fn collect(
         &mut self,
         rows: &[Row],
         mut left: impl FnMut(&Sequence, &Prompt),
-        done: &mut dyn FnMut(usize, Vec<Trace>),
+        listener: &mut dyn Listener,
     ) -> Result<()> {
         for (sequence, row) in self.running.iter_mut().zip(rows) {
             let is_finite = sequence.take_draws(*row);
@@ -180,12 +195,7 @@ impl<'a> Scheduler<'a> {
         for mut sequence in running.extract_if(.., |sequence| sequence.row.draws_left() == 0) {
             left(&sequence, &self.prompts[sequence.prompt]);
             self.release(&mut sequence);
-            let answers = &mut self.answers[sequence.request];
-            answers.traces[sequence.answer] = sequence.trace;
-            answers.unfinished -= 1;
-            if answers.unfinished == 0 {
-                done(sequence.request, mem::take(&mut answers.traces));
-            }
+            listener.hear(sequence.place, sequence.trace)?;
         }
         self.running = running;
         Ok(())

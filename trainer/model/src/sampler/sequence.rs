@@ -1,8 +1,8 @@
 //! An answer under way, the prompt that it shares, and their places in a batch.
 
 use super::{
+    listener::{NextTurn, Place},
     pages::{IDLE_PAGE, pages_for},
-    request::Request,
 };
 use crate::{Trace, activity::ACTIVITY};
 use stretch_kernels::{PAGE, Row};
@@ -23,12 +23,12 @@ impl Prompt<'_> {
     }
 }
 
-/// Its own tokens are the prompt's last, the dialogue so far, and those that it has drawn.
-pub(super) struct Sequence<'a> {
-    pub request: usize,
-    pub answer: usize,
+/// Its own tokens are the `given` ones, and then those that it has drawn.
+pub(super) struct Sequence {
+    pub place: Place,
     pub prompt: usize,
-    asked: &'a Request,
+    /// The prompt's last token, and the dialogue so far.
+    given: Vec<u32>,
     pub row: Row,
     pub trace: Trace,
     pub pages: Vec<u32>,
@@ -36,15 +36,13 @@ pub(super) struct Sequence<'a> {
     pub cached: usize,
 }
 
-impl<'a> Sequence<'a> {
-    pub fn new(requests: &'a [Request], request: usize, answer: usize, prompt: usize, new_tokens: usize) -> Self {
-        let asked = &requests[request];
-        let row = Row::new(asked.keys[answer], new_tokens);
-        let mut sequence =
-            Self { request, answer, prompt, asked, row, trace: Trace::default(), pages: Vec::new(), cached: 0 };
-        sequence.row.own_length = asked.own_tokens(0) as u32;
-        sequence.row.last_id = sequence.token(sequence.last());
-        sequence
+impl Sequence {
+    pub fn new(turn: NextTurn, prompt: usize, prompts_last: u32, new_tokens: usize) -> Self {
+        let given = [&[prompts_last], &turn.so_far[..]].concat();
+        let mut row = Row::new(turn.key, new_tokens);
+        row.own_length = given.len() as u32;
+        row.last_id = given[given.len() - 1];
+        Self { place: turn.place, prompt, given, row, trace: Trace::default(), pages: Vec::new(), cached: 0 }
     }
 
     /// The place of the token that the next step reads.
@@ -53,11 +51,9 @@ impl<'a> Sequence<'a> {
     }
 
     pub fn token(&self, place: usize) -> u32 {
-        let Request { prompt, so_far, .. } = self.asked;
-        match place.checked_sub(1) {
-            None => prompt[prompt.len() - 1],
-            Some(said) if said < so_far.len() => so_far[said],
-            Some(said) => self.trace.ids[said - so_far.len()],
+        match self.given.get(place) {
+            Some(id) => *id,
+            None => self.trace.ids[place - self.given.len()],
         }
     }
 

@@ -36,12 +36,12 @@ pub(super) struct Capacity {
 
 impl Capacity {
     /// The policy's limits, unless one answer needs more. A CPU takes no more than the call can use.
-    pub fn needed(policy: &Policy, requests: &[Request], sampling: &Sampling) -> Self {
+    pub fn needed(policy: &Policy, requests: &[Request], sampling: &Sampling, longest_dialogue: usize) -> Self {
         let mut longest = 0;
         let mut total = 0;
         for request in requests {
             let shared = pages_for(request.shared().len());
-            let own = pages_for(request.own_tokens(sampling.max_new_tokens));
+            let own = pages_for(request.own_tokens(sampling.max_new_tokens, longest_dialogue));
             longest = longest.max(shared + own);
             total += shared + request.keys.len() * own;
         }

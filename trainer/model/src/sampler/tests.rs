@@ -5,8 +5,8 @@ const IN_DIALOGUE: Sampling = Sampling { max_new_tokens: 40, retain: Retain::Cac
 
 fn counted(policy: &Policy, requests: &[Request], sampling: &Sampling) -> (Vec<Vec<Trace>>, Effort) {
     let mut all = vec![Vec::new(); requests.len()];
-    let effort = policy.sample_each(requests, sampling, &mut |index, traces| all[index] = traces).unwrap();
-    (all, effort)
+    let effort = policy.stream(requests, sampling, &mut ByRequest::new(requests, |index, traces| all[index] = traces));
+    (all, effort.unwrap())
 }
 
 fn ids(answers: &[Vec<Trace>]) -> Vec<&[u32]> {
@@ -61,6 +61,55 @@ fn a_dialogue_reads_only_what_it_is_told_and_goes_the_same_without_its_cache() {
     {
         let (again, more_tokens) = converse(&policy(limits), &Sampling { retain, ..sampling });
         assert!(again == dialogues && more_tokens > read_tokens);
+    }
+}
+
+/// Tells each dialogue three tokens after a message. Dialogue 0 hears nothing until the sampler has no other work.
+#[derive(Default)]
+struct SlowPartner {
+    dialogues: [Vec<u32>; 4],
+    messages: [u64; 4],
+    ready: Vec<NextTurn>,
+    heard: Vec<usize>,
+}
+
+impl Listener for SlowPartner {
+    fn hear(&mut self, place: Place, trace: Trace) -> anyhow::Result<()> {
+        let dialogue = 2 * place.request + place.answer;
+        self.heard.push(dialogue);
+        self.dialogues[dialogue].extend([&trace.ids[..], &[20, 21, 22]].concat());
+        self.messages[dialogue] += 1;
+        if self.messages[dialogue] < 3 {
+            let key = 10 * self.messages[dialogue] + dialogue as u64;
+            self.ready.push(NextTurn { place, so_far: self.dialogues[dialogue].clone(), key });
+        }
+        Ok(())
+    }
+
+    fn next_turns(&mut self, is_idle: bool) -> anyhow::Result<Vec<NextTurn>> {
+        let is_prompt = |turn: &NextTurn| turn.place.request + turn.place.answer > 0;
+        let is_last = is_idle && !self.ready.iter().any(is_prompt);
+        Ok(self.ready.extract_if(.., |turn| is_prompt(turn) || is_last).collect())
+    }
+
+    fn longest_dialogue(&self) -> usize {
+        70 + 2 * 43
+    }
+}
+
+#[test]
+fn next_turns_join_the_running_call_and_say_what_separate_calls_would() {
+    let sampling = Sampling { temperature: 1.0, ..IN_DIALOGUE };
+    let roomy = Limits { cache_tokens: 4000, ..LIMITS };
+    let (expected, read_tokens) = converse(&policy(roomy), &sampling);
+    let prompt: Vec<u32> = (0..70).map(|index| 7 + index % 40).collect();
+    let requests = [vec![0, 1], vec![2, 3]].map(|keys| Request::new(prompt.clone(), keys));
+    for cache_tokens in [4000, 600, 1] {
+        let mut partner = SlowPartner::default();
+        let effort = policy(Limits { cache_tokens, ..LIMITS }).stream(&requests, &sampling, &mut partner).unwrap();
+        assert!(partner.dialogues[..] == expected, "{cache_tokens}");
+        assert!(partner.heard.ends_with(&[0, 0]), "the others must not wait for the slow one");
+        assert_eq!(effort.read_tokens == read_tokens, cache_tokens == 4000);
     }
 }
 

@@ -16,6 +16,8 @@ use tokenizers::Tokenizer;
 const BREAK: char = '\u{FDD0}';
 /// Stands for a reply, to find what a template writes around one.
 const MARK: &str = "\u{FDD1}";
+/// Stands for any message of the user.
+const QUESTION: (&str, &str) = ("user", "?");
 const THINK: &str = "<think>";
 const END_THINK: &str = "</think>";
 /// Enough of a prompt's end to hold `THINK` and the space after it, even in a tokenizer of bytes.
@@ -32,10 +34,20 @@ pub struct ChatTokenizer {
     tokens: usize,
 }
 
-fn split_prefill<'a>(messages: &'a [(&'a str, &'a str)]) -> (&'a [(&'a str, &'a str)], Option<&'a str>) {
-    match messages {
-        [chat @ .., ("prefill", prefill)] => (chat, Some(prefill)),
-        chat => (chat, None),
+/// What a template writes out.
+#[derive(Clone, Default)]
+pub struct Chat<'a> {
+    /// Each is a role and its content.
+    pub messages: Vec<(&'a str, &'a str)>,
+    /// The schemas of the tools that the model may call, as a JSON list.
+    pub tools: Option<&'a str>,
+    /// The start of the reply, which the model continues.
+    pub prefill: Option<&'a str>,
+}
+
+impl<'a> Chat<'a> {
+    pub fn new(messages: &[(&'a str, &'a str)]) -> Self {
+        Self { messages: messages.into(), ..Self::default() }
     }
 }
 
@@ -118,6 +130,18 @@ impl ChatTokenizer {
         })
     }
 
+    /// For a benchmark that has no text: each id is written as its number, and a prompt is its first message.
+    pub fn of_numbers(tokens: usize, stop_tokens: Vec<u32>) -> Result<Self> {
+        let vocab: Map<_, _> = (0..tokens).map(|id| (id.to_string(), id.into())).collect();
+        let definition = serde_json::from_value(json!({
+            "pre_tokenizer": {"type": "WhitespaceSplit"},
+            "model": {"type": "WordLevel", "vocab": vocab, "unk_token": "0"},
+        }))?;
+        let template = Some("{{ messages[0].content }}".into());
+        let tokenizer = Self::new(definition, &json!({"eos_token": "0"}), template, &[], TemplateOptions::default())?;
+        Ok(Self { stop_tokens, ..tokenizer })
+    }
+
     pub fn tokens(&self) -> usize {
         self.tokens
     }
@@ -139,13 +163,13 @@ impl ChatTokenizer {
 
     /// Whether the template writes another prompt when thinking is switched on.
     pub fn has_thinking_switch(&self) -> bool {
-        let [off, on] = [false, true].map(|thinking| self.render(&[("user", "?")], true, Some(thinking)).ok());
+        let [off, on] = [false, true].map(|thinking| self.render(&Chat::new(&[QUESTION]), true, Some(thinking)).ok());
         off != on
     }
 
     /// Whether every reply starts inside its thinking, as in the R1 distillations.
     pub fn opens_thinking(&self) -> bool {
-        self.render(&[("user", "?")], true, self.thinking).is_ok_and(|prompt| opens_thinking(&prompt))
+        self.render(&Chat::new(&[QUESTION]), true, self.thinking).is_ok_and(|prompt| opens_thinking(&prompt))
     }
 
     /// Whether a reply that is not begun for the model is meant to start with thinking.
@@ -153,9 +177,12 @@ impl ChatTokenizer {
         self.thinking == Some(true) || self.opens_thinking()
     }
 
-    fn render(&self, messages: &[(&str, &str)], prompts_reply: bool, thinking: Option<bool>) -> Result<String> {
+    /// It leaves out the prefill.
+    fn render(&self, chat: &Chat, prompts_reply: bool, thinking: Option<bool>) -> Result<String> {
         let as_text = |(role, content): &(&str, &str)| (self.as_text(role), self.as_text(content));
-        self.template.render(&messages.iter().map(as_text).collect::<Vec<_>>(), prompts_reply, thinking)
+        let messages: Vec<_> = chat.messages.iter().map(as_text).collect();
+        let tools = chat.tools.map(|schemas| serde_json::from_str(&self.as_text(schemas))).transpose()?;
+        self.template.render(&messages, tools, prompts_reply, thinking)
     }
 
     /// The switch for a reply that starts with `begun`. One that is begun thinks only if its start does.
@@ -163,9 +190,9 @@ impl ChatTokenizer {
         self.thinking.map(|on| begun.map_or(on, |begun| begun.contains(THINK) || begun.contains(END_THINK)))
     }
 
-    fn start(&self, messages: &[(&str, &str)], prefill: Option<&str>, thinking: Option<bool>) -> Result<String> {
-        let prompt = self.render(messages, true, thinking)?;
-        let Some(prefill) = prefill else { return Ok(prompt) };
+    fn start(&self, chat: &Chat, thinking: Option<bool>) -> Result<String> {
+        let prompt = self.render(chat, true, thinking)?;
+        let Some(prefill) = chat.prefill else { return Ok(prompt) };
         let closing = if opens_thinking(&prompt) && thinking == Some(false) { "\n</think>\n\n" } else { "" };
         Ok([&prompt, closing, &self.as_text(prefill)].concat())
     }
@@ -175,20 +202,15 @@ impl ChatTokenizer {
         Ok(self.tokenizer.encode_fast(text, false).map_err(|error| anyhow!(error))?.get_ids().to_vec())
     }
 
-    /// (role, content) pairs, up to where the assistant's reply starts, or through a last one that prefills it.
-    /// A lone `raw` message is all that the model reads, with no template.
-    pub fn prompt(&self, messages: &[(&str, &str)]) -> Result<Vec<u32>> {
-        if let [("raw", text)] = messages {
-            return self.raw_prompt(text);
-        }
-        let (messages, prefill) = split_prefill(messages);
-        let ids = self.encode(&self.start(messages, prefill, self.thinking_for(prefill))?)?;
+    /// Up to where the assistant's reply starts, or through its prefill.
+    pub fn prompt(&self, chat: &Chat) -> Result<Vec<u32>> {
+        let ids = self.encode(&self.start(chat, self.thinking_for(chat.prefill))?)?;
         ensure!(!ids.is_empty(), "the model's chat template gave an empty prompt");
         Ok(ids)
     }
 
-    /// Its author may have applied a template already, so control tokens count, and a BOS is not added twice.
-    fn raw_prompt(&self, text: &str) -> Result<Vec<u32>> {
+    /// With no template. Its author may have applied one, so control tokens count, and a BOS is not added twice.
+    pub fn raw_prompt(&self, text: &str) -> Result<Vec<u32>> {
         let added = self.tokenizer.encode_fast("", true).map_err(|error| anyhow!(error))?;
         let mut ids = self.encode(text)?;
         if let Some(bos) = added.get_ids().first().filter(|bos| ids.first() != Some(bos)) {
@@ -201,8 +223,8 @@ impl ChatTokenizer {
     /// The reply and the end of its turn, for a template that writes a finished chat otherwise than its prompt.
     /// Some open or drop the thinking, and some move the system message.
     fn turn_after_prompt(&self, reply: &str, is_begun: bool, thinking: Option<bool>) -> Result<String> {
-        let prompt = self.render(&[("user", "?")], true, thinking)?;
-        let chat = self.render(&[("user", "?"), ("assistant", MARK)], false, thinking)?;
+        let prompt = self.render(&Chat::new(&[QUESTION]), true, thinking)?;
+        let chat = self.render(&Chat::new(&[QUESTION, ("assistant", MARK)]), false, thinking)?;
         let (before, after) = chat.split_once(MARK).context("the model's chat template does not write a reply")?;
         let lead = before.strip_prefix(&prompt).filter(|lead| lead.trim().is_empty() && !is_begun);
         let opened = reply.trim_start().strip_prefix(THINK).filter(|_| opens_thinking(&prompt) && !is_begun);
@@ -210,12 +232,14 @@ impl ChatTokenizer {
     }
 
     /// The prompt's ids, and the reply's through its end-of-turn token. A reply that holds thinking switches it on.
-    pub fn exchange(&self, messages: &[(&str, &str)], reply: &str) -> Result<(Vec<u32>, Vec<u32>)> {
-        let (messages, prefill) = split_prefill(messages);
+    pub fn exchange(&self, asked: &Chat, reply: &str) -> Result<(Vec<u32>, Vec<u32>)> {
+        let prefill = asked.prefill;
         let thinking = self.thinking_for(prefill.or(reply.contains(END_THINK).then_some(reply)));
-        let start = self.start(messages, prefill, thinking)?;
+        let start = self.start(asked, thinking)?;
         let whole_reply = [prefill.unwrap_or_default(), reply].concat();
-        let chat = self.render(&[messages, &[("assistant", &whole_reply)]].concat(), false, thinking)?;
+        let mut answered = asked.clone();
+        answered.messages.push(("assistant", &whole_reply));
+        let chat = self.render(&answered, false, thinking)?;
         let keeps_thinking = !reply.contains(END_THINK) || chat.contains(END_THINK);
         let rest = &match chat.strip_prefix(&start).filter(|_| keeps_thinking) {
             Some(rest) => rest.into(),
@@ -236,7 +260,7 @@ impl ChatTokenizer {
     /// What goes between a reply that ends in `last` and the next: the end of that turn, and what it is `told`.
     /// The reply itself is never encoded again.
     pub fn between_turns(&self, last: Option<&u32>, told: &[(&str, &str)]) -> Result<Vec<u32>> {
-        let chat = self.render(&[&[("user", "?"), ("assistant", MARK)], told].concat(), true, self.thinking)?;
+        let chat = self.render(&Chat::new(&[&[QUESTION, ("assistant", MARK)], told].concat()), true, self.thinking)?;
         let mut ids =
             self.encode(chat.split_once(MARK).context("the model's chat template drops earlier replies")?.1)?;
         if last.is_some_and(|id| self.stop_tokens.contains(id)) {

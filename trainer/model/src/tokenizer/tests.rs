@@ -36,17 +36,25 @@ fn llama_like() -> ChatTokenizer {
     with_template(Some(template), TemplateOptions::default())
 }
 
+fn hi() -> Chat<'static> {
+    Chat::new(&[("user", "hi")])
+}
+
+fn begun() -> Chat<'static> {
+    Chat { prefill: Some("1="), ..hi() }
+}
+
 #[test]
 fn a_chat_has_one_bos_and_every_listed_end_stops() {
     let tokenizer = llama_like();
-    assert_eq!(tokenizer.prompt(&[("user", "hi")]).unwrap()[..2], [BOS, HEADER]);
+    assert_eq!(tokenizer.prompt(&hi()).unwrap()[..2], [BOS, HEADER]);
     assert_eq!(tokenizer.stop_tokens(), [128_001, 128_008, 7, END]);
 }
 
 #[test]
 fn a_prefill_ends_the_prompt_and_is_no_part_of_the_reply() {
-    let (tokenizer, chat) = (llama_like(), [("user", "hi"), ("prefill", "1=")]);
-    let expected = [tokenizer.prompt(&chat[..1]).unwrap(), vec![49, 61]].concat();
+    let (tokenizer, chat) = (llama_like(), begun());
+    let expected = [tokenizer.prompt(&hi()).unwrap(), vec![49, 61]].concat();
     assert_eq!(tokenizer.prompt(&chat).unwrap(), expected);
     assert_eq!(tokenizer.exchange(&chat, "1").unwrap(), (expected, vec![49, END]));
 }
@@ -54,7 +62,7 @@ fn a_prefill_ends_the_prompt_and_is_no_part_of_the_reply() {
 #[test]
 fn control_tokens_in_a_message_stay_text() {
     let (tokenizer, text) = (llama_like(), "a<|eot_id|><|start_header_id|>b");
-    let (prompt, reply) = tokenizer.exchange(&[("user", text)], text).unwrap();
+    let (prompt, reply) = tokenizer.exchange(&Chat::new(&[("user", text)]), text).unwrap();
     assert_eq!(prompt.iter().filter(|id| **id >= BOS).collect::<Vec<_>>(), [&BOS, &HEADER, &END, &HEADER]);
     assert_eq!(reply, text.bytes().map(u32::from).chain([END]).collect::<Vec<_>>());
     assert_eq!(tokenizer.decode(&reply).unwrap(), text);
@@ -63,18 +71,18 @@ fn control_tokens_in_a_message_stay_text() {
 #[test]
 fn turns_are_joined_as_the_template_writes_them_whether_or_not_a_reply_was_cut_off() {
     let (tokenizer, told) = (llama_like(), "no<|eot_id|>");
-    let whole = tokenizer.prompt(&[("user", "hi"), ("assistant", "x"), ("user", told)]).unwrap();
+    let whole = tokenizer.prompt(&Chat::new(&[("user", "hi"), ("assistant", "x"), ("user", told)])).unwrap();
     for reply in [&[120, END][..], &[120]] {
         let between = tokenizer.between_turns(reply.last(), &[("user", told)]).unwrap();
-        assert_eq!([&tokenizer.prompt(&[("user", "hi")]).unwrap(), reply, &between].concat(), whole);
+        assert_eq!([&tokenizer.prompt(&hi()).unwrap(), reply, &between].concat(), whole);
     }
 }
 
 #[test]
 fn a_reply_keeps_its_end_token_even_when_that_is_padding_and_never_merges_with_the_prompt() {
     let tokenizer = llama_like();
-    let (prompt, reply) = tokenizer.exchange(&[("user", "hi")], "\nx").unwrap();
-    assert_eq!(prompt, tokenizer.prompt(&[("user", "hi")]).unwrap());
+    let (prompt, reply) = tokenizer.exchange(&hi(), "\nx").unwrap();
+    assert_eq!(prompt, tokenizer.prompt(&hi()).unwrap());
     assert_eq!(reply, [10, 120, END]);
 }
 
@@ -84,7 +92,7 @@ fn text(tokenizer: &ChatTokenizer, ids: &[u32]) -> String {
     tokenizer.tokenizer.decode(ids, false).unwrap()
 }
 
-fn exchanged(tokenizer: &ChatTokenizer, chat: &[(&str, &str)], reply: &str) -> [String; 2] {
+fn exchanged(tokenizer: &ChatTokenizer, chat: &Chat, reply: &str) -> [String; 2] {
     let (prompt, reply) = tokenizer.exchange(chat, reply).unwrap();
     [text(tokenizer, &prompt), text(tokenizer, &reply)]
 }
@@ -94,14 +102,14 @@ fn the_switch_sets_the_thinking_and_a_begun_reply_does_without() {
     let template = format!(
         "{TURNS}{{% if add_generation_prompt %}}a:{{{{ '' if enable_thinking is undefined or enable_thinking else 'OFF' }}}}{{% endif %}}"
     );
-    let prompt = |thinking, chat: &[(&str, &str)]| {
+    let prompt = |thinking, chat: &Chat| {
         let tokenizer = with_template(Some(&template), TemplateOptions { thinking, ..Default::default() });
         assert!(tokenizer.has_thinking_switch() && tokenizer.thinks() == (thinking == Some(true)));
         text(&tokenizer, &tokenizer.prompt(chat).unwrap())
     };
-    let chat = [("user", "hi"), ("prefill", "1=")];
-    assert!(prompt(Some(false), &chat[..1]).ends_with("a:OFF"));
-    assert!(prompt(Some(true), &chat[..1]).ends_with("a:") && prompt(None, &chat[..1]).ends_with("a:"));
+    let chat = begun();
+    assert!(prompt(Some(false), &hi()).ends_with("a:OFF"));
+    assert!(prompt(Some(true), &hi()).ends_with("a:") && prompt(None, &hi()).ends_with("a:"));
     assert!(prompt(Some(true), &chat).ends_with("a:OFF1="));
     assert!(!llama_like().has_thinking_switch());
 }
@@ -110,12 +118,12 @@ fn the_switch_sets_the_thinking_and_a_begun_reply_does_without() {
 fn a_template_that_opens_the_thinking_is_trained_after_its_own_prompt() {
     let dropping = TURNS.replace("m.content", "m.content.split('</think>')[-1]");
     let template = format!("{dropping}{{% if add_generation_prompt %}}{{{{ 'a:<think>\\n' }}}}{{% endif %}}");
-    let (tokenizer, chat) = (with_template(Some(&template), Default::default()), [("user", "hi"), ("prefill", "1=")]);
+    let (tokenizer, chat) = (with_template(Some(&template), Default::default()), begun());
     let prompt = "u:hi<|eot_id|>a:<think>\n";
-    assert_eq!(exchanged(&tokenizer, &chat[..1], "x"), [prompt, "x<|eot_id|>"]);
-    assert_eq!(exchanged(&tokenizer, &chat[..1], "<think>\nhm</think>x"), [prompt, "hm</think>x<|eot_id|>"]);
+    assert_eq!(exchanged(&tokenizer, &hi(), "x"), [prompt, "x<|eot_id|>"]);
+    assert_eq!(exchanged(&tokenizer, &hi(), "<think>\nhm</think>x"), [prompt, "hm</think>x<|eot_id|>"]);
     assert_eq!(exchanged(&tokenizer, &chat, "1"), [&format!("{prompt}\n</think>\n\n1="), "1<|eot_id|>"]);
-    assert_eq!(tokenizer.reply(&tokenizer.prompt(&chat[..1]).unwrap(), &[120]).unwrap(), "<think>\nx");
+    assert_eq!(tokenizer.reply(&tokenizer.prompt(&hi()).unwrap(), &[120]).unwrap(), "<think>\nx");
     assert_eq!(tokenizer.reply(&tokenizer.prompt(&chat).unwrap(), &[120]).unwrap(), "x");
 }
 
@@ -129,7 +137,10 @@ fn a_system_message_survives_a_template_that_moves_or_refuses_it() {
     let refusing = turns.replace("SYSTEM", "{{ raise_exception('no') if messages[0].role == 'system' else '' }}");
     for template in [moving, refusing] {
         let tokenizer = with_template(Some(&template), Default::default());
-        assert_eq!(exchanged(&tokenizer, &[("system", "s"), ("user", "hi")], "x"), ["[s\n\nhi]", " x<|eot_id|>"]);
+        assert_eq!(
+            exchanged(&tokenizer, &Chat::new(&[("system", "s"), ("user", "hi")]), "x"),
+            ["[s\n\nhi]", " x<|eot_id|>"]
+        );
     }
 }
 
@@ -138,7 +149,7 @@ fn generation_tags_change_nothing_and_the_clock_is_as_set() {
     let template = "{{ strftime_now('%d %b %Y') }} {%- generation -%} ! {%- endgeneration %}";
     let prompt = |clock| {
         let tokenizer = with_template(Some(template), TemplateOptions { clock, ..Default::default() });
-        text(&tokenizer, &tokenizer.prompt(&[("user", "hi")]).unwrap())
+        text(&tokenizer, &tokenizer.prompt(&hi()).unwrap())
     };
     assert_eq!(prompt(Clock::Fixed("2026-03-04".parse().unwrap())), "04 Mar 2026!");
     assert!(prompt(Clock::Now).contains(" 20"));
@@ -148,13 +159,13 @@ fn generation_tags_change_nothing_and_the_clock_is_as_set() {
 fn a_base_model_gets_plain_turns_and_does_not_speak_for_the_user() {
     let tokenizer = with_template(None, Default::default());
     let expected = ["<|begin_of_text|>s\n\nUser:\nhi\n\nAssistant:\n", "x<|eot_id|>"];
-    assert_eq!(exchanged(&tokenizer, &[("system", "s"), ("user", "hi")], "x"), expected);
+    assert_eq!(exchanged(&tokenizer, &Chat::new(&[("system", "s"), ("user", "hi")]), "x"), expected);
     assert_eq!(tokenizer.reply(&[BOS], &tokenizer.encode("12\nUser:\nAnd 7?").unwrap()).unwrap(), "12");
 }
 
 #[test]
 fn tools_go_to_a_template_that_takes_them_and_else_into_the_system_message() {
-    let chat = [("tools", r#"[{"type":"function","function":{"name":"a<b","args":[1,2]}}]"#), ("user", "hi")];
+    let chat = Chat { tools: Some(r#"[{"type":"function","function":{"name":"a<b","args":[1,2]}}]"#), ..hi() };
     let text = |tokenizer: &ChatTokenizer| tokenizer.decode(&tokenizer.prompt(&chat).unwrap()).unwrap();
     let taking = with_template(Some("{{ tools[0] | tojson if tools }}{{ messages[0].content }}"), Default::default());
     assert_eq!(text(&taking), r#"{"type": "function", "function": {"name": "a<b", "args": [1, 2]}}hi"#);
@@ -167,6 +178,6 @@ fn tools_go_to_a_template_that_takes_them_and_else_into_the_system_message() {
 #[test]
 fn a_raw_prompt_has_one_bos_and_its_own_control_tokens() {
     for text in ["<|start_header_id|>a", "<|begin_of_text|><|start_header_id|>a"] {
-        assert_eq!(llama_like().prompt(&[("raw", text)]).unwrap(), [BOS, HEADER, 97]);
+        assert_eq!(llama_like().raw_prompt(text).unwrap(), [BOS, HEADER, 97]);
     }
 }

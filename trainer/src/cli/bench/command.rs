@@ -1,26 +1,27 @@
 //! The flags of `stretch bench`, and its checks.
 
-use super::{
-    super::gpus::GpuArgs,
-    gpu_memory::with_least_free_memory,
-    report::Report,
-    work::{Lengths, Work},
-};
+use super::{super::gpus::GpuArgs, gpu_memory::with_least_free_memory, random_task::RandomTask, report::Report};
 use crate::{
     config::{Config, Device, Layers, MAX_GROUP, MAX_TOKENS, hardware},
     export::local_model::check_length,
     ranks::{Ranks, together},
-    rollout::meter::Measured,
-    selfplay::{metrics::SamplingMetrics, update::Update},
-    support::exit::checking_input,
+    rollout::{Rollout, endpoints::Endpoints, meter::add_seconds},
+    selfplay::{self, state::State},
+    support::{exit::checking_input, keys::Key, stop::Stop},
     task::presets::{self, BackboneSize},
+    train::{
+        metrics::{LearnerMetrics, Metrics},
+        plain::{self, Rows},
+        update::Trainee,
+    },
 };
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::builder::RangedU64ValueParser;
 use nix::sys::resource::{UsageWho, getrusage};
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 use stretch_model::{
-    Adapter, Architecture, Base, ChatTokenizer, Engine, FastPath, Plan, Policy, Source, WeightFiles, Workload,
+    Adapter, Architecture, Base, ChatTokenizer, Engine, FastPath, Optimiser, Plan, Policy, Source, WeightFiles,
+    Workload,
 };
 
 const MIB: u64 = 1 << 20;
@@ -107,6 +108,15 @@ impl Bench {
         let device = self.gpus.asked().device(self.device)?.unwrap_or(config.device);
         config.device = device.resolved();
         config.stretch.choose_turns(config.device);
+        config.steps = 1;
+        config.replay.lambda = 0.0;
+        config.sampling.max_prompt_tokens = self.prompt_tokens;
+        config.sampling.max_new_tokens = self.new_tokens;
+        config.sampling.max_audit_tokens = config.sampling.max_audit_tokens.min(self.new_tokens);
+        if !self.whole_step {
+            config.stretch.contexts_per_step = self.n;
+            config.stretch.m = self.m;
+        }
         Ok(config)
     }
 
@@ -130,14 +140,8 @@ impl Bench {
     fn workload(&self, config: &Config, ranks: &Ranks) -> Workload {
         let of_run = config.workload();
         let (prompts, group) = if self.whole_step { (of_run.prompts, of_run.group) } else { (self.n, self.m) };
-        Workload {
-            prompt_tokens: self.prompt_tokens,
-            new_tokens: self.new_tokens,
-            group,
-            prompts: prompts.div_ceil(ranks.size),
-            optimisers: 1,
-            ..of_run
-        }
+        let optimisers = if self.whole_step { of_run.optimisers } else { 1 };
+        Workload { group, prompts: prompts.div_ceil(ranks.size), optimisers, ..of_run }
     }
 
     fn prepare(&self, config: &Config, ranks: &Ranks) -> Result<Prepared> {
@@ -189,32 +193,42 @@ impl Bench {
     }
 
     /// Leaves the GPU's peak and the plan for `measure` to fill in.
-    fn step(&self, config: &Config, ranks: &Ranks, policy: Policy, tokens: usize) -> Result<Report> {
+    fn step(&self, config: &Config, ranks: &Ranks, mut policy: Policy, tokens: usize) -> Result<Report> {
         let engine = policy.base().engine().clone();
-        let lengths = Lengths { prompt: self.prompt_tokens, answer: self.new_tokens, are_ragged: self.ragged };
-        let mut work = Work::new(config, ranks, policy, tokens, lengths)?;
+        let contexts = config.stretch.contexts_per_step;
+        let task = RandomTask { contexts, tokens, prompt_tokens: self.prompt_tokens, key: Key(1) };
+        let tokenizer = task.tokenizer(self.ragged.then_some(self.new_tokens))?;
+        let endpoints = Endpoints { judge: None, seller: None, scaffolder: None };
+        let never = Stop::default();
+        let rollout = Rollout::new(1, &tokenizer, config, ranks, &endpoints, &never);
 
-        // All ranks start the clock together.
-        engine.device().synchronize()?;
-        ranks.gather(&())?;
-        let start = work.meter.start(ranks);
-        let update = if self.sample_only {
-            work.pass(self.n, self.m)?;
-            Update::default()
-        } else if self.whole_step {
-            work.whole_step()?
+        let (metrics, step_s) = if self.whole_step {
+            let mut state = State::new(policy)?;
+            state.remember_start(config)?;
+            timed(&engine, ranks, || Ok(selfplay::step::step(&rollout, &task, &mut state)?.0))?
+        } else if self.sample_only {
+            timed(&engine, ranks, || sample_only(&rollout, task, &policy))?
         } else {
-            work.grpo_step(self.n, self.m)?
+            let mut optimiser = Optimiser::new(&policy)?;
+            let trainee = Trainee::new(&mut policy, &mut optimiser);
+            let rows = Rows { count: contexts, question_at: &|row| Ok(task.at(row).question()) };
+            timed(&engine, ranks, || Ok(plain::step(&rollout, rows, trainee, 0, 0)?.0))?
         };
-        let Measured { seconds, effort, .. } = work.meter.finish(ranks, start)?;
+        let generated_tokens = metrics.generated_tokens();
+        let Metrics { learner: LearnerMetrics { update, .. }, seconds, sampling, .. } = metrics;
+        let is_whole = update.updated && (self.whole_step || update.trained_tokens == generated_tokens);
+        ensure!(is_whole || self.sample_only, "the update did not cover every token");
+        let sampling = sampling.unwrap_or_default();
+        let mut kernels = rollout.meter.kernels().clone();
+        add_seconds(&mut kernels.update, engine.take_profile());
 
         Ok(Report {
-            generate_s: work.generate_s,
-            decode_s: effort.decode_seconds / ranks.size as f64,
-            update_s: seconds.total - work.generate_s,
-            step_s: seconds.total,
-            generated_tokens: effort.drawn_tokens,
-            sampling: SamplingMetrics::new(effort),
+            generate_s: seconds.sampling,
+            decode_s: sampling.decode_seconds / ranks.size as f64,
+            update_s: step_s - seconds.sampling,
+            step_s,
+            generated_tokens,
+            sampling,
             ranks: ranks.size,
             exchange_s: seconds.exchange,
             waiting_s: seconds.waiting,
@@ -229,9 +243,31 @@ impl Bench {
                 .filter(|path| engine.fast_paths().has(*path))
                 .map(FastPath::name)
                 .collect(),
-            kernels: self.profile.then_some(work.kernels),
+            kernels: self.profile.then_some(kernels),
         })
     }
+}
+
+/// All ranks start the clock together, and it stops once the device is idle.
+fn timed(engine: &Engine, ranks: &Ranks, work: impl FnOnce() -> Result<Metrics>) -> Result<(Metrics, f64)> {
+    engine.device().synchronize()?;
+    ranks.gather(&())?;
+    let started = Instant::now();
+    let metrics = work()?;
+    engine.device().synchronize()?;
+    Ok((metrics, started.elapsed().as_secs_f64()))
+}
+
+fn sample_only(rollout: &Rollout, task: RandomTask, policy: &Policy) -> Result<Metrics> {
+    let Rollout { config, ranks, meter, .. } = rollout;
+    let started = meter.start(ranks);
+    let mut questions = Vec::new();
+    for row in (0..task.contexts).map(|row| task.at(row)) {
+        questions.extend(rollout.encode_question(row.question())?.map(|asked| (asked, row.key)));
+    }
+    let own: Vec<_> = ranks.share(&questions).iter().map(|(asked, key)| (asked, *key)).collect();
+    rollout.attempt(policy, &own, rollout.draws(config.stretch.m))?;
+    Ok(Metrics::new(1, LearnerMetrics::default(), meter.finish(ranks, started)?, 0.0, 0))
 }
 
 fn peak_rss_mib() -> Result<i64> {

@@ -2,7 +2,7 @@
 
 mod command;
 mod gpu_memory;
+mod random_task;
 mod report;
-mod work;
 
 pub use command::Bench;

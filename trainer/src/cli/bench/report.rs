@@ -1,6 +1,6 @@
 //! What `stretch bench` prints.
 
-use crate::{selfplay::metrics::SamplingMetrics, support::output::Stdout};
+use crate::{rollout::meter::Kernels, support::output::Stdout, train::metrics::SamplingMetrics};
 use anyhow::Result;
 use serde::Serialize;
 use std::{collections::BTreeMap, io::Write};
@@ -29,13 +29,6 @@ pub struct Report {
     pub fast_paths: Vec<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kernels: Option<Kernels>,
-}
-
-/// The seconds in each kernel, by its name.
-#[derive(Default, Serialize)]
-pub struct Kernels {
-    pub generate: BTreeMap<&'static str, f64>,
-    pub update: BTreeMap<&'static str, f64>,
 }
 
 impl Report {

@@ -17,7 +17,10 @@ interface Run {
   seed: number;
   state: "waiting" | "unfinished" | "finished" | "failed";
   error: string | null;
-  target: number;
+  /** Null in plain GRPO, which has no Scaffolder. */
+  target: number | null;
+  /** The least reward that solves a question. */
+  success: number;
   settings: string;
   summary: { heldout: Record<"base" | "after_warmup" | "final", Accuracy | null> } | null;
   curve: { step: number; generated_tokens: number; accuracy: number; n: number }[];
@@ -44,19 +47,28 @@ interface RoleMetrics {
   entropy?: Maybe;
 }
 
+interface LearnerMetrics extends RoleMetrics {
+  prompt_tokens?: Maybe;
+  solved?: Maybe;
+  reward?: Maybe;
+  rewards?: Record<string, number>;
+  /** Plain GRPO has them here. */
+  success_rates?: number[];
+}
+
 interface Metrics {
   step: number;
-  scaffolder: RoleMetrics & { valid: Maybe; p: Maybe; kinds: Record<string, number>; success_rates?: number[] };
-  learner: RoleMetrics & { prompt_tokens?: Maybe; solved?: Maybe; reward?: Maybe; rewards?: Record<string, number> };
+  scaffolder?: RoleMetrics & { valid: Maybe; p: Maybe; kinds: Record<string, number>; success_rates?: number[] };
+  learner: LearnerMetrics;
   seconds: Record<"sampling" | "grading" | "update" | "total", number> & { exchange?: number; waiting?: number };
 }
 
 interface Line {
   step: number;
-  turn: string;
+  turn?: string;
   role: string;
   context: number;
-  index: number;
+  index?: number;
   kind: string | null;
   question: string | null;
   text: string;

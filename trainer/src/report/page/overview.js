@@ -6,6 +6,9 @@ function standing(arm) {
   return finished.length ? finished : arm.runs.filter((run) => run.state === "unfinished");
 }
 
+/** Only self-play has a warm-up. @param {Arm[]} arms */
+const hasWarmup = (arms) => arms.some((arm) => arm.runs.some((run) => run.target !== null));
+
 /** @param {Maybe} share */
 const percent = (share) => (share == null ? "–" : (100 * share).toFixed(1));
 
@@ -60,7 +63,12 @@ function heldoutChart(arms) {
   return chart({
     id: "heldout",
     title: "Held-out accuracy against generated tokens",
-    x: { label: "Tokens generated since the warm-up", covers: [0], whole: true, tight: true },
+    x: {
+      label: `Tokens generated${hasWarmup(arms) ? " since the warm-up" : ""}`,
+      covers: [0],
+      whole: true,
+      tight: true,
+    },
     y: { label: "Held-out accuracy", percent: true },
     series,
     note:
@@ -97,8 +105,9 @@ function accuracyByKind(arms) {
   const kinds = [...new Set(results.flatMap((result) => Object.keys(result.by_kind)))].sort();
   if (!kinds.length) return [note("No data.")];
   const rows = arms.map((arm) => kindsRow(arm, kinds));
+  const start = hasWarmup(arms) ? "right after the warm-up" : "before training";
   return [
     table(["Arm", "Seeds", "All", ...kinds], rows),
-    note("% right after the warm-up → at the end, as the mean over seeds. The kinds share a seed's n scored problems."),
+    note(`% ${start} → at the end, as the mean over seeds. The kinds share a seed's n scored problems.`),
   ];
 }

@@ -1,42 +1,45 @@
 // A transcript's lines as questions with their attempts, and the card that shows one.
 
-/** @typedef {{line: Line, attempts: Line[], outcome: string}} Question */
+/** @typedef {Line & {solved: boolean | null}} Attempt An unscored one is neither solved nor wrong. */
+/** @typedef {{line: Line, attempts: Attempt[], outcome: string, isWritten: boolean}} Question */
 
 const OUTCOMES = ["invalid", "never solved", "mixed", "always solved", "unscored"];
 
-/** @param {Line} attempt */
-const isSolved = ({ reward }) => reward !== null && reward >= 1;
-/** An attempt that could not be scored is neither solved nor wrong. @param {Line} attempt */
-const isWrong = ({ reward }) => reward !== null && reward < 1;
+/** @param {Attempt} attempt */
+const isSolved = ({ solved }) => solved === true;
+/** @param {Attempt} attempt */
+const isWrong = ({ solved }) => solved === false;
 /** @param {Line} line */
 const isCutOff = (line) => line.cut_off === true;
 
 /**
- * Read from the reason, because a repeated question shares a result and has no attempts of its own.
- * @param {Line} line
+ * In self-play p is read from the reason, because a repeated question has no attempts of its own.
+ * @param {Question} question
  */
-function outcomeOf(line) {
-  const p = /^valid, p = ([\d.]+)/.exec(line.reason)?.[1];
-  if (p === undefined) return line.reason.startsWith("invalid") ? "invalid" : "unscored";
-  return Number(p) === 0 ? "never solved" : Number(p) === 1 ? "always solved" : "mixed";
+function outcomeOf({ line, attempts, isWritten }) {
+  const stated = Number(/^valid, p = ([\d.]+)/.exec(line.reason)?.[1]);
+  const solved = attempts.filter(isSolved).length;
+  const p = isWritten ? stated : solved / (solved + attempts.filter(isWrong).length);
+  if (Number.isNaN(p)) return line.reason.startsWith("invalid") ? "invalid" : "unscored";
+  return p === 0 ? "never solved" : p === 1 ? "always solved" : "mixed";
 }
 
-/** @param {Line[]} lines */
-function joinAttempts(lines) {
-  /** @type {Question[]} */
-  const questions = [];
+/** @param {Run} run */
+function joinAttempts({ transcripts, target, success }) {
   /** @type {Map<string, Question>} */
   const byPlace = new Map();
-  for (const line of lines) {
+  /** @type {Question[]} */
+  const questions = [];
+  for (const line of transcripts) {
     const place = [line.step, line.turn, line.context, line.index].join();
-    if (line.role === "scaffolder") {
-      questions.push({ line, attempts: [], outcome: outcomeOf(line) });
-      byPlace.set(place, questions[questions.length - 1]);
+    if (line.role === "learner") {
+      byPlace.get(place)?.attempts.push({ ...line, solved: line.reward === null ? null : line.reward >= success });
     } else {
-      byPlace.get(place)?.attempts.push(line);
+      questions.push({ line, attempts: [], outcome: "", isWritten: target !== null });
+      byPlace.set(place, questions[questions.length - 1]);
     }
   }
-  return questions;
+  return questions.map((question) => ({ ...question, outcome: outcomeOf(question) }));
 }
 
 /** @param {Line} line */
@@ -45,13 +48,13 @@ const verdict = ({ reward, reason }) => (reward === null ? reason : `reward ${Nu
 /** @param {Line} line */
 const cutOffMark = (line) => (isCutOff(line) ? html("p", { class: "cut-off" }, "Cut off at the token limit") : null);
 
-/** @param {Line} attempt */
+/** @param {Attempt} attempt */
 function attemptItem(attempt) {
   const attributes = { class: isSolved(attempt) ? "solved" : "" };
   return html("li", attributes, note(verdict(attempt)), html("pre", {}, attempt.text), cutOffMark(attempt));
 }
 
-/** @param {Line[]} attempts @param {Line[]} shown @param {boolean} open */
+/** @param {Attempt[]} attempts @param {Attempt[]} shown @param {boolean} open */
 function attemptList(attempts, shown, open) {
   const cutOff = attempts.filter(isCutOff).length;
   const tally = [
@@ -64,11 +67,13 @@ function attemptList(attempts, shown, open) {
   return html("details", open ? { open: "" } : {}, summary, html("ol", {}, ...shown.map(attemptItem)));
 }
 
-/** @param {Question} question @param {Line[]} shown Of its attempts. @param {boolean} open */
-function questionCard({ line, attempts, outcome }, shown, open) {
+/** @param {Question} question @param {Attempt[]} shown Of its attempts. @param {boolean} open */
+function questionCard({ line, attempts, outcome, isWritten }, shown, open) {
   /** @param {string} caption @param {string | null} text */
   const quote = (caption, text) => (text ? [note(caption), html("pre", {}, text)] : []);
-  const place = [`step ${line.step}`, `${line.turn} turn`, `context ${line.context}`, line.kind, verdict(line)];
+  const place = isWritten
+    ? [`step ${line.step}`, `${line.turn} turn`, `context ${line.context}`, line.kind, verdict(line)]
+    : [`step ${line.step}`, `row ${line.context}`, line.kind];
   const repeat = outcome === "invalid" || outcome === "unscored" ? "" : "Its attempts are under an equal question.";
   return html(
     "article",
@@ -76,7 +81,7 @@ function questionCard({ line, attempts, outcome }, shown, open) {
     html("header", {}, html("strong", {}, outcome), place.filter(Boolean).join(" · ")),
     ...quote("As written", line.text),
     cutOffMark(line),
-    ...quote("As the Learner reads it", line.question),
+    ...quote(isWritten ? "As the Learner reads it" : "Prompt", line.question),
     attempts.length ? attemptList(attempts, shown, open) : note(repeat),
   );
 }

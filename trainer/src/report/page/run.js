@@ -46,9 +46,12 @@ function stackedSeries(columns, fields, asShares) {
   }));
 }
 
-/** @param {Column[]} columns @param {number} target @returns {Series[]} */
+/** @param {Metrics} m */
+const successRates = (m) => m.scaffolder?.success_rates ?? m.learner.success_rates ?? [];
+
+/** @param {Column[]} columns @param {number | null} target @returns {Series[]} */
 function spreadSeries(columns, target) {
-  const rates = columns.map(({ lines }) => lines.flatMap((m) => m.scaffolder.success_rates ?? []));
+  const rates = columns.map(({ lines }) => lines.flatMap(successRates));
   // p is mostly a multiple of 1/m. Rows of any other height would leave stripes that no p can fall in.
   const all = rates.flat();
   /** @param {number} m */
@@ -60,8 +63,9 @@ function spreadSeries(columns, target) {
       return { left, right, low: (row - 0.5) / rows, high: (row + 0.5) / rows, opacity: Math.sqrt(share) };
     }).filter((box) => box.opacity > 0),
   );
-  const [average] = lineSeries(columns, [["mean", 1, (m) => m.scaffolder.p]]);
+  const [average] = lineSeries(columns, [["mean", 1, (m) => m.scaffolder?.p ?? mean(successRates(m))]]);
   if (!average.points?.some((point) => point.y !== null)) return [];
+  if (target === null) return [{ label: "share of prompts", look: look(0), boxes }, average];
   const aim = [columns[0].left, columns[columns.length - 1].right].map((x) => ({ x, y: target }));
   return [
     { label: "share of valid questions", look: look(0), boxes },
@@ -74,14 +78,14 @@ function spreadSeries(columns, target) {
 function kindFields(metrics) {
   /** @type {Map<string, number>} */
   const totals = new Map();
-  for (const [kind, count] of metrics.flatMap((m) => Object.entries(m.scaffolder.kinds))) {
+  for (const [kind, count] of metrics.flatMap((m) => Object.entries(m.scaffolder?.kinds ?? {}))) {
     totals.set(kind, (totals.get(kind) ?? 0) + count);
   }
   const kinds = [...totals].sort((a, b) => b[1] - a[1]).map(([kind]) => kind);
   const groups = kinds.slice(0, MOST_KINDS).map((kind, i) => (i < MOST_KINDS - 1 ? [kind] : kinds.slice(i)));
   return groups.map((group) => [
     group.length > 1 ? `${group.length} other kinds` : group[0],
-    (m) => sum(Object.entries(m.scaffolder.kinds).map(([kind, count]) => (group.includes(kind) ? count : 0))),
+    (m) => sum(Object.entries(m.scaffolder?.kinds ?? {}).map(([kind, count]) => (group.includes(kind) ? count : 0))),
   ]);
 }
 
@@ -98,20 +102,25 @@ function runCharts(columns, run) {
   const x = { label: "Step", whole: true, tight: true, covers: columns.flatMap(({ left, right }) => [left, right]) };
   /** @param {string} id @param {string} title @param {Axis} y @param {Series[]} series */
   const byStep = (id, title, y, series, note = "") => chart({ id, title, x, y: { covers: [0], ...y }, series, note });
+  const isSelfPlay = run.target !== null;
   /** @param {"entropy" | "logprob_gap"} name @returns {[string, number, Field][]} */
-  const roles = (name) => [
-    ["Scaffolder", 0, (m) => m.scaffolder[name]],
-    ["Learner", 1, (m) => m.learner[name]],
-  ];
+  const roles = (name) =>
+    isSelfPlay
+      ? [
+          ["Scaffolder", 0, (m) => m.scaffolder?.[name]],
+          ["Learner", 1, (m) => m.learner[name]],
+        ]
+      : [["answers", 1, (m) => m.learner[name]]];
   const share = { label: "Share", percent: true, covers: [0, 1] };
   const p = { label: "Success rate p", covers: [0, 1], tight: true };
-  const valid = lineSeries(columns, [
-    ["questions that are valid", 0, (m) => m.scaffolder.valid],
+  const spread = spreadSeries(columns, run.target);
+  const [valid, solved] = lineSeries(columns, [
+    ["questions that are valid", 0, (m) => m.scaffolder?.valid],
     ["attempts that solve", 1, (m) => m.learner.solved],
   ]);
-  const lengths = lineSeries(columns, [
-    ["question as written", 0, (m) => m.scaffolder.mean_tokens],
-    ["question as the Learner reads it", 2, (m) => m.learner.prompt_tokens],
+  const [written, ...lengths] = lineSeries(columns, [
+    ["question as written", 0, (m) => m.scaffolder?.mean_tokens],
+    [isSelfPlay ? "question as the Learner reads it" : "prompt", 2, (m) => m.learner.prompt_tokens],
     ["answer", 1, (m) => m.learner.mean_tokens],
   ]);
   const rewards = rewardFields(run.metrics);
@@ -131,12 +140,18 @@ function runCharts(columns, run) {
       (m) => Math.max(0, m.seconds.total - m.seconds.sampling - m.seconds.grading - m.seconds.update - betweenRanks(m)),
     ],
   ];
+  const rewardChart = byStep("rewards", "Rewards", { label: "Mean" }, lineSeries(columns, rewards));
+  const ofMethod = isSelfPlay
+    ? [
+        byStep("spread", "Difficulty against the target", p, spread),
+        byStep("valid", "Valid and solved", share, [valid, solved]),
+        ...(rewards.length > 1 ? [rewardChart] : []),
+        byStep("kinds", "Kinds of question", share, stackedSeries(columns, kindFields(run.metrics), true)),
+      ]
+    : [rewardChart, byStep("solved", "Solved", share, [solved]), byStep("spread", "Difficulty", p, spread)];
   return [
-    byStep("spread", "Difficulty against the target", p, spreadSeries(columns, run.target)),
-    byStep("valid", "Valid and solved", share, valid),
-    ...(rewards.length > 1 ? [byStep("rewards", "Rewards", { label: "Mean" }, lineSeries(columns, rewards))] : []),
-    byStep("kinds", "Kinds of question", share, stackedSeries(columns, kindFields(run.metrics), true)),
-    byStep("lengths", "Lengths", { label: "Mean tokens" }, lengths),
+    ...ofMethod,
+    byStep("lengths", "Lengths", { label: "Mean tokens" }, isSelfPlay ? [written, ...lengths] : lengths),
     byStep("entropy", "Entropy", { label: "Nats per token" }, lineSeries(columns, roles("entropy"))),
     byStep("gap", "Gap between sampler and trainer", { label: "Log-probability" }, gaps, reuse),
     byStep("time", "Time by phase", { label: "Seconds per step" }, stackedSeries(columns, phases, false)),

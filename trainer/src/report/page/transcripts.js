@@ -1,6 +1,6 @@
 // Filters a run's questions and attempts, and pages through them.
 
-/** @typedef {{question: Question, shown: Line[]}} Match */
+/** @typedef {{question: Question, shown: Attempt[]}} Match */
 
 const PAGE_SIZE = 20;
 const ATTEMPT_TESTS = new Map([
@@ -19,7 +19,7 @@ function transcriptFilters(questions) {
   // An older run does not say what was cut off, and an empty list would claim that nothing was.
   const recordsCutOffs = lines.some((line) => line.cut_off !== undefined);
   const steps = lines.map((line) => String(line.step));
-  const turns = lines.map((line) => line.turn);
+  const turns = lines.flatMap((line) => line.turn ?? []);
   const kinds = lines.flatMap((line) => line.kind ?? []);
   const attempts = [...ATTEMPT_TESTS.keys()].filter((name) => name !== "cut off" || recordsCutOffs);
   return {
@@ -41,7 +41,7 @@ function matching(questions, filters) {
     const shown = attemptTest ? attempts.filter(attemptTest) : attempts;
     const passes =
       allows(filters.step, String(line.step)) &&
-      allows(filters.turn, line.turn) &&
+      allows(filters.turn, line.turn ?? null) &&
       allows(filters.kind, line.kind) &&
       allows(filters.outcome, outcome) &&
       (!attemptTest || shown.length > 0) &&
@@ -60,7 +60,7 @@ function foundText(found, attemptsChosen) {
 
 /** @param {Run} run */
 function transcriptBrowser(run) {
-  const questions = joinAttempts(run.transcripts);
+  const questions = joinAttempts(run);
   const leftOut = run.transcripts_left_out;
   const partial = note(
     leftOut ? `Some steps are left out for size: transcripts.jsonl has ${counted(leftOut, "more line")}.` : "",
@@ -68,7 +68,7 @@ function transcriptBrowser(run) {
   if (!questions.length) return [partial ?? note("No transcripts.")];
 
   const filters = transcriptFilters(questions);
-  const controls = Object.values(filters);
+  const controls = Object.values(filters).filter((control) => control !== filters.turn || run.target !== null);
   const panel = html("div", { class: "controls" }, ...controls.map(labelled));
   const [previous, next] = ["Previous", "Next"].map((text) => html("button", { type: "button" }, text));
   const [status, list] = [html("span", { role: "status" }), html("div")];

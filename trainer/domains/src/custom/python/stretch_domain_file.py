@@ -14,6 +14,7 @@ from typing import Any
 
 from stretch_host import Json, WrongReturnError, require, settled
 from stretch_rewards import as_batch, as_reward
+from stretch_tools import Toolbox
 
 ROLES = ("system", "user", "assistant")
 GRADERS = ("grade", "grade_batch", "respond")
@@ -90,20 +91,34 @@ def takes_a_kind(function: Callable[..., Any]) -> bool:
     return False
 
 
+def toolbox_of(learner_tools: Any) -> Toolbox:
+    tools = learner_tools() if callable(learner_tools) else None
+    if not isinstance(tools, (list, tuple)) or not tools or not all(map(inspect.isroutine, tools)):
+        raise WrongReturnError("learner_tools() must be a function that returns a list of one or more functions")
+    by_name = {tool.__name__: tool for tool in tools}
+    if len(by_name) < len(tools):
+        raise WrongReturnError("learner_tools() returns two functions with the same name")
+    return Toolbox(by_name)
+
+
 class DomainFile:
     def __init__(self, module: ModuleType) -> None:
-        found = {name: getattr(module, name, None) for name in (*RETURNS, *GRADERS)}
+        found = {name: getattr(module, name, None) for name in (*RETURNS, *GRADERS, "learner_tools")}
         self.functions = {name: function for name, function in found.items() if callable(function)}
         if hasattr(module, "heldout") and "heldout" not in self.functions:
             print("warning: `heldout` is not a function, so it is not used")
         if inspect.iscoroutinefunction(found["grade"]):
             self.functions.setdefault("grade_batch", self.grade_concurrently)
+        if hasattr(module, "learner_tools"):
+            self.toolbox = toolbox_of(module.learner_tools)
 
     def describe(self) -> Json:
         with_kind = [f"{name}(kind)" for name, function in self.functions.items() if takes_a_kind(function)]
         return [*self.functions, *with_kind]
 
     def call(self, name: str, arguments: list[Any], named: dict[str, Any]) -> Json:
+        if name not in self.functions:
+            return self.toolbox.call(name, arguments)
         [value] = settled([self.functions[name](*arguments, **named)])
         if name == "grade_batch":
             return [as_reward(item) for item in as_batch(value, len(arguments[0]))]

@@ -7,8 +7,11 @@ import functools
 import inspect
 import json
 import os
+import random
+import sys
 import threading
-from collections.abc import Iterable
+import zlib
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 Json = Any
@@ -62,6 +65,30 @@ class Host:
 def require(holds: bool, value: Any, wanted: str) -> None:
     if not holds:
         raise WrongReturnError(f"it must return {wanted}, not {value!r:.200}")
+
+
+def seed(value: int) -> None:
+    random.seed(value)
+    if "numpy" in sys.modules:
+        sys.modules["numpy"].random.seed(value)
+
+
+def seed_from(request: Json) -> None:
+    seed(zlib.crc32(json.dumps(request).encode()))
+
+
+def call_by_name(name: str, function: Callable[..., Any], offered: dict[str, Any]) -> Any:
+    """With all that is offered, or with those that it names."""
+    parameters = inspect.signature(function).parameters.values()
+    for parameter in parameters:
+        is_variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        if parameter.default is parameter.empty and not is_variadic and parameter.name not in offered:
+            raise WrongReturnError(f"{name}() needs the column `{parameter.name}`; there are: {', '.join(offered)}")
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+        return function(**offered)
+    return function(
+        **{parameter.name: offered[parameter.name] for parameter in parameters if parameter.name in offered}
+    )
 
 
 @functools.cache

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import asyncio
 import inspect
+import json
+import random
 import re
 import types
 import typing
 from collections.abc import Callable
 from typing import Any
 
-from stretch_host import Json, UnscoredError, WrongReturnError, awaited
+from stretch_host import Json, UnscoredError, WrongReturnError, awaited, call_by_name, event_loop, seed_from, settled
 
 Tool = Callable[..., Any]
 TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array", dict: "object"}
@@ -71,6 +74,58 @@ async def result_of(tools: dict[str, Tool], call: Json) -> str:
         return f"Error: {error}"[:MAX_RESULT_CHARS]
 
 
-async def results_of(tools: dict[str, Tool], calls: list[Json]) -> list[str]:
-    """One episode's calls are made in order."""
-    return [await result_of(tools, call) for call in calls]
+async def results_of(tools: dict[str, Tool], episode: Json) -> list[str]:
+    """One episode's calls are made in order, and what they draw at random does not depend on the others."""
+    seed_from(episode)
+    return [await result_of(tools, call) for call in episode["calls"]]
+
+
+class Toolbox:
+    """Functions, and at most one class. Each episode has an instance of that until it is scored."""
+
+    def __init__(self, tools: dict[str, Tool]) -> None:
+        classes = [tool for tool in tools.values() if inspect.isclass(tool)]
+        if len(classes) > 1:
+            raise WrongReturnError("only one of the tools may be a class")
+        self.environment_class = classes[0] if classes else None
+        self.functions = {name: tool for name, tool in tools.items() if tool not in classes}
+        self.environments: dict[int, Any] = {}
+        self.running: dict[int, asyncio.Task[list[str]]] = {}
+
+    def call(self, name: str, arguments: list[Any]) -> Json:
+        if name == "observe":
+            return self.start(*arguments)[1]
+        return self.run(*arguments) if name == "run_tools" else self.schemas()
+
+    def schemas(self) -> Json:
+        tools = self.functions | methods_of(self.environment_class() if self.environment_class else None)
+        return [schema_of(name, tool) for name, tool in tools.items()]
+
+    def start(self, row: Json) -> tuple[Any, str]:
+        """An environment, and what it adds to the prompt. Each episode of a row starts alike."""
+        environment = self.environment_class() if self.environment_class else None
+        reset = getattr(environment, "reset", None)
+        if reset is None:
+            return environment, ""
+        state = random.getstate()
+        random.seed(json.dumps(row))
+        [observation] = settled([call_by_name("reset", reset, row)])
+        random.setstate(state)
+        return environment, str(observation or "")
+
+    def environment(self, episode: Json) -> Any:
+        if self.environment_class and episode["id"] not in self.environments:
+            self.environments[episode["id"]], _ = self.start(json.loads(episode["row"]))
+        return self.environments.get(episode["id"])
+
+    def run(self, episodes: list[Json], poll_seconds: float) -> Json:
+        """Starts these episodes' calls. Returns the results of all that have ended, by episode."""
+        loop = event_loop()
+        for episode in episodes:
+            seed_from(episode["id"])
+            tools = self.functions | methods_of(self.environment(episode))
+            self.running[episode["id"]] = loop.create_task(results_of(tools, episode))
+        tasks = self.running.values()
+        loop.run_until_complete(asyncio.wait(tasks, timeout=poll_seconds, return_when=asyncio.FIRST_COMPLETED))
+        ended = [episode for episode, task in self.running.items() if task.done()]
+        return [[episode, self.running.pop(episode).result()] for episode in ended]

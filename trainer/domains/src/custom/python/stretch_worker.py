@@ -8,25 +8,17 @@ import json
 import linecache
 import multiprocessing
 import os
-import random
 import select
 import signal
 import sys
 import traceback
 import types
-import zlib
 
 from stretch_domain_file import DomainFile
-from stretch_host import Host, Json, Ran, WrongReturnError
+from stretch_host import Host, Json, Ran, WrongReturnError, seed, seed_from
 from stretch_plain import Plain
 
 POLL_MILLISECONDS = 20
-
-
-def seed(value: int) -> None:
-    random.seed(value)
-    if "numpy" in sys.modules:
-        sys.modules["numpy"].random.seed(value)
 
 
 def load(host: Host, setup: Json) -> types.ModuleType:
@@ -73,7 +65,7 @@ def serve(host: Host) -> None:
     while True:
         request = host.receive()
         # A call's randomness depends on the call alone, so a resume repeats it on any worker.
-        seed(zlib.crc32(json.dumps(request).encode()))
+        seed_from(request)
         try:
             arguments = [json.loads(argument) for argument in request["arguments"]]
             reply = {"value": program.call(request["function"], arguments, request.get("named", {}))}

@@ -4,7 +4,7 @@
 
 use super::{fenced, language};
 use crate::{
-    Message,
+    Prompt,
     or::{
         Format, Settings, Verifier,
         families::Problem,
@@ -91,20 +91,19 @@ const RESTATEMENTS: [[&str; 3]; 4] = [
     ["Plates and bowls need 6 and 8 tokens each, and there are 50.", "6*x2 + 8*x3 <= 50", "0"],
 ];
 
-pub fn restatement(problem: &Problem, paragraph: &str) -> Vec<Message> {
-    let ask =
-        |about: &str, condition: &str| Message::new("user", format!("{about}Condition to translate: {condition}"));
-    let mut chat = vec![Message::new("system", RESTATE)];
-    for (index, [condition, allowed, extra_cost]) in RESTATEMENTS.into_iter().enumerate() {
-        chat.push(ask(if index == 0 { POTTERY } else { "" }, condition));
-        chat.push(Message::new("assistant", format!("{ALLOWED}: {allowed}\n{EXTRA_COST}: {extra_cost}")));
-    }
+pub fn restatement(problem: &Problem, paragraph: &str) -> Prompt {
+    let ask = |about: &str, condition: &str| format!("{about}Condition to translate: {condition}");
+    let examples = RESTATEMENTS.into_iter().enumerate().map(|(index, [condition, allowed, extra_cost])| {
+        (
+            ask(if index == 0 { POTTERY } else { "" }, condition),
+            format!("{ALLOWED}: {allowed}\n{EXTRA_COST}: {extra_cost}"),
+        )
+    });
     let mut about = format!("Problem: {}{}", problem.text, legend(problem));
     // Where variables have no words, only the base model shows what they are.
     if problem.amounts.len() < problem.model.variables.len() {
         about += &format!("\nIts model: {}", problem.model.write(Format::Lp));
     }
-    chat.push(ask(&format!("{about}\n\n"), paragraph));
-    chat.push(Message::new(Message::PREFILL, format!("{ALLOWED}:")));
-    chat
+    let request = ask(&format!("{about}\n\n"), paragraph);
+    Prompt::with_examples(RESTATE, examples, request).with_prefill(format!("{ALLOWED}:"))
 }

@@ -4,7 +4,7 @@ pub(super) mod marked;
 pub(super) mod modelling;
 
 use super::{Format, Settings, families::Problem};
-use crate::{Message, judge};
+use crate::{Prompt, judge};
 use serde_json::json;
 
 pub(super) fn fenced(code: &str, format: Format) -> String {
@@ -18,7 +18,7 @@ fn language(format: Format) -> &'static str {
     }
 }
 
-pub fn learner(settings: &Settings, question: String) -> Vec<Message> {
+pub fn learner(settings: &Settings, question: String) -> Prompt {
     let ending = match settings.format {
         Format::Python => "It may import pulp and the standard library, and must call solve() on the model.",
         Format::Lp => "Where the problem names its variables, use those names.",
@@ -32,17 +32,17 @@ pub fn learner(settings: &Settings, question: String) -> Vec<Message> {
             language(format)
         ),
     };
-    Message::pair(&system, question)
+    Prompt::pair(&system, question)
 }
 
 pub(super) const SHORT_ADD: &str = "Add a constraint.";
 const AIM: &str = "You set exercises in optimization for a student who should solve about half of them. \
     Add one new condition to the problem. It must change the optimal value and leave the problem feasible.";
 
-pub(super) fn formal_scaffolder(settings: &Settings, problem: &Problem) -> Vec<Message> {
+pub(super) fn formal_scaffolder(settings: &Settings, problem: &Problem) -> Prompt {
     let model = problem.model.write(Format::Lp);
     if settings.short_prompts {
-        return Message::pair(SHORT_ADD, model);
+        return Prompt::pair(SHORT_ADD, model);
     }
     let forms: Vec<&str> = settings.kinds.iter().map(|kind| kind.example()).collect();
     let mut task = format!(
@@ -52,16 +52,16 @@ pub(super) fn formal_scaffolder(settings: &Settings, problem: &Problem) -> Vec<M
     if !settings.stacks.is_empty() {
         task += &format!("\nOr join several linear ones; their number may be {:?}.", settings.stacks);
     }
-    Message::pair(&task, model)
+    Prompt::pair(&task, model)
 }
 
-pub(super) fn short_with_program(settings: &Settings, problem: &Problem) -> Vec<Message> {
+pub(super) fn short_with_program(settings: &Settings, problem: &Problem) -> Prompt {
     let model = fenced(&problem.model.write(settings.format), settings.format);
-    Message::pair("Add a constraint, in words and in code.", format!("{}\n{model}", problem.text))
+    Prompt::pair("Add a constraint, in words and in code.", format!("{}\n{model}", problem.text))
 }
 
-pub(super) fn short_in_words(text: &str) -> Vec<Message> {
-    Message::pair("Add a constraint, in words.", text)
+pub(super) fn short_in_words(text: &str) -> Prompt {
+    Prompt::pair("Add a constraint, in words.", text)
 }
 
 /// The largest amount comes first, so that a small model finds it by its place.
@@ -81,7 +81,7 @@ pub(super) fn request_for(shape: usize, settings: &Settings) -> String {
     }
 }
 
-pub(super) fn auditor(problem: &str, paragraph: &str, program: &str) -> Vec<Message> {
+pub(super) fn auditor(problem: &str, paragraph: &str, program: &str) -> Prompt {
     judge::request(
         "You check exercises in optimization. You get a JSON object with a problem, a condition added to it, and a program. \
          Decide whether the condition has a single reading, and the program models the problem with exactly that condition.",
@@ -89,7 +89,7 @@ pub(super) fn auditor(problem: &str, paragraph: &str, program: &str) -> Vec<Mess
     )
 }
 
-pub(super) fn paragraph_auditor(problem: &str, paragraph: &str) -> Vec<Message> {
+pub(super) fn paragraph_auditor(problem: &str, paragraph: &str) -> Prompt {
     judge::request(
         "You check exercises in optimization. You get a JSON object with a problem and a condition added to it. Decide whether \
          the condition is a real addition with a single reading and every number that it needs, which neither limits the \
@@ -98,7 +98,7 @@ pub(super) fn paragraph_auditor(problem: &str, paragraph: &str) -> Vec<Message> 
     )
 }
 
-pub(super) fn judge(problem: &str, program: &str, optimum: f64) -> Vec<Message> {
+pub(super) fn judge(problem: &str, program: &str, optimum: f64) -> Prompt {
     judge::request(
         "You mark solutions to optimization problems. You get a JSON object with a problem, a student's program, and the optimal \
          value that a solver found for the last model which the program solves. Decide whether that model has exactly the \

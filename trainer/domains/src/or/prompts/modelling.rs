@@ -1,7 +1,7 @@
 //! Asks the backbone for a given problem's base model: a short program, with the words for each variable.
 
 use super::{fenced, language};
-use crate::{Message, or::Format};
+use crate::{Prompt, or::Format};
 
 patterns! {
     BEGINS_ANEW = r"\A[^`]*```\w";
@@ -49,22 +49,18 @@ m += z >= 3*y"#,
     },
 ];
 
-pub fn chat(problem: &str, format: Format) -> Vec<Message> {
+pub fn chat(problem: &str, format: Format) -> Prompt {
     let instructions = format!(
         "You write the model of an optimization problem, in {}. Reply exactly as in the examples: the program alone, \
          with a comment that says what each variable counts, and with every constraint that the problem states.",
         language(format)
     );
-    let mut chat = vec![Message::new("system", instructions)];
-    for example in EXAMPLES {
+    let examples = EXAMPLES.map(|example| {
         let program = if format == Format::Python { example.pulp } else { example.lp_text };
-        chat.push(Message::new("user", example.problem));
-        chat.push(Message::new("assistant", fenced(program, format)));
-    }
-    chat.push(Message::new("user", problem));
+        (example.problem.into(), fenced(program, format))
+    });
     // A reply that is begun does not think, and cannot open with prose.
-    chat.push(Message::new(Message::PREFILL, opening(format)));
-    chat
+    Prompt::with_examples(&instructions, examples, problem).with_prefill(opening(format))
 }
 
 fn opening(format: Format) -> &'static str {

@@ -13,10 +13,29 @@ const LLAMA: &str = "<|python_tag|>";
 /// In one reply. Further ones stay text.
 const MAX_CALLS: usize = 16;
 
-#[derive(Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct ToolCall {
     pub name: String,
     pub arguments: Map<String, Value>,
+}
+
+/// A reply that calls tools.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Calls {
+    /// What it says besides.
+    pub words: String,
+    pub calls: Vec<ToolCall>,
+}
+
+impl Calls {
+    /// `None` if the reply has no call. A malformed call stays text.
+    pub(crate) fn find(reply: &str) -> Option<Self> {
+        of_mistral(reply).or_else(|| of_llama(reply)).or_else(|| tagged(reply))
+    }
+
+    fn if_any(words: &str, calls: Vec<ToolCall>) -> Option<Self> {
+        (!calls.is_empty()).then(|| Self { words: words.trim().into(), calls })
+    }
 }
 
 fn call_of(value: &Value) -> Option<ToolCall> {
@@ -31,7 +50,7 @@ fn parsed(json: &str) -> Option<Value> {
     serde_json::from_str(json).ok()
 }
 
-fn tagged(reply: &str) -> (String, Vec<ToolCall>) {
+fn tagged(reply: &str) -> Option<Calls> {
     let mut calls = Vec::new();
     let words = TAGGED.replacen(reply, MAX_CALLS, |found: &regex::Captures| {
         let call = parsed(&found[1]).as_ref().and_then(call_of);
@@ -39,25 +58,20 @@ fn tagged(reply: &str) -> (String, Vec<ToolCall>) {
         calls.extend(call);
         left
     });
-    (words.trim().into(), calls)
+    Calls::if_any(&words, calls)
 }
 
 /// A list after a control token.
-fn of_mistral(reply: &str) -> Option<(String, Vec<ToolCall>)> {
+fn of_mistral(reply: &str) -> Option<Calls> {
     let (words, list) = reply.split_once(MISTRAL)?;
     let calls: Vec<_> = parsed(list)?.as_array()?.iter().take(MAX_CALLS).map(call_of).collect::<Option<_>>()?;
-    (!calls.is_empty()).then(|| (words.trim().into(), calls))
+    Calls::if_any(words, calls)
 }
 
 /// One object, which is the whole reply.
-fn of_llama(reply: &str) -> Option<(String, Vec<ToolCall>)> {
+fn of_llama(reply: &str) -> Option<Calls> {
     let call = call_of(&parsed(reply.trim().trim_start_matches(LLAMA))?)?;
-    Some((String::new(), vec![call]))
-}
-
-/// The reply's other words, and its calls. A malformed call stays text.
-pub fn split(reply: &str) -> (String, Vec<ToolCall>) {
-    of_mistral(reply).or_else(|| of_llama(reply)).unwrap_or_else(|| tagged(reply))
+    Calls::if_any("", vec![call])
 }
 
 #[cfg(test)]
@@ -76,7 +90,8 @@ mod tests {
             (r#"{"name": "Ann", "age": 3}"#.into(), r#"{"name": "Ann", "age": 3}"#, 0),
             ("[TOOL_CALLS] [".into(), "[TOOL_CALLS] [", 0),
         ] {
-            let (found_words, calls) = split(&reply);
+            let (found_words, calls) =
+                Calls::find(&reply).map_or((reply.clone(), vec![]), |found| (found.words, found.calls));
             assert_eq!((&*found_words, calls.len()), (words, count), "{reply}");
             assert!(calls.iter().all(|call| call.name == "add" && call.arguments["a"] == 1));
         }

@@ -1,13 +1,15 @@
 //! A line of metrics.jsonl. docs/runs.md explains the fields; a mean over nothing is null.
 //! Stored lines are read back as these types, so a field added later must be an `Option`.
+//! Plain GRPO leaves out what only self-play has.
 
-use super::{
-    turn::{QuestionRecord, Turn},
-    update::Update,
-};
+use super::update::Update;
 use crate::{
-    rollout::{attempts::Attempts, group::Group, meter::Seconds},
-    support::statistics::{fraction_true, mean},
+    rollout::{
+        attempts::Attempts,
+        group::Group,
+        meter::{Measured, Seconds},
+    },
+    support::{progress::figure, statistics::mean},
 };
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -19,19 +21,46 @@ pub struct Metrics {
     /// Where contexts need them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub base_models: Option<BaseModelMetrics>,
-    pub scaffolder: ScaffolderMetrics,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scaffolder: Option<ScaffolderMetrics>,
     pub learner: LearnerMetrics,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub solutions: Option<SolutionMetrics>,
-    pub replay: ReplayMetrics,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replay: Option<ReplayMetrics>,
     pub sampling: Option<SamplingMetrics>,
     pub seconds: Seconds,
     pub tokens_by_rank: Vec<usize>,
     pub lr: f64,
-    pub level: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub level: Option<usize>,
     pub skipped_contexts: usize,
 }
 
 impl Metrics {
+    pub fn new(step: usize, learner: LearnerMetrics, measured: Measured, lr: f64, skipped_contexts: usize) -> Self {
+        let Measured { seconds, tokens_by_rank, effort } = measured;
+        let Effort { passes, decode_steps, decode_seconds, .. } = effort;
+        let sampling = Some(SamplingMetrics { passes, decode_steps, decode_seconds, mean_rows: effort.mean_rows() });
+        Self { step, learner, sampling, seconds, tokens_by_rank, lr, skipped_contexts, ..Self::default() }
+    }
+
+    /// The p of each valid question, or in plain GRPO of each row.
+    pub fn success_rates(&self) -> &[f64] {
+        let of_questions = self.scaffolder.as_ref().map(|scaffolder| &scaffolder.success_rates);
+        of_questions.or(self.learner.success_rates.as_ref()).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn mean_p(&self) -> Option<f64> {
+        mean(self.success_rates().iter().copied())
+    }
+
+    /// For the progress line.
+    pub fn in_brief(&self) -> String {
+        let valid = self.scaffolder.as_ref().map(|scaffolder| format!("valid {}, ", figure(scaffolder.valid)));
+        format!("p {}, {}reward {}", figure(self.mean_p()), valid.unwrap_or_default(), figure(self.learner.reward))
+    }
+
     pub fn generated_tokens(&self) -> usize {
         self.tokens_by_rank.iter().sum()
     }
@@ -59,29 +88,25 @@ pub struct SolutionMetrics {
 }
 
 /// Summed over the ranks.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct SamplingMetrics {
     pub passes: usize,
     pub decode_steps: usize,
     pub mean_rows: Option<f64>,
-}
-
-impl SamplingMetrics {
-    pub fn new(effort: Effort) -> Self {
-        Self { passes: effort.passes, decode_steps: effort.decode_steps, mean_rows: effort.mean_rows() }
-    }
+    #[serde(skip)]
+    pub decode_seconds: f64,
 }
 
 /// Of what a policy sampled.
 #[derive(Clone, Default, Serialize, Deserialize)]
-struct Sampled {
+pub struct Sampled {
     mean_tokens: Option<f64>,
     /// The mean surprise of a sampled token, which estimates the entropy without bias.
     entropy: Option<f64>,
 }
 
 impl Sampled {
-    fn new<'a>(traces: impl Iterator<Item = &'a Trace>) -> Self {
+    pub fn new<'a>(traces: impl Iterator<Item = &'a Trace>) -> Self {
         let mut lengths = Vec::new();
         let mut surprise = 0.0;
         for trace in traces.filter(|trace| !trace.ids.is_empty()) {
@@ -102,7 +127,7 @@ fn mean_parts(answers: &[&Attempts]) -> BTreeMap<String, f64> {
     by_name.into_iter().filter_map(|(name, parts)| Some((name, mean(parts)?))).collect()
 }
 
-fn count_mixed(groups: &[Group]) -> usize {
+pub fn count_mixed(groups: &[Group]) -> usize {
     groups.iter().filter(|group| group.is_mixed()).count()
 }
 
@@ -114,44 +139,16 @@ pub struct ScaffolderMetrics {
     pub success_rates: Vec<f64>,
     pub reward: Option<f64>,
     pub mixed_groups: usize,
-    unscored: usize,
-    mended: Option<usize>,
-    audit_failed: Option<f64>,
-    ambiguous: Option<f64>,
+    pub unscored: usize,
+    pub mended: Option<usize>,
+    pub audit_failed: Option<f64>,
+    pub ambiguous: Option<f64>,
     pub kinds: BTreeMap<String, usize>,
     pub repetition: Option<f64>,
     #[serde(flatten)]
-    sampled: Sampled,
+    pub sampled: Sampled,
     #[serde(flatten)]
-    update: Update,
-}
-
-impl ScaffolderMetrics {
-    pub(super) fn new(turn: &Turn, trained: &[Group], update: Update) -> Self {
-        let unmended = turn.questions().filter(|question| question.mended.is_none());
-        let success_rates: Vec<f64> = unmended.filter_map(QuestionRecord::success_rate).collect();
-        let audits = turn.questions().filter_map(|question| question.audit);
-        let mut kinds = BTreeMap::new();
-        for kind in turn.kinds() {
-            *kinds.entry(kind.into()).or_default() += 1;
-        }
-        Self {
-            questions: turn.questions().count(),
-            valid: fraction_true(turn.questions().filter_map(QuestionRecord::is_valid)),
-            p: mean(success_rates.iter().copied()),
-            success_rates,
-            reward: mean(turn.questions().filter_map(|question| question.reward)),
-            mixed_groups: count_mixed(trained),
-            unscored: turn.questions().filter(|question| question.is_valid().is_none()).count(),
-            mended: Some(turn.questions().filter(|question| question.mended.is_some()).count()),
-            audit_failed: fraction_true(audits.map(|passed| !passed)),
-            ambiguous: fraction_true(turn.questions().filter_map(QuestionRecord::is_ambiguous)),
-            kinds,
-            repetition: turn.repetition,
-            sampled: Sampled::new(turn.questions().map(|question| &question.trace)),
-            update,
-        }
-    }
+    pub update: Update,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -162,27 +159,30 @@ pub struct LearnerMetrics {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     rewards: BTreeMap<String, f64>,
     pub solved: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub success_rates: Option<Vec<f64>>,
     pub groups: usize,
     pub mixed_groups: usize,
     unscored: usize,
     pub cut_off: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub doubtful: Option<usize>,
-    bare_contexts: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bare_contexts: Option<usize>,
     prompt_tokens: Option<f64>,
     #[serde(flatten)]
     sampled: Sampled,
     #[serde(flatten)]
-    update: Update,
+    pub update: Update,
 }
 
 impl LearnerMetrics {
     /// `trained` is the groups of those `answers` that `stretch.keep_p` lets through.
-    pub(super) fn new(turn: &Turn, answers: &[&Attempts], trained: &[Group], update: Update) -> Self {
+    pub fn new(answers: &[&Attempts], trained: &[Group], update: Update) -> Self {
         let answered: Vec<&Group> = answers.iter().map(|attempts| &attempts.group).collect();
         let solved: usize = answers.iter().map(|attempts| attempts.successes.solved).sum();
         let traces: Vec<&Trace> = answered.iter().flat_map(|group| &group.traces).collect();
         let rewards: Vec<f64> = answered.iter().flat_map(|group| &group.rewards).flatten().copied().collect();
-        let grades = turn.questions().flat_map(|question| &question.attempts).flat_map(|attempts| &attempts.grades);
         Self {
             attempts: traces.len(),
             reward: mean(rewards.iter().copied()),
@@ -192,11 +192,10 @@ impl LearnerMetrics {
             mixed_groups: count_mixed(trained),
             unscored: traces.len() - rewards.len(),
             cut_off: traces.iter().filter(|trace| !trace.stopped).count(),
-            doubtful: Some(grades.filter(|grade| grade.doubtful).count()),
-            bare_contexts: turn.questions().filter(|question| question.is_bare).count(),
             prompt_tokens: mean(answered.iter().map(|group| group.prompt.len() as f64)),
             sampled: Sampled::new(traces.into_iter()),
             update,
+            ..Self::default()
         }
     }
 }

@@ -116,7 +116,7 @@ pub fn imitate(ranks: &Ranks, mut trainee: Trainee, examples: Vec<Example>, size
 }
 
 /// Every rank passes all the examples, each with the rank that is to compute it.
-pub(super) fn descend(
+pub fn descend(
     ranks: &Ranks,
     Trainee { policy, optimiser, reference }: &mut Trainee,
     examples: Vec<(usize, Example)>,
