@@ -20,13 +20,14 @@ fn modules(source: &str) -> BTreeMap<String, String> {
 }
 
 fn add_modules(source: &str, folder: &Path, modules: &mut BTreeMap<String, String>) {
+    let start_of_tests = Regex::new(r"#\[cfg\(test\)\]\n(pub\S* )?mod tests \{").unwrap();
     for entry in fs::read_dir(folder).unwrap() {
         let path = entry.unwrap().path();
         if path.is_dir() {
             add_modules(source, &path, modules);
         } else if let Some(file) = path.strip_prefix(source).unwrap().to_str().unwrap().strip_suffix(".rs") {
             let text = fs::read_to_string(&path).unwrap();
-            let before_tests = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
+            let before_tests = start_of_tests.split(&text).next().unwrap();
             let code: Vec<_> = before_tests.lines().filter(|line| !line.trim_start().starts_with("//")).collect();
             let name = if file == "lib" { "" } else { file.trim_end_matches("/mod") };
             modules.insert(name.replace('/', "::"), code.join("\n"));

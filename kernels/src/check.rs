@@ -1,6 +1,6 @@
 //! What the tests of every operation share.
 
-use crate::{Engine, Precision, cpu::Isa, ops::dropout::mix};
+use crate::{Engine, Precision, cpu::Isa, mix};
 use candle_core::{DType, Shape, Tensor};
 
 /// Every instruction set of this processor, the emulator, and the GPU if there is one; each in both precisions.

@@ -1,22 +1,30 @@
 //! Where operations run, and in what precision.
 
 use crate::{
-    FastPath, FastPaths, Heads,
+    FastPath, FastPaths, Heads, Precision,
     cpu::Isa,
     gpu::{Gpu, WIDE, counter::Counter, emulator::Emulator, planted::FAULTS},
-    graph::check_not_capturing,
-    profile::Profile,
 };
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use candle_core::{DType, Device, Shape, Tensor, WithDType};
-use std::sync::Arc;
+use std::{
+    cell::Cell,
+    collections::BTreeMap,
+    sync::{Arc, Mutex, atomic::AtomicBool},
+};
 
-/// The arithmetic of products with frozen weights. Sums are always f32.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Precision {
-    F32,
-    /// On a GPU, bf16 activations. On a CPU, bf16 instructions where the processor has them.
-    Bf16,
+thread_local!(pub(crate) static CAPTURING: Cell<bool> = const { Cell::new(false) });
+
+fn check_not_capturing() -> Result<()> {
+    ensure!(!CAPTURING.get(), "a captured step may not allocate or upload");
+    Ok(())
+}
+
+#[derive(Default)]
+pub(crate) struct Profile {
+    pub seconds: Mutex<BTreeMap<&'static str, f64>>,
+    /// An operation that another calls counts as part of that one.
+    pub timing: AtomicBool,
 }
 
 #[derive(Clone)]

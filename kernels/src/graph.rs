@@ -1,15 +1,11 @@
 //! Work that is done many times over on the same buffers: on a GPU, one captured graph.
 
-use crate::{Engine, FastPath, engine::Backend, gpu::Replay};
-use anyhow::{Result, ensure};
-use std::cell::Cell;
-
-thread_local!(static CAPTURING: Cell<bool> = const { Cell::new(false) });
-
-pub(crate) fn check_not_capturing() -> Result<()> {
-    ensure!(!CAPTURING.get(), "a captured step may not allocate or upload");
-    Ok(())
-}
+use crate::{
+    Engine, FastPath,
+    engine::{Backend, CAPTURING},
+    gpu::Replay,
+};
+use anyhow::Result;
 
 /// Empty until its first use. It must not outlive the tensors of its step.
 #[derive(Default)]
@@ -40,6 +36,7 @@ impl Engine {
 mod tests {
     use super::*;
     use crate::{Precision, check::*};
+    use std::cell::Cell;
 
     #[test]
     fn a_graph_repeats_its_step_without_calling_it_and_refuses_an_allocation() {

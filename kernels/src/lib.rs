@@ -13,31 +13,35 @@ mod engine;
 mod fast_paths;
 mod gpu;
 mod graph;
+mod heads;
 mod host;
 mod ops;
+mod precision;
 mod profile;
 mod start_up;
 
 use ops::matmul::Write;
 
-pub use engine::{Engine, Precision};
+pub use engine::Engine;
 pub use fast_paths::{FastPath, FastPaths};
 pub use gpu::counter::{Counter, Counts};
 #[cfg(feature = "cuda")]
 pub use gpu::nccl::Nccl;
 pub use graph::Graph;
+pub use heads::Heads;
 pub use ops::{
     adamw::AdamStep,
-    attention::{Attended, Packing, Span},
-    dropout::{Mask, mix},
+    attention::Packing,
+    dropout::Mask,
     flash_attention::EXTRA_ITEMS_PER_TILE,
-    fp8::FP8_MULTIPLE,
     frozen::Frozen,
     lora::{Input, Lora, LoraWeights},
-    rope::{Cache, Frequencies, Heads, KeyValues, Rotation, Store},
-    row::{PAGE, Row},
+    rope::{Cache, Frequencies, KeyValues, Rotation, Store},
+    row::{PAGE, Row, mix},
     rows::Rows,
     sample::Softmax,
+    span::{Attended, Span},
     stash::Stash,
 };
+pub use precision::{FP8_MULTIPLE, Precision};
 pub use start_up::{Finding, Widths};

@@ -1,21 +1,11 @@
 //! Time by operation. On a GPU each operation is waited for, which adds some microseconds to it.
 
-use crate::Engine;
+use crate::{Engine, engine::Profile};
 use std::{
     collections::BTreeMap,
-    sync::{
-        Arc, Mutex, PoisonError,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::{Arc, PoisonError, atomic::Ordering::Relaxed},
     time::Instant,
 };
-
-#[derive(Default)]
-pub(crate) struct Profile {
-    seconds: Mutex<BTreeMap<&'static str, f64>>,
-    /// An operation that another calls counts as part of that one.
-    timing: AtomicBool,
-}
 
 pub(crate) struct Timer<'a> {
     engine: &'a Engine,

@@ -6,7 +6,7 @@
 use super::{Arg, BlasCall, BlasMatrix, Fp8Call, Gpu, Launch, Replay, planted};
 use crate::{
     Precision, host,
-    ops::fp8::{FP8_MULTIPLE, Quantised, from_e4m3},
+    precision::{FP8_MULTIPLE, Quantised, from_e4m3},
 };
 use anyhow::{Context, Result, bail, ensure};
 use candle_core::{DType, Tensor, WithDType};

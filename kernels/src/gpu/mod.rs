@@ -12,7 +12,7 @@ pub(crate) mod emulator;
 pub(crate) mod nccl;
 pub(crate) mod planted;
 
-use crate::ops::fp8::Quantised;
+use crate::precision::Quantised;
 use anyhow::{Result, ensure};
 use candle_core::Tensor;
 use std::sync::Arc;

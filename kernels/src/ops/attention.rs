@@ -9,37 +9,12 @@ use super::{
     flash_attention::{ITEM_ROWS, Tree},
 };
 use crate::{
-    Engine, FastPath, Heads, KeyValues, Write,
+    Attended, Engine, FastPath, Heads, KeyValues, Span, Write,
     gpu::{Arg::*, Launch, WARP},
 };
 use anyhow::Result;
 use candle_core::{DType, Tensor};
 use std::ops::Range;
-
-/// Consecutive tokens: a prefix, then branches that each see the prefix and themselves.
-#[derive(Clone, Debug)]
-pub struct Span {
-    pub prefix: usize,
-    pub branches: Vec<usize>,
-}
-
-/// Columns are aligned for tensor cores.
-const ALIGN: usize = 16;
-
-impl Span {
-    pub fn tokens(&self) -> usize {
-        self.prefix + self.branches.iter().sum::<usize>()
-    }
-
-    /// Columns of the score matrix.
-    pub fn width(&self) -> usize {
-        self.own_start() + self.branches.iter().max().map_or(0, |longest| longest.next_multiple_of(ALIGN))
-    }
-
-    fn own_start(&self) -> usize {
-        self.prefix.next_multiple_of(ALIGN)
-    }
-}
 
 /// One product within a span: some of its tokens against some of its keys.
 struct Block {
@@ -64,15 +39,6 @@ enum Layout {
     Plain(Vec<PlacedSpan>),
     Flash(Tree),
     Blocked(Vec<Blocks>),
-}
-
-/// What attention writes, and its backward pass reads.
-#[derive(Clone, Copy)]
-pub struct Attended<'a> {
-    /// [T, J G D]
-    pub y: &'a Tensor,
-    /// From `Engine::log_sums`. Only flash attention uses them.
-    pub log_sums: &'a Tensor,
 }
 
 impl PlacedSpan {

@@ -5,19 +5,10 @@ use crate::{
     cpu::each_row,
     engine::Backend,
     gpu::{Arg::*, Launch},
-    host,
+    host, mix,
 };
 use anyhow::Result;
 use candle_core::Tensor;
-
-/// SplitMix64's output function: nearby inputs give unrelated outputs.
-#[inline(always)]
-pub fn mix(x: u64) -> u64 {
-    let z = x.wrapping_add(0x9e37_79b9_7f4a_7c15);
-    let z = (z ^ (z >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    let z = (z ^ (z >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-    z ^ (z >> 31)
-}
 
 /// Which elements are dropped. It follows a token's place in its own sequence, and not in the batch.
 #[derive(Clone)]

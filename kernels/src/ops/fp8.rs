@@ -1,41 +1,17 @@
 //! A frozen product in FP8 (e4m3), for sampling. Each row of the weight and of the input has a scale of its own,
 //! so an answer does not depend on the others in its batch.
 
-use super::frozen::pack;
+use super::frozen::{Fp8Weight, pack};
 use crate::{
     Engine, FastPath, Frozen, Write,
-    cpu::gemm::{self, Left, Packed, Shape, Target},
+    cpu::gemm::{self, Left, Shape, Target},
     engine::Backend,
     gpu::{Arg::*, Fp8Call, Launch, stride},
     host,
+    precision::{FP8_MULTIPLE, LARGEST, Quantised, from_e4m3, to_e4m3},
 };
 use anyhow::{Result, bail};
 use candle_core::{DType, Tensor};
-
-const LARGEST: f32 = 448.0;
-/// cuBLASLt needs every size to be a multiple of this.
-pub const FP8_MULTIPLE: usize = 16;
-
-/// To the nearest, and of two the even. `x` is at most `LARGEST`.
-fn to_e4m3(x: f32) -> u8 {
-    let sign = (x.to_bits() >> 24) as u8 & 0x80;
-    let bits = x.abs().to_bits();
-    match x.abs() {
-        size if size.is_nan() => 0x7f,
-        size if size < 1.0 / 64.0 => sign | (size * 512.0).round_ties_even() as u8,
-        _ => sign | (((bits + 0x7ffff + (bits >> 20 & 1)) >> 20) - (120 << 3)) as u8,
-    }
-}
-
-pub(crate) fn from_e4m3(byte: u8) -> f32 {
-    let (exponent, fraction) = (i32::from(byte >> 3 & 15), f32::from(byte & 7));
-    let size = match exponent {
-        0 => fraction / 512.0,
-        15 if fraction == 7.0 => f32::NAN,
-        _ => (1.0 + fraction / 8.0) * 2f32.powi(exponent - 7),
-    };
-    if byte & 0x80 == 0 { size } else { -size }
-}
 
 /// What FP8 leaves of each row, as f32.
 fn rounded(matrix: &[f32], width: usize) -> Vec<f32> {
@@ -44,24 +20,6 @@ fn rounded(matrix: &[f32], width: usize) -> Vec<f32> {
         Vec::from_iter(row.iter().map(|x| from_e4m3(to_e4m3(x * (LARGEST / largest))) * (largest / LARGEST)))
     };
     matrix.chunks(width).flat_map(round_row).collect()
-}
-
-/// A matrix on a GPU: its bytes, and the scale of each row.
-#[derive(Clone)]
-pub(crate) struct Quantised {
-    pub bytes: Tensor,
-    pub scales: Tensor,
-}
-
-impl Quantised {
-    pub(super) fn first(&self, rows: usize) -> Result<Self> {
-        Ok(Self { bytes: self.bytes.narrow(0, 0, rows)?, scales: self.scales.narrow(0, 0, rows)? })
-    }
-}
-
-pub(super) enum Fp8Weight {
-    Cpu(Packed),
-    Gpu(Quantised),
 }
 
 impl Engine {

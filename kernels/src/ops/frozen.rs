@@ -1,6 +1,5 @@
 //! Products with a frozen weight: forward, and the gradient of the input alone.
 
-use super::fp8::Fp8Weight;
 use crate::{
     Engine, FastPath, Precision, Write,
     cpu::{
@@ -9,6 +8,7 @@ use crate::{
     },
     engine::Backend,
     host,
+    precision::Quantised,
 };
 use anyhow::{Result, bail};
 use candle_core::{DType, Tensor};
@@ -58,6 +58,11 @@ pub(super) fn pack(matrix: &Tensor, transposed: bool, bf16: bool) -> Result<Pack
         true => Packed::from_bf16(&host::read(&matrix.to_dtype(DType::BF16)?)?, shape),
         false => Packed::from_f32(&host::read(&matrix.to_dtype(DType::F32)?)?, shape),
     })
+}
+
+pub(super) enum Fp8Weight {
+    Cpu(Packed),
+    Gpu(Quantised),
 }
 
 impl Engine {

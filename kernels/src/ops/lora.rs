@@ -2,15 +2,13 @@
 //! A side by side and their B on a diagonal, so that all of them take one product for `low`. The second is part of
 //! the frozen one: on a CPU in the same tile, and on a GPU as `[x low] [W B']'`.
 
-use super::{
-    fp8::Quantised,
-    frozen::{Direction, SPARE_COLUMNS, Storage, pack},
-};
+use super::frozen::{Direction, SPARE_COLUMNS, Storage, pack};
 use crate::{
     Engine, FastPath, Frozen, Mask, Write,
     cpu::gemm::{Left, Packed, Shape, Target, multiply_packed},
     engine::Backend,
     host,
+    precision::Quantised,
 };
 use anyhow::Result;
 use candle_core::Tensor;

@@ -1,37 +1,16 @@
 //! Launches decode attention on tensor cores. decode_attention.rs has its twin, and the tests of both.
 
+use super::rows::{BUSY_ROWS, splits};
 use crate::{
-    Heads, KeyValues, Row, Rows,
+    Heads, KeyValues, Rows,
     gpu::{Arg::*, Gpu, Launch, WARP, stride},
 };
 use anyhow::Result;
 use candle_core::Tensor;
 use std::f32::consts::LOG2_E;
 
-/// As in tiles.cu and mma_decode.cu.
-const STACKED_QUERIES: usize = 64;
+/// As in mma_decode.cu.
 const OWN_HEADS: usize = 8;
-/// Fewer rows than this leave the card idle, so each prompt is split among several blocks.
-const BUSY_ROWS: usize = 512;
-const MAX_SPLITS: usize = 4;
-
-fn splits(rows: usize) -> usize {
-    (BUSY_ROWS / rows).clamp(1, MAX_SPLITS)
-}
-
-/// The most of rows x splits, in any batch of up to `rows`.
-pub(super) fn part_rows(rows: usize) -> usize {
-    (MAX_SPLITS * rows).min(BUSY_ROWS.max(rows))
-}
-
-/// Cuts the rows into runs that share a prompt, and whose queries one block can stack.
-pub(super) fn mark_sharers(rows: &mut [Row], group: usize) {
-    let most = (STACKED_QUERIES / group).max(1);
-    for run in rows.chunk_by_mut(Row::shares_prompt).flat_map(|alike| alike.chunks_mut(most)) {
-        run.iter_mut().for_each(|row| row.sharers = 0);
-        run[0].sharers = run.len() as u32;
-    }
-}
 
 pub(super) fn launch(
     gpu: &dyn Gpu,

@@ -17,6 +17,7 @@ pub(crate) mod rope;
 pub(crate) mod row;
 pub(crate) mod rows;
 pub(crate) mod sample;
+pub(crate) mod span;
 pub(crate) mod stash;
 mod swiglu;
 mod transpose;

@@ -1,7 +1,7 @@
 //! From the fused projection to attention's inputs in one pass: add the bias, rotate, and store keys and values.
 
 use crate::{
-    Engine, PAGE,
+    Engine, Heads, PAGE,
     cpu::{
         Scratch, each_row,
         math::add_into,
@@ -15,34 +15,6 @@ use anyhow::{Result, bail, ensure};
 use candle_core::Tensor;
 
 const THREADS: usize = 256;
-
-#[derive(Clone, Copy, Debug)]
-pub struct Heads {
-    /// J
-    pub kv: usize,
-    /// G
-    pub group: usize,
-    /// D
-    pub width: usize,
-}
-
-impl Heads {
-    pub fn query_width(self) -> usize {
-        self.kv * self.group * self.width
-    }
-
-    pub fn kv_width(self) -> usize {
-        self.kv * self.width
-    }
-
-    pub fn fused_width(self) -> usize {
-        self.query_width() + 2 * self.kv_width()
-    }
-
-    pub(crate) fn scale(self) -> f32 {
-        1.0 / (self.width as f32).sqrt()
-    }
-}
 
 /// One layer's keys and values, each [J, S, D].
 #[derive(Clone)]

@@ -1,7 +1,5 @@
 //! One answer that is being sampled, as the host and the kernels both see it.
 
-use crate::mix;
-
 /// Slots in a page of the cache.
 pub const PAGE: usize = 64;
 
@@ -99,4 +97,13 @@ pub(crate) fn as_rows_mut(words: &mut [u32]) -> &mut [Row] {
 
 pub(super) fn as_words(rows: &[Row]) -> &[u32] {
     unsafe { rows.align_to() }.1
+}
+
+/// SplitMix64's output function: nearby inputs give unrelated outputs.
+#[inline(always)]
+pub fn mix(x: u64) -> u64 {
+    let z = x.wrapping_add(0x9e37_79b9_7f4a_7c15);
+    let z = (z ^ (z >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let z = (z ^ (z >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    z ^ (z >> 31)
 }

@@ -1,9 +1,6 @@
 //! The state of the answers being sampled. It lives on the device, so that steps follow each other without the host.
 
-use super::{
-    mma_decode::{mark_sharers, part_rows},
-    row::{WORDS, as_rows, as_rows_mut, as_words},
-};
+use super::row::{WORDS, as_rows, as_rows_mut, as_words};
 use crate::{
     Engine, FastPath, Heads, PAGE, Rotation, Row, Softmax,
     cpu::each_row,
@@ -14,6 +11,30 @@ use crate::{
 use anyhow::{Result, ensure};
 use candle_core::{DType, Tensor};
 use half::bf16;
+
+/// As in tiles.cu.
+const STACKED_QUERIES: usize = 64;
+/// Fewer rows than this leave the card idle, so each prompt is split among several blocks.
+pub(super) const BUSY_ROWS: usize = 512;
+const MAX_SPLITS: usize = 4;
+
+pub(super) fn splits(rows: usize) -> usize {
+    (BUSY_ROWS / rows).clamp(1, MAX_SPLITS)
+}
+
+/// The most of rows x splits, in any batch of up to `rows`.
+fn part_rows(rows: usize) -> usize {
+    (MAX_SPLITS * rows).min(BUSY_ROWS.max(rows))
+}
+
+/// Cuts the rows into runs that share a prompt, and whose queries one block can stack.
+fn mark_sharers(rows: &mut [Row], group: usize) {
+    let most = (STACKED_QUERIES / group).max(1);
+    for run in rows.chunk_by_mut(Row::shares_prompt).flat_map(|alike| alike.chunks_mut(most)) {
+        run.iter_mut().for_each(|row| row.sharers = 0);
+        run[0].sharers = run.len() as u32;
+    }
+}
 
 /// A batch of rows on the device, with the small buffers that its steps use.
 #[derive(Clone)]

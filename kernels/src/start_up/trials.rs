@@ -2,8 +2,8 @@
 
 use super::Widths;
 use crate::{
-    Attended, Cache, Engine, FastPath, Frequencies, Graph, Heads, KeyValues, LoraWeights, PAGE, Row, Span, Store, mix,
-    ops::fp8::FP8_MULTIPLE,
+    Attended, Cache, Engine, FP8_MULTIPLE, FastPath, Frequencies, Graph, Heads, KeyValues, LoraWeights, PAGE, Row,
+    Span, Store, mix,
 };
 use anyhow::Result;
 use candle_core::{Device, Shape, Tensor};

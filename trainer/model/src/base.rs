@@ -3,16 +3,12 @@
 use crate::{
     Architecture, WeightFiles,
     architecture::Fused,
-    sampler::Sampler,
     weight_files::{EMBEDDING, HEAD, expected_tensors},
 };
 use anyhow::{Context, Result, ensure};
 use candle_core::{DType, Device, Tensor};
 use rayon::prelude::*;
-use std::{
-    collections::HashMap,
-    sync::{Mutex, PoisonError},
-};
+use std::collections::HashMap;
 use stretch_kernels::{Engine, Frozen, mix};
 
 pub(crate) struct Layer {
@@ -27,8 +23,6 @@ pub(crate) struct Layer {
 }
 
 pub struct Base {
-    /// Shared by its policies. First, so that graphs are dropped before the weights that they read.
-    pub(crate) sampler: Mutex<Option<Sampler>>,
     pub(crate) engine: Engine,
     pub(crate) architecture: Architecture,
     /// Tokens that the tokenizer has; the head's further rows are padding.
@@ -100,18 +94,7 @@ impl Base {
         let kept_as = if embedding.dtype() == DType::BF16 && !engine.is_gpu() { DType::BF16 } else { engine.dtype() };
         let (embedding, final_norm) =
             (embedding.to_dtype(kept_as)?.to_device(engine.device())?, vector(read("model.norm.weight")?)?);
-        Ok(Self { sampler: Mutex::default(), engine, architecture, tokens, embedding, layers, final_norm, head })
-    }
-
-    pub(crate) fn replace_sampler(&self, sampler: Option<Sampler>) -> Option<Sampler> {
-        std::mem::replace(&mut self.sampler.lock().unwrap_or_else(PoisonError::into_inner), sampler)
-    }
-
-    /// A CPU has no graphs to lose, so the update gets the cache's memory.
-    pub(crate) fn make_room_for_update(&self) {
-        if !self.engine.is_gpu() {
-            self.replace_sampler(None);
-        }
+        Ok(Self { engine, architecture, tokens, embedding, layers, final_norm, head })
     }
 
     pub(crate) fn check_tokens(&self, ids: &[u32]) -> Result<()> {

@@ -2,7 +2,7 @@
 //!
 //! hf-hub stores whatever answers its GET, a rate limiter's page too. So no file is believed until it is checked.
 
-use crate::weight_files::has_whole_header;
+use crate::safetensors_header::header;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use hf_hub::{HFClientSync, HFError, HFRepositorySync, RepoTypeModel};
 use sha1::Sha1;
@@ -35,7 +35,7 @@ fn hex(digest: &[u8]) -> String {
 /// Weights would take too long to hash at every start, and their header states their length.
 fn proves_itself(path: &Path) -> bool {
     if path.extension().is_some_and(|extension| extension == "safetensors") {
-        return has_whole_header(path);
+        return header(path).is_ok();
     }
     // Without the link, the file was put there by hand.
     let Ok(blob) = fs::read_link(path) else { return true };

@@ -1,6 +1,6 @@
 //! The sampler's activations, kept so that an update on the same weights needs no forward pass.
 
-use crate::{Architecture, Place, Policy, Request, Retain, Sampling};
+use crate::{Architecture, Place, Request, Retain, Sampling, ready_adapter::Weights};
 use anyhow::Result;
 use std::collections::HashMap;
 use stretch_kernels::{FastPath, Stash};
@@ -33,12 +33,12 @@ impl Kept {
     }
 
     /// `None` if nothing is to be kept, or can be.
-    pub fn for_requests(policy: &Policy, requests: &[Request], sampling: &Sampling) -> Result<Option<Self>> {
+    pub fn for_requests(policy: Weights, requests: &[Request], sampling: &Sampling) -> Result<Option<Self>> {
         let engine = &policy.base.engine;
         let architecture = &policy.base.architecture;
         let is_exact_cpu = !engine.is_gpu() && !engine.fast_paths().has(FastPath::Fp8);
         let is_wanted = sampling.retain == Retain::Activations && is_exact_cpu;
-        let Some(adapter) = policy.adapter.as_ref().filter(|_| is_wanted) else { return Ok(None) };
+        let Some(adapter) = policy.adapter.filter(|_| is_wanted) else { return Ok(None) };
 
         let mut starts = Vec::new();
         let mut slots = 0;

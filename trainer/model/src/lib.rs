@@ -26,6 +26,7 @@ mod policy;
 mod ready_adapter;
 mod rescore;
 mod rope;
+mod safetensors_header;
 mod sampler;
 #[cfg(test)]
 mod sampler_gap_tests;

@@ -191,7 +191,7 @@ impl Policy {
     /// The log-probability of each token of `ids` after `prompt`, at temperature 1.
     pub fn logprobs(&self, prompt: &[u32], ids: &[u32]) -> Result<Vec<f32>> {
         self.base.engine.run(|| {
-            let adapter = ReadyAdapter::for_forward(self)?;
+            let adapter = ReadyAdapter::for_forward(self.weights())?;
             let decoder = Decoder::new(&self.base, &adapter);
             let example = Example::supervised(prompt.into(), ids.into());
             let batch = Batch::new(&decoder, &Tree::of(&example, usize::MAX)?)?;
@@ -219,7 +219,7 @@ impl Policy {
         loss: &Loss,
         reference: Option<&Policy>,
     ) -> Result<Gradient> {
-        self.base.make_room_for_update();
+        self.make_room_for_update();
         self.base.engine.run(|| {
             let adapter = self.adapter()?;
             // SFT never takes what the sampler kept: whether any is left would depend on where a run was resumed.
@@ -233,8 +233,9 @@ impl Policy {
             let kl = (loss.kl != 0.0).then_some(0.0);
             let divisor = loss.divisor.unwrap_or(if loss.per_sequence { whole.continuations } else { tokens });
             let total = Gradient { flat, loss: 0.0, kl, tokens, reused_tokens: 0, logprob_gap: 0.0, truncated: 0.0 };
-            let ready = ReadyAdapter::for_both_ways(self)?;
-            let reference = reference.map(ReadyAdapter::for_forward).transpose()?.unwrap_or_default();
+            let ready = ReadyAdapter::for_both_ways(self.weights())?;
+            let reference =
+                reference.map(Policy::weights).map(ReadyAdapter::for_forward).transpose()?.unwrap_or_default();
             let decoder = Decoder::new(&self.base, &ready);
             let mut sum = Sum { policy: self, decoder, loss, reference, divisor, total, parts };
 

@@ -1,6 +1,6 @@
 //! A frozen base with one adapter. Sampling (sampler/) and training (loss.rs) read the same weights.
 
-use crate::{Adapter, Base, Limits, kept::Kept};
+use crate::{Adapter, Base, Limits, kept::Kept, ready_adapter::Weights, sampler::Sampler};
 use anyhow::Result;
 use std::sync::{
     Arc, Mutex, PoisonError,
@@ -15,6 +15,8 @@ fn next_version() -> u64 {
 }
 
 pub struct Policy {
+    /// Policies that `with_adapter` makes share it. It is first, so that graphs are dropped before the weights that they read.
+    sampler: Arc<Mutex<Option<Sampler>>>,
     pub(crate) base: Arc<Base>,
     pub(crate) adapter: Option<Adapter>,
     pub(crate) limits: Limits,
@@ -31,12 +33,19 @@ impl Policy {
             anyhow::Ok(Adapter { weights: adapter.weights.to_device(base.engine.device())?.copy()?, ..adapter })
         };
         let version = if adapter.is_some() { next_version() } else { BACKBONE_VERSION };
-        Ok(Self { adapter: adapter.map(place).transpose()?, base, limits, version, kept: Mutex::default() })
+        Ok(Self {
+            sampler: Arc::default(),
+            adapter: adapter.map(place).transpose()?,
+            base,
+            limits,
+            version,
+            kept: Mutex::default(),
+        })
     }
 
     /// The same base with another adapter, or with none.
     pub fn with_adapter(&self, adapter: Option<Adapter>) -> Result<Self> {
-        Self::new(self.base.clone(), adapter, self.limits)
+        Ok(Self { sampler: self.sampler.clone(), ..Self::new(self.base.clone(), adapter, self.limits)? })
     }
 
     /// A copy that later updates do not move. Only the adapter is copied.
@@ -52,6 +61,21 @@ impl Policy {
 
     pub(crate) fn replace_kept(&self, kept: Option<Kept>) -> Option<Kept> {
         std::mem::replace(&mut self.kept.lock().unwrap_or_else(PoisonError::into_inner), kept)
+    }
+
+    pub(crate) fn replace_sampler(&self, sampler: Option<Sampler>) -> Option<Sampler> {
+        std::mem::replace(&mut self.sampler.lock().unwrap_or_else(PoisonError::into_inner), sampler)
+    }
+
+    /// A CPU has no graphs to lose, so the update gets the cache's memory.
+    pub(crate) fn make_room_for_update(&self) {
+        if !self.base.engine.is_gpu() {
+            self.replace_sampler(None);
+        }
+    }
+
+    pub(crate) fn weights(&self) -> Weights<'_> {
+        Weights { base: &self.base, adapter: self.adapter.as_ref(), limits: self.limits, version: self.version }
     }
 
     pub fn base(&self) -> &Base {

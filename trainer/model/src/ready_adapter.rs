@@ -1,8 +1,17 @@
 //! A policy's adapter as of now, in the form that products take.
 
-use crate::{Base, Policy, adapter::views, architecture::Fused};
+use crate::{Adapter, Base, Limits, adapter::views, architecture::Fused};
 use anyhow::Result;
 use stretch_kernels::Lora;
+
+/// A policy without what it keeps from one call to the next.
+#[derive(Clone, Copy)]
+pub(crate) struct Weights<'a> {
+    pub base: &'a Base,
+    pub adapter: Option<&'a Adapter>,
+    pub limits: Limits,
+    pub version: u64,
+}
 
 /// The default is that of the backbone alone.
 #[derive(Default)]
@@ -13,16 +22,16 @@ pub(crate) struct ReadyAdapter {
 }
 
 impl ReadyAdapter {
-    pub fn for_forward(policy: &Policy) -> Result<Self> {
+    pub fn for_forward(policy: Weights) -> Result<Self> {
         Self::new(policy, false)
     }
 
-    pub fn for_both_ways(policy: &Policy) -> Result<Self> {
+    pub fn for_both_ways(policy: Weights) -> Result<Self> {
         Self::new(policy, true)
     }
 
-    fn new(policy: &Policy, backward: bool) -> Result<Self> {
-        let Some(adapter) = &policy.adapter else { return Ok(Self::default()) };
+    fn new(policy: Weights, backward: bool) -> Result<Self> {
+        let Some(adapter) = policy.adapter else { return Ok(Self::default()) };
         let engine = &policy.base.engine;
         let mut weights = adapter.weights.to_dtype(engine.dtype())?;
         // On a GPU `replace` writes to them, and in f32 they would still be the policy's own.

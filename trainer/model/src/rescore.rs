@@ -20,9 +20,9 @@ impl Policy {
             }
             return Ok(());
         }
-        self.base.make_room_for_update();
+        self.make_room_for_update();
         self.base.engine.run(|| {
-            let adapter = ReadyAdapter::for_forward(self)?;
+            let adapter = ReadyAdapter::for_forward(self.weights())?;
             let decoder = Decoder::new(&self.base, &adapter);
             for example in examples {
                 let scored = self.score_distinct(&decoder, example, temperature)?;

@@ -3,25 +3,24 @@
 use crate::{
     Architecture,
     architecture::Fused,
+    safetensors_header::header,
     source::{Source, read_json},
 };
 use anyhow::{Context, Result, ensure};
 use candle_core::{DType, Device, Tensor};
-use safetensors::tensor::{Metadata, TensorInfo};
+use safetensors::tensor::TensorInfo;
 use serde::Deserialize;
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs::File,
-    io::Read,
     os::unix::fs::FileExt,
-    path::{Path, PathBuf},
+    path::PathBuf,
 };
 
 const SINGLE: &str = "model.safetensors";
 pub(crate) const INDEX: &str = "model.safetensors.index.json";
 pub(crate) const EMBEDDING: &str = "model.embed_tokens.weight";
 pub(crate) const HEAD: &str = "lm_head.weight";
-const MAX_HEADER_BYTES: u64 = 100 << 20;
 
 struct Entry {
     file: PathBuf,
@@ -43,22 +42,6 @@ fn shards(source: &Source) -> Result<Vec<PathBuf>> {
     let Some(index) = source.optional(INDEX)? else { return Ok(vec![source.required(SINGLE)?]) };
     let names: BTreeSet<String> = read_json::<Index>(&index)?.weight_map.into_values().collect();
     names.iter().map(|name| source.required(name).context("a shard is missing")).collect()
-}
-
-fn header(path: &Path) -> Result<(u64, Metadata)> {
-    let (mut file, mut length) = (File::open(path)?, [0; 8]);
-    file.read_exact(&mut length)?;
-    let length = u64::from_le_bytes(length);
-    ensure!(length <= MAX_HEADER_BYTES, "it is not a safetensors file");
-    let mut header = vec![0; length as usize];
-    file.read_exact(&mut header)?;
-    let metadata: Metadata = serde_json::from_slice(&header)?;
-    ensure!(file.metadata()?.len() - 8 - length == metadata.data_len() as u64, "its length disagrees with its header");
-    Ok((8 + length, metadata))
-}
-
-pub(crate) fn has_whole_header(path: &Path) -> bool {
-    header(path).is_ok()
 }
 
 /// The name and shape of each tensor that the decoder reads.

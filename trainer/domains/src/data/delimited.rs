@@ -1,8 +1,8 @@
 //! CSV and TSV.
 
 use super::{
-    file::{MAX_TITLE_LINES, Rows},
     numbers::{DecimalMark, has_decimal_commas, with_decimal_point},
+    rows::{MAX_TITLE_LINES, Rows},
     schema::{Schema, listed},
 };
 use anyhow::{Result, ensure};

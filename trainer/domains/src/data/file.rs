@@ -1,78 +1,13 @@
 //! From a file, in whichever format, to its rows.
 
-use super::{delimited, json, parquet, schema::Schema};
+use super::{
+    delimited, json, parquet,
+    rows::{MAX_FILE_BYTES, Rows},
+    schema::Schema,
+};
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 use std::{fs::File, io::Read, path::Path};
-
-pub(super) const MAX_FILE_BYTES: usize = 256 << 20;
-pub(super) const MAX_RECORD_BYTES: usize = 4 << 20;
-pub(super) const MAX_RECORDS: usize = 1_000_000;
-/// Lines that may stand above the header or the first record.
-pub(super) const MAX_TITLE_LINES: usize = 20;
-
-struct Row {
-    /// Such as "line 3".
-    place: String,
-    /// Parsed, it can take many times the room.
-    json: String,
-}
-
-impl Row {
-    fn value(&self) -> Result<Value> {
-        Ok(serde_json::from_str(&self.json)?)
-    }
-}
-
-#[derive(Default)]
-pub(super) struct Rows {
-    all: Vec<Row>,
-    bytes: usize,
-}
-
-fn is_blank(value: &Value) -> bool {
-    match value {
-        Value::Object(fields) => fields.values().all(is_blank),
-        Value::Array(items) => items.is_empty(),
-        Value::String(text) => text.trim().is_empty(),
-        other => other.is_null(),
-    }
-}
-
-impl Rows {
-    pub fn push(&mut self, place: String, json: impl ToString) -> Result<()> {
-        let json = json.to_string();
-        self.bytes += json.len();
-        ensure!(json.len() <= MAX_RECORD_BYTES, "{place} is past the limit of {} MiB a record", MAX_RECORD_BYTES >> 20);
-        ensure!(self.all.len() < MAX_RECORDS, "it is past the limit of {MAX_RECORDS} records");
-        // Column names repeat in every record, and Parquet is compressed.
-        ensure!(self.bytes <= 2 * MAX_FILE_BYTES, "its records are past the limit of {} MiB", MAX_FILE_BYTES >> 19);
-        self.all.push(Row { place, json });
-        Ok(())
-    }
-
-    /// A row whose fields are all empty is blank, whatever its other columns hold.
-    pub fn without_blanks(mut self, schema: &Schema) -> Self {
-        let is_blank_row = |row: Value| {
-            let columns = row.as_object().into_iter().flatten();
-            let fields: Vec<&Value> = columns.filter(|(key, _)| schema.knows(key)).map(|(_, cell)| cell).collect();
-            if fields.is_empty() { is_blank(&row) } else { fields.into_iter().all(is_blank) }
-        };
-        self.all.retain(|row| !row.value().is_ok_and(is_blank_row));
-        self
-    }
-
-    pub fn values(&self) -> impl Iterator<Item = Value> {
-        self.all.iter().flat_map(Row::value)
-    }
-
-    pub fn parse<T>(self, path: &Path, parse: impl Fn(Value) -> Result<T>) -> Result<Vec<T>> {
-        ensure!(!self.all.is_empty(), "{} has no records", path.display());
-        let parse =
-            |row: Row| row.value().and_then(&parse).with_context(|| format!("{}, {}", path.display(), row.place));
-        self.all.into_iter().map(parse).collect()
-    }
-}
 
 /// What `source` holds, unless that is past the limit on a file.
 pub(super) fn read_limited(source: impl Read) -> Result<Vec<u8>> {

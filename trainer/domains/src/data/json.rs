@@ -1,7 +1,7 @@
 //! JSON lines, arrays and maps of records, and pandas' tables. Only one record at a time is ever parsed.
 
 use super::{
-    file::{MAX_RECORDS, MAX_TITLE_LINES, Rows},
+    rows::{MAX_RECORDS, MAX_TITLE_LINES, Rows},
     schema::plain,
 };
 use anyhow::{Context, Result, ensure};

@@ -15,6 +15,7 @@ mod problems;
 mod prompts;
 mod questions;
 mod renaming;
+mod rows;
 mod schema;
 #[cfg(test)]
 mod tests;

@@ -1,4 +1,4 @@
-use super::file::{MAX_FILE_BYTES, Rows};
+use super::rows::{MAX_FILE_BYTES, Rows};
 use anyhow::{Result, anyhow, ensure};
 use parquet::{
     file::reader::{FileReader, SerializedFileReader},

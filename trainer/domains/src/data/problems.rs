@@ -2,10 +2,11 @@
 
 use super::{
     declarations::relaxation,
-    file::{Rows, read_rows, read_text},
+    file::{read_rows, read_text},
     numbers::number,
     questions::questions,
     renaming::Renaming,
+    rows::Rows,
     schema::{Schema, get, plain, tidy},
 };
 use anyhow::{Context, Result, bail, ensure};

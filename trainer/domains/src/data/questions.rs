@@ -1,7 +1,7 @@
 //! A row's question, whole: it may be a chat, or be spread over several columns.
 
 use super::{
-    file::Rows,
+    rows::Rows,
     schema::{Schema, get, tidy},
 };
 use anyhow::{Result, bail, ensure};

@@ -1,8 +1,9 @@
 //! Contexts or questions for a user's own domain: any JSON values, each kept as its text.
 
 use super::{
-    file::{MAX_RECORD_BYTES, MAX_RECORDS, read_rows, read_text},
+    file::{read_rows, read_text},
     json::members,
+    rows::{MAX_RECORD_BYTES, MAX_RECORDS},
     schema::Schema,
 };
 use anyhow::{Context, Result, ensure};

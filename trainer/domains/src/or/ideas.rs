@@ -49,7 +49,7 @@ impl OperationsResearch {
     fn shown(&self, origin: &Origin, idea: Option<&Idea>) -> String {
         match (origin.modelled(), idea.filter(|_| self.settings.suggest)) {
             (None, _) => marked::given_problem(origin.text(), origin.optimum()),
-            (Some(problem), Some(idea)) => marked::problem_with_idea(problem, idea),
+            (Some(problem), Some(idea)) => marked::problem_with_idea(problem, &idea.constraint, &idea.numbers),
             (Some(problem), None) => marked::problem_with_plan(problem, self.settings.format),
         }
     }

@@ -30,9 +30,10 @@ mod verdicts;
 mod written;
 
 pub use benchmark::{Execution, Rule};
+pub use lp::Format;
 pub(crate) use program::solving_for_pulp;
 pub use prompts::learner as learner_prompt;
-pub use settings::{Format, Settings, Verifier};
+pub use settings::{Settings, Verifier};
 
 use crate::{
     Ask, AuditPair, Checked, Context, Demonstration, Domain, Problems, Prompt, Question, Reader, Rejection, Trial,

@@ -6,6 +6,7 @@
 use super::{
     OperationsResearch,
     lp::{Lp, MAX_TIME, Relation, Row, Terms, Unsolved, Variable, same_value},
+    prompts::marked::{ALLOWED, EXTRA_COST},
 };
 use crate::{Checked, Rejection, parts::labelled_line, sandbox::Ending};
 use anyhow::Result;
@@ -13,9 +14,6 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde_json::json;
 use std::time::Instant;
-
-pub(super) const ALLOWED: &str = "Allowed";
-pub(super) const EXTRA_COST: &str = "Extra cost";
 
 /// Objectives, besides the problem's own, whose best plans are tried.
 const RANDOM_OBJECTIVES: usize = 4;

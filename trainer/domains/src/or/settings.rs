@@ -3,18 +3,12 @@
 use super::{
     constraint::Kind,
     families::{Family, MAX_SIZE, Split},
+    lp::Format,
 };
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 const MAX_STACK: usize = 4;
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Format {
-    Lp,
-    Python,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

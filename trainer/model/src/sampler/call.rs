@@ -35,7 +35,7 @@ pub(super) fn run(
     let own_tokens = |request: &Request| request.own_tokens(sampling.max_new_tokens, listener.longest_dialogue());
     let length = |request: &Request| request.shared().len() + own_tokens(request);
     sampler.cover_positions(&policy.base, requests.iter().map(length).max().unwrap_or(0))?;
-    let variant = sampler.load(policy)?;
+    let variant = sampler.load(policy.weights())?;
     let Variant { steps, adapter, .. } = &mut sampler.variants[variant];
     let decoder = Decoder::new(&policy.base, adapter);
     let max_rows = sampler.capacity.rows;
@@ -51,7 +51,7 @@ pub(super) fn run(
             decoder,
         },
         steps,
-        kept: Kept::for_requests(policy, requests, sampling)?,
+        kept: Kept::for_requests(policy.weights(), requests, sampling)?,
         kept_slots: Vec::with_capacity(max_rows),
         effort: Effort { passes: 1, ..Effort::default() },
     };

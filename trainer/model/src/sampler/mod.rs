@@ -46,15 +46,15 @@ impl Policy {
             return Ok(Effort::default());
         }
         self.base.engine.run(|| {
-            let capacity = Capacity::needed(self, requests, sampling, listener.longest_dialogue());
-            let reusable = self.base.replace_sampler(None).filter(|sampler| sampler.capacity.covers(&capacity));
+            let capacity = Capacity::needed(self.weights(), requests, sampling, listener.longest_dialogue());
+            let reusable = self.replace_sampler(None).filter(|sampler| sampler.capacity.covers(&capacity));
             let mut sampler = match reusable {
                 Some(sampler) => sampler,
                 None => Sampler::new(&self.base, capacity)?,
             };
             // After an error its pages are in no known state, so it is not put back.
             let effort = call::run(&mut sampler, self, requests, sampling, listener)?;
-            self.base.replace_sampler(Some(sampler));
+            self.replace_sampler(Some(sampler));
             Ok(effort)
         })
     }

@@ -4,7 +4,12 @@ use super::{
     pages::{Pages, pages_for},
     request::{Request, Retain, Sampling},
 };
-use crate::{Base, LoraShape, Policy, activations::Activations, decoder::Decoder, ready_adapter::ReadyAdapter};
+use crate::{
+    Base, LoraShape,
+    activations::Activations,
+    decoder::Decoder,
+    ready_adapter::{ReadyAdapter, Weights},
+};
 use anyhow::Result;
 use candle_core::Tensor;
 use std::collections::{HashMap, hash_map::Entry};
@@ -36,7 +41,7 @@ pub(super) struct Capacity {
 
 impl Capacity {
     /// The policy's limits, unless one answer needs more. A CPU takes no more than the call can use.
-    pub fn needed(policy: &Policy, requests: &[Request], sampling: &Sampling, longest_dialogue: usize) -> Self {
+    pub fn needed(policy: Weights, requests: &[Request], sampling: &Sampling, longest_dialogue: usize) -> Self {
         let mut longest = 0;
         let mut total = 0;
         for request in requests {
@@ -156,8 +161,8 @@ impl Sampler {
     }
 
     /// Returns which of the variants now holds the policy's weights.
-    pub(super) fn load(&mut self, policy: &Policy) -> Result<usize> {
-        let shape = policy.adapter.as_ref().map(|adapter| adapter.shape);
+    pub(super) fn load(&mut self, policy: Weights) -> Result<usize> {
+        let shape = policy.adapter.map(|adapter| adapter.shape);
         let index = self.variants.iter().position(|variant| variant.shape == shape).unwrap_or(self.variants.len());
         match self.variants.get_mut(index) {
             None => {
@@ -171,17 +176,17 @@ impl Sampler {
             Some(_) => {}
         }
         // A graph would not notice that an update has put its own B there.
-        self.variants[index].adapter.install(&policy.base)?;
+        self.variants[index].adapter.install(policy.base)?;
         Ok(index)
     }
 
-    fn new_variant(&self, policy: &Policy, shape: Option<LoraShape>) -> Result<Variant> {
+    fn new_variant(&self, policy: Weights, shape: Option<LoraShape>) -> Result<Variant> {
         let adapter = ReadyAdapter::for_forward(policy)?;
         let buffers = Buffers {
             rows: self.rows.clone(),
             x: self.x.clone(),
             head: self.head.clone(),
-            activations: Activations::for_decode_step(&policy.base, adapter.rank, self.x.dim(0)?)?,
+            activations: Activations::for_decode_step(policy.base, adapter.rank, self.x.dim(0)?)?,
         };
         Ok(Variant { steps: Steps { taken: HashMap::new(), buffers }, adapter, shape, version: policy.version })
     }

@@ -13,6 +13,14 @@ pub(crate) use solve::{MAX_TIME, Optimum, Unsolved};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
+/// How a model is written.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Format {
+    Lp,
+    Python,
+}
+
 /// Coefficients by variable name.
 pub(crate) type Terms = BTreeMap<String, f64>;
 

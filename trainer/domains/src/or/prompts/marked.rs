@@ -5,13 +5,9 @@
 use super::{fenced, language};
 use crate::{
     Prompt,
-    or::{
-        Format, Settings, Verifier,
-        families::Problem,
-        ideas::Idea,
-        restatement::{ALLOWED, EXTRA_COST},
-    },
+    or::{Format, Settings, Verifier, constraint::Constraint, families::Problem},
 };
+use std::ops::RangeInclusive;
 
 pub const CONDITION: &str = "Condition";
 
@@ -67,16 +63,19 @@ pub fn problem_with_plan(problem: &Problem, format: Format) -> String {
 }
 
 /// The best plan is left out: beside an idea, models copy its values for N.
-pub fn problem_with_idea(problem: &Problem, idea: &Idea) -> String {
-    let (least, most) = (idea.numbers.start(), idea.numbers.end());
+pub fn problem_with_idea(problem: &Problem, idea: &Constraint, numbers: &RangeInclusive<usize>) -> String {
+    let (least, most) = (numbers.start(), numbers.end());
     format!(
         "{}\nThe best value is now {}.\nIdea: {}. It changes the best value if N is {}.",
         problem.text,
         rounded(problem.optimum.value),
-        idea.constraint.statement(problem, "N"),
+        idea.statement(problem, "N"),
         if least == most { least.to_string() } else { format!("from {least} to {most}") }
     )
 }
+
+pub const ALLOWED: &str = "Allowed";
+pub const EXTRA_COST: &str = "Extra cost";
 
 const RESTATE: &str = "You translate one condition into two Python expressions over a problem's variables. \
     Allowed: whether a plan meets the condition. Extra cost: any cost that the condition adds. \
