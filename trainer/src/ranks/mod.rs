@@ -1,5 +1,5 @@
 //! The processes of one run. Each holds the whole model, and all make the same exchanges in the same order.
-//! docs/ranks.md has the commands, and what happens on each kind of failure.
+//! docs/gpu.md#several-gpus-and-nodes has the commands, and what happens on each kind of failure.
 
 mod arrival;
 #[cfg(feature = "cuda")]

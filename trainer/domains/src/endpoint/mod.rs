@@ -1,4 +1,4 @@
-//! A client for OpenAI-compatible endpoints. docs/endpoints.md says what it does on each kind of failure.
+//! A client for OpenAI-compatible endpoints. docs/models.md#endpoints says what it does on each kind of failure.
 
 mod ledger;
 mod response;

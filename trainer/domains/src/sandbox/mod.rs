@@ -1,4 +1,4 @@
-//! Runs model-written Python. docs/sandbox.md lists the limits and what they rest on.
+//! Runs model-written Python. docs/rewards.md#the-sandbox lists the limits and what they rest on.
 
 #[cfg(target_os = "linux")]
 mod confine;
