@@ -16,7 +16,7 @@ def contexts(): return [1, 2, 3]
 def scaffolder_prompt(context): return [{"role": "user", "content": "word " * context}]
 def validate(context, text): return context + len(text) % 3
 def learner_prompt(question): return [{"role": "user", "content": "word " * question}]
-def respond(question, messages): return any(message["role"] == "tool" for message in messages) and "Done" in messages[-1]["content"]
+def respond(question, messages): return any(message["role"] == "tool" for message in messages)
 def heldout(): return list(range(1, 25))
 "#;
 const TRAIN: &str = "TRAIN --domain mine.py --set sampling.max_new_tokens=1 --set custom.max_turns=3 \
@@ -77,6 +77,8 @@ fn tools_that_cannot_work_are_refused() {
     ] {
         lab(&[LOOKING, more].concat()).says(2, &format!("{TRAIN} --out run"), cause);
     }
+    let of_endpoint = "eval --domain mine.py --endpoint http://127.0.0.1:9 --model m --out scores";
+    lab(LOOKING).says(2, of_endpoint, "tools need a local model");
 }
 
 /// The first call of all ends only once some other episode has been sampled again, and has called a second time.
@@ -116,4 +118,33 @@ fn a_slow_tool_holds_up_only_its_own_episode() {
 fn a_tool_that_never_ends_stops_the_run() {
     let (lab, train) = with_slow_tool(&PATIENT.replace("and not has_gone_on", ""), "--set custom.timeout_seconds=1");
     lab.says(1, &train, "it ran out of time");
+}
+
+/// Every draw follows a wait whose length differs from run to run, and the program runs on a thread.
+const RESTLESS: &str = r#"
+import asyncio, os, random, stretch
+async def pause(): await asyncio.sleep(os.urandom(1)[0] / 20_000)
+class Room:
+    async def reset(self, **_):
+        await pause()
+        self.secret = random.randrange(10**9)
+        return f" {self.secret}"
+    async def look(self) -> str:
+        await pause()
+        ran = await asyncio.to_thread(stretch.run_python, f"print({self.secret})")
+        return f"{ran.output.strip()} {random.randrange(10**9)}"
+def calls(completions, **_): return [len(chat) for chat in completions]
+"#;
+
+#[test]
+fn async_tools_draw_the_same_numbers_whichever_ends_first() {
+    let (lab, train) = with_slow_tool(RESTLESS, "--set stretch.m=8");
+    lab.run(&train);
+    lab.run(&train.replace("--out run", "--out again"));
+    lab.assert_same_run("run", "again");
+    let lines = lab.lines("run/transcripts.jsonl");
+    let secret = lines[0]["question"].as_str().unwrap().strip_prefix("Go ").unwrap();
+    let results = lines.iter().flat_map(|line| line["text"].as_str().unwrap().lines());
+    let results: Vec<_> = results.filter_map(|line| line.strip_prefix("Tool: ")).collect();
+    assert!(!results.is_empty() && results.iter().all(|result| result.starts_with(secret)), "{results:?}");
 }

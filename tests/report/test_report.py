@@ -124,3 +124,25 @@ def test_tensorboard_reads_the_same_figures_once_after_a_resume(lab):
     assert [event.step for event in heldout] == [0, 3, 6]
     summary = json.loads((lab.path / "resumed/summary.json").read_text())
     assert heldout[-1].value == pytest.approx(summary["heldout"]["final"]["accuracy"])
+
+
+def test_plain_grpo_leads_with_its_rewards_and_shows_no_scaffolder(lab, report):
+    rows = [{"prompt": [{"role": "user", "content": "Go" + " on" * words}]} for words in range(4)]
+    (lab.path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    (lab.path / "rewards.py").write_text(
+        "def three(completions, **_): return [int('3' in chat[0]['content']) for chat in completions]\n"
+        "def one(completions, **_): return [1] * len(completions)\n"
+    )
+    data = "--data rows.jsonl --eval-data rows.jsonl --reward rewards.py:three,one"
+    lab.run(f"grpo {data} --backbone model --device cpu --steps 2 --set sampling.max_new_tokens=1 --out plain")
+    page = report("plain")
+    assert page.locator(".charts > *").first.get_attribute("id") == "rewards"
+    shown = page.locator("main").inner_text()
+    assert not any(word in shown for word in ["Scaffolder", "target", "warm-up", "valid q", "NaN", "undefined"])
+    assert found(page) == 8
+
+    # Every attempt earns at least 1, and only 2 counts as solved.
+    solved = sum(line["reward"] == 2 for line in lab.lines("plain/transcripts.jsonl"))
+    page.select_option("select[name=attempts]", label="solved")
+    assert 0 < solved < 64
+    assert f"{solved} solved attempt" in page.get_by_role("status").inner_text()

@@ -157,7 +157,7 @@ fn deferring_interrupts(source: Source) -> Result<Source> {
 
 fn of_responses(evaluation: &Evaluation, benchmark: &impl Benchmark, file: &Path, all_records: usize) -> Result<Value> {
     let responses = checking_input(|| {
-        ensure!(benchmark.max_turns() == 1, "a file of responses cannot hold a dialogue; use a model or --endpoint");
+        ensure!(!benchmark.is_dialogue(), "a file of responses cannot hold a dialogue; use a model or --endpoint");
         let responses = read_responses(file)?;
         ensure!(
             [benchmark.rows(), all_records].contains(&responses.len()),
@@ -174,7 +174,11 @@ fn of_responses(evaluation: &Evaluation, benchmark: &impl Benchmark, file: &Path
 
 fn of_endpoint(evaluation: &Evaluation, benchmark: &impl Benchmark) -> Result<Value> {
     let settings = &evaluation.config.endpoint;
-    checking_input(|| settings.key("endpoint"))?;
+    checking_input(|| {
+        let has_tools = (0..benchmark.rows()).any(|row| benchmark.question(row).prompt.tools.is_some());
+        ensure!(!has_tools, "tools need a local model");
+        settings.key("endpoint")
+    })?;
     let model = json!({"endpoint": settings.base_url, "model": settings.model});
     let described = Described { model, sampling: settings.request()?.into(), fingerprint: None };
     evaluation.run(benchmark, described, || {
@@ -203,7 +207,7 @@ fn of_local_model(evaluation: &Evaluation, benchmark: &impl Benchmark, local: &M
         "date": limits.date,
     });
     // An evaluation of an earlier release joined these episodes as text, and must not be continued in this way.
-    if benchmark.max_turns() > 1 || config.domain.has_users_rewards() {
+    if benchmark.is_dialogue() || config.domain.has_users_rewards() {
         sampling["episodes"] = "as in training".into();
     }
     if config.eval.cut() != Cut::NONE {
@@ -244,5 +248,5 @@ fn longest_prompt(benchmark: &impl Benchmark, tokenizer: &ChatTokenizer) -> Resu
             longest = longest.max(encode(tokenizer, &chat)?.len());
         }
     }
-    Ok(if benchmark.max_turns() > 1 { usize::MAX } else { longest })
+    Ok(if benchmark.is_dialogue() { usize::MAX } else { longest })
 }

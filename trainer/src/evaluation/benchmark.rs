@@ -18,6 +18,10 @@ pub trait Benchmark {
         1
     }
 
+    fn is_dialogue(&self) -> bool {
+        self.max_turns() > 1
+    }
+
     /// Sets up what grading needs, so that a lasting fault shows before any reply is paid for.
     fn prepare(&self) -> Result<()> {
         Ok(())

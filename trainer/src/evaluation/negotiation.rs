@@ -90,6 +90,11 @@ impl Benchmark for NegotiationBenchmark<'_> {
         self.config.negotiation.max_turns
     }
 
+    /// The seller answers even a single message.
+    fn is_dialogue(&self) -> bool {
+        true
+    }
+
     fn protocol(&self) -> Result<Value> {
         let Config { negotiation, seller, judge, .. } = self.config;
         let settings = match negotiation.seller {

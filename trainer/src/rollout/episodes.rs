@@ -14,8 +14,8 @@ use std::{iter, thread};
 use stretch_domains::{Chat, Episode, Message, Next, Question, StepsDone, Waiting, consult, settle};
 use stretch_model::Trace;
 
-/// So many episodes may be waiting for a tool or an endpoint at once.
-const MAX_WAITING: usize = 128;
+/// So many episodes may wait for a tool or an endpoint at once. It is the highest `concurrency` of an endpoint.
+const MAX_WAITING: usize = 256;
 
 pub struct Attempt<'q> {
     pub question: &'q Question,

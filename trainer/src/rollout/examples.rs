@@ -59,6 +59,6 @@ pub struct Solution {
 
 impl Solution {
     pub fn example(&self) -> Example {
-        Example::supervised_except(self.prompt.clone(), self.ids.clone(), Vec::new())
+        Example::supervised(self.prompt.clone(), self.ids.clone())
     }
 }

@@ -44,7 +44,8 @@ pub fn step(rollout: &Rollout, domain: &dyn Domain, state: &mut State) -> Result
         let learner = step.learner_turn(state, &scaffolder)?;
         (scaffolder, learner)
     };
-    let taught = step.teaching_turns(&learner.turn, &scaffolder.turn);
+    let mut taught = vec![&learner.turn];
+    taught.extend(step.settings.train_on_probes.then_some(&scaffolder.turn));
     let solutions = step.learn_solutions(state, &taught)?;
     let replay = step.replay(state, &scaffolder.groups, &learner.groups)?;
 
@@ -288,10 +289,5 @@ impl<'a> Step<'a> {
             None if self.settings.scaffolder == Scaffolder::None => Author::Chance,
             None => Author::Policy(state.scaffolder_policy()),
         }
-    }
-
-    /// Those that the Learner learns from.
-    fn teaching_turns<'t>(&self, learner_turn: &'t Turn, scaffolder_turn: &'t Turn) -> Vec<&'t Turn> {
-        [learner_turn].into_iter().chain(self.settings.train_on_probes.then_some(scaffolder_turn)).collect()
     }
 }

@@ -133,7 +133,7 @@ impl Task {
         let is_unaudited = match self {
             Self::Custom(domain) => return domain_file::fit_settings(config, domain),
             Self::Plain(domain) => {
-                plain::fit_settings(config, domain);
+                config.eval.size = config.eval.size.min(domain.heldout.len());
                 return Ok(());
             }
             Self::BuiltIn(_) => match config.domain {

@@ -60,7 +60,3 @@ pub fn validation_rows(run: &Path) -> Result<Vec<String>> {
     rows.truncate(size);
     Ok(rows)
 }
-
-pub fn fit_settings(config: &mut Config, domain: &Plain) {
-    config.eval.size = config.eval.size.min(domain.heldout.len());
-}

@@ -109,7 +109,8 @@ fn next_turns_join_the_running_call_and_say_what_separate_calls_would() {
         let effort = policy(Limits { cache_tokens, ..LIMITS }).stream(&requests, &sampling, &mut partner).unwrap();
         assert!(partner.dialogues[..] == expected, "{cache_tokens}");
         assert!(partner.heard.ends_with(&[0, 0]), "the others must not wait for the slow one");
-        assert_eq!(effort.read_tokens == read_tokens, cache_tokens == 4000);
+        // Only a cache with room for one dialogue alone must read any again.
+        assert_eq!(effort.read_tokens > read_tokens, cache_tokens == 1);
     }
 }
 

@@ -10,8 +10,9 @@ import os
 import random
 import sys
 import threading
+import types
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Coroutine, Generator, Iterable
 from typing import Any, NamedTuple
 
 Json = Any
@@ -99,6 +100,29 @@ def event_loop() -> asyncio.AbstractEventLoop:
 
 async def awaited(value: Any) -> Any:
     return await value if inspect.isawaitable(value) else value
+
+
+def with_own_randomness(value: Any) -> Coroutine[Any, Any, Any]:
+    """Awaits `value` with `random` as it is now, whatever other tasks draw while it waits."""
+    coroutine = awaited(value)
+
+    @types.coroutine
+    def steps(state: Any) -> Generator[Any, None, Any]:
+        thrown: BaseException | None = None
+        while True:
+            random.setstate(state)
+            try:
+                future = coroutine.throw(thrown) if thrown else coroutine.send(None)
+            except StopIteration as end:
+                return end.value
+            state = random.getstate()
+            thrown = None
+            try:
+                yield future
+            except BaseException as error:
+                thrown = error
+
+    return awaited(steps(random.getstate()))
 
 
 def settled(values: Iterable[Any]) -> list[Any]:

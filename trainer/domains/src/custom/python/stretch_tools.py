@@ -12,7 +12,17 @@ import typing
 from collections.abc import Callable
 from typing import Any
 
-from stretch_host import Json, UnscoredError, WrongReturnError, awaited, call_by_name, event_loop, seed_from, settled
+from stretch_host import (
+    Json,
+    UnscoredError,
+    WrongReturnError,
+    awaited,
+    call_by_name,
+    event_loop,
+    seed_from,
+    settled,
+    with_own_randomness,
+)
 
 Tool = Callable[..., Any]
 TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array", dict: "object"}
@@ -109,7 +119,7 @@ class Toolbox:
             return environment, ""
         state = random.getstate()
         random.seed(json.dumps(row))
-        [observation] = settled([call_by_name("reset", reset, row)])
+        [observation] = settled([with_own_randomness(call_by_name("reset", reset, row))])
         random.setstate(state)
         return environment, str(observation or "")
 
@@ -124,7 +134,7 @@ class Toolbox:
         for episode in episodes:
             seed_from(episode["id"])
             tools = self.functions | methods_of(self.environment(episode))
-            self.running[episode["id"]] = loop.create_task(results_of(tools, episode))
+            self.running[episode["id"]] = loop.create_task(with_own_randomness(results_of(tools, episode)))
         tasks = self.running.values()
         loop.run_until_complete(asyncio.wait(tasks, timeout=poll_seconds, return_when=asyncio.FIRST_COMPLETED))
         ended = [episode for episode, task in self.running.items() if task.done()]

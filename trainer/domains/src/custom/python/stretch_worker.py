@@ -61,9 +61,12 @@ def serve(host: Host) -> None:
     except BaseException as error:
         host.send(failure(error))
         host.receive()
-    host.send({"value": found})
+    reply = {"value": found}
     while True:
-        request = host.receive()
+        # A tool's thread may outlast a request, and can reach the host only during one.
+        with host.turn:
+            host.send(reply)
+            request = host.receive()
         # A call's randomness depends on the call alone, so a resume repeats it on any worker.
         seed_from(request)
         try:
@@ -71,7 +74,6 @@ def serve(host: Host) -> None:
             reply = {"value": program.call(request["function"], arguments, request.get("named", {}))}
         except BaseException as error:
             reply = failure(error)
-        host.send(reply)
 
 
 def guard(host: Host, worker: int) -> None:
