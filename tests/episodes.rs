@@ -20,7 +20,8 @@ def respond(question, messages): return any(message["role"] == "tool" for messag
 def heldout(): return list(range(1, 25))
 "#;
 const TRAIN: &str = "TRAIN --domain mine.py --set sampling.max_new_tokens=1 --set custom.max_turns=3 \
-    --set sampling.max_prompt_tokens=400 --set eval.size=24 --set eval.temperature=1 --set optim.lr=0.02";
+    --set sampling.max_prompt_tokens=400 --set eval.size=24 --set eval.temperature=1 --set optim.lr=0.02 \
+    --set precision=bf16";
 
 fn lab(domain_file: &str) -> Lab {
     let lab = Lab::with_replies(&[CALL, "Done.", "Hmm."]);
@@ -42,6 +43,7 @@ fn a_learner_in_self_play_learns_to_call_its_tool_and_the_run_repeats() {
 
     let again: Value = serde_json::from_str(&lab.run("eval --domain mine.py --run run --out scores")).unwrap();
     assert_eq!(again["accuracy"], lab.json("run/summary.json")["heldout"]["final"]["accuracy"]);
+    assert_eq!(again["sampling"]["precision"], "bf16");
     lab.run("export run --out lora");
     assert!(text(&lab.bytes("lora/README.md")).contains("Shows a number."));
 }

@@ -215,6 +215,7 @@ fn a_run_holds_only_the_settings_that_it_reads_and_refuses_the_others() {
     ] {
         lab.says(2, &format!("{train} {more} --out run"), &format!("`{key}"));
     }
+    lab.says(2, &format!("{train} --ablation static --out run"), "is for self-play");
     lab.says(2, "TRAIN --set grpo.eval_data=validation.jsonl", "`grpo.eval_data` is for `stretch grpo`");
     lab.says(2, "TRAIN --set math.largest=9", "`math.largest` is for --domain math");
 

@@ -125,7 +125,8 @@ impl Eval {
         let run = self.run_of_model();
         let trained = checking_input(|| run.map(config_of_run).transpose())?;
         let config = &checking_input(|| self.config(trained.as_ref()))?;
-        let trained = trained.filter(|trained| trained.domain == config.domain);
+        // A domain file may be named by another path than the run stored.
+        let trained = trained.filter(|trained| trained.domain.table() == config.domain.table());
         let mut local = self.local.clone();
         if let Some(trained) = trained.as_ref().filter(|trained| trained.domain.has_users_rewards()) {
             local.precision.get_or_insert(trained.precision);

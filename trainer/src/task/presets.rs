@@ -46,7 +46,10 @@ pub fn resolve(layers: &Layers, size: BackboneSize) -> Result<Config> {
         presets.set("warmup.steps", 0);
     }
     check_all_read(&chosen, &presets, &asked.domain)?;
-    checked(&chosen, &presets)
+    let config = checked(&chosen, &presets)?;
+    let is_ablated_grpo = config.domain == DomainName::Grpo && config.ablation != "full";
+    ensure!(!is_ablated_grpo, "--ablation {} is for self-play, and plain GRPO has no Scaffolder", config.ablation);
+    Ok(config)
 }
 
 fn or_presets(chosen: &Layers, asked: &Config, size: BackboneSize) -> Result<Layers> {

@@ -25,6 +25,7 @@ fn other_reader(domain: &DomainName, key: &str) -> Option<&'static str> {
         ("stretch", name) if OF_GROUPS.contains(&name) => return None,
         ("stretch" | "curriculum" | "warmup" | "replay" | "scaffolder" | "judge", _)
         | ("optim", "scaffolder_lr_scale")
+        | ("lora", "dropout")
         | ("sampling", "max_audit_tokens") => (is_self_play, "self-play, and plain GRPO has no Scaffolder"),
         _ => return None,
     };
