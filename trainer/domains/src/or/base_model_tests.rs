@@ -7,7 +7,7 @@ use super::{
 use crate::{
     base_model::{Evidence, Search, examine},
     data::Label,
-    earnings::restated,
+    earnings::{grade, group, restated, suggestible_judge},
 };
 
 const FLEET: &str = "A firm hires vans and trucks, at $40 and $90 each. They carry 2 and 5 tons, and 60 tons must go. \
@@ -239,4 +239,35 @@ fn big_m_and_the_worked_example_follow_a_given_problems_scale() {
     };
     assert!(ask("minimum-batch").contains("<= 10000000*t"));
     assert!(ask("piecewise-cost").contains("taken off the objective") && !ask("piecewise-cost").contains("surcharge"));
+}
+
+#[test]
+fn a_model_without_the_whole_numbers_that_its_text_demands_is_wrong_and_has_no_vote() {
+    let attempt = |category: &str, more: &str| {
+        let reply = program(category, &format!("{ROWS}\n{more}\nm.solve()"));
+        reply.replace("```python\n", "```python\nfrom pulp import *\n")
+    };
+    for (sentence, earned_if_continuous) in [
+        ("The numbers of vehicles must be integers.", 0.0),
+        ("Vehicles are indivisible.", 0.0),
+        ("Hire in whole units, and round your answer to the nearest dollar.", 0.0),
+        ("", 1.0),
+        ("Your answer should be an integer.", 1.0),
+        ("The numbers need not be integers.", 1.0),
+        ("The loads are a list of integers.", 1.0),
+    ] {
+        let context = domain_for(&format!("{FLEET} {sentence}"), Some(LABEL)).context(0, None, 0).unwrap();
+        let bare = context.bare().unwrap().unwrap();
+        let earned = ["Integer", "Continuous"].map(|category| grade(&bare, &attempt(category, "")).score);
+        assert_eq!(earned, [Some(1.0), Some(earned_if_continuous)], "{sentence}");
+    }
+
+    // With eleven trucks, whole vans cost 1110, and two and a half would cost 1090.
+    let domain = domain_for(&format!("{FLEET} Vehicles come in whole numbers."), Some(LABEL));
+    let context = context_from(&domain, &[program("Integer", ROWS)]);
+    let question = context.validate(&condition("Hire at most 11 trucks.", "m += y <= 11")).unwrap().unwrap();
+    let [whole, continuous] = ["Integer", "Continuous"].map(|category| attempt(category, "m += y <= 11"));
+    let (grades, ambiguity) = group(&question, &[&continuous, &continuous, &whole], &suggestible_judge(|_| false));
+    assert_eq!(Vec::from_iter(grades.iter().flat_map(|grade| grade.score)), [0.0, 0.0, 1.0]);
+    assert_eq!(ambiguity, None);
 }

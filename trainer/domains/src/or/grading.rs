@@ -4,7 +4,7 @@ use super::{
     Format, OperationsResearch,
     lp::{Lp, same_value},
     program::Solved,
-    prompts, reply, validity,
+    prompts, readings, reply, validity,
 };
 use crate::{
     Environment, Grade, Message, Next, Question, Rejection,
@@ -52,6 +52,14 @@ impl Environment for Grader {
     fn step(&self, question: &Question, dialogue: &[Message]) -> Result<Next> {
         let code = reply::code_of(last_said(dialogue), self.domain.settings.format);
         let solved = self.domain.run(&code)?;
+        // Such a model often has the right optimum, and paying it teaches a policy to drop wholeness everywhere.
+        // Its optimum gets no vote either, or it would outvote the very questions at which wholeness matters.
+        if solved.as_ref().is_ok_and(|(model, _)| readings::ignores_wholeness(question.text(), model)) {
+            return Ok(Next::Done(Grade::new(
+                Some(0.0),
+                "the problem needs whole numbers, and no variable is an integer",
+            )));
+        }
         let value = solved.as_ref().ok().map(|(_, optimum)| optimum.value);
         let malformed = matches!(solved, Err(Rejection::Invalid(_)));
         let outcome = match &self.truth {

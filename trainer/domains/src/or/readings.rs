@@ -15,6 +15,17 @@ patterns! {
     SAYS_WHOLE = r"(?i)\b(whole[ -](numbers?|units?)|integers?|integral|indivisib\w+)\b";
     /// As in "the nearest whole number", "need not be integers" and "non-integer".
     SAYS_OTHERWISE = r"(?i)\b(nearest|not|non)([ -]+\w+){0,3}?[ -]+(whole|integers?|integral)\b";
+    /// Narrower than `SAYS_WHOLE`, since it fails attempts: "a list of integers" describes data, and demands nothing.
+    DEMANDS_WHOLE = r"(?i)\b(be|are|being|in|for|only) (an? )?(whole[ -](numbers?|units?)|integers?)\b|\bindivisib";
+    /// As in "your answer should be an integer".
+    ABOUT_THE_ANSWER = r"(?i)\b(answer|result|round)[^.?!]*";
+}
+
+/// Whether the text demands whole numbers, and the model has none.
+pub(super) fn ignores_wholeness(text: &str, model: &Lp) -> bool {
+    let about_the_plan = ABOUT_THE_ANSWER.replace_all(text, "");
+    let is_demanded = DEMANDS_WHOLE.is_match(&SAYS_OTHERWISE.replace_all(&about_the_plan, ""));
+    is_demanded && !model.variables.iter().any(|variable| variable.integer)
 }
 
 /// `model` with whole and with continuous variables, unless it and the text agree that all are whole.
