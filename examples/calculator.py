@@ -1,6 +1,6 @@
 """A task for stretch whose Learner has a tool: the Scaffolder writes a product, and the Learner may use a calculator.
 
-stretch-train --domain examples/calculator.py --set warmup.steps=12 --set sampling.max_new_tokens=48
+stretch-train --domain examples/calculator.py --steps 6 --seed 1 --set warmup.steps=7 --set sampling.max_new_tokens=48
 """
 
 import json
