@@ -5,6 +5,7 @@ Contexts and questions travel as JSON text that the host never reads, so that an
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import inspect
 import json
@@ -12,7 +13,9 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from stretch_host import Json, WrongReturnError, require, settled
+from stretch_blame import is_machine_fault
+from stretch_calls import settled
+from stretch_host import Json, WrongReturnError, require
 from stretch_rewards import as_batch, as_reward
 from stretch_tools import Toolbox
 
@@ -91,18 +94,18 @@ def takes_a_kind(function: Callable[..., Any]) -> bool:
     return False
 
 
-def toolbox_of(learner_tools: Any) -> Toolbox:
+def toolbox_of(learner_tools: Any, timeout_seconds: float) -> Toolbox:
     tools = learner_tools() if callable(learner_tools) else None
     if not isinstance(tools, (list, tuple)) or not tools or not all(map(inspect.isroutine, tools)):
         raise WrongReturnError("learner_tools() must be a function that returns a list of one or more functions")
     by_name = {tool.__name__: tool for tool in tools}
     if len(by_name) < len(tools):
         raise WrongReturnError("learner_tools() returns two functions with the same name")
-    return Toolbox(by_name)
+    return Toolbox(by_name, timeout_seconds)
 
 
 class DomainFile:
-    def __init__(self, module: ModuleType) -> None:
+    def __init__(self, module: ModuleType, timeout_seconds: float) -> None:
         found = {name: getattr(module, name, None) for name in (*RETURNS, *GRADERS, "learner_tools")}
         self.functions = {name: function for name, function in found.items() if callable(function)}
         if hasattr(module, "heldout") and "heldout" not in self.functions:
@@ -110,7 +113,7 @@ class DomainFile:
         if inspect.iscoroutinefunction(found["grade"]):
             self.functions.setdefault("grade_batch", self.grade_concurrently)
         if hasattr(module, "learner_tools"):
-            self.toolbox = toolbox_of(module.learner_tools)
+            self.toolbox = toolbox_of(module.learner_tools, timeout_seconds)
 
     def describe(self) -> Json:
         with_kind = [f"{name}(kind)" for name, function in self.functions.items() if takes_a_kind(function)]
@@ -127,14 +130,19 @@ class DomainFile:
         return as_reward(value) if name in GRADERS else RETURNS[name](value)
 
     def grade_concurrently(self, questions: list[Any], texts: list[str]) -> list[Any]:
-        """A call that fails leaves its own attempt unscored."""
+        """A call that fails earns 0, unless the network or the machine is to blame."""
+        failures: list[str] = []
 
         async def grade(question: Any, text: str) -> Any:
             try:
                 value = await self.functions["grade"](question, text)
                 as_reward(value)
-            except Exception as error:
-                return {"reason": f"grade() failed: {error!r}"}
+            except (Exception, SystemExit, asyncio.CancelledError) as error:
+                failures.append(repr(error))
+                return {"reward": None if is_machine_fault(error) else 0, "reason": f"grade() failed: {error!r}"}
             return value
 
-        return settled(map(grade, questions, texts))
+        rewards = settled(map(grade, questions, texts))
+        if failures:
+            print(f"warning: grade() failed for {len(failures)} of {len(texts)} attempts: {failures[0]:.200}")
+        return rewards

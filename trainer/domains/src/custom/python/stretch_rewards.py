@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import decimal
 import math
 import numbers
 from typing import Any
@@ -9,6 +10,8 @@ from typing import Any
 from stretch_host import Json, WrongReturnError, require
 
 MAX_PARTS = 100
+# Larger ones would overflow the f32 of an advantage.
+MAX_REWARD = 1e15
 MAX_REASON_CHARS = 2000
 
 
@@ -16,11 +19,11 @@ def as_number(value: Any) -> float | None:
     value = value.item() if hasattr(value, "item") else value
     if value is None:
         return None
-    require(isinstance(value, numbers.Real), value, "a number, or None")
-    require(math.isfinite(value), value, "a finite number, or None in place of a NaN")
+    require(isinstance(value, (numbers.Real, decimal.Decimal)), value, "a number, or None")
+    require(value == value, value, "a finite number, or None in place of a NaN")
+    number = float(min(max(value, -MAX_REWARD), MAX_REWARD))
     # Parts that should add up to 1 seldom do so exactly.
-    rounded = round(float(value), 9)
-    return rounded if rounded else float(value)
+    return round(number, 9) or number
 
 
 def as_reward(value: Any) -> Json:

@@ -1,141 +1,161 @@
-"""A user's functions as tools: their schemas, and the results of calls."""
+"""Makes the model's calls of a user's tools, for many episodes at once. A tool's failure is the policy's to read.
+
+As in TRL, plain tools run on the main thread and outside the event loop. So they may set an alarm, use a connection
+that is bound to its thread, or run a loop of their own.
+"""
 
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import inspect
-import json
-import random
-import re
-import types
-import typing
-from collections.abc import Callable
+import math
+import time
+from collections.abc import Awaitable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from stretch_host import (
-    Json,
-    UnscoredError,
-    WrongReturnError,
-    awaited,
-    call_by_name,
-    event_loop,
-    seed_from,
-    settled,
-    with_own_randomness,
-)
+from stretch_calls import Function, event_loop, stepwise, with_own_randomness
+from stretch_environments import Environments, tools_of
+from stretch_host import Json, UnscoredError, programs_under_way
+from stretch_randomness import seed_from
+from stretch_schemas import schema_of, typed_arguments
+from stretch_time_limit import OutOfTime, time_limit
 
-Tool = Callable[..., Any]
-TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array", dict: "object"}
-SECTION = re.compile(r"^(?:Args|Returns|Raises):$", re.MULTILINE)
 MAX_RESULT_CHARS = 100_000
+# While programs queue for the sandbox, the waiting is hardly the policy's fault.
+SHARE_OF_SANDBOX_WAIT = 0.1
+
+Content = str | list[Any]
+# It yields whenever others may go on: the task that it waits for, or None.
+Steps = Generator["asyncio.Task[Any] | None", None, Any]
 
 
-def type_schema(hint: Any) -> Json:
-    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
-    if origin in (typing.Union, types.UnionType):
-        choices = [type_schema(choice) for choice in arguments if choice is not type(None)]
-        schema = choices[0] if len(choices) == 1 else {"anyOf": choices}
-        return schema | ({"nullable": True} if type(None) in arguments else {})
-    if origin is typing.Literal:
-        return type_schema(type(arguments[0])) | {"enum": list(arguments)}
-    if origin is list and arguments:
-        return {"type": "array", "items": type_schema(arguments[0])}
-    return {"type": TYPES.get(origin or hint, "object")}
-
-
-def argument_descriptions(doc: str) -> dict[str, str]:
-    """From the `Args:` section of a docstring in Google's style."""
-    section = SECTION.split(doc.partition("Args:\n")[2])[0]
-    entries = re.split(r"^\s*(\w+)(?: \(.*?\))?:", section, flags=re.MULTILINE)[1:]
-    return {name: " ".join(words.split()) for name, words in zip(entries[::2], entries[1::2], strict=True)}
-
-
-def schema_of(name: str, tool: Tool) -> Json:
-    doc, hints = inspect.getdoc(tool) or "", typing.get_type_hints(tool)
-    descriptions = argument_descriptions(doc)
-    parameters = inspect.signature(tool).parameters.values()
-    properties = {}
-    for parameter in parameters:
-        if parameter.name not in hints:
-            raise WrongReturnError(f"the tool {name}() needs a type annotation for `{parameter.name}`")
-        properties[parameter.name] = type_schema(hints[parameter.name])
-        if parameter.name in descriptions:
-            properties[parameter.name]["description"] = descriptions[parameter.name]
-    required = [parameter.name for parameter in parameters if parameter.default is parameter.empty]
-    arguments = {"type": "object", "properties": properties} | ({"required": required} if required else {})
-    description = SECTION.split(doc)[0].strip()
-    return {"type": "function", "function": {"name": name, "description": description, "parameters": arguments}}
-
-
-def methods_of(environment: Any) -> dict[str, Tool]:
-    methods = inspect.getmembers(environment, inspect.ismethod)
-    return {name: method for name, method in methods if name != "reset" and not name.startswith("_")}
-
-
-async def result_of(tools: dict[str, Tool], call: Json) -> str:
-    """A tool's failure is the policy's to read."""
-    if call["name"] not in tools:
-        return f"Error: there is no tool named {call['name']!r:.100}"
+async def outcome_of(work: Awaitable[Any]) -> tuple[Any, BaseException | None]:
+    """A task that raised SystemExit would stop the whole loop."""
     try:
-        return str(await awaited(tools[call["name"]](**call["arguments"])))[:MAX_RESULT_CHARS]
-    except UnscoredError:
-        raise
-    except Exception as error:
-        return f"Error: {error}"[:MAX_RESULT_CHARS]
-
-
-async def results_of(tools: dict[str, Tool], episode: Json) -> list[str]:
-    """One episode's calls are made in order, and what they draw at random does not depend on the others."""
-    seed_from(episode)
-    return [await result_of(tools, call) for call in episode["calls"]]
+        return await work, None
+    except BaseException as error:
+        return None, error
 
 
 class Toolbox:
-    """Functions, and at most one class. Each episode has an instance of that until it is scored."""
-
-    def __init__(self, tools: dict[str, Tool]) -> None:
-        classes = [tool for tool in tools.values() if inspect.isclass(tool)]
-        if len(classes) > 1:
-            raise WrongReturnError("only one of the tools may be a class")
-        self.environment_class = classes[0] if classes else None
-        self.functions = {name: tool for name, tool in tools.items() if tool not in classes}
-        self.environments: dict[int, Any] = {}
-        self.running: dict[int, asyncio.Task[list[str]]] = {}
+    def __init__(
+        self,
+        functions: dict[str, Function],
+        timeout_seconds: float,
+        environments: Environments | None = None,
+        keeps_results: bool = False,
+    ) -> None:
+        self.functions, self.timeout_seconds, self.environments = functions, timeout_seconds, environments
+        tools = functions | (tools_of(environments.example) if environments else {})
+        self.schemas = {name: schema_of(name, tool) for name, tool in tools.items()}
+        self.keeps_results = keeps_results
+        # By episode, and by place among its messages. Whoever scores an episode removes it.
+        self.results: dict[int, dict[int, Content]] = {}
+        self.ready: dict[int, Steps] = {}
+        self.waiting: dict[int, tuple[Steps, asyncio.Task[Any]]] = {}
+        self.seconds_waited = 0.0
+        self.pause_at = math.inf
 
     def call(self, name: str, arguments: list[Any]) -> Json:
-        if name == "observe":
-            return self.start(*arguments)[1]
-        return self.run(*arguments) if name == "run_tools" else self.schemas()
+        return self.run(*arguments) if name == "run_tools" else list(self.schemas.values())
 
-    def schemas(self) -> Json:
-        tools = self.functions | methods_of(self.environment_class() if self.environment_class else None)
-        return [schema_of(name, tool) for name, tool in tools.items()]
-
-    def start(self, row: Json) -> tuple[Any, str]:
-        """An environment, and what it adds to the prompt. Each episode of a row starts alike."""
-        environment = self.environment_class() if self.environment_class else None
-        reset = getattr(environment, "reset", None)
-        if reset is None:
-            return environment, ""
-        state = random.getstate()
-        random.seed(json.dumps(row))
-        [observation] = settled([with_own_randomness(call_by_name("reset", reset, row))])
-        random.setstate(state)
-        return environment, str(observation or "")
-
-    def environment(self, episode: Json) -> Any:
-        if self.environment_class and episode["id"] not in self.environments:
-            self.environments[episode["id"]], _ = self.start(json.loads(episode["row"]))
-        return self.environments.get(episode["id"])
+    def arguments_of(self, call: Json) -> dict[str, Any]:
+        return typed_arguments(call["arguments"], self.schemas.get(call["name"]))
 
     def run(self, episodes: list[Json], poll_seconds: float) -> Json:
-        """Starts these episodes' calls. Returns the results of all that have ended, by episode."""
-        loop = event_loop()
-        for episode in episodes:
-            seed_from(episode["id"])
-            tools = self.functions | methods_of(self.environment(episode))
-            self.running[episode["id"]] = loop.create_task(with_own_randomness(results_of(tools, episode)))
-        tasks = self.running.values()
-        loop.run_until_complete(asyncio.wait(tasks, timeout=poll_seconds, return_when=asyncio.FIRST_COMPLETED))
-        ended = [episode for episode, task in self.running.items() if task.done()]
-        return [[episode, self.running.pop(episode).result()] for episode in ended]
+        """Starts these episodes' calls. Returns the results of all that have ended, by episode.
+
+        It returns after any slow call, so that the host hears from it even if many calls hang.
+        """
+        self.ready.update({episode["id"]: self.results_of(episode) for episode in episodes})
+        if self.waiting:
+            self.run_async_calls(poll_seconds)
+        ended = []
+        pause_at = time.monotonic() + poll_seconds
+        while self.ready and time.monotonic() < pause_at:
+            episode = next(iter(self.ready))
+            steps = self.ready.pop(episode)
+            try:
+                if task := next(steps):
+                    self.waiting[episode] = steps, task
+                else:
+                    self.ready[episode] = steps
+            except StopIteration as end:
+                ended.append([episode, end.value])
+        return ended
+
+    def run_async_calls(self, poll_seconds: float) -> None:
+        started = time.monotonic()
+        self.pause_at = started + poll_seconds
+        tasks = [task for _, task in self.waiting.values()]
+        first_end = asyncio.wait(tasks, timeout=poll_seconds, return_when=asyncio.FIRST_COMPLETED)
+        # These two leave the loop when they are raised in a task that a tool has started.
+        with contextlib.suppress(SystemExit, OutOfTime), time_limit(self.timeout_seconds + poll_seconds):
+            event_loop().run_until_complete(first_end)
+        self.pause_at = math.inf
+        # The time in which other calls work does not count against those that wait.
+        waited = min(time.monotonic() - started, poll_seconds)
+        self.seconds_waited += waited * (SHARE_OF_SANDBOX_WAIT if programs_under_way else 1)
+        self.ready = {episode: steps for episode, (steps, _) in self.waiting.items()} | self.ready
+        self.waiting = {}
+
+    def results_of(self, episode: Json) -> Steps:
+        """One episode's calls are made in order, and what they draw at random does not depend on the others."""
+        tools = self.functions | (tools_of(self.environments.instances[episode["id"]]) if self.environments else {})
+        texts: list[str] = []
+        for place, call in enumerate(episode["calls"], episode["turn"]):
+            if texts:
+                yield None
+            seed_from([episode, place])
+            content, text = yield from self.result_of(tools, call)
+            if self.keeps_results:
+                self.results.setdefault(episode["id"], {})[place] = content
+            texts.append(text[:MAX_RESULT_CHARS])
+        return texts
+
+    def result_of(self, tools: dict[str, Function], call: Json) -> Steps:
+        """Returns what the rewards get, and the text that the model reads. Failures are in TRL's words."""
+        try:
+            if call["name"] not in tools:
+                raise ValueError(f"Tool {call['name']} not found.")
+            with time_limit(self.timeout_seconds):
+                value = tools[call["name"]](**self.arguments_of(call))
+            if inspect.isawaitable(value):
+                value = yield from self.awaiting(value)
+            with time_limit(self.timeout_seconds):
+                text = str(value)
+            return value if isinstance(value, list) else text, text
+        except (UnscoredError, GeneratorExit):
+            raise
+        except OutOfTime:
+            text = str({"error": f"Tool {call['name']} timed out after {self.timeout_seconds:g} seconds."})
+        except BaseException as error:
+            text = str({"error": str(error)})
+        return text, text
+
+    def awaiting(self, value: Awaitable[Any]) -> Steps:
+        waited_before, seconds_worked = self.seconds_waited, 0.0
+
+        @contextlib.contextmanager
+        def timed() -> Iterator[None]:
+            nonlocal seconds_worked
+            started = time.monotonic()
+            with time_limit(self.timeout_seconds):
+                yield
+            seconds_worked += time.monotonic() - started
+
+        work = stepwise(with_own_randomness(value), timed, lambda: time.monotonic() > self.pause_at)
+        task = event_loop().create_task(outcome_of(work))
+        while not task.done():
+            if max(self.seconds_waited - waited_before, seconds_worked) > self.timeout_seconds:
+                task.cancel()
+                # It may have left a thread that never ends, and later calls must not queue behind that.
+                event_loop().set_default_executor(ThreadPoolExecutor())
+                raise OutOfTime
+            yield task
+        result, error = task.result()
+        if error:
+            raise error
+        return result

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
+import functools
 import json
 import linecache
 import multiprocessing
@@ -14,16 +14,19 @@ import sys
 import traceback
 import types
 
-from stretch_domain_file import DomainFile
-from stretch_host import Host, Json, Ran, WrongReturnError, seed, seed_from
+from stretch_blame import is_machine_fault
+from stretch_domain_file import GRADERS, DomainFile
+from stretch_host import Host, Json, Ran, WrongReturnError, run_python
 from stretch_plain import Plain
+from stretch_randomness import ImportSeeder, seed, seed_from
+from stretch_time_limit import INTERRUPT, is_overdue
 
 POLL_MILLISECONDS = 20
 
 
-def load(host: Host, setup: Json) -> types.ModuleType:
+def load(setup: Json) -> types.ModuleType:
     helpers, module = types.ModuleType("stretch"), types.ModuleType("stretch_domain")
-    vars(helpers).update(run_python=host.run_python, Ran=Ran)
+    vars(helpers).update(run_python=functools.partial(run_python, setup["programs"]), Ran=Ran)
     module.__file__, shown, source = setup["original"], setup["path"], setup["source"]
     sys.modules.update({helpers.__name__: helpers, module.__name__: module})
     sys.path.insert(0, os.path.dirname(setup["original"]))
@@ -32,48 +35,44 @@ def load(host: Host, setup: Json) -> types.ModuleType:
     linecache.cache[shown] = (len(source), None, source.splitlines(keepends=True), shown)
     # A process that is spawned could not import the file.
     multiprocessing.set_start_method("fork")
-    # NumPy is seeded before the file's own top level can draw from it.
-    with contextlib.suppress(ImportError):
-        importlib.import_module("numpy")
+    sys.meta_path.insert(0, ImportSeeder())
     seed(0)
     exec(compile(source, shown, "exec", dont_inherit=True), vars(module))
     return module
 
 
-def failure(error: BaseException) -> Json:
+def explained(error: BaseException) -> str:
     frames = error.__traceback__
     while frames and frames.tb_frame.f_code.co_filename == "<stretch>":
         frames = frames.tb_next
     lines = traceback.format_exception(type(error), error, frames)
-    return {"failed": str(error) if isinstance(error, WrongReturnError) else "".join(lines).strip()[-8000:]}
+    return str(error) if isinstance(error, WrongReturnError) else "".join(lines).strip()[-8000:]
 
 
-def open_program(host: Host, setup: Json) -> DomainFile | Plain:
-    module = load(host, setup)
-    return Plain(module, setup["plain"]) if "plain" in setup else DomainFile(module)
+def open_program(setup: Json) -> DomainFile | Plain:
+    module, timeout_seconds = load(setup), setup["timeout_seconds"]
+    return Plain(module, setup["plain"], timeout_seconds) if "plain" in setup else DomainFile(module, timeout_seconds)
 
 
 def serve(host: Host) -> None:
-    host.worker = os.getpid()
     try:
-        program = open_program(host, host.receive())
+        program = open_program(host.receive())
         found = program.describe()
     except BaseException as error:
-        host.send(failure(error))
+        host.send({"failed": explained(error)})
         host.receive()
     reply = {"value": found}
     while True:
-        # A tool's thread may outlast a request, and can reach the host only during one.
-        with host.turn:
-            host.send(reply)
-            request = host.receive()
+        host.send(reply)
+        request = host.receive()
         # A call's randomness depends on the call alone, so a resume repeats it on any worker.
         seed_from(request)
         try:
             arguments = [json.loads(argument) for argument in request["arguments"]]
             reply = {"value": program.call(request["function"], arguments, request.get("named", {}))}
         except BaseException as error:
-            reply = failure(error)
+            is_unscored = request["function"] in GRADERS and is_machine_fault(error)
+            reply = {"unscored" if is_unscored else "failed": explained(error)}
 
 
 def guard(host: Host, worker: int) -> None:
@@ -81,6 +80,8 @@ def guard(host: Host, worker: int) -> None:
     hangup, ended = select.poll(), 0
     hangup.register(host.socket, select.POLLHUP)
     while not ended and not hangup.poll(POLL_MILLISECONDS):
+        if is_overdue():
+            os.kill(worker, INTERRUPT)
         ended, status = os.waitpid(worker, os.WNOHANG)
     with contextlib.suppress(OSError):
         os.killpg(worker, signal.SIGKILL)
