@@ -1,6 +1,7 @@
 """Math-Verify, loaded once by the sandbox's server. The sandbox has the time limit, so the library's are off."""
 
 import logging
+import re
 from typing import TYPE_CHECKING, Any
 
 from math_verify import ExprExtractionConfig, LatexExtractionConfig, LatexNormalizationConfig, grader, parse, verify
@@ -8,22 +9,38 @@ from sympy import Expr, Float, Rational, UnevaluatedExpr, latex, sympify
 
 # The sandbox runs that file just before this one.
 if TYPE_CHECKING:
-    from notation import bases, respelt, with_plain_numbers, without_unit
+    from notation import (
+        PERCENT,
+        bases,
+        is_the_questions_own,
+        listed_words,
+        multiplied_out,
+        respelt,
+        units_differ,
+        with_its_words,
+        with_plain_numbers,
+        without_echo,
+        without_unit,
+    )
 
 # A decimal must agree to six places and four significant digits, or else to all the digits of a float.
 PLACES, DIGITS, FLOAT_DIGITS = Rational("5e-7"), Rational("5e-4"), Rational("1e-15")
 # The library's own units include single letters, so that 7t is 7.
 AS_WRITTEN = LatexNormalizationConfig(units=False, malformed_operators=True, nits=True, boxed="last")
 WHOLE_BOX = LatexExtractionConfig(boxed_match_priority=0, normalization_config=AS_WRITTEN)
+ASKS_FOR_AN_ORDER = re.compile(
+    r"\b(?:order|arrange|rank|sort|list)\b.*\bfrom (?:\w+est|least|most) to|(?:creasing|scending) order", re.I
+)
 
 
-def final_answer(reply: str) -> str | None:
+def final_answer(reply: str, question: str = "") -> str | None:
     """Of a reply with no box."""
-    text = with_plain_numbers(reply).strip().removesuffix(".")
+    text = with_plain_numbers(without_echo(reply, question)).strip().removesuffix(".")
+    text = multiplied_out(text, question)
     found = parse(
         text, [LatexExtractionConfig(normalization_config=AS_WRITTEN), ExprExtractionConfig()], parsing_timeout=None
     )
-    return str(found[-1]) if found else None
+    return with_its_words(str(found[-1]), text) if found else None
 
 
 def exact(value: Expr) -> Expr:
@@ -50,15 +67,33 @@ def same_formula(truth: str, answer: str) -> bool:
     return bool(verify(expected, given, allow_set_relation_comp=True, timeout_seconds=None))
 
 
-def same_answer(truth: str, answer: str) -> bool:
-    if truth.split() == answer.split():
-        return True
-    truth, answer = respelt(truth), respelt(answer)
+def same_value(truth: str, answer: str, question: str) -> bool:
     # The library passes over a number's subscript.
     if not bases(answer) <= (bases(truth) or {"10"}):
         return False
-    readings = dict.fromkeys([(without_unit(truth), without_unit(answer)), (truth, answer)])
-    return any(same_formula(*pair) for pair in readings)
+    wants_order = bool(ASKS_FOR_AN_ORDER.search(question))
+    expected, given = listed_words(truth), listed_words(answer.rpartition("=")[2])
+    # The library would multiply the letters of a word.
+    if expected and given and max(map(len, expected + given)) >= 3:
+        return "".join(expected) == "".join(given) or (not wants_order and sorted(expected) == sorted(given))
+    if wants_order and "," in truth and not re.search(r"[(\[=]|\\\{|\d,\d{3}\b", truth):
+        truth = f"({truth})"
+    truth, answer = (PERCENT.sub(r"\\%", formula) for formula in (truth, answer))
+    readings = [(without_unit(truth), without_unit(answer)), (truth, answer)]
+    # A label below one is a share, unless the question speaks of percentages.
+    if PERCENT.search(question + truth) or not (question and re.match(r"0?\.|\\[dt]?frac", truth)):
+        readings.append((without_unit(PERCENT.sub("", truth)), without_unit(PERCENT.sub("", answer))))
+    return any(same_formula(*pair) for pair in dict.fromkeys(readings))
+
+
+def same_answer(truth: str, answer: str, question: str = "") -> bool:
+    if truth.split() == answer.split():
+        return True
+    truth, answer = (multiplied_out(with_plain_numbers(text), question) for text in (truth, answer))
+    if units_differ(truth, answer):
+        return False
+    truth, answer = respelt(truth), respelt(answer)
+    return same_value(truth, answer, question) and not is_the_questions_own(truth, answer, question)
 
 
 def answer_of(program: str) -> str:
