@@ -20,7 +20,7 @@ PERCENT = re.compile(r" *(?:\\?%|(?:\\text\w*\{ *)?per ?cent\b(?: *\})?)")
 
 SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
 SCALED = re.compile(
-    rf"(?<![\d/.^])(\d[\d,]*(?:\.\d+)?) *(\\(?:text\w*|mbox|mathrm) *\{{ *)?({'|'.join(SCALES)})s?\b", re.I
+    rf"(?<![\d/.^])(\d+(?:,\d{{3}}){{,4}}(?:\.\d+)?) *(\\(?:text\w*|mbox|mathrm) *\{{ *)?({'|'.join(SCALES)})s?\b", re.I
 )
 CHANGES_A_VALUE = re.compile(
     rf"\b(?:(?:{'|'.join(SCALES)}|lakh|crore|tenth)(?:th)?s?|halves|(?:thir|four|fif|six|seven|eigh|nin)(?:ds|ths)"
@@ -60,6 +60,7 @@ FUNCTIONS = "sqrt|sin|cos|tan|log|ln|gcd|lcm|binom|pi"
 # Each pattern is another way to write what follows it.
 SYNONYMS = {
     r"\\[dt]?frac *(\d) *(\d)": r" \1/\2 ",
+    r"\\log_(\d)": r"\\log_{\1}",
     r"√|(?:the )?square root of": " sqrt ",
     r"\\[dt]binom|\\?choose\b": " binom ",
     r" *(?:²|squared\b)": "^2",
