@@ -6,9 +6,13 @@ confined child that runs it. So the server's memory never holds one program for 
 
 from __future__ import annotations
 
+import atexit
+import builtins
 import contextlib
 import ctypes
+import gc
 import importlib
+import io
 import json
 import math
 import os
@@ -19,16 +23,26 @@ import shutil
 import signal
 import struct
 import sys
+import threading
 import time
+import traceback
 import warnings
 from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
 from typing import Any, NoReturn
 
 import pulp
 
-MAX_OUTPUT_BYTES = 1 << 20
+PROGRAM = "program.py"
+MAX_OUTPUT_BYTES = 8 << 20
+KEPT_ERROR_BYTES = 1 << 16
+MAX_REASON_CHARS = 300
 MAX_FILE_BYTES = 1 << 20
 MAX_FILES = 32
+MAX_THREADS = 64
+# The kernel counts all of a user's tasks together, so its limit leaves room for others to start some.
+SPARE_TASKS = 1024
 MAX_MODEL_BYTES = 4 << 20
 MAX_SOLVES = 32
 POLL_SECONDS = 0.05
@@ -121,26 +135,106 @@ def solve_on_host(tell_host: Callable[[Json], Json]) -> None:
         solvers.extend(solver.__subclasses__())
 
 
-def execute(program: str, setup: Json, output: int, requests: int, replies: int) -> NoReturn:
+def reason_for(error: BaseException) -> bytes:
+    return f"\n{type(error).__name__}: {error}"[:MAX_REASON_CHARS].encode(errors="replace") + b"\n"
+
+
+def hide_own_frames() -> None:
+    """The frames beneath a program do not count against its limit of recursion."""
+    get_limit, set_limit = sys.getrecursionlimit, sys.setrecursionlimit
+    own = sum(1 for _ in traceback.walk_stack(sys._getframe()))
+    set_limit(get_limit() + own)
+    vars(sys).update(
+        getrecursionlimit=lambda: get_limit() - own,
+        setrecursionlimit=lambda limit: set_limit(min(limit + own, 2**31 - 1)),
+    )
+
+
+def cap_thread_stacks(most_bytes: int) -> None:
+    """Contest programs ask for far more stack than they touch, and the limit on memory would count all of it."""
+    set_size = threading.stack_size
+    vars(threading)["stack_size"] = lambda size=0: set_size(min(size, most_bytes))
+
+
+def run_as_main(source: bytes, names: dict[str, Any]) -> int:
+    """Returns the exit status."""
+    path = os.path.abspath(PROGRAM)
+    module = sys.modules["__main__"] = ModuleType("__main__")
+    vars(module).update(names, __name__="__main__", __file__=path, __builtins__=builtins, __annotations__={})
+    sys.argv = [PROGRAM]
+    sys.path.insert(0, os.getcwd())
+    stdin = open(0, encoding="utf-8", newline="\n", closefd=False)  # noqa: SIM115
+    vars(sys).update(stdin=stdin, __stdin__=stdin)
+    hide_own_frames()
+    try:
+        exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+    except SystemExit as stop:
+        if stop.code is None or isinstance(stop.code, int):
+            return (stop.code or 0) & 0xFF
+        print(stop.code, file=sys.stderr)
+        return 1
+    except BaseException as error:
+        if sys.excepthook is sys.__excepthook__:
+            send(2, reason_for(error))
+        else:
+            sys.excepthook(type(error), error, error.__traceback__)
+        return 1
+    return 0
+
+
+def flush_files() -> None:
+    files = (item for item in gc.get_objects() if type(item) in (io.TextIOWrapper, io.BufferedWriter))
+    for file in (sys.__stdout__, sys.stderr, *files):
+        with contextlib.suppress(Exception):
+            file.flush()  # type: ignore[union-attr]
+
+
+def shut_down() -> None:
+    """What Python does as it ends. Its own way would also take apart every library, which is slow in a fork."""
+    vars(threading)["_shutdown"]()
+    atexit._run_exitfuncs()
+    if sys.stdout and not getattr(sys.stdout, "closed", False):
+        sys.stdout.flush()
+    # The collector may close a file before the buffer that writes to it.
+    flush_files()
+    sys.stdout = sys.__stdout__
+    sys.modules.pop("__main__", None)
+    gc.collect()
+    flush_files()
+
+
+def most_tasks(setup: Json) -> int:
+    """This limit cannot tell threads from processes, so it allows none unless the filter forbids the latter."""
+    if not setup["confinement"]:
+        return 0
+    on_machine = int(Path("/proc/loadavg").read_text().split()[3].partition("/")[2])
+    ceiling = resource.getrlimit(resource.RLIMIT_NPROC)[1]
+    return min(on_machine + SPARE_TASKS, sys.maxsize if ceiling == resource.RLIM_INFINITY else ceiling)
+
+
+def execute(setup: Json, stdin: int, output: int, errors: int, requests: int, replies: int) -> NoReturn:
     """In the child: gives up the host's pipes and all privileges, then runs the program."""
     status = 1
     try:
         os.setsid()
-        for source, target in ((os.open(os.devnull, os.O_RDONLY), 0), (output, 1), (output, 2)):
-            os.dup2(source, target)
+        for target, descriptor in enumerate((stdin, output, errors)):
+            os.dup2(descriptor, target)
+            os.close(descriptor)
+        source = Path(PROGRAM).read_bytes()
         # NumPy reads the environment and asks about the processor as it loads. Most programs do without its memory.
-        if "numpy" in program:
+        if b"numpy" in source:
             importlib.import_module("numpy.random").seed(0)
         limits = setup["limits"]
         for name, limit in (
             (resource.RLIMIT_CPU, limits["cpu_seconds"]),
             (resource.RLIMIT_FSIZE, MAX_FILE_BYTES),
             (resource.RLIMIT_NOFILE, 64),
-            (resource.RLIMIT_NPROC, 0),
+            (resource.RLIMIT_NPROC, most_tasks(setup)),
             (resource.RLIMIT_CORE, 0),
             *([(resource.RLIMIT_AS, limits["memory_mib"] << 20)] if sys.platform == "linux" else []),
         ):
             resource.setrlimit(name, (limit, limit))
+        cap_thread_stacks((limits["memory_mib"] << 20) // 2)
         os.environ.clear()
         random.seed(0)
         answers = os.fdopen(replies, "rb")
@@ -153,23 +247,28 @@ def execute(program: str, setup: Json, output: int, requests: int, replies: int)
         if setup["confinement"]:
             confine(setup["confinement"])
             os.close(setup["confinement"]["ruleset"])
-        exec(compile(program, "program.py", "exec"), {**prelude, "__name__": "__main__", "tell_host": tell_host})
-        status = 0
-    except SystemExit as stop:
-        status = 1 if stop.code else 0
+        own_status = run_as_main(source, {**prelude, "tell_host": tell_host})
+        shut_down()
+        status = own_status
     except BaseException as error:
-        sys.stdout.flush()
-        send(2, f"\n{type(error).__name__}: {error}"[:300].encode(errors="replace"))
+        send(2, reason_for(error))
     finally:
-        with contextlib.suppress(BaseException):
-            sys.stdout.flush()
         os._exit(status)
 
 
-def watch(child: int, limits: Json, output: int, requests: int, replies: int) -> tuple[Json, bytes]:
+def threads_of(child: int) -> list[str]:
+    try:
+        return os.listdir(f"/proc/{child}/task")
+    except OSError:
+        return []
+
+
+def watch(child: int, limits: Json, output: int, errors: int, requests: int, replies: int) -> tuple[Json, bytearray]:
     """Relays the child's models until it ends or breaks a limit. Returns how it ended, and what it printed."""
     deadline = time.monotonic() + limits["wall_seconds"]
-    printed, request, unsent, solves, pipes = b"", b"", b"", 0, [output, requests]
+    printed, complaints, request = bytearray(), bytearray(), bytearray()
+    pipes = {output: printed, errors: complaints, requests: request}
+    unsent, solves = b"", 0
     ended: tuple[int, resource.struct_rusage] | None = None
     os.set_blocking(replies, False)
     while True:
@@ -184,11 +283,12 @@ def watch(child: int, limits: Json, output: int, requests: int, replies: int) ->
                 unsent = b""
         for pipe in readable:
             data = os.read(pipe, 1 << 16)
+            pipes[pipe] += data
             if not data:
-                pipes.remove(pipe)
-            printed, request = (printed + data, request) if pipe == output else (printed, request + data)
+                del pipes[pipe]
+        del complaints[:-KEPT_ERROR_BYTES]
         if b"\n" in request and solves < MAX_SOLVES:
-            model, request = request.split(b"\n", 1)
+            model, request[:] = request.split(b"\n", 1)
             asked = time.monotonic()
             send(1, b"solve " + model.decode(errors="replace").encode() + b"\n")
             unsent, solves = receive(), solves + 1
@@ -197,13 +297,14 @@ def watch(child: int, limits: Json, output: int, requests: int, replies: int) ->
             (len(printed) > MAX_OUTPUT_BYTES, "prints too much"),
             (len(request) > MAX_MODEL_BYTES, "builds too large a model"),
             (b"\n" in request and solves == MAX_SOLVES, "solves too many models"),
-            (len(os.listdir()) > MAX_FILES, "writes too many files"),
+            (len({*os.listdir()} - {PROGRAM}) > MAX_FILES, "writes too many files"),
+            (not ended and len(threads_of(child)) > MAX_THREADS, "starts too many threads"),
         ):
             if broken:
                 return {"failed": f"the program {what}"}, printed
         # Only a silence that began after the child's end shows that the pipes are drained.
         if ended and not readable:
-            return ending(*ended, limits, printed), printed
+            return ending(*ended, limits, complaints), printed
         if not ended:
             reaped, status, usage = os.wait4(child, os.WNOHANG)
             ended = (status, usage) if reaped else None
@@ -216,19 +317,20 @@ def overdue(child: int) -> Json:
     asleep = 0
     for _ in range(LOOKS):
         time.sleep(POLL_SECONDS / LOOKS)
-        with contextlib.suppress(OSError), open(f"/proc/{child}/stat") as stat:
-            asleep += stat.read().rpartition(") ")[2].startswith("S")
+        with contextlib.suppress(OSError):
+            stats = [Path(f"/proc/{child}/task/{thread}/stat").read_bytes() for thread in threads_of(child)]
+            asleep += {stat.rpartition(b") ")[2][:1] for stat in stats} - {b"Z"} == {b"S"}
     if asleep > LOOKS / 2:
         return {"failed": "the program was still asleep at sandbox.wall_seconds"}
     return {"unscored": "the machine did not finish the program within sandbox.wall_seconds"}
 
 
-def ending(status: int, usage: resource.struct_rusage, limits: Json, printed: bytes) -> Json:
+def ending(status: int, usage: resource.struct_rusage, limits: Json, complaints: bytearray) -> Json:
     code = os.waitstatus_to_exitcode(status)
     if code == 0:
         return "finished"
     if code not in (-signal.SIGKILL, -signal.SIGXCPU):
-        last_line = printed[-300:].decode(errors="replace").strip().rpartition("\n")[2]
+        last_line = complaints.decode(errors="replace").strip().rpartition("\n")[2][:MAX_REASON_CHARS]
         return {"failed": f"the program fails: {last_line or f'status {code}'}"}
     # The kernel checks the limit by a coarser clock than the one it reports.
     if usage.ru_utime + usage.ru_stime > 0.5 * limits["cpu_seconds"]:
@@ -236,16 +338,28 @@ def ending(status: int, usage: resource.struct_rusage, limits: Json, printed: by
     return {"unscored": "the program was killed from outside"}
 
 
+def store(request: Json) -> int:
+    """Writes the program to its file. Returns its standard input, a file that has no name."""
+    Path(PROGRAM).write_bytes(request["program"].encode(errors="replace"))
+    Path("input").write_bytes(request["stdin"].encode(errors="replace"))
+    stdin = os.open("input", os.O_RDONLY)
+    os.unlink("input")
+    return stdin
+
+
 def supervise(setup: Json) -> None:
-    program = json.loads(receive())
-    (output, child_output), (requests, child_requests), (child_replies, replies) = os.pipe(), os.pipe(), os.pipe()
+    stdin = store(json.loads(receive()))
+    (output, child_output), (errors, child_errors) = os.pipe(), os.pipe()
+    (requests, child_requests), (child_replies, replies) = os.pipe(), os.pipe()
+    own_ends = (output, errors, requests, replies)
+    child_ends = (stdin, child_output, child_errors, child_requests, child_replies)
     child = os.fork()
-    for descriptor in (child_output, child_requests, child_replies) if child else (output, requests, replies):
+    for descriptor in child_ends if child else own_ends:
         os.close(descriptor)
     if child == 0:
-        execute(program, setup, child_output, child_requests, child_replies)
+        execute(setup, *child_ends)
     try:
-        ending, printed = watch(child, setup["limits"], output, requests, replies)
+        ending, printed = watch(child, setup["limits"], *own_ends)
     finally:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(child, signal.SIGKILL)
@@ -269,10 +383,12 @@ def succeeds_in_fork(work: Any, argument: Json) -> bool:
 
 def main() -> None:
     warnings.simplefilter("ignore")
-    # Programs can write in the working folder, so nothing is imported from it.
+    # Programs can write in the working folder, so the server imports nothing from it.
     sys.path[:] = [folder for folder in sys.path if folder]
     setup = json.loads(receive())
     exec(setup["prelude"], prelude)
+    # A program's last collection then passes over the libraries.
+    gc.freeze()
     usable = setup["confinement"] is None or succeeds_in_fork(confine, setup["confinement"])
     send(1, b"ready\n" if usable else b"unconfined\n")
     while usable and succeeds_in_fork(supervise, setup):
