@@ -110,16 +110,17 @@ class DomainFile:
         self.functions = {name: function for name, function in found.items() if callable(function)}
         if hasattr(module, "heldout") and "heldout" not in self.functions:
             print("warning: `heldout` is not a function, so it is not used")
-        if inspect.iscoroutinefunction(found["grade"]):
-            self.functions.setdefault("grade_batch", self.grade_concurrently)
+        self.grades_concurrently = inspect.iscoroutinefunction(found["grade"]) and "grade_batch" not in self.functions
         if hasattr(module, "learner_tools"):
             self.toolbox = toolbox_of(module.learner_tools, timeout_seconds)
 
     def describe(self) -> Json:
         with_kind = [f"{name}(kind)" for name, function in self.functions.items() if takes_a_kind(function)]
-        return [*self.functions, *with_kind]
+        return [*self.functions, *with_kind, *(["grade_batch"] if self.grades_concurrently else [])]
 
     def call(self, name: str, arguments: list[Any], named: dict[str, Any]) -> Json:
+        if name == "grade_batch" and self.grades_concurrently:
+            return self.grade_concurrently(*arguments)
         if name not in self.functions:
             return self.toolbox.call(name, arguments)
         [value] = settled([self.functions[name](*arguments, **named)])
@@ -129,18 +130,17 @@ class DomainFile:
             return value
         return as_reward(value) if name in GRADERS else RETURNS[name](value)
 
-    def grade_concurrently(self, questions: list[Any], texts: list[str]) -> list[Any]:
+    def grade_concurrently(self, questions: list[Any], texts: list[str]) -> list[Json]:
         """A call that fails earns 0, unless the network or the machine is to blame."""
         failures: list[str] = []
 
-        async def grade(question: Any, text: str) -> Any:
+        async def grade(question: Any, text: str) -> Json:
             try:
-                value = await self.functions["grade"](question, text)
-                as_reward(value)
+                return as_reward(await self.functions["grade"](question, text))
             except (Exception, SystemExit, asyncio.CancelledError) as error:
                 failures.append(repr(error))
-                return {"reward": None if is_machine_fault(error) else 0, "reason": f"grade() failed: {error!r}"}
-            return value
+                unscored = as_reward({"reason": f"grade() failed: {error!r}"})
+                return unscored if is_machine_fault(error) else unscored | {"total": 0, "failed": True}
 
         rewards = settled(map(grade, questions, texts))
         if failures:

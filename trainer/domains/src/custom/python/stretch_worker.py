@@ -15,7 +15,7 @@ import traceback
 import types
 
 from stretch_blame import is_machine_fault
-from stretch_domain_file import GRADERS, DomainFile
+from stretch_domain_file import DomainFile
 from stretch_host import Host, Json, Ran, WrongReturnError, run_python
 from stretch_plain import Plain
 from stretch_randomness import ImportSeeder, seed, seed_from
@@ -71,8 +71,7 @@ def serve(host: Host) -> None:
             arguments = [json.loads(argument) for argument in request["arguments"]]
             reply = {"value": program.call(request["function"], arguments, request.get("named", {}))}
         except BaseException as error:
-            is_unscored = request["function"] in GRADERS and is_machine_fault(error)
-            reply = {"unscored" if is_unscored else "failed": explained(error)}
+            reply = {"unscored" if is_machine_fault(error) else "failed": explained(error)}
 
 
 def guard(host: Host, worker: int) -> None:
