@@ -50,4 +50,4 @@ def test_the_legend_picks_out_a_series_after_a_resize(report):
     page = report("sweep")
     resize(page, 400)
     page.locator("#heldout .legend li").last.focus()
-    assert page.locator("#heldout .picked .line").count() == 1
+    assert page.locator("#heldout .picked .point").count() == 2 * 3

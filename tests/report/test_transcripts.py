@@ -2,6 +2,7 @@
 
 import pytest
 from conftest import found, runs_of
+from layout import resize
 from playwright.sync_api import expect
 
 FILTERS = ["step", "turn", "kind", "outcome", "attempts", "text"]
@@ -38,6 +39,7 @@ def test_partial_credit_is_wrong_and_an_unscored_attempt_is_not(lab, report):
         lines = attempts(runs_of(data)[0]["transcripts"])
         for line in lines:
             line["reward"] = 1
+            line.pop("solved", None)
         lines[0].update(reward=None, text="not scored")
         lines[1].update(reward=0.5, text="half right")
 
@@ -125,3 +127,35 @@ def test_paging_keeps_the_keyboards_focus_up_to_either_end(report):
         assert f"page {end} of" in page.get_by_role("status").inner_text()
         expect(button).to_be_focused()
         expect(button).to_be_in_viewport()
+
+
+@pytest.mark.parametrize("width", [400, 1280])
+def test_the_keyboards_focus_never_hides_under_the_paging_bar(report, width):
+    page = report("run", "#attempts=wrong")
+    resize(page, width)
+    summaries = page.locator("article summary")
+    assert summaries.count() > 3
+    for index in range(1, summaries.count()):
+        # The next stop is within the window, so the browser sees no need to scroll, but it is under the bar.
+        summaries.nth(index).focus()
+        summaries.nth(index - 1).evaluate("(summary) => scrollBy(0, summary.getBoundingClientRect().top - 5)")
+        page.keyboard.press("Shift+Tab")
+        expect(summaries.nth(index - 1)).to_be_focused()
+        bar = page.locator("nav").bounding_box()
+        assert summaries.nth(index - 1).bounding_box()["y"] >= bar["y"] + bar["height"]
+
+
+@pytest.mark.parametrize(("success", "solved"), [(0.5, ["said so", "older"]), (2, ["said so"]), (None, ["said so"])])
+def test_solved_is_what_the_line_says_or_else_the_runs_threshold(lab, report, success, solved):
+    def regrade(data):
+        run = runs_of(data)[0]
+        run["success"] = success
+        lines = attempts(run["transcripts"])
+        for line in lines:
+            line.update(reward=9, solved=False)
+        lines[0].update(reward=0, solved=True, text="said so")
+        lines[1].update(reward=1, text="older")
+        del lines[1]["solved"]
+
+    page = report(lab.edited("run", regrade), "#attempts=solved")
+    assert page.locator("article li pre").all_inner_texts() == solved

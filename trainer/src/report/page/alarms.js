@@ -19,15 +19,47 @@ function allClearText(runs) {
   return checked.length === runs.length ? "No alarms." : `No alarms in the other ${counted(checked.length, "run")}.`;
 }
 
+/** @param {Episode} episode */
+const hasEnded = ({ until }) => until !== null;
+
+/** @param {Episode} episode */
+function episodeLine(episode) {
+  const span = hasEnded(episode) ? `From step ${episode.step} until ${episode.until}` : `From step ${episode.step} on`;
+  return html("p", {}, `${span}: ${episode.message}`);
+}
+
+/** One for each alarm, with all its episodes. @param {{run: Run, prefix: string}} prefixed */
+function alarmItems({ run, prefix }) {
+  const holding = run.state === "finished" ? "held to the end" : "still holds";
+  return [...new Set(run.alarms.map(({ name }) => name))].map((name) => {
+    const episodes = run.alarms.filter((episode) => episode.name === name);
+    const isOver = episodes.every(hasEnded);
+    const head = html("strong", {}, `${prefix}${name}: ${isOver ? "ended" : holding}`);
+    return {
+      isOver,
+      item: html("li", { class: isOver ? "alarm ended" : "alarm" }, head, ...episodes.map(episodeLine)),
+    };
+  });
+}
+
 /** @param {{run: Run, prefix: string}[]} prefixed */
 function alarmList(prefixed) {
-  /** @param {string} head @param {string} text */
-  const item = (head, text) => html("li", {}, html("strong", {}, head), ` ${text}`);
-  const items = prefixed.flatMap(({ run, prefix }) => [
-    ...(run.error === null ? [] : [item(`${prefix}failed:`, run.error)]),
-    ...run.alarms.map((alarm) => item(`${prefix}step ${alarm.step}, ${alarm.name}:`, alarm.message)),
-  ]);
+  const failures = prefixed
+    .filter(({ run }) => run.error !== null)
+    .map(({ run, prefix }) => html("li", { class: "alarm" }, html("strong", {}, `${prefix}failed:`), ` ${run.error}`));
+  // A long list scrolls, so what has not ended comes first.
+  const alarms = prefixed.flatMap(alarmItems).sort((a, b) => Number(a.isOver) - Number(b.isOver));
+  const items = [...failures, ...alarms.map(({ item }) => item)];
   const runs = prefixed.map(({ run }) => run);
-  const list = items.length ? html("ul", { class: "alarms" }, ...items) : null;
-  return html("div", { class: "checks" }, list, note(`${uncheckedText(runs)} ${allClearText(runs)}`.trim()));
+  const list = items.length ? html("ul", { class: "alarms", tabindex: 0 }, ...items) : null;
+  const ended = alarms.filter(({ isOver }) => isOver).length;
+  // The list may scroll with no bar to show it.
+  const tally = alarms.length > 2 ? `${counted(alarms.length, "alarm")}, of which ${ended || "none"} ended.` : "";
+  return html(
+    "div",
+    { class: "checks" },
+    note(tally),
+    list,
+    note(`${uncheckedText(runs)} ${allClearText(runs)}`.trim()),
+  );
 }

@@ -1,12 +1,17 @@
-// Charts as inline SVG: axes, legends, and series drawn as lines, bands or boxes.
+// Charts as inline SVG: axes, legends, and series drawn as lines, dots or boxes.
 
 /** @typedef {(value: number) => number} Scale */
-/** @typedef {{x: number, y: Maybe, low?: number, high?: number}} Point */
+/** @typedef {{x: number, y: Maybe}} Point */
 /** @typedef {{left: number, right: number, low: number, high: number, opacity?: number}} Box */
-/** @typedef {{label: string, look: string, points?: Point[], boxes?: Box[]}} Series `look` holds CSS classes. */
+/**
+ * `look` holds CSS classes. `points` make a line, and each of `trails` is one run's evaluations.
+ * @typedef {{label: string, look: string, points?: Point[], trails?: Point[][], boxes?: Box[]}} Series
+ */
 /** @typedef {{label: string, covers?: number[], whole?: boolean, percent?: boolean, tight?: boolean}} Axis */
 
 const COLOURS = 8;
+/** A line through fewer evaluations would claim to know what lay between them. */
+const FEWEST_TO_JOIN = 6;
 
 /** Once the colours run out they come round again, dashed or paler. @param {number} index */
 const look = (index) => `colour-${index % COLOURS} round-${Math.floor(index / COLOURS) % 3}`;
@@ -32,7 +37,7 @@ function tickText(value, axis) {
 function layOut(axis, values, from, to, count) {
   const all = [...values, ...(axis.covers ?? [])];
   let [low, high] = [all.reduce((a, b) => Math.min(a, b)), all.reduce((a, b) => Math.max(a, b))];
-  if (high - low < 1e-12) [low, high] = [0, Math.max(1, high)];
+  if (high - low < 1e-12) [low, high] = [Math.min(0, low), Math.max(1, high)];
   const rough = Math.max((high - low) / count, axis.whole ? 1 : 0);
   const power = 10 ** Math.floor(Math.log10(rough));
   const gap = power * ([1, 2, 5].find((factor) => factor * power >= rough * 0.999) ?? 10);
@@ -46,14 +51,10 @@ function layOut(axis, values, from, to, count) {
 }
 
 /** @param {Series} series @param {Scale} x @param {Scale} y */
-function areas({ points = [], boxes = [] }, x, y) {
-  const rectangles = boxes.map(({ left, right, low, high, opacity = 1 }) =>
+function areas({ boxes = [] }, x, y) {
+  return boxes.map(({ left, right, low, high, opacity = 1 }) =>
     svg("rect", { class: "box", x: x(left), y: y(high), width: x(right) - x(left), height: y(low) - y(high), opacity }),
   );
-  /** @param {"low" | "high"} side */
-  const edge = (side) => points.flatMap((point) => known([point[side]]).map((value) => `${x(point.x)},${y(value)}`));
-  const outline = [...edge("low"), ...edge("high").reverse()].join(" ");
-  return outline ? [svg("polygon", { class: "band", points: outline })] : rectangles;
 }
 
 /**
@@ -72,22 +73,56 @@ function strokes({ points = [] }, x, y) {
   return d ? [svg("path", { class: "line", d }), ...dots] : [];
 }
 
+/**
+ * Series differ in shape too, so that one does not hide another with the same value.
+ * @param {number} index Of the series. @param {number} x @param {number} y @param {number} r
+ */
+function marker(index, x, y, r) {
+  const far = 1.35 * r;
+  const shapes = [
+    `m${-r},0a${r},${r} 0 0 0 ${2 * r},0a${r},${r} 0 0 0 ${-2 * r},0`,
+    `m0,${-far}l${far},${far}l${-far},${far}l${-far},${-far}`,
+    `m${-r},${-r}h${2 * r}v${2 * r}h${-2 * r}`,
+    `m0,${-far}l${far},${far + r}h${-2 * far}`,
+  ];
+  return svg("path", { class: "point", d: `M${x},${y}${shapes[index % shapes.length]}z` });
+}
+
+/** @param {Point[]} trail @param {Scale} x @param {Scale} y @param {number} index Of its series. */
+function trailMarks(trail, x, y, index) {
+  const places = trail.flatMap((point) => known([point.y]).map((value) => [x(point.x), y(value)]));
+  const isJoined = places.length >= FEWEST_TO_JOIN;
+  const dots = places.map(([left, top]) => marker(index, left, top, isJoined ? 2.5 : 4));
+  return isJoined ? [svg("path", { class: "line", d: `M${places.join("L")}` }), ...dots] : dots;
+}
+
+/** @param {Series} series @param {Scale} x @param {Scale} y @param {number} index */
+const linesAndDots = (series, x, y, index) =>
+  series.trails?.flatMap((trail) => trailMarks(trail, x, y, index)) ?? strokes(series, x, y);
+
 /** @param {Series} series */
-function legendEntry(series) {
-  const mark = series.boxes
-    ? svg("rect", { class: "box", x: 14, width: 12, height: 12 })
-    : svg("path", { class: "line", d: "M0,6H26" });
-  return { swatch: svg("svg", { class: series.look, width: 26, height: 12 }, mark), label: [series.label] };
+const pointsOf = ({ points = [], trails = [] }) => [...points, ...trails.flat()];
+
+/** @param {Series} series @param {number} index */
+function swatchMark({ boxes, trails }, index) {
+  if (boxes) return svg("rect", { class: "box", x: 14, width: 12, height: 12 });
+  const isDots = trails?.every((trail) => trail.length < FEWEST_TO_JOIN);
+  if (isDots) return marker(index, 20, 6, 4);
+  return svg("path", { class: "line", d: "M0,6H26" });
+}
+
+/** @param {Series} series @param {number} index */
+function legendEntry(series, index) {
+  const swatch = svg("svg", { class: series.look, width: 26, height: 12 }, swatchMark(series, index));
+  return { swatch, label: [series.label] };
 }
 
 /** @param {{x: Axis, y: Axis}} axes @param {Series[]} series @param {number} width @param {number} height */
 function drawChart(axes, series, width, height) {
   const [left, right, top, bottom] = [58, width - 16, 8, height - 40];
-  const [points, boxes] = [series.flatMap((one) => one.points ?? []), series.flatMap((one) => one.boxes ?? [])];
+  const [points, boxes] = [series.flatMap(pointsOf), series.flatMap((one) => one.boxes ?? [])];
   const xs = [...points.map((point) => point.x), ...boxes.flatMap((box) => [box.left, box.right])];
-  const ys = known(
-    [...points, ...boxes].flatMap((mark) => [mark.low, mark.high]).concat(known(points.map((p) => p.y))),
-  );
+  const ys = known([...points.map((point) => point.y), ...boxes.flatMap((box) => [box.low, box.high])]);
   const x = layOut(axes.x, xs, left, right, Math.max(2, (right - left) / 50));
   const y = layOut(axes.y, ys, bottom, top, height / 36);
 
@@ -104,8 +139,10 @@ function drawChart(axes, series, width, height) {
     svg("text", { transform: `translate(11 ${(top + bottom) / 2}) rotate(-90)` }, axes.y.label),
   ];
   // Every area lies under every line.
-  const marks = [areas, strokes].flatMap((draw) =>
-    series.map((one, index) => svg("g", { class: one.look, "data-series": index }, ...draw(one, x.place, y.place))),
+  const marks = [areas, linesAndDots].flatMap((draw) =>
+    series.map((one, index) =>
+      svg("g", { class: one.look, "data-series": index }, ...draw(one, x.place, y.place, index)),
+    ),
   );
   return [...frame, ...marks];
 }
@@ -113,7 +150,7 @@ function drawChart(axes, series, width, height) {
 /** @param {{id: string, title: string, x: Axis, y: Axis, series: Series[], note?: string}} spec */
 function chart(spec) {
   const figure = html("figure", { id: spec.id }, html("figcaption", {}, spec.title));
-  const series = spec.series.filter((one) => one.boxes?.length || one.points?.some((point) => point.y != null));
+  const series = spec.series.filter((one) => one.boxes?.length || pointsOf(one).some((point) => point.y != null));
   if (!series.length) return fill(figure, {}, [html("p", { class: "empty" }, "No data.")]);
 
   const drawing = canvas(spec.title, (width, height) => drawChart(spec, series, width, height));

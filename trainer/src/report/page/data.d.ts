@@ -4,8 +4,17 @@ type Maybe = number | null | undefined;
 
 interface ReportData {
   title: string;
-  table: { header: string[]; rows: string[][]; note: string } | null;
+  table: Results | null;
   arms: Arm[];
+}
+
+/** Of a sweep. */
+interface Results {
+  /** Compares the two leading arms. It is empty if there are not two. */
+  verdict: string;
+  header: string[];
+  rows: string[][];
+  note: string;
 }
 
 interface Arm {
@@ -19,25 +28,43 @@ interface Run {
   error: string | null;
   /** Null in plain GRPO, which has no Scaffolder. */
   target: number | null;
-  /** The least reward that solves a question. */
-  success: number;
+  /** The least total reward that solves a question, if the run's rule is such a threshold. */
+  success: number | null;
   settings: string;
-  summary: { heldout: Record<"base" | "after_warmup" | "final", Accuracy | null> } | null;
-  curve: { step: number; generated_tokens: number; accuracy: number; n: number }[];
+  summary: { heldout: Record<"base" | "after_warmup" | "final", Stage | null> } | null;
+  curve: (Evaluation & { step: number; generated_tokens: number })[];
   steps: number;
   /** Evenly thinned if there are fewer than `steps`. */
   metrics: Metrics[];
-  alarms: { step: number; name: string; message: string }[];
+  alarms: Episode[];
   /** With fewer steps than this, nothing was checked for alarms. */
   alarm_window: number;
   transcripts: Line[];
   transcripts_left_out: number;
 }
 
-interface Accuracy {
+/** A stretch of steps over which an alarm held. */
+interface Episode {
+  step: number;
+  /** The first step at which it no longer held, or null if it still holds. */
+  until: number | null;
+  name: string;
+  message: string;
+}
+
+interface Evaluation {
+  /** Null where the rewards do not say what is right, or nothing was scored. */
   accuracy: number | null;
+  /** The mean reward. */
+  score?: Maybe;
+  /** Each reward function's mean, before its weight. */
+  rewards?: Record<string, number>;
   /** Scored problems, of all kinds together. */
   n: number;
+}
+
+interface Stage extends Evaluation {
+  unscored: number;
   by_kind: Record<string, number>;
 }
 
@@ -49,6 +76,7 @@ interface RoleMetrics {
 
 interface LearnerMetrics extends RoleMetrics {
   prompt_tokens?: Maybe;
+  /** Null where accuracy has no meaning. */
   solved?: Maybe;
   reward?: Maybe;
   rewards?: Record<string, number>;
@@ -74,6 +102,8 @@ interface Line {
   text: string;
   reward: number | null;
   reason: string;
+  /** Of an attempt, where the run has a rule for it. */
+  solved?: boolean;
   /** Whether the text ended at the token limit. */
   cut_off?: boolean;
 }

@@ -23,8 +23,39 @@ function runChooser(runs) {
   return [runs.length > 1 ? html("div", { class: "controls" }, labelled(chooser)) : null, view];
 }
 
+/** @param {Run[]} runs */
+function notEvaluated(runs) {
+  // With none scored and none unscored, there were none.
+  const lacksData = runs.some(({ summary }) => summary?.heldout.after_warmup?.unscored === 0);
+  const advice = lacksData && !runs.some(isSelfPlay) ? " Give --eval-data to measure the rewards on some." : "";
+  return html("p", { id: "not-evaluated" }, `No held-out problem has been scored.${advice}`);
+}
+
+/** Plain GRPO leads with the user's rewards, and self-play with its accuracy. @param {Arm[]} arms */
+function heldoutParts(arms) {
+  const runs = runsOf(arms);
+  const results = evaluationsOf(runs);
+  if (!results.length) return [notEvaluated(runs)];
+  const rewards = runs.length === 1 ? rewardsOfRun(runs[0]) : rewardsOfArms(arms);
+  const hasNames = rewardNames(results).length > 0;
+  if (hasWarmup(arms)) return [heldoutChart(arms), accuracyByKind(arms), hasNames ? rewards : null];
+  if (runs.length > 1) return [hasNames ? rewards : null, heldoutChart(arms), accuracyByKind(arms)];
+  const repeatsAReward = rewardMeasures(results).some(({ of }) =>
+    results.every((one) => areAlike(of(one), one.accuracy)),
+  );
+  return [rewards, hasAccuracy(runs) && !repeatsAReward ? heldoutChart(arms) : null, accuracyByKind(arms)];
+}
+
+/** @param {Results} results @param {Arm[]} arms */
+function resultsSection({ verdict, header, rows, note: explanation }, arms) {
+  const lead = verdict ? html("p", { id: "verdict" }, verdict) : null;
+  return section("results", "Results", lead, seedStrips(arms), table(header, rows), note(explanation));
+}
+
 /** @param {ReportData} data */
-function report({ title, table: results, arms }) {
+function report({ title, table: results, arms: given }) {
+  // Outside a sweep an arm has its ablation's name, and plain GRPO has no ablations.
+  const arms = results || hasWarmup(given) ? given : given.map((arm) => ({ ...arm, name: "GRPO" }));
   const runs = arms.flatMap((arm) => arm.runs.map((run) => ({ run, name: `${arm.name}, seed ${run.seed}` })));
   const prefixed = runs.map(({ run, name }) => ({ run, prefix: `${name}, ` }));
   document.title = title;
@@ -32,9 +63,8 @@ function report({ title, table: results, arms }) {
     "main",
     {},
     html("h1", {}, title),
-    results && section("results", "Results", table(results.header, results.rows), note(results.note)),
-    heldoutChart(arms),
-    section("by-kind", "Held-out accuracy by kind", ...accuracyByKind(arms)),
+    results && resultsSection(results, arms),
+    ...heldoutParts(arms),
     // A lone run's alarms follow at once, in its own section.
     runs.length > 1 ? section("alarms", "Alarms and failures", alarmList(prefixed)) : null,
     runs.length ? section("run", runs.length > 1 ? "One run" : "The run", ...runChooser(runs)) : null,

@@ -89,12 +89,14 @@ function kindFields(metrics) {
   ]);
 }
 
-/** The Learner's reward, and its first named parts. @param {Metrics[]} metrics @returns {[string, number, Field][]} */
+/** In the order of the held-out rewards, so that they share colours. @param {Metrics[]} metrics */
 function rewardFields(metrics) {
-  const names = [...new Set(metrics.flatMap((m) => Object.keys(m.learner.rewards ?? {})))].slice(0, MOST_KINDS - 1);
-  /** @type {[string, number, Field][]} */
-  const parts = names.map((name, i) => [name, i + 1, (m) => m.learner.rewards?.[name]]);
-  return [["reward", 0, (m) => m.learner.reward], ...parts];
+  /** @param {Metrics} m @returns {Evaluation} */
+  const asEvaluation = ({ learner }) => ({ accuracy: null, score: learner.reward, rewards: learner.rewards, n: 0 });
+  return rewardMeasures(metrics.map(asEvaluation)).map(
+    /** @returns {[string, number, Field]} */
+    ({ name, of }, colour) => [name, colour, (m) => of(asEvaluation(m))],
+  );
 }
 
 /** @param {Column[]} columns @param {Run} run */
@@ -102,10 +104,9 @@ function runCharts(columns, run) {
   const x = { label: "Step", whole: true, tight: true, covers: columns.flatMap(({ left, right }) => [left, right]) };
   /** @param {string} id @param {string} title @param {Axis} y @param {Series[]} series */
   const byStep = (id, title, y, series, note = "") => chart({ id, title, x, y: { covers: [0], ...y }, series, note });
-  const isSelfPlay = run.target !== null;
   /** @param {"entropy" | "logprob_gap"} name @returns {[string, number, Field][]} */
   const roles = (name) =>
-    isSelfPlay
+    isSelfPlay(run)
       ? [
           ["Scaffolder", 0, (m) => m.scaffolder?.[name]],
           ["Learner", 1, (m) => m.learner[name]],
@@ -120,10 +121,9 @@ function runCharts(columns, run) {
   ]);
   const [written, ...lengths] = lineSeries(columns, [
     ["question as written", 0, (m) => m.scaffolder?.mean_tokens],
-    [isSelfPlay ? "question as the Learner reads it" : "prompt", 2, (m) => m.learner.prompt_tokens],
+    [isSelfPlay(run) ? "question as the Learner reads it" : "prompt", 2, (m) => m.learner.prompt_tokens],
     ["answer", 1, (m) => m.learner.mean_tokens],
   ]);
-  const rewards = rewardFields(run.metrics);
   // A mean over pooled steps would hide a spike.
   const gaps = lineSeries(columns, roles("logprob_gap"), (all) => (known(all).length ? Math.max(...known(all)) : null));
   const reuse = "Tokens trained on the sampler's own forward pass have a gap of 0; memory.reuse_gib = 0 measures it.";
@@ -140,18 +140,21 @@ function runCharts(columns, run) {
       (m) => Math.max(0, m.seconds.total - m.seconds.sampling - m.seconds.grading - m.seconds.update - betweenRanks(m)),
     ],
   ];
-  const rewardChart = byStep("rewards", "Rewards", { label: "Mean" }, lineSeries(columns, rewards));
-  const ofMethod = isSelfPlay
+  const rewards = lineSeries(columns, rewardFields(run.metrics));
+  const rewardChart = byStep("rewards", "Rewards in training", { label: "Mean" }, rewards);
+  const hasNamedRewards = rewardNames(run.metrics.map((m) => m.learner)).length > 0;
+  const ofSolving = [byStep("solved", "Solved", share, [solved]), byStep("spread", "Difficulty", p, spread)];
+  const ofMethod = isSelfPlay(run)
     ? [
         byStep("spread", "Difficulty against the target", p, spread),
         byStep("valid", "Valid and solved", share, [valid, solved]),
-        ...(rewards.length > 1 ? [rewardChart] : []),
+        ...(hasNamedRewards ? [rewardChart] : []),
         byStep("kinds", "Kinds of question", share, stackedSeries(columns, kindFields(run.metrics), true)),
       ]
-    : [rewardChart, byStep("solved", "Solved", share, [solved]), byStep("spread", "Difficulty", p, spread)];
+    : [rewardChart, ...(tellsSolved(run) ? ofSolving : [])];
   return [
     ...ofMethod,
-    byStep("lengths", "Lengths", { label: "Mean tokens" }, isSelfPlay ? [written, ...lengths] : lengths),
+    byStep("lengths", "Lengths", { label: "Mean tokens" }, isSelfPlay(run) ? [written, ...lengths] : lengths),
     byStep("entropy", "Entropy", { label: "Nats per token" }, lineSeries(columns, roles("entropy"))),
     byStep("gap", "Gap between sampler and trainer", { label: "Log-probability" }, gaps, reuse),
     byStep("time", "Time by phase", { label: "Seconds per step" }, stackedSeries(columns, phases, false)),

@@ -9,24 +9,26 @@ const ATTEMPT_TESTS = new Map([
   ["cut off", isCutOff],
 ]);
 
-/** @param {Line} line @param {string} words In lower case. */
+/** @param {Line | Attempt} line @param {string} words In lower case. */
 const mentions = (line, words) =>
   [line.question, line.text, line.reason].some((text) => text?.toLowerCase().includes(words));
 
-/** @param {Question[]} questions */
-function transcriptFilters(questions) {
+/** @param {Question[]} questions @param {Run} run */
+function transcriptFilters(questions, run) {
   const lines = questions.map(({ line }) => line);
+  const hasVerdicts = questions.some(({ attempts }) => attempts.some(isJudged));
   // An older run does not say what was cut off, and an empty list would claim that nothing was.
   const recordsCutOffs = lines.some((line) => line.cut_off !== undefined);
   const steps = lines.map((line) => String(line.step));
-  const turns = lines.flatMap((line) => line.turn ?? []);
+  const turns = isSelfPlay(run) ? lines.flatMap((line) => line.turn ?? []) : [];
   const kinds = lines.flatMap((line) => line.kind ?? []);
-  const attempts = [...ATTEMPT_TESTS.keys()].filter((name) => name !== "cut off" || recordsCutOffs);
+  const outcomes = isSelfPlay(run) ? ["invalid", ...BY_SUCCESS] : hasVerdicts ? BY_SUCCESS : BY_REWARD;
+  const attempts = [...ATTEMPT_TESTS.keys()].filter((name) => (name === "cut off" ? recordsCutOffs : hasVerdicts));
   return {
     step: filterSelect("step", steps),
     turn: filterSelect("turn", turns),
     kind: filterSelect("kind", kinds),
-    outcome: filterSelect("outcome", OUTCOMES),
+    outcome: filterSelect("outcome", [...outcomes, "unscored", ...questions.map(({ outcome }) => outcome)]),
     attempts: filterSelect("attempts", attempts),
     text: html("input", { name: "text", type: "search", autocomplete: "off" }),
   };
@@ -50,9 +52,12 @@ function matching(questions, filters) {
   });
 }
 
-/** @param {Match[]} found @param {string} attemptsChosen */
-function foundText(found, attemptsChosen) {
-  const questions = counted(found.length, "question");
+/** @param {Control} control */
+const offersAChoice = (control) => control instanceof HTMLInputElement || control.options.length > 1;
+
+/** @param {Match[]} found @param {string} noun @param {string} attemptsChosen */
+function foundText(found, noun, attemptsChosen) {
+  const questions = counted(found.length, noun);
   if (!attemptsChosen) return questions;
   const attempts = sum(found.map(({ shown }) => shown.length));
   return `${questions}, ${counted(attempts, `${attemptsChosen} attempt`)}`;
@@ -67,8 +72,9 @@ function transcriptBrowser(run) {
   );
   if (!questions.length) return [partial ?? note("No transcripts.")];
 
-  const filters = transcriptFilters(questions);
-  const controls = Object.values(filters).filter((control) => control !== filters.turn || run.target !== null);
+  const filters = transcriptFilters(questions, run);
+  const noun = isSelfPlay(run) ? "question" : "prompt";
+  const controls = Object.values(filters).filter(offersAChoice);
   const panel = html("div", { class: "controls" }, ...controls.map(labelled));
   const [previous, next] = ["Previous", "Next"].map((text) => html("button", { type: "button" }, text));
   const [status, list] = [html("span", { role: "status" }), html("div")];
@@ -79,7 +85,7 @@ function transcriptBrowser(run) {
     const found = matching(questions, filters);
     const pages = Math.max(1, Math.ceil(found.length / PAGE_SIZE));
     page = Math.min(wanted, pages - 1);
-    status.textContent = `${foundText(found, filters.attempts.value)}, page ${page + 1} of ${pages}`;
+    status.textContent = `${foundText(found, noun, filters.attempts.value)}, page ${page + 1} of ${pages}`;
     // A button that is really disabled would drop the keyboard's focus.
     previous.setAttribute("aria-disabled", String(page === 0));
     next.setAttribute("aria-disabled", String(page === pages - 1));
