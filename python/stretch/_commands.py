@@ -9,13 +9,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ._arguments import FunctionFile, Functions, PathLike, Rows, assignments, flags, rows_file
+from ._arguments import PathLike, assignments, flags
+from ._inputs import Function, Functions, Inputs, Rows
 from ._program import StretchError, call
 from ._results import Evaluation, Run
 
 Settings = Mapping[str, Any] | None
-# In a command's folder: the rows and the functions that it was given as Python's values.
-INPUTS = "inputs"
 
 
 def set_flags(settings: Settings, more: Mapping[str, Any]) -> list[str]:
@@ -52,17 +51,19 @@ def train(
 ) -> Run:
     """Self-play, as `stretch train`."""
     folder = new_folder(out, Path(domain).stem)
-    given = flags(domain=domain, backbone=backbone, contexts=rows_file(contexts, folder / INPUTS / "contexts.jsonl"))
     run = flags(steps=steps, seed=seed, stop_after=stop_after, config=config, out=folder)
-    return Run(folder, call(["train", *given, *run, *set_flags(settings, more)], progress))
+    with Inputs(folder) as inputs:
+        given = flags(domain=domain, backbone=backbone, contexts=inputs.rows(contexts, "contexts.jsonl"))
+        return Run(folder, call(["train", *given, *run, *set_flags(settings, more)], progress))
 
 
 def grpo(
     data: Rows,
-    reward: Functions,
+    reward: Functions | None = None,
     *,
     eval_data: Rows | None = None,
     tools: Functions | None = None,
+    environment: str | Function | None = None,
     backbone: PathLike | None = None,
     steps: int | None = None,
     seed: int | None = None,
@@ -75,16 +76,11 @@ def grpo(
 ) -> Run:
     """Plain GRPO, as `stretch grpo`. Rows and functions may be Python's own, or named as on the command line."""
     folder = new_folder(out, "grpo")
-    functions = FunctionFile(folder / INPUTS / "functions.py")
-    given = flags(
-        data=rows_file(data, folder / INPUTS / "train.jsonl"),
-        eval_data=rows_file(eval_data, folder / INPUTS / "validation.jsonl"),
-        reward=functions.add(reward),
-        tools=functions.add(tools),
-        backbone=backbone,
-    )
-    run = flags(steps=steps, seed=seed, stop_after=stop_after, config=config, out=folder)
-    return Run(folder, call(["grpo", *given, *run, *set_flags(settings, more)], progress))
+    run = flags(backbone=backbone, steps=steps, seed=seed, stop_after=stop_after, config=config, out=folder)
+    with Inputs(folder) as inputs:
+        functions = flags(**inputs.functions(reward=reward, tools=tools, environment=environment))
+        rows = flags(data=inputs.rows(data, "train.jsonl"), eval_data=inputs.rows(eval_data, "validation.jsonl"))
+        return Run(folder, call(["grpo", *rows, *functions, *run, *set_flags(settings, more)], progress))
 
 
 def resume(run: PathLike, *, stop_after: int | None = None, progress: bool = True) -> Run:
@@ -111,7 +107,8 @@ def evaluate(
 ) -> Evaluation:
     """Scores a model, as `stretch eval`. The domain "grpo" takes the rewards of `run`."""
     folder = new_folder(out, "eval")
-    given = flags(domain=domain, data=rows_file(data, folder / INPUTS / "data.jsonl"), samples=samples, out=folder)
     local = flags(run=run, backbone=backbone, adapter=adapter, device=device)
     other = flags(endpoint=endpoint, model=model, responses=responses)
-    return Evaluation(folder, call(["eval", *given, *local, *other, *set_flags(settings, more)], progress))
+    with Inputs(folder) as inputs:
+        given = flags(domain=domain, data=inputs.rows(data, "data.jsonl"), samples=samples, out=folder)
+        return Evaluation(folder, call(["eval", *given, *local, *other, *set_flags(settings, more)], progress))

@@ -5,14 +5,19 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import importlib.metadata
+import os
 import re
+import select
 import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Iterable
 
 INTERRUPTED = 130
+MAX_ERROR_LINES = 200
+POLL_SECONDS = 0.1
+# One read of this size empties a pipe.
+PIPE_BYTES = 1 << 20
 PR_SET_PDEATHSIG = 1
 PROGRESS = re.compile(r"[^:]+ \d+/\d+: ")
 
@@ -43,16 +48,21 @@ class Log:
     def __init__(self, is_shown: bool) -> None:
         self.is_shown = is_shown
         self.open_width = 0
+        self.unfinished = b""
         self.error: list[str] = []
 
-    def follow(self, lines: Iterable[str]) -> None:
+    def follow(self, data: bytes) -> None:
+        *lines, self.unfinished = re.split(rb"\r\n?|\n", self.unfinished + data)
         for line in lines:
-            self.add(line.rstrip("\n"))
+            self.add(line.decode(errors="replace"))
 
     def add(self, line: str) -> None:
-        if self.error or line.startswith("error: "):
-            self.error.append(line.removeprefix("error: "))
-        elif PROGRESS.match(line):
+        # A reward may print such lines too. The program's own is the last.
+        if line.startswith("error: "):
+            self.error = [line.removeprefix("error: ")]
+        elif 0 < len(self.error) < MAX_ERROR_LINES:
+            self.error.append(line)
+        if PROGRESS.match(line):
             self.write("\r" + line.ljust(self.open_width))
             self.open_width = len(line)
         else:
@@ -69,6 +79,16 @@ class Log:
             print(text, end="", file=sys.stderr, flush=True)
 
 
+def follow_until_exit(child: subprocess.Popen[bytes], log: Log) -> None:
+    """The pipe may stay open for longer, since a server that a reward has started inherits it."""
+    assert child.stderr
+    has_ended = False
+    while not has_ended:
+        has_ended = child.poll() is not None
+        if select.select([child.stderr], [], [], POLL_SECONDS)[0]:
+            log.follow(os.read(child.stderr.fileno(), PIPE_BYTES))
+
+
 def call(arguments: list[str], progress: bool) -> bool:
     """Whether it was interrupted. The first interrupt lets it save, and a second ends it at once."""
     log, prctl = Log(progress), ctypes.CDLL(None).prctl
@@ -77,7 +97,6 @@ def call(arguments: list[str], progress: bool) -> bool:
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
-        errors="replace",
         # A terminal's Ctrl-C would otherwise reach it twice.
         start_new_session=True,
         # It saves and stops when a notebook's kernel is killed.
@@ -85,11 +104,11 @@ def call(arguments: list[str], progress: bool) -> bool:
     ) as child:
         while child.returncode is None:
             try:
-                log.follow(child.stderr or [])
-                child.wait()
+                follow_until_exit(child, log)
             except KeyboardInterrupt:
                 child.send_signal(signal.SIGINT)
     log.end_progress()
     if child.returncode not in (0, INTERRUPTED, -signal.SIGINT):
-        raise StretchError("\n".join(log.error) or f"stretch ended with status {child.returncode}", child.returncode)
+        said = "\n".join(log.error) if child.returncode in (1, 2) else ""
+        raise StretchError(said or f"stretch ended with status {child.returncode}", child.returncode)
     return child.returncode != 0

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import subprocess
+import tempfile
 from typing import NamedTuple
 
 from ._program import StretchError
@@ -18,11 +19,11 @@ class Ran(NamedTuple):
 
 def run_python(program: str, stdin: str = "") -> Ran:
     """Runs a model-written program in the sandbox, under the default limits."""
-    wrapped = (
-        f"import io, sys; sys.stdin = io.StringIO({stdin!r}); "
-        f"exec(compile({program!r}, 'program.py', 'exec'), {{'__name__': '__main__'}})"
-    )
-    done = subprocess.run([stretch_program(), "run-python"], input=wrapped, capture_output=True, encoding="utf-8")
+    with tempfile.NamedTemporaryFile(prefix="stretch-input-") as file:
+        file.write(stdin.encode(errors="replace"))
+        file.flush()
+        command = [stretch_program(), "run-python", f"--stdin={file.name}"]
+        done = subprocess.run(command, input=program, capture_output=True, encoding="utf-8", errors="replace")
     if done.returncode:
         raise StretchError(done.stderr.strip(), done.returncode)
     reply = json.loads(done.stdout)
