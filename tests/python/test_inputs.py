@@ -41,7 +41,7 @@ def arguments():
 
 @pytest.mark.parametrize(("rewards", "weights"), [(["math", half], [0, 4]), ([half, "math"], [4, 0])])
 def test_math_takes_its_place_among_the_weights(tiny, rewards, weights):
-    run = stretch.grpo(ROWS, rewards, steps=1, grpo={"weights": weights}, math={"verifier": "exact"}, **tiny)
+    run = stretch.grpo(ROWS, rewards, steps=1, grpo={"weights": weights}, **tiny)
     assert run.metrics[0]["learner"]["reward"] == 2
 
 
@@ -65,6 +65,18 @@ def test_an_environment_is_any_factory_and_needs_no_reward(stand_in):
         file, name = given["--environment"].rsplit(":", 1)
         assert runpy.run_path(file)[name]().count == count
         assert "--reward" not in given
+
+
+def test_an_environments_own_reward_trains(tiny):
+    class Game:
+        def reset(self, **_):
+            pass
+
+        def get_reward(self):
+            return 0.75
+
+    run = stretch.grpo(ROWS, environment=lambda: Game(), steps=1, **tiny)
+    assert run.metrics[0]["learner"]["reward"] == 0.75
 
 
 def test_none_leaves_a_setting_unset(stand_in):
