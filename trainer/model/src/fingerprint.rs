@@ -8,7 +8,7 @@ use std::fs;
 
 /// A SHA-256 over its shape, its tokenizer and every tensor, however those are sharded. `None` for a hub's model.
 pub fn fingerprint(source: &Source) -> Result<Option<String>> {
-    if let Source::Hub(_) = source {
+    if let Source::Hub { .. } = source {
         return Ok(None);
     }
     let weights = WeightFiles::open(source, &Architecture::read(source)?)?;

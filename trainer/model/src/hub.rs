@@ -23,7 +23,7 @@ const PAUSES: [Duration; 3] = [Duration::ZERO, Duration::from_secs(1), Duration:
 #[error("the download failed; check the connection, or pass the path of a copy")]
 pub struct Unreachable;
 
-pub(crate) fn is_offline() -> bool {
+fn is_offline() -> bool {
     env::var("HF_HUB_OFFLINE").is_ok_and(|value| ["1", "true", "yes", "on"].contains(&&*value.to_lowercase()))
 }
 
@@ -46,11 +46,16 @@ fn proves_itself(path: &Path) -> bool {
 
 /// One file of a model on the hub.
 pub(crate) struct HubFile<'a> {
-    pub model: &'a str,
-    pub name: &'a str,
+    model: &'a str,
+    revision: &'a str,
+    name: &'a str,
 }
 
-impl HubFile<'_> {
+impl<'a> HubFile<'a> {
+    pub fn new(model: &'a str, revision: &'a Option<String>, name: &'a str) -> Self {
+        Self { model, revision: revision.as_deref().unwrap_or("main"), name }
+    }
+
     fn repository(&self) -> Result<HFRepositorySync<RepoTypeModel>, HFError> {
         let (owner, model) = hf_hub::split_id(self.model);
         Ok(HFClientSync::new()?.model(owner, model))
@@ -58,7 +63,7 @@ impl HubFile<'_> {
 
     /// Unchecked. `EntryNotFound` means that the hub has said that there is no such file.
     pub fn cached(&self) -> Result<PathBuf, HFError> {
-        self.repository()?.download_file().filename(self.name).local_files_only(true).send()
+        self.repository()?.download_file().filename(self.name).revision(self.revision).local_files_only(true).send()
     }
 
     /// `None` if the model has no such file.
@@ -85,9 +90,9 @@ impl HubFile<'_> {
     }
 
     fn take_offline(&self, cached: Option<PathBuf>) -> Result<Option<PathBuf>> {
-        let Self { model, name } = self;
+        let Self { model, name, .. } = self;
         ensure!(
-            Self { model, name: "config.json" }.cached().is_ok(),
+            Self { name: "config.json", ..*self }.cached().is_ok(),
             "{model} is not in the cache, and HF_HUB_OFFLINE is set; run `stretch fetch` where there is a network"
         );
         if cached.is_some() {
@@ -103,7 +108,7 @@ impl HubFile<'_> {
         if proves_itself(path) {
             return Ok(false);
         }
-        let metadata = self.repository()?.get_file_metadata().filepath(self.name).send();
+        let metadata = self.repository()?.get_file_metadata().filepath(self.name).revision(self.revision).send();
         let stated = metadata.map_err(|error| anyhow!(error).context(Unreachable))?.file_size;
         let is_named_by_hash = fs::canonicalize(path)?.file_name().is_some_and(|name| [40, 64].contains(&name.len()));
         Ok(if stated == 0 { is_named_by_hash } else { stated != fs::metadata(path)?.len() })
@@ -157,7 +162,7 @@ impl HubFile<'_> {
 
     fn request(&self) -> Result<PathBuf, HFError> {
         loop {
-            match self.repository()?.download_file().filename(self.name).send() {
+            match self.repository()?.download_file().filename(self.name).revision(self.revision).send() {
                 Err(HFError::CacheLockTimeout { .. }) => {
                     log::info!("Waiting for another program that is downloading {} of {}", self.name, self.model);
                 }

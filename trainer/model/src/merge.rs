@@ -18,13 +18,7 @@ use std::{
 
 /// Few enough that a shard of an 8B model takes some 5 GiB of memory.
 const TENSORS_PER_SHARD: usize = 24;
-const COMPANIONS: [&str; 5] = [
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "generation_config.json",
-    "chat_template.jinja",
-    "special_tokens_map.json",
-];
+const GENERATION_CONFIG: &str = "generation_config.json";
 
 pub fn save_merged(
     source: &Source,
@@ -63,10 +57,8 @@ pub fn save_merged(
     (config["dtype"], config["torch_dtype"]) = (json!("float32"), json!("float32"));
     config["tie_word_embeddings"] = architecture.tied.into();
     fs::write(out.join("config.json"), serde_json::to_vec_pretty(&config)?)?;
-    for name in COMPANIONS {
-        if let Some(path) = source.local(name) {
-            fs::write(out.join(name), fs::read(path)?)?;
-        }
+    if let Some(path) = source.local(GENERATION_CONFIG) {
+        fs::write(out.join(GENERATION_CONFIG), fs::read(path)?)?;
     }
     Ok(())
 }

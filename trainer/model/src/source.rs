@@ -21,14 +21,18 @@ const SHORT_NAMES: [(&str, &str); 8] = [
 
 pub enum Source {
     Folder(PathBuf),
-    Hub(String),
+    /// Without a `revision` it is the main branch, wherever that is now.
+    Hub {
+        id: String,
+        revision: Option<String>,
+    },
 }
 
 impl Source {
     /// Takes a short name, a folder or a hub id, in that order.
     pub fn locate(name: &str) -> Result<Self> {
         if let Some((_, id)) = SHORT_NAMES.iter().find(|(short, _)| short.eq_ignore_ascii_case(name)) {
-            return Ok(Self::Hub((*id).into()));
+            return Ok(Self::Hub { id: (*id).into(), revision: None });
         }
         if Path::new(name).is_dir() {
             return Ok(Self::Folder(fs::canonicalize(name)?));
@@ -42,14 +46,28 @@ impl Source {
             "backbone `{name}` is not a folder, a hub id such as owner/model, or one of {}",
             SHORT_NAMES.map(|(short, _)| short).join(", ")
         );
-        Ok(Self::Hub(name.into()))
+        Ok(Self::Hub { id: name.into(), revision: None })
+    }
+
+    pub fn at(self, revision: Option<String>) -> Self {
+        match self {
+            Self::Hub { id, .. } => Self::Hub { id, revision },
+            folder => folder,
+        }
+    }
+
+    /// The commit of a hub's model. The cache keeps its files in a folder of that name.
+    pub fn revision(&self) -> Result<Option<String>> {
+        let Self::Hub { .. } = self else { return Ok(None) };
+        let config = self.required("config.json")?;
+        Ok(config.parent().and_then(Path::file_name).map(|commit| commit.to_string_lossy().into()))
     }
 
     /// A name by which stretch and transformers find the model from any working directory.
     pub fn name(&self) -> String {
         match self {
             Self::Folder(folder) => folder.display().to_string(),
-            Self::Hub(id) => id.clone(),
+            Self::Hub { id, .. } => id.clone(),
         }
     }
 
@@ -57,23 +75,27 @@ impl Source {
     pub(crate) fn local(&self, file: &str) -> Option<PathBuf> {
         match self {
             Self::Folder(folder) => Some(folder.join(file)).filter(|path| path.is_file()),
-            Self::Hub(model) => HubFile { model, name: file }.cached().ok(),
+            Self::Hub { id, revision } => HubFile::new(id, revision, file).cached().ok(),
         }
     }
 
     pub(crate) fn optional(&self, file: &str) -> Result<Option<PathBuf>> {
         match self {
             Self::Folder(_) => Ok(self.local(file)),
-            Self::Hub(model) => HubFile { model, name: file }.get(),
+            Self::Hub { id, revision } => HubFile::new(id, revision, file).get(),
         }
+    }
+
+    pub fn has(&self, file: &str) -> Result<bool> {
+        Ok(self.optional(file)?.is_some())
     }
 
     /// Like `optional`, for a file whose absence must not be a guess.
     pub(crate) fn present_or_absent(&self, file: &str) -> Result<Option<PathBuf>> {
         let found = self.optional(file)?;
-        if let (None, Self::Hub(model)) = (&found, self) {
+        if let (None, Self::Hub { id: model, revision }) = (&found, self) {
             ensure!(
-                !HubFile { model, name: file }.may_be_uncached(),
+                !HubFile::new(model, revision, file).may_be_uncached(),
                 "{file} of {model} is not in the cache, and HF_HUB_OFFLINE is set; run `stretch fetch` where there is a network"
             );
         }

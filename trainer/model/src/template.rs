@@ -2,16 +2,17 @@
 
 use crate::{
     source::Source,
-    tools::{CALL_ID, described, string, tojson},
+    tools::{CALL_ID, DESCRIBE_TOOLS, string, tojson},
 };
 use anyhow::{Context, Result};
 use chrono::{Local, NaiveDate, NaiveDateTime};
 use minijinja::{Environment, ErrorKind};
-use regex::Regex;
+use regex::{Captures, Regex};
 use serde_json::{Map, Value, json};
 use std::{fmt::Write, fs};
 
 pub(crate) const TEMPLATE_FILE: &str = "chat_template.jinja";
+const TOOL_USE_FILE: &str = "additional_chat_templates/tool_use.jinja";
 /// Instructions that a template may run for one chat.
 const FUEL: u64 = 10_000_000;
 
@@ -22,6 +23,10 @@ const PLAIN: &str = "{bos}{% for message in messages %}\
     {% elif message.role == 'tool' %}{{ 'Tool:\\n' ~ message.content ~ '\\n\\n' }}\
     {% else %}{{ 'User:\\n' ~ message.content ~ '\\n\\n' }}{% endif %}\
     {% endfor %}{% if add_generation_prompt %}{{ 'Assistant:\\n' }}{% endif %}";
+/// Goes before a template that refuses a system message, and joins that to the user's first.
+const JOIN_SYSTEM: &str = "{%- if messages | length > 1 and messages[0].role == 'system' and messages[1].role == 'user' %}\
+    {%- set messages = [{'role': 'user', 'content': messages[0].content ~ '\\n\\n' ~ messages[1].content}] + messages[2:] %}\
+    {%- endif %}\n";
 /// Where a base model that does not stop goes on to write the other side's next turn.
 pub(crate) const PLAIN_NEXT_TURN: &str = "\nUser:";
 
@@ -46,14 +51,26 @@ impl Default for TemplateOptions {
     }
 }
 
+/// As transformers chooses between two named templates, but within one.
+fn with_tool_use(default: String, tool_use: Option<String>) -> String {
+    let Some(tool_use) = tool_use else { return default };
+    // Jinja drops the line end that closes a template, and the one that follows a tag.
+    let [tool_use, default] = [&tool_use, &default].map(|text| text.strip_suffix('\n').unwrap_or(text));
+    format!("{{% if tools %}}\n{tool_use}{{% else %}}\n{default}{{% endif %}}")
+}
+
 /// `None` for a base model.
 pub(crate) fn find_template(source: &Source, tokenizer_config: &Value) -> Result<Option<String>> {
     let listed = &tokenizer_config["chat_template"];
-    let default = listed.as_array().and_then(|all| all.iter().find(|entry| entry["name"] == "default"));
-    match default.map_or(listed, |entry| &entry["template"]).as_str() {
-        Some(text) if source.local(TEMPLATE_FILE).is_none() => Ok(Some(text.into())),
-        _ => Ok(source.present_or_absent(TEMPLATE_FILE)?.map(fs::read_to_string).transpose()?),
+    let named = |name: &str| listed.as_array()?.iter().find(|entry| entry["name"] == name)?["template"].as_str();
+    if let Some(text) = named("default").or(listed.as_str())
+        && source.local(TEMPLATE_FILE).is_none()
+    {
+        return Ok(Some(with_tool_use(text.into(), named("tool_use").map(String::from))));
     }
+    let Some(file) = source.present_or_absent(TEMPLATE_FILE)? else { return Ok(None) };
+    let tool_use = source.local(TOOL_USE_FILE).map(fs::read_to_string).transpose()?;
+    Ok(Some(with_tool_use(fs::read_to_string(file)?, tool_use)))
 }
 
 pub(crate) fn plain_template(starts_with_bos: bool) -> String {
@@ -77,6 +94,9 @@ fn strftime(time: NaiveDateTime, format: &str) -> Result<String, minijinja::Erro
 
 pub(crate) struct Template {
     environment: Environment<'static>,
+    /// With what it needs in order to take a system message and tools.
+    text: String,
+    clock: Clock,
     /// bos_token and the like.
     named_tokens: Map<String, Value>,
 }
@@ -96,12 +116,57 @@ impl Template {
             Clock::Fixed(date) => date.into(),
         };
         environment.add_function("strftime_now", move |format: &str| strftime(time, format));
-        let text = without_generation_tags(text)?;
-        environment.add_template_owned("chat", text).context("its chat template does not parse")?;
-        Ok(Self { environment, named_tokens })
+        let mut template = Self { environment, text: String::new(), clock, named_tokens };
+        template.put_first(text)?;
+        if template.refuses_a_system_message() {
+            template.put_first(JOIN_SYSTEM)?;
+        }
+        if template.ignores_tools() {
+            template.put_first(DESCRIBE_TOOLS)?;
+        }
+        Ok(template)
     }
 
-    /// `chat` is (role, content) pairs. The schemas of `tools` go to the template, or else into the system message.
+    fn put_first(&mut self, text: &str) -> Result<()> {
+        self.text.insert_str(0, text);
+        let runnable = without_generation_tags(&self.text)?;
+        self.environment.add_template_owned("chat", runnable).context("its chat template does not parse")
+    }
+
+    fn trial(&self, roles: &[&str], tools: Option<Value>) -> Option<String> {
+        let chat: Vec<_> = roles.iter().map(|role| (role.to_string(), "?".into())).collect();
+        self.render(&chat, tools, true, None).ok()
+    }
+
+    fn refuses_a_system_message(&self) -> bool {
+        self.trial(&["system", "user"], None).is_none()
+    }
+
+    fn ignores_tools(&self) -> bool {
+        let parameters = json!({"type": "object", "properties": {}});
+        let tool = json!({"type": "function", "function": {"name": "f", "description": "?", "parameters": parameters}});
+        self.trial(&["user"], Some(json!([tool]))) == self.trial(&["user"], None)
+    }
+
+    /// Its text with the date and the switch written in, so that any program writes the prompts that this one does.
+    pub fn pinned(&self, thinking: Option<bool>) -> Result<String> {
+        let mut text = self.text.clone();
+        if let Clock::Fixed(date) = self.clock {
+            let call = Regex::new(r#"strftime_now\(\s*(?:'([^']*)'|"([^"]*)")\s*\)"#)?;
+            let written = |found: &Captures| {
+                let (whole, [format]) = found.extract();
+                strftime(date.into(), format).map_or(whole.into(), |day| json!(day).to_string())
+            };
+            text = call.replace_all(&text, written).into();
+        }
+        if let Some(thinking) = thinking.filter(|_| text.contains("enable_thinking")) {
+            let default = format!("{{%- set enable_thinking = {thinking} %}}");
+            text = format!("{{%- if enable_thinking is not defined %}}{default}{{%- endif %}}\n{text}");
+        }
+        Ok(text)
+    }
+
+    /// `chat` is (role, content) pairs.
     pub fn render(
         &self,
         chat: &[(String, String)],
@@ -114,33 +179,12 @@ impl Template {
         if let Some(thinking) = thinking {
             variables.insert("enable_thinking".into(), thinking.into());
         }
-        let Some(tools) = tools else { return self.write(chat, &variables) };
-        let mut with_tools = variables.clone();
-        with_tools.insert("tools".into(), tools.clone());
-        let text = self.write(chat, &with_tools)?;
-        let ignores_them = text == self.write(chat, &variables)?;
-        if ignores_them { self.write(&described(&tools, chat)?, &variables) } else { Ok(text) }
-    }
-
-    /// Where the template refuses a system message, that goes before the user's first.
-    fn write(&self, messages: &[(String, String)], variables: &Map<String, Value>) -> Result<String> {
-        let rendered = self.run(messages, variables).or_else(|error| match messages {
-            [(first, system), (second, user), rest @ ..] if first == "system" && second == "user" => {
-                let joined = (second.clone(), format!("{system}\n\n{user}"));
-                self.run(&[&[joined], rest].concat(), variables).map_err(|_| error)
-            }
-            _ => Err(error),
-        });
-        rendered.context("the model's chat template refused the chat")
-    }
-
-    fn run(&self, messages: &[(String, String)], variables: &Map<String, Value>) -> Result<String> {
+        variables.extend(tools.map(|tools| ("tools".into(), tools)));
         let message = |(role, content): &(String, String)| match role.as_str() {
             "tool" => json!({"role": role, "content": content, "tool_call_id": CALL_ID}),
             _ => json!({"role": role, "content": content}),
         };
-        let mut variables = variables.clone();
-        variables.insert("messages".into(), messages.iter().map(message).collect());
-        Ok(self.environment.get_template("chat")?.render(variables)?)
+        variables.insert("messages".into(), chat.iter().map(message).collect());
+        self.environment.get_template("chat")?.render(variables).context("the model's chat template refused the chat")
     }
 }

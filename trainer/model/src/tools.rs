@@ -72,17 +72,15 @@ pub(crate) fn string(value: Value) -> String {
     }
 }
 
-/// The chat with the schemas in its system message.
-pub(crate) fn described(tools: &serde_json::Value, chat: &[(String, String)]) -> anyhow::Result<Vec<(String, String)>> {
-    let mut words = String::from("You may call these tools:\n");
-    for tool in tools.as_array().into_iter().flatten() {
-        words += &written(&tool["function"], Spaced)?;
-        words.push('\n');
-    }
-    words += r#"To call one, write <tool_call>{"name": NAME, "arguments": {...}}</tool_call>"#;
-    let (system, rest) = match chat {
-        [(role, system), rest @ ..] if role == "system" => (format!("{system}\n\n{words}"), rest),
-        _ => (words, chat),
-    };
-    Ok([&[("system".into(), system)], rest].concat())
-}
+/// Goes before a template that knows of no tools, and puts their schemas into the system message.
+pub(crate) const DESCRIBE_TOOLS: &str = r#"{%- if tools %}
+{%- set offer = namespace(text='You may call these tools:\n') %}
+{%- for tool in tools %}{%- set offer.text = offer.text ~ (tool.function | tojson) ~ '\n' %}{%- endfor %}
+{%- set offer.text = offer.text ~ 'To call one, write <tool_call>{"name": NAME, "arguments": {...}}</tool_call>' %}
+{%- if messages[0].role == 'system' %}
+{%- set messages = [{'role': 'system', 'content': messages[0].content ~ '\n\n' ~ offer.text}] + messages[1:] %}
+{%- else %}
+{%- set messages = [{'role': 'system', 'content': offer.text}] + messages %}
+{%- endif %}
+{%- endif %}
+"#;

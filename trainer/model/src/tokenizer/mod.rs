@@ -11,6 +11,7 @@ use crate::{
 use anyhow::{Context, Result, anyhow, ensure};
 use regex::Regex;
 use serde_json::{Map, Value, json};
+use std::{fs, path::Path};
 use tokenizers::Tokenizer;
 
 const BREAK: char = '\u{FDD0}';
@@ -26,8 +27,8 @@ const OPENING_TOKENS: usize = 12;
 pub struct ChatTokenizer {
     tokenizer: Tokenizer,
     template: Template,
-    /// The text of our own template, for a base model.
-    plain_template: Option<String>,
+    /// Then the template is our own.
+    is_base_model: bool,
     thinking: Option<bool>,
     control_tokens: Option<Regex>,
     stop_tokens: Vec<u32>,
@@ -104,30 +105,22 @@ impl ChatTokenizer {
         stop_tokens.extend(named_tokens.get("eos_token").and_then(|token| tokenizer.token_to_id(token.as_str()?)));
         let first_stop = *stop_tokens.first().context("it names no eos token")?;
 
-        let mut plain = None;
-        let template_text = match &template {
+        let is_base_model = template.is_none();
+        let template_text = match template {
             Some(text) => text,
             None => {
                 let added = tokenizer.encode("", true).map_err(|error| anyhow!(error))?;
                 let bos =
                     added.get_tokens().first().filter(|first| named_tokens.get("bos_token") == Some(&json!(first)));
                 named_tokens.entry("eos_token").or_insert(json!(tokenizer.id_to_token(first_stop)));
-                plain.insert(plain_template(bos.is_some()))
+                plain_template(bos.is_some())
             }
         };
-        let template = Template::new(template_text, named_tokens, options.clock)?;
+        let template = Template::new(&template_text, named_tokens, options.clock)?;
 
         let control_tokens = if control.is_empty() { None } else { Some(Regex::new(&control.join("|"))?) };
         let tokens = tokenizer.get_vocab(true).into_values().max().map_or(0, |last| last as usize + 1);
-        Ok(Self {
-            tokenizer,
-            template,
-            plain_template: plain,
-            thinking: options.thinking,
-            control_tokens,
-            stop_tokens,
-            tokens,
-        })
+        Ok(Self { tokenizer, template, is_base_model, thinking: options.thinking, control_tokens, stop_tokens, tokens })
     }
 
     /// For a benchmark that has no text: each id is written as its number, and a prompt is its first message.
@@ -156,9 +149,14 @@ impl ChatTokenizer {
         self.control_tokens.as_ref().map_or(text.into(), |control| control.replace_all(text, broken).into())
     }
 
-    /// The file that a base model's exports need, with the template that it was trained in.
-    pub fn plain_template_file(&self) -> Option<(&'static str, &str)> {
-        Some((TEMPLATE_FILE, self.plain_template.as_deref()?))
+    /// Writes the files from which transformers makes the same prompts as this tokenizer.
+    pub fn save(&self, source: &Source, out: &Path) -> Result<()> {
+        for name in ["tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"] {
+            if let Some(path) = source.local(name) {
+                fs::write(out.join(name), fs::read(path)?)?;
+            }
+        }
+        Ok(fs::write(out.join(TEMPLATE_FILE), self.template.pinned(self.thinking)?)?)
     }
 
     /// Whether the template writes another prompt when thinking is switched on.
@@ -259,8 +257,9 @@ impl ChatTokenizer {
 
     /// What goes between a reply that ends in `last` and the next: the end of that turn, and what it is `told`.
     /// The reply itself is never encoded again.
-    pub fn between_turns(&self, last: Option<&u32>, told: &[(&str, &str)]) -> Result<Vec<u32>> {
-        let chat = self.render(&Chat::new(&[&[QUESTION, ("assistant", MARK)], told].concat()), true, self.thinking)?;
+    pub fn between_turns(&self, last: Option<&u32>, told: &[(&str, &str)], tools: Option<&str>) -> Result<Vec<u32>> {
+        let messages = [&[QUESTION, ("assistant", MARK)], told].concat();
+        let chat = self.render(&Chat { messages, tools, prefill: None }, true, self.thinking)?;
         let mut ids =
             self.encode(chat.split_once(MARK).context("the model's chat template drops earlier replies")?.1)?;
         if last.is_some_and(|id| self.stop_tokens.contains(id)) {
@@ -277,13 +276,13 @@ impl ChatTokenizer {
 
     /// A base model may end its reply by starting the user's next turn, with no stop token.
     pub fn yields_to_user(&self, ids: &[u32]) -> Result<bool> {
-        Ok(self.plain_template.is_some() && self.decode(ids)?.contains(PLAIN_NEXT_TURN))
+        Ok(self.is_base_model && self.decode(ids)?.contains(PLAIN_NEXT_TURN))
     }
 
     /// The text of the reply to `prompt`. Thinking that the prompt opened is marked, so that it is known for that.
     pub fn reply(&self, prompt: &[u32], ids: &[u32]) -> Result<String> {
         let mut text = self.decode(ids)?;
-        if self.plain_template.is_some() {
+        if self.is_base_model {
             text.truncate(text.find(PLAIN_NEXT_TURN).unwrap_or(text.len()));
         }
         let prompt_end = self.decode(&prompt[prompt.len().saturating_sub(OPENING_TOKENS)..])?;

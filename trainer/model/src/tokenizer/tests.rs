@@ -73,7 +73,7 @@ fn turns_are_joined_as_the_template_writes_them_whether_or_not_a_reply_was_cut_o
     let (tokenizer, told) = (llama_like(), "no<|eot_id|>");
     let whole = tokenizer.prompt(&Chat::new(&[("user", "hi"), ("assistant", "x"), ("user", told)])).unwrap();
     for reply in [&[120, END][..], &[120]] {
-        let between = tokenizer.between_turns(reply.last(), &[("user", told)]).unwrap();
+        let between = tokenizer.between_turns(reply.last(), &[("user", told)], None).unwrap();
         assert_eq!([&tokenizer.prompt(&hi()).unwrap(), reply, &between].concat(), whole);
     }
 }
