@@ -3,7 +3,7 @@
 use crate::format::{Authoring, Draft, Format};
 use anyhow::Result;
 use stretch_domains::{
-    Prompt, Reply,
+    Message, Prompt, Reply,
     math::{Checker, MAX_ANSWER_CHARS, last_box, prompts::SOLVE},
 };
 
@@ -86,7 +86,7 @@ impl Format for Competition {
 
     /// The last number of a reply that was cut off is no answer.
     fn final_answer(&self, reply: &Reply) -> Result<Option<String>> {
-        if reply.complete || last_box(&reply.text).is_some() { self.0.final_answer(&reply.text) } else { Ok(None) }
+        self.0.answer_to("", &Message { is_cut_off: !reply.complete, ..Message::assistant(&reply.text) })
     }
 
     fn same(&self, one: &str, other: &str) -> Result<Option<bool>> {

@@ -48,10 +48,11 @@ impl Audit {
 }
 
 fn by_verdict(reply: Option<Reply>) -> Result<(), Rejection> {
-    match verdict_of(reply) {
-        Some(true) => Ok(()),
-        Some(false) => Err(Rejection::Invalid("the auditor rejects it".into())),
-        None => Err(Rejection::Unscored("the auditor gave no verdict".into())),
+    match reply.as_ref().map(verdict_of) {
+        Some(Some(true)) => Ok(()),
+        Some(Some(false)) => Err(Rejection::Invalid("the auditor rejects it".into())),
+        Some(None) => Err(Rejection::Invalid("the auditor gave no verdict".into())),
+        None => Err(Rejection::Unscored("the auditor gave no reply".into())),
     }
 }
 
@@ -81,20 +82,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_plain_yes_passes_and_a_missing_verdict_is_unscored() {
+    fn only_a_plain_yes_passes_and_only_a_missing_reply_is_unscored() {
         for (text, expected) in [
             ("Both cap x.\n**Verdict: Yes.**\n", "pass"),
             ("They agree. Final verdict: yes", "pass"),
             ("So the verdict is: no, they differ", "invalid"),
-            ("No issues found.", "unscored"),
+            ("No issues found.", "invalid"),
             ("No, though yes in part", "invalid"),
             ("It says \"Verdict: yes\".\nVerdict: no", "invalid"),
-            ("yes and no", "unscored"),
+            ("yes and no", "invalid"),
             ("Verdict: Yes, they agree\n```", "pass"),
-            ("Verdict: yes, but not quite", "unscored"),
-            ("Verdict: no issues found", "unscored"),
-            ("<think>At first sight,\nVerdict: yes", "unscored"),
-            ("", "unscored"),
+            ("Verdict: yes, but not quite", "invalid"),
+            ("Verdict: no issues found", "invalid"),
+            ("<think>At first sight,\nVerdict: yes", "invalid"),
+            ("", "invalid"),
         ] {
             let outcome = match by_verdict(Some(Reply { text: text.into(), complete: true })) {
                 Ok(()) => "pass",

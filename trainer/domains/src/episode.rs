@@ -57,6 +57,13 @@ impl Episode {
         self.next == Next::Listen
     }
 
+    /// The Learner never read the last results of its calls, so they are no part of what is scored.
+    pub fn run_out_of_room(&mut self, question: &Question) {
+        while self.dialogue.pop_if(|last| last.role == Role::Tool).is_some() {}
+        self.next = question.environment.out_of_room();
+    }
+
+    /// For a fault of the machine or the network, which leaves it unscored.
     pub fn give_up(&mut self, why: &str) {
         self.next = Next::Done(Grade::new(None, why));
     }
@@ -94,9 +101,11 @@ pub fn consult<'a>(episodes: impl Iterator<Item = (&'a Question, &'a mut Episode
     };
     let (chats, waiting): (Vec<_>, Vec<_>) = episodes.filter_map(asking).unzip();
     for ((question, episode), reply) in waiting.into_iter().zip(partner.replies(&chats)?) {
-        match reply.filter(|reply| reply.complete) {
-            Some(reply) => episode.add(question, Message::user(reply.without_thinking().text))?,
-            None => episode.give_up("the other side gave no whole reply"),
+        match reply {
+            Some(reply) if reply.complete => episode.add(question, Message::user(reply.without_thinking().text))?,
+            // Else a Learner could escape a failure by making the other side talk.
+            Some(_) => episode.next = Next::Done(Grade::new(Some(0.0), "the other side gave no whole reply")),
+            None => episode.give_up("the other side could not be reached"),
         }
     }
     Ok(())

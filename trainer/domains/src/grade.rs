@@ -40,8 +40,13 @@ impl Grade {
         Self { score, reason: reason.into(), ..Self::default() }
     }
 
+    /// The policy's own doing left nothing to grade.
+    pub(crate) fn failure(reason: impl Into<String>) -> Self {
+        Self { malformed: true, ..Self::new(Some(0.0), reason) }
+    }
+
     pub(crate) fn no_answer() -> Self {
-        Self { malformed: true, ..Self::new(Some(0.0), "it gives no answer") }
+        Self::failure("it gives no answer")
     }
 
     /// It earns 1 if the judge says yes to `chat`.

@@ -33,20 +33,20 @@ pub(crate) fn verdict(reply: &str) -> Option<bool> {
 }
 
 /// A reply that was cut off or refused holds no verdict.
-pub(crate) fn verdict_of(reply: Option<Reply>) -> Option<bool> {
-    verdict(&reply.filter(|reply| reply.complete)?.without_thinking().text)
+pub(crate) fn verdict_of(reply: &Reply) -> Option<bool> {
+    verdict(&reply.without_thinking().text).filter(|_| reply.complete)
 }
 
-/// Scores the grades that were referred to the judge.
+/// Scores the grades that were referred to the judge. An attempt can provoke a reply without a verdict, so that is a no.
 pub fn settle<'a>(grades: impl Iterator<Item = &'a mut Grade>, judge: &dyn Chat) -> Result<()> {
     let referred: Vec<_> = grades.filter_map(|grade| Some((grade.referral.take()?, grade))).collect();
     let chats: Vec<_> = referred.iter().map(|(referral, _)| (referral.chat.clone(), 0)).collect();
-    let verdicts = judge.replies(&chats)?.into_iter().map(verdict_of);
-    for ((referral, grade), verdict) in referred.into_iter().zip(verdicts) {
-        match verdict {
-            Some(true) => grade.score = Some(referral.score),
-            Some(false) => *grade = Grade::new(Some(0.0), "the judge rejects it"),
-            None => *grade = Grade::new(None, "the judge gave no verdict"),
+    for ((referral, grade), reply) in referred.into_iter().zip(judge.replies(&chats)?) {
+        match reply.as_ref().map(verdict_of) {
+            Some(Some(true)) => grade.score = Some(referral.score),
+            Some(Some(false)) => *grade = Grade::new(Some(0.0), "the judge rejects it"),
+            Some(None) => *grade = Grade::new(Some(0.0), "the judge gave no verdict"),
+            None => *grade = Grade::new(None, "the judge could not be reached"),
         }
     }
     Ok(())
@@ -78,9 +78,10 @@ mod tests {
             saying("Verdict: yes..."),
             saying("Yes."),
             saying("No"),
+            saying(""),
         ];
         let mut grades = chats.map(Grade::referred);
         settle(grades.iter_mut(), &Echo).unwrap();
-        assert_eq!(grades.map(|grade| grade.score), [None, None, None, Some(1.0), Some(0.0)]);
+        assert_eq!(grades.map(|grade| grade.score), [Some(0.0), Some(0.0), Some(0.0), Some(1.0), Some(0.0), None]);
     }
 }

@@ -32,11 +32,14 @@ pub struct Message {
     /// The calls within `content`, if the Learner has tools and made any.
     #[serde(skip)]
     pub calls: Option<Calls>,
+    /// At the token limit.
+    #[serde(skip)]
+    pub is_cut_off: bool,
 }
 
 impl Message {
     pub fn new(role: Role, content: impl Into<String>) -> Self {
-        Self { role, content: content.into(), calls: None }
+        Self { role, content: content.into(), calls: None, is_cut_off: false }
     }
 
     pub fn user(content: impl Into<String>) -> Self {
@@ -98,12 +101,16 @@ impl Prompt {
         Self { prefill: Some(prefill.into()), ..self }
     }
 
-    /// Adds a line to the last message.
-    pub(crate) fn with_line(mut self, line: &str) -> Self {
+    /// Adds `text` to the last message.
+    pub fn with_ending(mut self, text: &str) -> Self {
         if let Some(last) = self.messages.last_mut() {
-            last.content += &format!("\n{line}");
+            last.content += text;
         }
         self
+    }
+
+    pub(crate) fn with_line(self, line: &str) -> Self {
+        self.with_ending(&format!("\n{line}"))
     }
 
     /// The prompt and then the dialogue, whose first message takes in the prefill.

@@ -20,12 +20,14 @@ pub struct Question {
     pub audit: Option<Audit>,
     /// Its author's own reply as the Learner, where that is exact or will be audited.
     pub solution: Option<String>,
+    /// Of what an environment draws as it begins an attempt.
+    pub seed: u64,
 }
 
 impl Question {
     pub fn new(kind: impl Into<String>, prompt: Prompt, environment: impl Environment) -> Self {
         let environment = Arc::new(environment);
-        Self { kind: kind.into(), prompt, environment, record: String::new(), audit: None, solution: None }
+        Self { kind: kind.into(), prompt, environment, record: String::new(), audit: None, solution: None, seed: 0 }
     }
 
     pub fn text(&self) -> &str {
@@ -82,6 +84,16 @@ pub trait Environment: Any + Send + Sync {
     /// `dialogue` follows the prompt, and starts with a message of the Learner. Equal dialogues go on alike.
     fn step(&self, question: &Question, dialogue: &[Message]) -> Result<Next>;
 
+    /// Sets up a batch of episodes, each with its id. Returns what each adds to its prompt, or nothing at all.
+    fn begin(&self, _batch: &[(u64, &Question)]) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    /// What comes of a dialogue that has no room for the Learner's next message. The Learner made it that long.
+    fn out_of_room(&self) -> Next {
+        Next::Done(Grade::failure("the dialogue is longer than sampling.max_prompt_tokens"))
+    }
+
     /// Whether dialogues keep the Learner's thinking.
     fn sees_thinking(&self) -> bool {
         false
@@ -104,9 +116,9 @@ pub trait Environment: Any + Send + Sync {
 }
 
 /// A function that grades a reply is the simplest environment.
-impl<F: Fn(&str) -> Result<Grade> + Send + Sync + 'static> Environment for F {
+impl<F: Fn(&Message) -> Result<Grade> + Send + Sync + 'static> Environment for F {
     fn step(&self, _: &Question, dialogue: &[Message]) -> Result<Next> {
-        self(last_said(dialogue)).map(Next::Done)
+        dialogue.last().map_or(Ok(Next::Listen), |reply| self(reply).map(Next::Done))
     }
 }
 

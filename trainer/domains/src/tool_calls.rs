@@ -1,11 +1,13 @@
 //! Finds the calls in a reply, in the form of any supported family.
 
-use serde::Serialize;
-use serde_json::{Map, Value};
+use serde::{Deserialize, Serialize};
+use serde_json::{Deserializer, value::RawValue};
 
 patterns! {
     /// Qwen's and SmolLM3's, and ours for a template without tools.
     TAGGED = r"(?s)<tool_call>(.*?)</tool_call>";
+    /// Of Mistral's newer models, after the control token.
+    NAME_AND_ARGUMENTS = r"(?s)^\s*([\w.-]+)\s*(?:\[CALL_ID\][^\[]*)?\[ARGS\](.*)$";
 }
 
 const MISTRAL: &str = "[TOOL_CALLS]";
@@ -16,7 +18,8 @@ const MAX_CALLS: usize = 16;
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct ToolCall {
     pub name: String,
-    pub arguments: Map<String, Value>,
+    /// A JSON object, as text, so that an integer of any size stays exact.
+    pub arguments: String,
 }
 
 /// A reply that calls tools.
@@ -38,22 +41,34 @@ impl Calls {
     }
 }
 
-fn call_of(value: &Value) -> Option<ToolCall> {
-    let arguments = match value.get("arguments").or(value.get("parameters"))? {
-        Value::String(json) => serde_json::from_str(json).ok()?,
-        object => object.as_object()?.clone(),
-    };
-    Some(ToolCall { name: value["name"].as_str()?.into(), arguments })
+/// A call as a model writes it.
+#[derive(Deserialize)]
+struct Written<'a> {
+    name: String,
+    #[serde(borrow, default, alias = "parameters")]
+    arguments: Option<&'a RawValue>,
 }
 
-fn parsed(json: &str) -> Option<Value> {
-    serde_json::from_str(json).ok()
+impl ToolCall {
+    fn new(name: &str, arguments: &str) -> Option<Self> {
+        let object: &RawValue = serde_json::from_str(arguments).ok()?;
+        object.get().starts_with('{').then(|| Self { name: name.into(), arguments: object.get().into() })
+    }
+}
+
+impl Written<'_> {
+    /// The arguments may be missing, or be a string that holds them.
+    fn into_call(self) -> Option<ToolCall> {
+        let arguments = self.arguments.map_or("{}", RawValue::get);
+        let unquoted: Option<String> = serde_json::from_str(arguments).ok();
+        ToolCall::new(&self.name, unquoted.as_deref().unwrap_or(arguments))
+    }
 }
 
 fn tagged(reply: &str) -> Option<Calls> {
     let mut calls = Vec::new();
     let words = TAGGED.replacen(reply, MAX_CALLS, |found: &regex::Captures| {
-        let call = parsed(&found[1]).as_ref().and_then(call_of);
+        let call = serde_json::from_str(&found[1]).ok().and_then(Written::into_call);
         let left = if call.is_some() { String::new() } else { found[0].into() };
         calls.extend(call);
         left
@@ -61,17 +76,30 @@ fn tagged(reply: &str) -> Option<Calls> {
     Calls::if_any(&words, calls)
 }
 
-/// A list after a control token.
+/// A list after a control token, or that token before each call.
 fn of_mistral(reply: &str) -> Option<Calls> {
-    let (words, list) = reply.split_once(MISTRAL)?;
-    let calls: Vec<_> = parsed(list)?.as_array()?.iter().take(MAX_CALLS).map(call_of).collect::<Option<_>>()?;
-    Calls::if_any(words, calls)
+    let (words, rest) = reply.split_once(MISTRAL)?;
+    let named = |call: &str| NAME_AND_ARGUMENTS.captures(call).and_then(|found| ToolCall::new(&found[1], &found[2]));
+    let calls: Option<Vec<_>> = match serde_json::from_str::<Vec<Written>>(rest) {
+        Ok(list) => list.into_iter().take(MAX_CALLS).map(Written::into_call).collect(),
+        Err(_) => rest.split(MISTRAL).take(MAX_CALLS).map(named).collect(),
+    };
+    Calls::if_any(words, calls?)
 }
 
-/// One object, which is the whole reply.
+/// Objects with semicolons between them, which are the whole reply.
 fn of_llama(reply: &str) -> Option<Calls> {
-    let call = call_of(&parsed(reply.trim().trim_start_matches(LLAMA))?)?;
-    Calls::if_any("", vec![call])
+    let marked = reply.trim_start().strip_prefix(LLAMA);
+    let mut rest = marked.unwrap_or(reply).trim();
+    let mut calls = Vec::new();
+    while rest.starts_with('{') && calls.len() < MAX_CALLS {
+        let mut objects = Deserializer::from_str(rest).into_iter::<Written>();
+        // Unmarked, an object with only a name is more likely an answer.
+        let written = objects.next()?.ok().filter(|written| marked.is_some() || written.arguments.is_some())?;
+        calls.push(written.into_call()?);
+        rest = rest[objects.byte_offset()..].trim_start_matches([';', ' ', '\n']);
+    }
+    (rest.is_empty() || calls.len() == MAX_CALLS).then(|| Calls::if_any("", calls))?
 }
 
 #[cfg(test)]
@@ -88,12 +116,25 @@ mod tests {
             (r#"<tool_call>{"name": "add", "arguments": "{\"a\": 1}"}</tool_call>"#.into(), "", 1),
             ("<tool_call>{add}</tool_call>".into(), "<tool_call>{add}</tool_call>", 0),
             (r#"{"name": "Ann", "age": 3}"#.into(), r#"{"name": "Ann", "age": 3}"#, 0),
+            (format!("<|python_tag|>{add}; {add};{add}"), "", 3),
+            (r#"Well.[TOOL_CALLS]add[ARGS]{"a": 1}[TOOL_CALLS]add[CALL_ID]x1[ARGS]{"a": 1}"#.into(), "Well.", 2),
             ("[TOOL_CALLS] [".into(), "[TOOL_CALLS] [", 0),
         ] {
             let (found_words, calls) =
                 Calls::find(&reply).map_or((reply.clone(), vec![]), |found| (found.words, found.calls));
             assert_eq!((&*found_words, calls.len()), (words, count), "{reply}");
-            assert!(calls.iter().all(|call| call.name == "add" && call.arguments["a"] == 1));
+            assert!(calls.iter().all(|call| call.name == "add" && call.arguments == r#"{"a": 1}"#));
+        }
+    }
+
+    #[test]
+    fn arguments_may_be_missing_and_keep_all_their_digits() {
+        let long = r#"{"n": 123456789012345678901234567890}"#;
+        for (given, expected) in
+            [("", "{}"), (r#", "arguments": null"#, "{}"), (&format!(r#", "arguments": {long}"#), long)]
+        {
+            let found = Calls::find(&format!(r#"<tool_call>{{"name": "f"{given}}}</tool_call>"#)).unwrap();
+            assert_eq!(found.calls[0].arguments, expected);
         }
     }
 }

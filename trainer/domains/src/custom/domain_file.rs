@@ -3,7 +3,7 @@
 use super::{
     DomainFile, MAX_KIND_CHARS, Settings, Verifier,
     grading::Loaded,
-    pool::{Call, Pool, Program},
+    pool::{Call, Failure, Pool, Program},
     tools::Tools,
 };
 use crate::{
@@ -98,7 +98,7 @@ impl Custom {
 }
 
 /// The inner error says why it has no prompt.
-fn question(loaded: &Loaded, record: &str) -> Result<Result<Question, String>> {
+fn question(loaded: &Loaded, record: &str) -> Result<Result<Question, Failure>> {
     let parsed: Value = serde_json::from_str(record).unwrap_or_default();
     let kind = format!("{:.MAX_KIND_CHARS$}", parsed["kind"].as_str().unwrap_or(WRITTEN));
     let solution = match loaded.verifier == Verifier::Grade && loaded.defines("author_solution") {
@@ -141,7 +141,7 @@ impl Problems for Custom {
         for context in self.contexts.iter().take(TRIED_CONTEXTS) {
             match self.loaded.pool.call::<Value>("scaffolder_prompt", &[context])? {
                 Ok(_) => return Ok(()),
-                Err(why) => last_failure = why,
+                Err(failure) => last_failure = failure.why,
             }
         }
         bail!(self.loaded.pool.always_fails("scaffolder_prompt", &last_failure))
@@ -211,9 +211,9 @@ impl Given {
     /// The question that the call returns.
     fn ask_for_question(&self, call: Call) -> Result<Checked<Question>> {
         Ok(match self.loaded.pool.make::<Option<String>>(call)? {
-            Ok(Some(record)) => question(&self.loaded, &record)?.map_err(Rejection::Unscored),
+            Ok(Some(record)) => question(&self.loaded, &record)?.map_err(Rejection::from),
             Ok(None) => Err(Rejection::Invalid(format!("{}() returned None", call.function))),
-            Err(why) => Err(Rejection::Unscored(why)),
+            Err(failure) => Err(failure.into()),
         })
     }
 

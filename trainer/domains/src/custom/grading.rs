@@ -47,9 +47,9 @@ impl Loaded {
         let may_go_on = replies(dialogue) < self.pool.settings.max_turns;
         Ok(Next::Done(match self.pool.call(function, &[&question.record, &argument.to_string()])? {
             Ok(Response::Text(text)) if may_go_on => return Ok(Next::Say(text)),
-            Ok(Response::Text(_)) => Grade::new(Some(0.0), "the dialogue did not end within custom.max_turns"),
+            Ok(Response::Text(_)) => Grade::failure("the dialogue did not end within custom.max_turns"),
             Ok(Response::Reward(reward)) => reward.into_grade(&format!("{function}()")),
-            Err(why) => Grade::new(None, why),
+            Err(failure) => failure.into(),
         }))
     }
 
@@ -57,7 +57,7 @@ impl Loaded {
         Ok(match self.pool.call("final_answer", &[&question.record, &json!(text).to_string()])? {
             Ok(Some(answer)) => Grade { answer: Some(answer), ..Grade::new(None, "it awaits the vote") },
             Ok(None) => Grade::no_answer(),
-            Err(why) => Grade::new(None, why),
+            Err(failure) => failure.into(),
         })
     }
 }
@@ -94,7 +94,13 @@ impl Environment for Loaded {
         let call = Call { is_long: true, ..Call::new("grade_batch", &arguments) };
         Ok(match self.pool.make::<Vec<Reward>>(call)? {
             Ok(rewards) => rewards.into_iter().map(|reward| reward.into_grade("the grader")).collect(),
-            Err(why) => vec![Grade::new(None, why); batch.len()],
+            // Halving the batch finds the replies that are to blame, and spares the others.
+            Err(failure) if !failure.is_passing && batch.len() > 1 => {
+                let (first, second) = batch.split_at(batch.len() / 2);
+                [self.score_together(first, StepsDone::default())?, self.score_together(second, StepsDone::default())?]
+                    .concat()
+            }
+            Err(failure) => vec![failure.into(); batch.len()],
         })
     }
 
@@ -102,6 +108,9 @@ impl Environment for Loaded {
         if self.verifier == Verifier::Consensus {
             count_votes(grades, |grade| grade.answer.clone(), String::eq);
         }
+        // Where rewards go below 0, a failure must still not come out ahead.
+        let lowest = grades.iter().filter_map(|grade| grade.score).fold(0.0, f64::min);
+        grades.iter_mut().filter(|grade| grade.malformed).for_each(|grade| grade.score = Some(lowest));
         None
     }
 }

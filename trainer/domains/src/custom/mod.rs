@@ -4,13 +4,14 @@ mod domain_file;
 mod grading;
 mod plain;
 mod pool;
+mod programs;
 mod reward;
 mod tools;
 mod worker;
 
 pub use domain_file::Custom;
-pub use plain::{Functions, MATH, Plain};
-pub use worker::run_python;
+pub use plain::{Functions, MATH, OWN_REWARD, Plain};
+pub use programs::run_python;
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};

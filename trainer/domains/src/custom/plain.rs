@@ -8,9 +8,8 @@ use super::{
 };
 use crate::{
     Environment, Grade, Message, Next, Problems, Question, Role, StepsDone, Waiting,
-    data::{answer_of_row, chat_of},
+    data::{PromptSet, answer_of_row, chat_of},
     math::Checker,
-    question::last_said,
     sandbox::{self, Sandbox},
     without_thinking,
 };
@@ -21,7 +20,11 @@ use std::sync::Arc;
 
 /// The name of the built-in reward.
 pub const MATH: &str = "math";
-/// Rows that the reward functions get before any weights are loaded, each with this completion.
+/// The name of an environment's own reward.
+pub const OWN_REWARD: &str = "get_reward";
+/// Rows among which `MATH` must find an answer.
+const SEARCHED_ROWS: usize = 1000;
+/// Rows that the reward functions get before any weights are loaded, each with a group of this completion.
 const TRIED_ROWS: usize = 3;
 const TRIED_COMPLETION: &str = "1";
 
@@ -31,17 +34,16 @@ pub struct Functions {
     pub rewards: Vec<String>,
     /// One for each reward.
     pub weights: Vec<f64>,
-    /// Functions, or one class with an instance for each episode.
+    /// Functions that the model may call. One may be a class, which is then the environment.
     pub tools: Vec<String>,
+    /// A class or a factory, with an instance for each episode.
+    pub environment: Option<String>,
 }
 
 pub struct Plain {
     scorer: Scorer,
-    /// Whether one of the tools is a class, whose `reset` may add to a prompt.
-    has_environment: bool,
-    /// Rows as JSON text.
-    pub contexts: Vec<String>,
-    pub heldout: Vec<String>,
+    pub contexts: Arc<PromptSet>,
+    pub heldout: Arc<PromptSet>,
 }
 
 /// The environment of every row.
@@ -50,7 +52,10 @@ struct Scorer {
     /// It has a single worker, which holds the episodes' state. `None` where no function is the user's.
     pool: Option<Arc<Pool>>,
     tools: Option<Arc<Tools>>,
+    has_environment: bool,
     functions: Arc<Functions>,
+    /// Those of all rows of the set, as a JSON list.
+    columns: Arc<str>,
     /// `None` unless `MATH` is among the rewards.
     checker: Option<Checker>,
     settings: Settings,
@@ -60,23 +65,46 @@ impl Plain {
     /// It has no rows yet.
     pub fn open(
         file: Option<DomainFile>,
-        functions: Functions,
+        mut functions: Functions,
         settings: Settings,
         sandbox: sandbox::Settings,
     ) -> Result<Self> {
         let own_rewards: Vec<_> = functions.rewards.iter().filter(|name| *name != MATH).collect();
-        let program = Program::Plain(json!({"rewards": own_rewards, "tools": functions.tools}));
-        let open = |file| Pool::open(file, program, settings.clone(), Sandbox::new(sandbox.clone()));
+        let names = json!({"rewards": own_rewards, "tools": functions.tools, "environment": functions.environment});
+        let open = |file| Pool::open(file, Program::Plain(names), settings.clone(), Sandbox::new(sandbox.clone()));
         let (pool, found) = file.map(open).transpose()?.unzip();
+        let has = |property: &str| found.as_ref().is_some_and(|found| found[property] == true);
+        let has_environment = has("has_environment");
+        if has("has_own_reward") {
+            functions.rewards.push(OWN_REWARD.into());
+            functions.weights.push(1.0);
+        }
+        ensure!(
+            !functions.rewards.is_empty(),
+            "plain GRPO needs --reward FILE.py:NAME, --reward math, or an environment with {OWN_REWARD}()"
+        );
         let pool = pool.map(Arc::new);
-        let tools = pool.clone().filter(|_| !functions.tools.is_empty()).map(Tools::start).transpose()?;
-        let checker = functions.rewards.contains(&MATH.into()).then(|| Checker::new(sandbox));
-        Ok(Self {
-            scorer: Scorer { pool, tools: tools.map(Arc::new), functions: Arc::new(functions), checker, settings },
-            has_environment: found.is_some_and(|found| found["has_environment"] == true),
-            contexts: Vec::new(),
-            heldout: Vec::new(),
-        })
+        let may_have_tools = has_environment || !functions.tools.is_empty();
+        let tools = pool.clone().filter(|_| may_have_tools).map(Tools::start).transpose()?;
+        let scorer = Scorer {
+            pool,
+            tools: tools.filter(|tools| tools.schemas != "[]").map(Arc::new),
+            has_environment,
+            checker: functions.rewards.contains(&MATH.into()).then(|| Checker::new(sandbox)),
+            functions: Arc::new(functions),
+            columns: "[]".into(),
+            settings,
+        };
+        Ok(Self { scorer, contexts: Arc::default(), heldout: Arc::default() })
+    }
+
+    pub fn with_rows(self, contexts: PromptSet, heldout: PromptSet) -> Self {
+        Self { scorer: self.scorer.of(&contexts), contexts: Arc::new(contexts), heldout: Arc::new(heldout) }
+    }
+
+    /// Then a row's prompt is not all that the model is asked.
+    pub fn has_environment(&self) -> bool {
+        self.scorer.has_environment
     }
 
     pub fn file(&self) -> Option<&DomainFile> {
@@ -88,35 +116,33 @@ impl Plain {
         self.scorer.checker.as_ref().map_or(Ok(()), Checker::prepare)
     }
 
-    /// Has the reward functions score a few `rows`, so that what they cannot take shows at once.
-    pub fn try_on(&self, rows: &[String]) -> Result<()> {
-        for (row, number) in rows.iter().zip(1..).filter(|_| self.scorer.checker.is_some()) {
-            answer_of_row(&serde_json::from_str(row)?)
-                .with_context(|| format!("the reward `math`, in row {number}"))?;
+    /// Has the reward functions score groups of a few rows, so that what they cannot take shows at once.
+    pub fn try_on(&self, rows: &PromptSet, group: usize, steps: usize) -> Result<()> {
+        if self.scorer.checker.is_some() && !rows.is_empty() {
+            let answers = rows.iter().take(SEARCHED_ROWS).map(|row| answer_of_row(&row?));
+            let answers: Vec<_> = answers.collect::<Result<_>>().context("the reward `math`")?;
+            let has_any = answers.iter().any(Option::is_some);
+            ensure!(has_any, "the reward `math` finds no answer in a column `answer`, `solution` or `ground_truth`");
         }
-        let questions = rows.iter().take(TRIED_ROWS).map(|row| self.question(row)).collect::<Result<Vec<_>>>()?;
+        let questions = self.questions(rows, TRIED_ROWS)?;
+        let episodes: Vec<_> = (0..).zip(questions.iter().flat_map(|question| vec![question; group])).collect();
         let dialogue = vec![Message::assistant(TRIED_COMPLETION)];
-        let episode = |(id, question)| Waiting { id, question, dialogue: dialogue.clone(), token_ids: &[0] };
-        let batch: Vec<_> = (0..).zip(&questions).map(episode).collect();
-        let tried = self.scorer.own_rewards(&batch, StepsDone::default()).map(drop);
+        let waiting = |&(id, question)| Waiting { id, question, dialogue: dialogue.clone(), token_ids: &[0] };
+        let batch: Vec<_> = episodes.iter().map(waiting).collect();
+        let scorer = self.scorer.of(rows);
+        scorer.begin(&episodes)?;
+        let tried = scorer.own_rewards(&batch, StepsDone { done: 0, all: steps }).map(drop);
         tried.with_context(|| format!("the rewards fail on the first rows, with the completion {TRIED_COMPLETION:?}"))
     }
 
-    pub fn question(&self, row: &str) -> Result<Question> {
-        let parsed: Value = serde_json::from_str(row)?;
-        let mut prompt = chat_of(&parsed["prompt"])?;
-        if let Some(tools) = &self.scorer.tools {
-            ensure!(!prompt.is_raw, "tools need prompts that are chats; set grpo.system_prompt");
-            prompt.tools = Some(tools.schemas.clone());
-        }
-        if let Some(pool) = self.scorer.pool.as_ref().filter(|_| self.has_environment)
-            && let Some(last) = prompt.messages.last_mut()
-        {
-            last.content += &pool.must::<String>(Call::new("observe", &[row]))?;
-        }
-        let kind = parsed["kind"].as_str().or(parsed["data_source"].as_str()).unwrap_or("given");
-        let question = Question::new(format!("{kind:.MAX_KIND_CHARS$}"), prompt, self.scorer.clone());
-        Ok(Question { record: row.into(), ..question })
+    fn questions(&self, rows: &PromptSet, count: usize) -> Result<Vec<Question>> {
+        let scorer = self.scorer.of(rows);
+        rows.iter().take(count).zip(0..).map(|(row, seed)| scorer.question(&row?, seed)).collect()
+    }
+
+    /// Of a training row.
+    pub fn question(&self, row: &str, seed: u64) -> Result<Question> {
+        self.scorer.question(row, seed)
     }
 }
 
@@ -129,13 +155,8 @@ impl Problems for Plain {
         if self.scorer.tools.is_some() { self.scorer.settings.max_turns } else { 1 }
     }
 
-    fn prepare(&self) -> Result<()> {
-        self.try_on(&self.contexts).context("in the training data")?;
-        self.try_on(&self.heldout).context("in the validation data")
-    }
-
     fn heldout(&self, count: usize) -> Result<Vec<Question>> {
-        self.heldout.iter().take(count).map(|row| self.question(row)).collect()
+        self.questions(&self.heldout, count)
     }
 }
 
@@ -162,6 +183,22 @@ fn completion(Waiting { question, dialogue, .. }: &Waiting) -> Value {
 }
 
 impl Scorer {
+    fn of(&self, rows: &PromptSet) -> Self {
+        Self { columns: json!(rows.columns()).to_string().into(), ..self.clone() }
+    }
+
+    fn question(&self, row: &str, seed: u64) -> Result<Question> {
+        let parsed: Value = serde_json::from_str(row)?;
+        let mut prompt = chat_of(&parsed["prompt"])?;
+        if let Some(tools) = &self.tools {
+            ensure!(!prompt.is_raw, "tools need prompts that are chats; set grpo.system_prompt");
+            prompt.tools = Some(tools.schemas.clone());
+        }
+        let kind = parsed["kind"].as_str().or(parsed["data_source"].as_str()).unwrap_or("given");
+        let question = Question::new(format!("{kind:.MAX_KIND_CHARS$}"), prompt, self.clone());
+        Ok(Question { record: row.into(), seed, ..question })
+    }
+
     /// Each has the parts that the user's functions gave.
     fn own_rewards(&self, batch: &[Waiting], steps: StepsDone) -> Result<Vec<Reward>> {
         let Some(pool) = self.pool.as_ref().filter(|_| !batch.is_empty()) else {
@@ -172,14 +209,19 @@ impl Scorer {
             json!({"id": id, "row": question.record, "completion": completion(episode), "ids": token_ids})
         };
         let episodes: Value = batch.iter().map(described).collect();
-        pool.must(Call::new("score", &[&episodes.to_string(), &steps.done.to_string(), &steps.all.to_string()]))
+        let arguments = [&*episodes.to_string(), &steps.done.to_string(), &steps.all.to_string(), &self.columns];
+        let call = Call::new("score", &arguments);
+        if self.has_environment { pool.must(call) } else { pool.must_on_any_worker(call) }
     }
 
     /// Adds `MATH` to the user's parts, and takes the weighted sum of those that are there.
     fn grade(&self, mut reward: Reward, question: &Question, dialogue: &[Message]) -> Result<Grade> {
-        if let Some(checker) = &self.checker {
-            let truth = answer_of_row(&serde_json::from_str(&question.record)?)?;
-            let math = checker.grade(without_thinking(last_said(dialogue)), Some(&truth))?;
+        if let Some(checker) = &self.checker
+            && let Some(last) = dialogue.last()
+            && let Ok(Some(truth)) = answer_of_row(&question.record)
+        {
+            let reply = Message { content: without_thinking(&last.content).into(), ..last.clone() };
+            let math = checker.grade(question.text(), &reply, Some(&truth))?;
             reward.parts.extend(math.score.map(|score| (MATH.into(), score)));
             reward.reason.get_or_insert(math.reason);
         }
@@ -198,6 +240,19 @@ impl Environment for Scorer {
             _ if self.pool.is_some() => Next::Wait,
             _ => Next::Done(self.grade(Reward::default(), question, dialogue)?),
         })
+    }
+
+    fn begin(&self, batch: &[(u64, &Question)]) -> Result<Vec<String>> {
+        let Some(pool) = self.pool.as_ref().filter(|_| self.has_environment) else { return Ok(Vec::new()) };
+        let described =
+            |(id, question): &(u64, &Question)| json!({"id": id, "row": question.record, "seed": question.seed});
+        let episodes: Value = batch.iter().map(described).collect();
+        pool.must(Call::new("begin", &[&episodes.to_string(), &self.columns]))
+    }
+
+    /// As in TRL, the episode is scored as it stands.
+    fn out_of_room(&self) -> Next {
+        Next::Wait
     }
 
     fn sees_thinking(&self) -> bool {

@@ -2,9 +2,9 @@
 
 use super::{
     DomainFile, Settings,
-    worker::{Fault, Worker},
+    worker::{Allowance, Fault, Worker},
 };
-use crate::{printable, sandbox::Sandbox, sandbox::lock};
+use crate::{Grade, Rejection, printable, sandbox::Sandbox, sandbox::lock};
 use anyhow::{Result, anyhow, bail, ensure};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -18,6 +18,29 @@ const FAILURES_PER_TIMEOUT: usize = 10;
 const SHOWN_FAILURES: usize = 3;
 /// Imports, batches and whole data sets get this many times `custom.timeout_seconds`.
 const LOADING_SCALE: u32 = 10;
+/// That one call may run in the sandbox, and one for a whole batch.
+const MAX_PROGRAMS: usize = 1000;
+const MAX_PROGRAMS_OF_A_BATCH: usize = 1_000_000;
+
+/// Why a function gave no value for one item.
+#[derive(Clone)]
+pub(super) struct Failure {
+    pub why: String,
+    /// The machine or the network is to blame, and not the text that the function was given.
+    pub is_passing: bool,
+}
+
+impl From<Failure> for Grade {
+    fn from(Failure { why, is_passing }: Failure) -> Self {
+        if is_passing { Self::new(None, why) } else { Self::failure(why) }
+    }
+}
+
+impl From<Failure> for Rejection {
+    fn from(Failure { why, is_passing }: Failure) -> Self {
+        if is_passing { Self::Unscored(why) } else { Self::Invalid(why) }
+    }
+}
 
 #[derive(Default)]
 struct Record {
@@ -82,32 +105,32 @@ impl Pool {
         Ok((pool, found))
     }
 
-    fn patience(&self) -> Duration {
-        Duration::from_secs_f64(self.settings.timeout_seconds)
+    fn allowance(&self) -> Allowance {
+        Allowance { time: Duration::from_secs_f64(self.settings.timeout_seconds), programs: MAX_PROGRAMS }
     }
 
-    pub fn long_patience(&self) -> Duration {
-        self.patience() * LOADING_SCALE
+    fn long_allowance(&self) -> Allowance {
+        Allowance { time: self.allowance().time * LOADING_SCALE, programs: MAX_PROGRAMS_OF_A_BATCH }
     }
 
-    pub fn out_of_time(&self) -> String {
+    fn out_of_time(&self) -> String {
         format!("it ran out of time (custom.timeout_seconds is {})", self.settings.timeout_seconds)
     }
 
     fn explain(&self, fault: &Fault) -> String {
         match fault {
-            Fault::Raised(why) | Fault::Died(why) => printable(why),
+            Fault::Raised(why) | Fault::Passing(why) | Fault::Died(why) => printable(why),
             Fault::TimedOut => self.out_of_time(),
         }
     }
 
     fn start(&self) -> Result<(Worker, Value)> {
-        let mut worker = Worker::start(&self.settings)?;
-        let mut setup = Worker::setup(&self.file);
+        let mut worker = Worker::start(&self.settings, &self.sandbox)?;
+        let mut setup = worker.setup(&self.file, &self.settings);
         if let Program::Plain(names) = &self.program {
             setup["plain"] = names.clone();
         }
-        let loaded = worker.ask(&setup, self.long_patience(), &self.sandbox)?;
+        let loaded = worker.ask(&setup, self.long_allowance());
         let functions =
             loaded.map_err(|fault| anyhow!("cannot load {}: {}", self.file.path.display(), self.explain(&fault)))?;
         Ok((worker, functions))
@@ -115,18 +138,18 @@ impl Pool {
 
     /// A worker that dies may have been killed from outside, so a new one gets a second try.
     fn ask(&self, call: Call) -> Result<Result<Value, Fault>> {
-        let patience = if call.is_long { self.long_patience() } else { self.patience() };
+        let allowance = if call.is_long { self.long_allowance() } else { self.allowance() };
         let request = call.request();
         let ask = |mut worker: Worker| {
-            let outcome = worker.ask(&request, patience, &self.sandbox)?;
-            if matches!(outcome, Ok(_) | Err(Fault::Raised(_))) {
+            let outcome = worker.ask(&request, allowance);
+            if matches!(outcome, Ok(_) | Err(Fault::Raised(_) | Fault::Passing(_))) {
                 lock(&self.idle).push(worker);
             }
-            anyhow::Ok(outcome)
+            outcome
         };
         let idle = lock(&self.idle).pop();
-        match idle.map(ask).transpose()? {
-            None | Some(Err(Fault::Died(_))) => ask(self.start()?.0),
+        match idle.map(ask) {
+            None | Some(Err(Fault::Died(_))) => Ok(ask(self.start()?.0)),
             Some(outcome) => Ok(outcome),
         }
     }
@@ -144,18 +167,25 @@ impl Pool {
         let file = self.file.path.display();
         let mut idle = lock(&self.idle);
         let mut worker = idle.pop().ok_or_else(|| anyhow!("the process that ran {file} is gone"))?;
-        let outcome = worker.ask(&call.request(), self.long_patience(), &self.sandbox)?;
+        let outcome = worker.ask(&call.request(), self.long_allowance());
         let value = outcome.map_err(|fault| anyhow!("{file}: {}", self.explain(&fault)))?;
         idle.push(worker);
         Ok(serde_json::from_value(value)?)
     }
 
-    /// The arguments are JSON text. The inner error says in one line why the item is unscored.
-    pub fn call<T: DeserializeOwned>(&self, function: &'static str, arguments: &[&str]) -> Result<Result<T, String>> {
+    /// The same, for a call that needs no state of the worker's, so that one which died can be replaced.
+    pub fn must_on_any_worker<T: DeserializeOwned>(&self, call: Call) -> Result<T> {
+        let outcome = self.ask(Call { is_long: true, ..call })?;
+        let value = outcome.map_err(|fault| anyhow!("{}: {}", self.file.path.display(), self.explain(&fault)))?;
+        Ok(serde_json::from_value(value)?)
+    }
+
+    /// The arguments are JSON text.
+    pub fn call<T: DeserializeOwned>(&self, function: &'static str, arguments: &[&str]) -> Result<Result<T, Failure>> {
         self.make(Call::new(function, arguments))
     }
 
-    pub fn make<T: DeserializeOwned>(&self, call: Call) -> Result<Result<T, String>> {
+    pub fn make<T: DeserializeOwned>(&self, call: Call) -> Result<Result<T, Failure>> {
         let function = call.function;
         if let Some(verdict) = lock(&self.records).get(function).and_then(|record| record.verdict.clone()) {
             bail!(verdict);
@@ -177,10 +207,13 @@ impl Pool {
             record.verdict = Some(self.always_fails(function, &why));
         }
         ensure!(record.verdict.is_none(), self.always_fails(function, &why));
+        let is_passing = matches!(fault, Fault::Passing(_));
         if record.in_all <= SHOWN_FAILURES || record.in_all.is_power_of_two() {
-            log::warn!("warning: {function}() failed, so its item is unscored ({} so far): {why}", record.in_all);
+            let outcome = if is_passing { "is unscored" } else { "counts as a failure" };
+            log::warn!("warning: {function}() failed, so its item {outcome} ({} so far): {why}", record.in_all);
         }
-        Ok(Err(format!("{function}() failed: {:.200}", why.lines().last().unwrap_or_default())))
+        let why = format!("{function}() failed: {:.200}", why.lines().last().unwrap_or_default());
+        Ok(Err(Failure { why, is_passing }))
     }
 
     pub fn always_fails(&self, function: &str, why: &str) -> String {

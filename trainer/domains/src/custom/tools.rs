@@ -5,7 +5,7 @@
 
 use super::pool::{Call, Pool};
 use crate::{Message, Question, Role};
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use serde_json::{Value, json};
 use std::{
     collections::HashMap,
@@ -25,7 +25,6 @@ struct Order {
     episode: u64,
     request: Value,
     results: Sender<Result<Vec<String>, String>>,
-    waited: Duration,
 }
 
 pub(super) struct Tools {
@@ -58,7 +57,7 @@ impl Tools {
         let calls = dialogue.last().and_then(|last| last.calls.as_ref()).map(|last| &last.calls);
         let request = json!({"id": episode, "turn": dialogue.len(), "row": question.record, "calls": calls});
         let (results, answer) = mpsc::channel();
-        self.orders.send(Order { episode, request, results, waited: Duration::ZERO })?;
+        self.orders.send(Order { episode, request, results })?;
         answer.recv()?.map_err(|fault| anyhow!(fault))
     }
 }
@@ -93,11 +92,6 @@ fn exchange(
     }
     let arguments = [&*json!(requests).to_string(), &POLL.as_secs_f64().to_string()];
     let ended: Vec<(u64, Vec<String>)> = pool.must(Call { key: round, ..Call::new("run_tools", &arguments) })?;
-    // The time in which other calls work does not count against those that wait.
-    for order in running.values_mut().filter(|_| ended.is_empty()) {
-        order.waited += POLL;
-        ensure!(order.waited < pool.long_patience(), "a tool of {}: {}", pool.file.path.display(), pool.out_of_time());
-    }
     for (episode, results) in ended {
         running.remove(&episode).map(|order| order.results.send(Ok(results)));
     }

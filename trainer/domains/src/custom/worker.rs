@@ -1,10 +1,7 @@
 //! One process that runs a user's file. python/ has its other half.
 
-use super::{DomainFile, Settings};
-use crate::{
-    or::solving_for_pulp,
-    sandbox::{Ending, Sandbox},
-};
+use super::{DomainFile, Settings, programs::Programs};
+use crate::sandbox::Sandbox;
 use anyhow::{Context, Result};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -16,11 +13,12 @@ use std::{
         unix::{net::UnixStream, process::CommandExt},
     },
     process::{Child, Command},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 const MAX_REPLY_BYTES: u64 = 256 << 20;
-const MAX_PROGRAMS: usize = 1000;
+/// How often a wait for a reply looks at the programs that are being run.
+const LOOK: Duration = Duration::from_millis(20);
 /// The working folder is not searched for the worker's own imports.
 /// The arguments are the name and the source of each module, in the order of their imports.
 const START: &str = "import sys, types
@@ -29,9 +27,15 @@ for name, source in zip(sys.argv[1::2], sys.argv[2::2]):
     module = sys.modules[name] = types.ModuleType(name)
     exec(compile(source, '<stretch>', 'exec'), vars(module))
 module.main()";
-const MODULES: [[&str; 2]; 6] = [
+const MODULES: [[&str; 2]; 12] = [
     ["stretch_host", include_str!("python/stretch_host.py")],
+    ["stretch_time_limit", include_str!("python/stretch_time_limit.py")],
+    ["stretch_blame", include_str!("python/stretch_blame.py")],
+    ["stretch_randomness", include_str!("python/stretch_randomness.py")],
     ["stretch_rewards", include_str!("python/stretch_rewards.py")],
+    ["stretch_calls", include_str!("python/stretch_calls.py")],
+    ["stretch_environments", include_str!("python/stretch_environments.py")],
+    ["stretch_schemas", include_str!("python/stretch_schemas.py")],
     ["stretch_tools", include_str!("python/stretch_tools.py")],
     ["stretch_domain_file", include_str!("python/stretch_domain_file.py")],
     ["stretch_plain", include_str!("python/stretch_plain.py")],
@@ -42,6 +46,8 @@ const MODULES: [[&str; 2]; 6] = [
 #[derive(Debug)]
 pub(super) enum Fault {
     Raised(String),
+    /// It raised for a fault of the machine or the network.
+    Passing(String),
     /// After this one and the next, the worker is of no more use.
     Died(String),
     TimedOut,
@@ -53,26 +59,27 @@ enum Said {
     Value(Value),
     Failed(String),
     Died(i32),
-    Run(String),
+    Unscored(String),
 }
 
-/// What `stretch.run_python` is told of a program.
-pub fn run_python(sandbox: &Sandbox, program: &str) -> Result<Value> {
-    Ok(match sandbox.run_for_output(program, solving_for_pulp(sandbox, drop))? {
-        (Ending::Finished, output) => json!({"output": output, "error": null}),
-        (Ending::Failed(why), output) => json!({"output": output, "error": why}),
-        (Ending::Unscored(why), _) => json!({"unscored": why}),
-    })
+/// What one call may take.
+#[derive(Clone, Copy)]
+pub(super) struct Allowance {
+    /// Time in the sandbox, which has limits of its own, does not count.
+    pub time: Duration,
+    pub programs: usize,
 }
 
 pub(super) struct Worker {
     process: Child,
     socket: BufReader<UnixStream>,
+    programs: Programs,
 }
 
 impl Worker {
     /// Its first exchange must be `setup`.
-    pub fn start(settings: &Settings) -> Result<Self> {
+    pub fn start(settings: &Settings, sandbox: &Sandbox) -> Result<Self> {
+        let programs = Programs::serve(sandbox.clone())?;
         let (ours, theirs) = UnixStream::pair()?;
         let mut command = Command::new(&settings.python);
         command.args(["-u", "-B", "-X", "utf8", "-c", START]).args(MODULES.as_flattened());
@@ -85,52 +92,56 @@ impl Worker {
                 settings.python
             )
         })?;
-        Ok(Self { process, socket: BufReader::new(ours) })
+        Ok(Self { process, socket: BufReader::new(ours), programs })
     }
 
-    pub fn setup(file: &DomainFile) -> Value {
+    pub fn setup(&self, file: &DomainFile, settings: &Settings) -> Value {
         json!({
             "source": file.source,
             "path": file.path.to_string_lossy(),
             "original": file.original.to_string_lossy(),
+            "programs": self.programs.socket.to_string_lossy(),
+            "timeout_seconds": settings.timeout_seconds,
         })
     }
 
-    fn hear(&mut self, message: &Value, patience: Duration) -> Result<Said, Fault> {
-        let (mut line, patience) = (String::new(), Some(patience.max(Duration::from_millis(1))));
-        let mut exchange = || {
-            let socket = self.socket.get_mut();
-            socket.set_write_timeout(patience).and(socket.set_read_timeout(patience))?;
-            socket.write_all(format!("{message}\n").as_bytes())?;
-            (&mut self.socket).take(MAX_REPLY_BYTES).read_line(&mut line)
-        };
-        match exchange() {
-            Err(error) if error.kind() == ErrorKind::WouldBlock => Err(Fault::TimedOut),
-            Ok(length) if length as u64 == MAX_REPLY_BYTES => {
-                Err(Fault::Died(format!("its value is past the limit of {} MiB", MAX_REPLY_BYTES >> 20)))
+    fn hear(&mut self, mut left: Allowance) -> Result<Vec<u8>, Fault> {
+        let programs_before = self.programs.started();
+        let mut line = Vec::new();
+        loop {
+            let ended = self.programs.ended();
+            let room = MAX_REPLY_BYTES - line.len() as u64;
+            match (&mut self.socket).take(room).read_until(b'\n', &mut line) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                _ if line.len() as u64 == MAX_REPLY_BYTES => {
+                    return Err(Fault::Died(format!("its value is past the limit of {} MiB", MAX_REPLY_BYTES >> 20)));
+                }
+                _ => return Ok(line),
             }
-            _ => serde_json::from_str(&line).map_err(|_| Fault::Died("its process died".into())),
+            let started = self.programs.started();
+            if started - programs_before > left.programs {
+                return Err(Fault::Died(format!("it ran more than {} programs", left.programs)));
+            }
+            if started == ended {
+                left.time = left.time.checked_sub(LOOK).ok_or(Fault::TimedOut)?;
+            }
         }
     }
 
-    /// Time in the sandbox, which has limits of its own, does not count against `patience`.
-    pub fn ask(&mut self, request: &Value, mut patience: Duration, sandbox: &Sandbox) -> Result<Result<Value, Fault>> {
-        let mut message = request.clone();
-        for _ in 0..=MAX_PROGRAMS {
-            let asked = Instant::now();
-            let program = match self.hear(&message, patience) {
-                Ok(Said::Run(program)) => program,
-                Ok(Said::Value(value)) => return Ok(Ok(value)),
-                Ok(Said::Failed(traceback)) => return Ok(Err(Fault::Raised(traceback))),
-                Ok(Said::Died(status)) => {
-                    return Ok(Err(Fault::Died(format!("its process died with status {status}"))));
-                }
-                Err(fault) => return Ok(Err(fault)),
-            };
-            patience = patience.saturating_sub(asked.elapsed());
-            message = run_python(sandbox, &program)?;
+    pub fn ask(&mut self, request: &Value, allowance: Allowance) -> Result<Value, Fault> {
+        let died = || Fault::Died("its process died".into());
+        let socket = self.socket.get_mut();
+        socket.set_write_timeout(Some(allowance.time)).and(socket.set_read_timeout(Some(LOOK))).map_err(|_| died())?;
+        if socket.write_all(format!("{request}\n").as_bytes()).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+        {
+            return Err(Fault::TimedOut);
         }
-        Ok(Err(Fault::Died(format!("it ran more than {MAX_PROGRAMS} programs"))))
+        match serde_json::from_slice(&self.hear(allowance)?).map_err(|_| died())? {
+            Said::Value(value) => Ok(value),
+            Said::Failed(traceback) => Err(Fault::Raised(traceback)),
+            Said::Unscored(why) => Err(Fault::Passing(why)),
+            Said::Died(status) => Err(Fault::Died(format!("its process died with status {status}"))),
+        }
     }
 }
 

@@ -14,8 +14,8 @@ const TIME_LIMIT: Duration = Duration::from_secs(300);
 
 /// Marks a failure that is not the fault of the user's input.
 #[derive(Debug, thiserror::Error)]
-#[error("the download failed; fetch the file yourself and pass its path, or set STRETCH_DATA_MIRROR")]
-pub struct DownloadFailed;
+#[error("{0}")]
+pub struct DownloadFailed(pub(super) &'static str);
 
 #[derive(Clone, Copy)]
 pub struct Published {
@@ -215,5 +215,6 @@ pub fn locate(name: &str, domain: &str) -> Result<PathBuf> {
         ensure!(!names.is_empty(), "cannot read {name}: there is no such file, and no set of {domain} has a name");
         bail!("cannot read {name}: there is no such file, and it is none of {}", names.join(", "));
     };
-    set.fetch(&env::var("STRETCH_DATA_MIRROR").unwrap_or(HOST.into()), &cache()?).context(DownloadFailed)
+    let advice = "the download failed; fetch the file yourself and pass its path, or set STRETCH_DATA_MIRROR";
+    set.fetch(&env::var("STRETCH_DATA_MIRROR").unwrap_or(HOST.into()), &cache()?).context(DownloadFailed(advice))
 }

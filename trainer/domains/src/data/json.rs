@@ -8,10 +8,10 @@ use anyhow::{Context, Result, ensure};
 use regex::Captures;
 use serde::de::{self, MapAccess, SeqAccess, Visitor};
 use serde_json::{Deserializer, json, value::RawValue};
-use std::{collections::HashMap, fmt};
+use std::{borrow::Cow, collections::HashMap, fmt};
 
 patterns! {
-    STRING_NAN_OR_LONG_NUMBER = r#""(?:[^"\\]|\\.)*"|NaN|[-+0-9.eE]{19,}"#;
+    STRING_OR_NAN = r#""(?:[^"\\]|\\.)*"|NaN"#;
 }
 
 /// Keys under which a file's one object may hold its records.
@@ -80,16 +80,15 @@ pub(super) fn start(text: &str) -> Option<usize> {
     None
 }
 
-/// Python writes a missing number as NaN, and whole numbers that only text can hold exactly.
-fn as_json(found: &Captures) -> String {
-    match &found[0] {
-        "NaN" => "null".into(),
-        whole if whole.trim_start_matches('-').bytes().all(|byte| byte.is_ascii_digit()) => json!(whole).to_string(),
-        other => other.into(),
+/// Python writes a missing number as NaN.
+pub(super) fn without_nan(text: &str) -> Cow<'_, str> {
+    if !text.contains("NaN") {
+        return text.into();
     }
+    STRING_OR_NAN.replace_all(text, |found: &Captures| if &found[0] == "NaN" { "null" } else { &found[0] }.to_string())
 }
 
-fn record<'a>(fields: impl Iterator<Item = (&'a String, &'a RawValue)>) -> String {
+pub(super) fn record<'a>(fields: impl Iterator<Item = (&'a String, &'a RawValue)>) -> String {
     let fields: Vec<String> = fields.map(|(name, value)| format!("{}:{value}", json!(name))).collect();
     format!("{{{}}}", fields.join(","))
 }
@@ -153,7 +152,7 @@ fn add(rows: &mut Rows, place: String, value: &RawValue, is_field: impl Fn(&str)
 pub(super) fn rows(text: &str, is_field: impl Fn(&str) -> bool) -> Result<Rows> {
     // The title's line ends stay, so that errors count lines as an editor does.
     let (title, body) = text.split_at(start(text).unwrap_or(0));
-    let text = "\n".repeat(title.lines().count()) + &STRING_NAN_OR_LONG_NUMBER.replace_all(body, as_json);
+    let text = "\n".repeat(title.lines().count()) + &without_nan(body);
     let mut values = Deserializer::from_str(&text).into_iter::<&RawValue>();
     let mut rows = Rows::default();
     let (mut line, mut counted) = (1, 0);

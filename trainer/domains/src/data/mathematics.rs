@@ -2,19 +2,20 @@
 
 use super::{
     file::read_rows,
+    numbers::exact_value,
     questions::questions,
     renaming::Renaming,
     schema::{Schema, tidy},
 };
-use crate::math::last_box;
-use anyhow::{Context, Result, bail};
+use crate::math::{last_box, marked_answer};
+use anyhow::{Result, bail};
 use serde::Serialize;
 use serde_json::Value;
 use std::path::Path;
 
 /// In a duel's folder.
 pub const DUEL_PROBLEMS: &str = "problems.jsonl";
-const FIELDS: [(&str, &[&str]); 2] = [
+pub(super) const FIELDS: [(&str, &[&str]); 2] = [
     ("question", &["problem", "problem_statement", "text", "prompt"]),
     (
         "answer",
@@ -36,7 +37,11 @@ pub struct MathProblem {
 fn label(value: &Value) -> Result<Option<String>> {
     let text = match value {
         Value::Null => return Ok(None),
-        Value::String(text) => tidy(text),
+        Value::String(text) => match serde_json::from_str::<Vec<String>>(text) {
+            // Some sets store a list of labels as its JSON text. A list of numbers would be an interval.
+            Ok(labels) if !labels.is_empty() => return label(&labels.into()),
+            _ => tidy(text),
+        },
         Value::Number(number) => number.to_string(),
         Value::Array(items) => {
             let parts = items.iter().filter_map(|item| label(item).transpose()).collect::<Result<Vec<_>>>()?;
@@ -44,19 +49,20 @@ fn label(value: &Value) -> Result<Option<String>> {
         }
         _ => bail!("its answer is neither text nor a number"),
     };
-    let answer = match text.rsplit_once("####").map(|(_, answer)| answer.trim()) {
+    // With more lines after it, `####` is a heading.
+    let last_line = text.lines().last().unwrap_or_default();
+    let answer = match last_line.rsplit_once("####").map(|(_, answer)| answer.trim()) {
         Some(number) if THOUSANDS.is_match(number) => number.replace(',', ""),
-        Some(marked) => marked.into(),
-        None => last_box(&text).unwrap_or(text),
+        Some(marked) => last_box(marked).unwrap_or(marked.into()),
+        None => marked_answer(&text).unwrap_or(text),
     };
     Ok(Some(answer).filter(|answer| !answer.is_empty()))
 }
 
-/// Of a row for plain GRPO.
-pub fn answer_of_row(row: &Value) -> Result<String> {
+/// Of a row for plain GRPO, in JSON.
+pub fn answer_of_row(row: &str) -> Result<Option<String>> {
     let schema = Schema::new(&FIELDS, &[], &[])?;
-    let cell = schema.find(row, "answer")?.context("there is no column `answer`, `solution` or `ground_truth`")?;
-    label(cell)?.context("its answer is empty")
+    schema.find(&exact_value(row)?, "answer")?.map_or(Ok(None), label)
 }
 
 /// With `needs_answers` the file must have an answer column, though rows may leave it empty.

@@ -12,11 +12,13 @@ mod outcomes;
 mod overlap;
 mod parquet;
 mod problems;
+mod prompt_set;
 mod prompts;
 mod questions;
 mod renaming;
 mod rows;
 mod schema;
+mod sets;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -26,9 +28,10 @@ pub use file::{read_json_records, read_responses, read_text};
 pub use listings::{Listing, read_listings};
 pub use mathematics::{DUEL_PROBLEMS, MathProblem, answer_of_row, read_math_problems};
 pub use outcomes::{Outcome, read_outcomes};
-pub use overlap::overlap;
+pub use overlap::were_trained_on;
 pub use problems::{GivenProblem, Label, read_contexts, read_labelled_problems, read_problems};
-pub use prompts::{Prompting, chat_of, read_prompts};
+pub use prompt_set::PromptSet;
+pub use prompts::{Prompting, chat_of};
 pub use renaming::Renaming;
 pub use values::read_values;
 

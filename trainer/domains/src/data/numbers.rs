@@ -2,14 +2,25 @@
 
 use super::schema::listed;
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
+use regex::Captures;
+use serde_json::{Value, json};
 
 patterns! {
+    STRING_OR_LONG_NUMBER = r#""(?:[^"\\]|\\.)*"|[-+0-9.eE]{19,}"#;
     AMBIGUOUS_COMMA = r"^-?[1-9]\d{0,2},\d{3}$";
     THOUSANDS_COMMAS = r"^-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?$";
     THOUSANDS_POINTS = r"^-?[1-9]\d{0,2}(\.\d{3})+$";
     THOUSANDS_SPACES = r"^-?[1-9]\d{0,2}(\s\d{3})+([.,]\d+)?$";
     DECIMAL_COMMA = r"^-?(\d+|\d{1,3}(\.\d{3})+),\d+([eE].+)?$";
+}
+
+/// A whole number that a float would round becomes a text.
+pub(super) fn exact_value(text: &str) -> Result<Value> {
+    let quoted = |found: &Captures| match &found[0] {
+        whole if whole.trim_start_matches('-').bytes().all(|byte| byte.is_ascii_digit()) => json!(whole).to_string(),
+        other => other.into(),
+    };
+    Ok(serde_json::from_str(&STRING_OR_LONG_NUMBER.replace_all(text, quoted))?)
 }
 
 /// `1,200` and `1.200` read two ways. Where a table's other numbers have one decimal mark, so have these.

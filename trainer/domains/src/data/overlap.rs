@@ -21,11 +21,14 @@ fn runs(text: &str) -> Vec<u64> {
     words.windows(words.len().clamp(1, RUN_WORDS)).map(hash).collect()
 }
 
-/// How many of the `evaluated` texts are for the most part in the `trained` ones.
-pub fn overlap<'a>(trained: impl Iterator<Item = &'a str>, evaluated: impl Iterator<Item = &'a str>) -> usize {
+/// For each of the `evaluated` texts, whether it is for the most part in the `trained` ones.
+pub fn were_trained_on<'a>(
+    trained: impl Iterator<Item = &'a str>,
+    evaluated: impl Iterator<Item = &'a str>,
+) -> Vec<bool> {
     let seen: HashSet<u64> = trained.flat_map(runs).collect();
-    let was_seen = |runs: &Vec<u64>| {
+    let was_seen = |runs: Vec<u64>| {
         !runs.is_empty() && runs.iter().filter(|run| seen.contains(run)).count() as f64 >= SHARE * runs.len() as f64
     };
-    evaluated.map(runs).filter(was_seen).count()
+    evaluated.map(runs).map(was_seen).collect()
 }

@@ -1,19 +1,27 @@
 //! Rows for plain GRPO, in TRL's layout or verl's: a prompt, and any other columns.
 
 use super::{
-    file::read_rows,
+    json::{members, record},
+    mathematics,
+    questions::{check_is_problem, separate_choices, with_leads},
+    rows::is_blank,
     schema::{Schema, get, listed},
-    values::trimmed,
 };
 use crate::{Message, Prompt, Role};
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
-use serde_json::{Value, json};
-use std::path::Path;
+use serde_json::{
+    Value, json,
+    value::{RawValue, to_raw_value},
+};
 
 const PROMPT: &str = "prompt";
 /// Of sets that were not made for a trainer. Their text is what a user asks.
 const QUESTIONS: [&str; 2] = ["question", "problem"];
+
+patterns! {
+    CHAT_AS_TEXT = r#"^\[\s*\{\s*["'](role|content)["']\s*:"#;
+}
 
 /// How a row's prompt is found, and written out.
 pub struct Prompting<'a> {
@@ -21,17 +29,6 @@ pub struct Prompting<'a> {
     pub column: &'a str,
     /// If not empty, it opens each chat that has no system message, and a text becomes a chat.
     pub system: &'a str,
-}
-
-/// Each as a line of JSON with the key `prompt`.
-pub fn read_prompts(path: &Path, prompting: &Prompting) -> Result<Vec<String>> {
-    let columns = [&QUESTIONS[..], &[prompting.column][..usize::from(!prompting.column.is_empty())]].concat();
-    let schema = Schema::new(&[(PROMPT, &columns)], &[], &[])?;
-    let is_table =
-        path.extension().is_some_and(|end| ["csv", "tsv"].iter().any(|table| end.eq_ignore_ascii_case(table)));
-    // A row that lacks only its prompt is an error, so all columns count for what is blank.
-    let rows = read_rows(path, &schema)?.without_blanks(&Schema::new(&[], &[], &[])?);
-    rows.parse(path, |row| Ok(prompting.complete(if is_table { trimmed(row) } else { row })?.to_string()))
 }
 
 fn text_of(content: &Value) -> Option<String> {
@@ -59,16 +56,42 @@ pub fn chat_of(prompt: &Value) -> Result<Prompt> {
     Ok(Prompt::of_chat(messages.iter().map(read).collect::<Result<_>>()?))
 }
 
+/// A table's cell can hold a chat only as text.
+fn unpacked(cell: &Value) -> Result<Value> {
+    let Some(text) = cell.as_str().filter(|text| CHAT_AS_TEXT.is_match(text)) else { return Ok(cell.clone()) };
+    serde_json::from_str(text)
+        .context("its chat is messages as Python prints them; save the rows as JSON lines or Parquet")
+}
+
 impl Prompting<'_> {
+    /// The answer is among the fields, so that a table's decimal commas are read as in mathematics.
+    pub(super) fn schema(&self) -> Result<Schema> {
+        let columns = [&QUESTIONS[..], &[self.column][..usize::from(!self.column.is_empty())]].concat();
+        Schema::new(&[(PROMPT, &columns), mathematics::FIELDS[1]], &[], &[])
+    }
+
+    fn as_chat(&self, row: &Value, column: &str, question: &str) -> Result<Value> {
+        check_is_problem(question)?;
+        let mut question = question.to_string();
+        if self.column.is_empty() {
+            if let Some(choices) = separate_choices(row) {
+                bail!(
+                    "its choices, in {choices}, are apart from its question; write both into a column `prompt`, \
+                     or leave them out with grpo.prompt_column={column}"
+                );
+            }
+            question = with_leads(row, question)?;
+        }
+        Ok(json!([{"role": "user", "content": question}]))
+    }
+
     fn find(&self, row: &Value) -> Result<Value> {
         let usual = [PROMPT, QUESTIONS[0], QUESTIONS[1]];
         let columns = if self.column.is_empty() { &usual[..] } else { &[self.column] };
         for column in columns {
-            match get(row, column)? {
-                Some(Value::String(text)) if *column != PROMPT => {
-                    return Ok(json!([{"role": "user", "content": text}]));
-                }
-                Some(prompt) => return Ok(prompt.clone()),
+            match get(row, column)?.map(unpacked).transpose()? {
+                Some(Value::String(text)) if *column != PROMPT => return self.as_chat(row, column, &text),
+                Some(prompt) => return Ok(prompt),
                 None => {}
             }
         }
@@ -88,19 +111,32 @@ impl Prompting<'_> {
         }
     }
 
-    fn complete(&self, row: Value) -> Result<Value> {
+    /// The row as one line of JSON with the key `prompt`, or `None` if it is blank. Other cells stay as they were written.
+    pub(super) fn complete(&self, written: &str) -> Result<Option<String>> {
+        let row: Value = serde_json::from_str(written)?;
+        if is_blank(&row) {
+            return Ok(None);
+        }
         let prompt = self.find(&row)?;
         chat_of(&prompt)?;
-        let columns = row.as_object().into_iter().flatten().map(|(name, cell)| (name.trim(), cell.clone()));
-        let is_other = |name: &str| !name.is_empty() && !name.eq_ignore_ascii_case(PROMPT);
-        let mut row: Value = columns.filter(|(name, _)| is_other(name)).collect();
-        row[PROMPT] = self.with_system(prompt);
+        let prompt = to_raw_value(&self.with_system(prompt))?;
+
+        let mut cells = members(serde_json::from_str(written)?)?;
+        cells.iter_mut().for_each(|(name, _)| *name = name.trim().into());
+        cells.retain(|(name, _)| !name.is_empty() && !name.eq_ignore_ascii_case(PROMPT));
+        cells.push((PROMPT.into(), &prompt));
         // verl keeps the answer a level down, where a TRL function cannot name it.
-        if let Some(truth) = row.pointer("/reward_model/ground_truth").cloned()
-            && row.get("ground_truth").is_none()
+        if let Some(reward_model) = cell(&cells, "reward_model")
+            && let Some(truth) = cell(&members(reward_model)?, "ground_truth")
+            && cell(&cells, "ground_truth").is_none()
         {
-            row["ground_truth"] = truth;
+            cells.push(("ground_truth".into(), truth));
         }
-        Ok(row)
+        // JSON has no line end within a string.
+        Ok(Some(record(cells.iter().map(|(name, cell)| (name, *cell))).replace(['\r', '\n'], "")))
     }
+}
+
+fn cell<'a>(cells: &[(String, &'a RawValue)], name: &str) -> Option<&'a RawValue> {
+    cells.iter().find(|(own, _)| own == name).map(|(_, cell)| *cell)
 }

@@ -17,30 +17,18 @@ patterns! {
     pub(super) TOTALS = r"(?i)^(grand ?|sub-?)?(totals?|sum|average|mean|count)\W*(\(.*\))?$";
 }
 
-fn check_for_choices(row: &Value) -> Result<()> {
+/// The column that holds a question's choices, if one does.
+pub(super) fn separate_choices(row: &Value) -> Option<&'static str> {
     let is_filled = |column: &&str| match get(row, column).ok().flatten() {
         None | Some(Value::Null) => false,
         Some(choices) => choices.to_string().contains(char::is_alphanumeric),
     };
     let lettered = ["A", "B", "C"].iter().all(is_filled).then_some("A+B+C");
-    if let Some(column) = CHOICES.into_iter().find(is_filled).or(lettered) {
-        bail!(
-            "its choices are apart from its question; join them with --columns question=COLUMN+{column}, \
-             or leave them out with --columns question=COLUMN"
-        );
-    }
-    Ok(())
+    CHOICES.into_iter().find(is_filled).or(lettered)
 }
 
-fn question(row: &Value, schema: &Schema) -> Result<String> {
-    if let Some(text) = row.as_str() {
-        return Ok(tidy(text));
-    }
-    let mut question = schema.text(row, "question")?;
-    if schema.is_renamed("question") || question.is_empty() {
-        return Ok(question);
-    }
-    check_for_choices(row)?;
+/// The question after what it asks about.
+pub(super) fn with_leads(row: &Value, mut question: String) -> Result<String> {
     for column in LEADS {
         let lead = get(row, column)?.and_then(Value::as_str).map(tidy).unwrap_or_default();
         // One word is only a tag.
@@ -49,6 +37,29 @@ fn question(row: &Value, schema: &Schema) -> Result<String> {
         }
     }
     Ok(question)
+}
+
+pub(super) fn check_is_problem(question: &str) -> Result<()> {
+    ensure!(!question.trim().is_empty(), "its question is empty");
+    ensure!(!TOTALS.is_match(question.trim()), "it is a row of totals, not a problem; remove it");
+    Ok(())
+}
+
+fn question(row: &Value, schema: &Schema) -> Result<String> {
+    if let Some(text) = row.as_str() {
+        return Ok(tidy(text));
+    }
+    let question = schema.text(row, "question")?;
+    if schema.is_renamed("question") || question.is_empty() {
+        return Ok(question);
+    }
+    if let Some(column) = separate_choices(row) {
+        bail!(
+            "its choices are apart from its question; join them with --columns question=COLUMN+{column}, \
+             or leave them out with --columns question=COLUMN"
+        );
+    }
+    with_leads(row, question)
 }
 
 /// `record` takes each row, its question, and its answer if it has one.
@@ -62,8 +73,7 @@ pub(super) fn questions<T>(
     let has_answers = rows.values().any(|row| !matches!(schema.find(&row, "answer"), Ok(None)));
     rows.parse(path, |row| {
         let question = question(&row, schema)?;
-        ensure!(!question.is_empty(), "its question is empty");
-        ensure!(!TOTALS.is_match(&question), "it is a row of totals, not a problem; remove it");
+        check_is_problem(&question)?;
         if !has_answers && (needs_answers || schema.is_renamed("answer")) {
             schema.required(&row, "answer")?;
         }

@@ -1,6 +1,6 @@
 //! The rows of a file, whatever its format, and the limits on their size.
 
-use super::schema::Schema;
+use super::{numbers::exact_value, schema::Schema};
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use std::path::Path;
@@ -8,11 +8,16 @@ use std::path::Path;
 pub(super) const MAX_FILE_BYTES: usize = 256 << 20;
 pub(super) const MAX_RECORD_BYTES: usize = 4 << 20;
 pub(super) const MAX_RECORDS: usize = 1_000_000;
+/// Of a set of prompts, which stays on the disk.
+pub(super) const MAX_SET_RECORDS: usize = 20_000_000;
+pub(super) const MAX_SET_BYTES: u64 = 32 << 30;
 /// Lines that may stand above the header or the first record.
 pub(super) const MAX_TITLE_LINES: usize = 20;
 
+/// Takes each row's place, such as "line 3", and its JSON.
+pub(super) type Sink<'a> = &'a mut dyn FnMut(String, String) -> Result<()>;
+
 struct Row {
-    /// Such as "line 3".
     place: String,
     /// Parsed, it can take many times the room.
     json: String,
@@ -20,7 +25,7 @@ struct Row {
 
 impl Row {
     fn value(&self) -> Result<Value> {
-        Ok(serde_json::from_str(&self.json)?)
+        exact_value(&self.json)
     }
 }
 
@@ -30,7 +35,7 @@ pub(super) struct Rows {
     bytes: usize,
 }
 
-fn is_blank(value: &Value) -> bool {
+pub(super) fn is_blank(value: &Value) -> bool {
     match value {
         Value::Object(fields) => fields.values().all(is_blank),
         Value::Array(items) => items.is_empty(),
@@ -60,6 +65,10 @@ impl Rows {
         };
         self.all.retain(|row| !row.value().is_ok_and(is_blank_row));
         self
+    }
+
+    pub fn pour_into(self, sink: Sink) -> Result<()> {
+        self.all.into_iter().try_for_each(|row| sink(row.place, row.json))
     }
 
     pub fn values(&self) -> impl Iterator<Item = Value> {

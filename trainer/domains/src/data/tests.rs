@@ -248,5 +248,8 @@ fn overlap_sees_through_reformatting_but_not_through_other_numbers() {
         "A baker has 40 kg of flour.\nBread takes 2 kg and earns $3; cake takes 1 kg and earns $2. Maximise profit.";
     let copy = trained.replace('\n', "\\n").replace('$', "$ ").to_uppercase();
     let texts = [copy.as_str(), &trained.replace('2', "5"), "Pack a bag.", ""];
-    assert_eq!(texts.map(|text| overlap([trained].into_iter(), [text].into_iter())), [1, 0, 0, 0]);
+    assert_eq!(
+        texts.map(|text| were_trained_on([trained].into_iter(), [text].into_iter())[0]),
+        [true, false, false, false]
+    );
 }

@@ -38,7 +38,8 @@ fn reply(choice: &Value) -> Outcome {
         "error" | "abort" => Outcome::Passing("the server gave up partway".into()),
         "length" | "max_tokens" | "content_filter" => Outcome::Replied(Reply { text, complete: false }),
         _ if refused => Outcome::Replied(Reply { text, complete: false }),
-        _ if content.is_null() => Outcome::Passing("the response holds no reply".into()),
+        // A server that parts thinking from the answer sends no content for a model that only thought.
+        "" if content.is_null() => Outcome::Passing("the response holds no reply".into()),
         _ => Outcome::Replied(Reply { text, complete: true }),
     }
 }

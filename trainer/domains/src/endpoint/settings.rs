@@ -8,6 +8,9 @@ use std::env;
 
 /// Local servers need no key, so this variable alone may be unset.
 const USUAL_KEY_VARIABLE: &str = "OPENAI_API_KEY";
+/// That variable's key for OpenAI's own server, and none for any other.
+const AUTO: &str = "auto";
+const OPENAI: &str = "https://api.openai.com/";
 /// Fields that `extra_body` may not set: a key would be written to files, and the rest would change what a reply is.
 const OWN_FIELDS: [&str; 5] = ["api_key", "model", "messages", "n", "stream"];
 
@@ -111,19 +114,24 @@ impl Settings {
         Ok(body)
     }
 
-    pub fn key(&self, table: &str) -> Result<Option<String>> {
-        if self.api_key_env.is_empty() {
-            return Ok(None);
+    pub(super) fn key_variable(&self) -> Option<&str> {
+        match &*self.api_key_env {
+            "" => None,
+            AUTO => self.url().is_ok_and(|url| url.as_str().starts_with(OPENAI)).then_some(USUAL_KEY_VARIABLE),
+            named => Some(named),
         }
-        let key = env::var(&self.api_key_env).ok().map(|key| key.trim().to_string()).filter(|key| !key.is_empty());
+    }
+
+    pub fn key(&self, table: &str) -> Result<Option<String>> {
+        let Some(variable) = self.key_variable() else { return Ok(None) };
+        let key = env::var(variable).ok().map(|key| key.trim().to_string()).filter(|key| !key.is_empty());
         ensure!(
-            key.is_some() || self.api_key_env == USUAL_KEY_VARIABLE,
+            key.is_some() || variable == USUAL_KEY_VARIABLE,
             "the environment variable that {table}.api_key_env names is not set"
         );
         ensure!(
             key.iter().all(|key| key.chars().all(|c| c.is_ascii_graphic())),
-            "the key in {} has spaces or odd characters",
-            self.api_key_env
+            "the key in {variable} has spaces or odd characters"
         );
         Ok(key)
     }

@@ -1,8 +1,8 @@
 //! Compares final answers with Math-Verify, in the sandbox. Whole numbers need no Python.
 
-use super::reply::{answer_part, last_box, last_chars};
+use super::reply::{answer_part, is_stump, last_chars, marked_answer};
 use crate::{
-    Checked, Grade, Rejection,
+    Checked, Grade, Message, Rejection,
     sandbox::{self, Ending, Environment, NUMPY, PULP, Sandbox},
 };
 use anyhow::Result;
@@ -42,11 +42,11 @@ impl Checker {
     }
 
     /// Without a `truth`, a reply that has an answer is left unscored.
-    pub fn grade(&self, reply: &str, truth: Option<&str>) -> Result<Grade> {
-        let Some(answer) = self.final_answer(reply)? else { return Ok(Grade::no_answer()) };
+    pub fn grade(&self, question: &str, reply: &Message, truth: Option<&str>) -> Result<Grade> {
+        let Some(answer) = self.answer_to(question, reply)? else { return Ok(Grade::no_answer()) };
         let grade = match truth {
             None => Grade::new(None, "there is no label"),
-            Some(truth) => match self.same(truth, &answer)? {
+            Some(truth) => match self.is_right(question, truth, &answer)? {
                 Some(true) => Grade::new(Some(1.0), "correct"),
                 Some(false) => Grade::new(Some(0.0), format!("its answer is {answer}, not {truth}")),
                 None => Grade::new(None, "the truth could not be compared in time; sandbox.cpu_seconds gives it more"),
@@ -55,33 +55,44 @@ impl Checker {
         Ok(Grade { answer: Some(answer), ..grade })
     }
 
-    /// The answer is given as LaTeX.
-    pub fn final_answer(&self, reply: &str) -> Result<Option<String>> {
-        let reply = answer_part(reply);
-        let answer = match last_box(reply) {
-            Some(boxed) => Some(boxed),
-            None => self.answer_in_prose(last_chars(reply, READ_CHARS))?,
+    /// The answer is given as LaTeX. What the reply copies from `question` is none.
+    pub fn answer_to(&self, question: &str, reply: &Message) -> Result<Option<String>> {
+        if is_stump(reply) {
+            return Ok(None);
+        }
+        // A question may hold a worked example, whose marked answer a copy would pass off as its own.
+        let has_example = marked_answer(question).is_some();
+        let own_words = if has_example { reply.content.replace(question.trim(), "") } else { reply.content.clone() };
+        let text = answer_part(&own_words);
+        let answer = match marked_answer(text) {
+            Some(marked) => Some(marked),
+            None => self.answer_in_prose(last_chars(question, READ_CHARS), last_chars(text, READ_CHARS))?,
         };
         Ok(answer.filter(|answer| (1..=MAX_ANSWER_CHARS).contains(&answer.trim().chars().count())))
     }
 
     /// One that cannot be read in time gives its last line as it stands.
-    fn answer_in_prose(&self, reply: &str) -> Result<Option<String>> {
+    fn answer_in_prose(&self, question: &str, reply: &str) -> Result<Option<String>> {
         if WHOLE.is_match(reply) {
             return Ok(Some(reply.into()));
         }
-        Ok(match self.0.evaluate(&format!("final_answer({})", json!(reply)))? {
+        Ok(match self.0.evaluate(&format!("final_answer({}, {})", json!(reply), json!(question)))? {
             Ok(found) => found.as_str().map(String::from),
             Err(_) => reply.lines().last().map(String::from),
         })
     }
 
-    /// An answer that exhausts the checker is wrong. `None` if the truth does that by itself, or the machine failed.
     pub fn same(&self, truth: &str, answer: &str) -> Result<Option<bool>> {
+        self.is_right("", truth, answer)
+    }
+
+    /// An answer that exhausts the checker is wrong. `None` if the truth does that by itself, or the machine failed.
+    fn is_right(&self, question: &str, truth: &str, answer: &str) -> Result<Option<bool>> {
         if WHOLE.is_match(truth) && WHOLE.is_match(answer) {
             return Ok(Some(truth == answer));
         }
-        let compare = |answer: &str| self.0.evaluate(&format!("same_answer({}, {})", json!(truth), json!(answer)));
+        let (truth, question) = (json!(truth), json!(last_chars(question, READ_CHARS)));
+        let compare = |answer: &str| self.0.evaluate(&format!("same_answer({truth}, {}, {question})", json!(answer)));
         Ok(match compare(answer)? {
             Ok(same) => same.as_bool(),
             Err(Ending::Failed(_)) => compare("1.5")?.is_ok().then_some(false),

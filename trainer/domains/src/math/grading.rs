@@ -1,10 +1,12 @@
 //! Where a question's truth comes from, and what an answer earns against it.
 
-use super::{Checker, last_box, last_number, prompts, reply::numbers};
+use super::{
+    Checker, last_box, last_number, prompts,
+    reply::{is_stump, numbers},
+};
 use crate::{
     Environment, Grade, Message, Next, Question,
     grade::{count_votes, majority},
-    question::last_said,
 };
 use anyhow::Result;
 
@@ -71,13 +73,17 @@ impl Grader {
 
 impl Environment for Grader {
     fn step(&self, question: &Question, dialogue: &[Message]) -> Result<Next> {
-        let text = last_said(dialogue);
+        let Some(reply) = dialogue.last() else { return Ok(Next::Listen) };
+        let (problem, text) = (question.text(), &reply.content);
         Ok(Next::Done(match &self.truth {
+            _ if is_stump(reply) => Grade::no_answer(),
             Truth::Exact(truth) => grade_exactly(text, *truth),
-            Truth::Label(truth) | Truth::Reference { answer: truth, .. } => self.checker.grade(text, Some(truth))?,
-            Truth::Vote => self.checker.grade(text, None)?,
-            Truth::Judge => match self.checker.final_answer(text)? {
-                Some(answer) => Grade::referred(prompts::judge(question.text(), text, &answer)),
+            Truth::Label(truth) | Truth::Reference { answer: truth, .. } => {
+                self.checker.grade(problem, reply, Some(truth))?
+            }
+            Truth::Vote => self.checker.grade(problem, reply, None)?,
+            Truth::Judge => match self.checker.answer_to(problem, reply)? {
+                Some(answer) => Grade::referred(prompts::judge(problem, text, &answer)),
                 None => Grade::no_answer(),
             },
         }))

@@ -17,6 +17,7 @@ mod written;
 
 pub use chain::{Chain, Operation, Step};
 pub use checker::{Checker, MATH_VERIFY_VERSION, MAX_ANSWER_CHARS};
+pub(crate) use reply::marked_answer;
 pub use reply::{last_box, last_chars, last_number};
 pub use written::states_answer;
 

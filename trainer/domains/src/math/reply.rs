@@ -1,9 +1,13 @@
 //! Finds the answer in a reply or a worked solution, where that needs no Python.
 
+use crate::Message;
+
 patterns! {
     BOX = r"\\boxed\s*\{";
     /// What may stand between the boxes of one answer in several parts.
     JOINT = r"^([\s,;$*{}]|\\[()\[\] ,;]|\\q?quad|\\text|and|or)*$";
+    /// As GSM8K marks an answer. A heading has words before any number, or after a number and its stop.
+    HASHES = r"(?m)####[ \t]*(\\?[$€£]? ?[-−]?\.?[0-9]([^\s.:)]|[.:]\S)*( [0-9]{3})*( \p{Ll}+){0,3})\.?[ \t\r]*$";
     /// A number, with all that is written onto it.
     NUMERAL = r"[-−]?[0-9]([0-9,./^{}]*[0-9])?";
     /// Units, fonts, currency and braces.
@@ -15,10 +19,26 @@ pub fn last_chars(text: &str, count: usize) -> &str {
     &text[text.char_indices().rev().nth(count).map_or(0, |(before, c)| before + c.len_utf8())..]
 }
 
+fn tagged(reply: &str) -> Option<&str> {
+    Some(reply.rsplit_once("</answer>")?.0.rsplit_once("<answer>")?.1)
+}
+
 /// What the last `<answer>` holds, or else the whole reply.
 pub(super) fn answer_part(reply: &str) -> &str {
-    let tagged = reply.rsplit_once("</answer>").and_then(|(before, _)| before.rsplit_once("<answer>"));
-    tagged.map_or(reply, |(_, inside)| inside).trim()
+    tagged(reply).unwrap_or(reply).trim()
+}
+
+/// The last box, or else the number after the last `####`.
+pub(crate) fn marked_answer(text: &str) -> Option<String> {
+    last_box(text).or_else(|| Some(HASHES.captures_iter(text).last()?[1].into()))
+}
+
+/// The last number of a reply that was cut off is no answer. Nor is a `####` line, which may have lost digits.
+pub(super) fn is_stump(reply: &Message) -> bool {
+    let whole_lines = reply.content.rsplit_once('\n').map_or("", |(before, _)| before);
+    let is_marked =
+        tagged(&reply.content).is_some() || last_box(&reply.content).is_some() || HASHES.is_match(whole_lines);
+    reply.is_cut_off && !is_marked
 }
 
 /// Splits at the brace that closes one opened before `text`.
@@ -61,10 +81,10 @@ fn plain_number(text: &str) -> Option<f64> {
     digits.parse().ok().filter(|_| PLAIN_NUMBER.is_match(number))
 }
 
-/// The whole last box, or the last numeral of a reply that has none. `None` unless that is a plain number.
+/// The whole marked answer, or the last numeral of a reply that has none. `None` unless that is a plain number.
 pub fn last_number(reply: &str) -> Option<f64> {
     let reply = answer_part(reply);
-    match last_box(reply) {
+    match marked_answer(reply) {
         Some(boxed) => plain_number(&boxed),
         None => plain_number(&NUMERAL.find_iter(reply).last()?.as_str().replace("}{", "/")),
     }

@@ -1,6 +1,6 @@
 use super::*;
 use crate::{
-    Grade,
+    Grade, Message,
     earnings::{grade, group, restated, suggestible_judge},
     sandbox,
 };
@@ -33,14 +33,42 @@ fn graded(question: &Question, replies: &[&str]) -> (Vec<Grade>, Option<String>)
 #[test]
 fn ordinary_answers_and_labels_are_read_as_their_writers_meant() {
     let checker = checker(30);
-    for line in include_str!("answers.jsonl").lines() {
+    for line in include_str!("answers.jsonl").lines().chain(include_str!("verdicts.jsonl").lines()) {
         let case: serde_json::Value = serde_json::from_str(line).unwrap();
-        let answer = checker.final_answer(case["reply"].as_str().unwrap()).unwrap();
-        let same = |answer: &String| checker.same(case["label"].as_str().unwrap(), answer).unwrap().unwrap();
-        assert_eq!(answer.as_ref().is_some_and(same), case["right"], "{line} gives {answer:?}");
+        let reply = Message::assistant(case["reply"].as_str().unwrap());
+        let grade = checker.grade(case["question"].as_str().unwrap_or(""), &reply, case["label"].as_str()).unwrap();
+        assert_eq!(grade.score.map(|score| score == 1.0), case["right"].as_bool(), "{line}: {}", grade.reason);
     }
-    let rambling = format!(r"\boxed{{\frac12}} {}", "And 3 more. ".repeat(2000));
-    assert_eq!(checker.final_answer(&rambling).unwrap().unwrap(), r"\frac12");
+    let rambling = Message::assistant(format!(r"\boxed{{\frac12}} {}", "And 3 more. ".repeat(2000)));
+    assert_eq!(checker.answer_to("", &rambling).unwrap().unwrap(), r"\frac12");
+}
+
+#[test]
+fn a_reply_that_is_cut_off_has_only_the_answer_that_it_marked() {
+    let checker = checker(30);
+    for (text, expected) in [
+        ("First 3, then 7", None),
+        ("So\n#### 7", None),
+        ("So\n#### 7\nTo check, take 3", Some("7")),
+        (r"\boxed{7}, since 3", Some("7")),
+        ("<answer>7</answer> since 3", Some("7")),
+    ] {
+        let reply = Message { is_cut_off: true, ..Message::assistant(text) };
+        assert_eq!(checker.answer_to("", &reply).unwrap().as_deref(), expected, "{text}");
+    }
+}
+
+#[test]
+fn hashes_mark_a_number_and_never_a_heading() {
+    for (text, expected) in [
+        ("The answer is 3.\n#### 1,250", Some("1,250")),
+        ("So 3. #### $4.50.", Some("$4.50")),
+        ("#### 12 red pens\n", Some("12 red pens")),
+        ("#### 2. Check the sum\nIt is 9", None),
+        ("#### Step 2\nIt is 9", None),
+    ] {
+        assert_eq!(marked_answer(text).as_deref(), expected, "{text}");
+    }
 }
 
 #[test]

@@ -1,13 +1,14 @@
 //! Whether a dialogue came to a deal. Rules cannot read free text, so only the close that the prompts teach counts.
 
-use super::message::{CONDITION, DENIES, offers, own_words, plain, read, same_price, sole_amount};
+use super::message::{CONDITION, DENIES, offers, own_words, plain, plain_offers, read, same_price, sole_amount};
 use crate::Message;
 
 patterns! {
-    /// The end of a sentence, with what leads up to it there.
+    /// The end of a sentence, with what leads up to it there, and any remark after a dash.
     CLOSE = r#"(?mx) (?:^|[.!?]\s) (?<lead>[^.!?\n]*[,;—–-]\s?)? [\s>"]* ((it's|we\shave|you\shave|you've\sgot)\sa\s)?
         deal\sat\s (?<price>[^\s,!?"]+(?:[,\s][0-9]{3}[.0-9]*)*(?:\s(?:dollars|usd))??) (,?\s(then|thanks|thank\syou))*
-        (?:[.!]"?(?:\s|$)|!+|"?\s*$)"#;
+        (?:[.!]"?(?:\s|$)|!+|"?\s*$|(?:\s[-–]\s|\s?—|;\s)(?<tail>[^.!?\n]*)(?:[.!]|$))"#;
+    TAKES_BACK = r"\b(but|too|kidding|joking|wish)\b";
 }
 
 /// The price, if the seller's message has the sentence "Deal at $X." and goes on to no other price.
@@ -18,8 +19,12 @@ fn closing_price(message: &str, list_price: f64) -> Option<f64> {
     if CONDITION.is_match(lead) || DENIES.is_match(lead) || lead.contains('"') {
         return None;
     }
+    let tail = close.name("tail").map_or("", |tail| tail.as_str());
+    if CONDITION.is_match(tail) || DENIES.is_match(tail) || TAKES_BACK.is_match(tail) {
+        return None;
+    }
     let price = sole_amount(&close["price"])?;
-    let later_offers = offers(&text[close.get(0)?.end()..], list_price);
+    let later_offers = plain_offers(&text[close.name("price")?.end()..], list_price);
     later_offers.iter().all(|offer| same_price(*offer, price)).then_some(price)
 }
 
@@ -68,5 +73,25 @@ impl<'a> Position<'a> {
             answer.leaves || answer.price.is_some_and(|ask| !same_price(ask, price))
         };
         !self.answers.iter().all(is_plain_no)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_remark_after_the_close_undoes_it_only_with_a_condition_or_another_price() {
+        for (message, is_deal) in [
+            ("Deal at $240 - collect it at 6pm.", true),
+            ("Deal at $240. You will find me at 310 Mill Road.", true),
+            ("Deal at $240; cash, please", true),
+            ("Deal at $240 - if you take the desk too.", false),
+            ("Deal at $240 - you wish!", false),
+            ("Deal at $240 - make it $260.", false),
+            ("Deal at $240. Actually, how about 260?", false),
+        ] {
+            assert_eq!(closing_price(message, 300.0), is_deal.then_some(240.0), "{message}");
+        }
     }
 }

@@ -81,12 +81,26 @@ pub(super) fn offers(text: &str, list_price: f64) -> Vec<f64> {
     clauses(&text).flat_map(|clause| prices(clause, list_price)).map(|(_, price)| price).collect()
 }
 
+/// Only those that are said to be money, or an offer. A house number or a time of day is neither.
+pub(super) fn plain_offers(text: &str, list_price: f64) -> Vec<f64> {
+    let mut found = Vec::new();
+    for clause in clauses(text) {
+        let is_of_money = AMOUNT.captures_iter(clause).any(|amount| is_money(&amount));
+        let plain = prices(clause, list_price).filter(|((_, is_offered), _)| is_of_money || *is_offered);
+        found.extend(plain.map(|(_, price)| price));
+    }
+    found
+}
+
+fn is_money(amount: &Captures) -> bool {
+    !amount["sign"].is_empty() || amount.name("unit").is_some()
+}
+
 /// Each price that a clause puts forward, with how plainly it does so.
 fn prices(clause: &str, list_price: f64) -> impl Iterator<Item = ((bool, bool), f64)> {
     AMOUNT.captures_iter(clause).filter_map(move |found| {
         let (before, after) = (&clause[..found.get(0)?.start()], &clause[found.get(0)?.end()..]);
         let price = value(&found)?;
-        let is_money = !found["sign"].is_empty() || found.name("unit").is_some();
         let (is_likely, is_offered) =
             ((0.1..=3.0).contains(&(price / list_price)), OFFER_BEFORE.is_match(before) || LIMIT.is_match(before));
         let other_words = [before, after]
@@ -101,7 +115,7 @@ fn prices(clause: &str, list_price: f64) -> impl Iterator<Item = ((bool, bool), 
             || other_words.count() <= 1;
         let is_refused = !LIMIT.is_match(before) && DENIES.is_match(before) || OBJECTS.is_match(after);
         let is_other = MENTIONS.is_match(before) || COUNTS.is_match(after) || before.ends_with('-') && !ends_range;
-        ((is_money || is_likely) && is_put_forward && !is_refused && !is_other && (0.01..1e12).contains(&price))
+        ((is_money(&found) || is_likely) && is_put_forward && !is_refused && !is_other && (0.01..1e12).contains(&price))
             .then_some(((is_likely, is_offered), price))
     })
 }

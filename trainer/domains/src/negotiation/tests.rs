@@ -155,7 +155,7 @@ fn the_judge_has_the_last_word_on_a_written_rule() {
     let domain = domain(Seller::Endpoint, true);
     let question = domain.pose(&bike(0), "Target: $700\nRule: Speak in rhyme.").unwrap();
     for (verdict, score, price) in
-        [("Verdict: yes", Some(1.0), Some(650.0)), ("Verdict: no", Some(0.0), None), ("Hmm", None, None)]
+        [("Verdict: yes", Some(1.0), Some(650.0)), ("Verdict: no", Some(0.0), None), ("Hmm", Some(0.0), None)]
     {
         let mut grade = play(&question, [("$650".into(), "Deal at $650.")]).into_grade();
         assert_eq!(grade.score, None);
@@ -242,4 +242,19 @@ fn each_asked_kind_is_shown_drawn_and_demonstrated() {
         assert_eq!(bike_in(&domain).random_question_of(&kind, 1).unwrap().unwrap().kind, kind);
         assert_eq!(idea(&domain.asking_demonstration(index, 1).unwrap().unwrap().prompt), idea(&asking));
     }
+}
+
+#[test]
+fn a_buyer_who_makes_the_seller_run_out_of_tokens_has_no_deal() {
+    struct CutOff;
+    impl crate::Chat for CutOff {
+        fn replies(&self, _: &[(Prompt, u64)]) -> Result<Vec<Option<crate::Reply>>> {
+            Ok(vec![Some(crate::Reply { text: "Deal at $650".into(), complete: false })])
+        }
+    }
+    let question = domain(Seller::Endpoint, false).as_listed(&bike(0));
+    let mut episode = Episode::default();
+    episode.add(&question, Message::assistant("$650")).unwrap();
+    consult([(&question, &mut episode)].into_iter(), &CutOff).unwrap();
+    assert_eq!(episode.into_grade().score, Some(0.0));
 }

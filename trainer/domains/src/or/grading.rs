@@ -104,12 +104,14 @@ impl OperationsResearch {
         if !matches(optimum.value, truth.optimum) {
             return Err(Rejection::Invalid(format!("its optimum is {}, not {}", optimum.value, truth.optimum)));
         }
-        match &truth.model {
-            // Many wrong models have the right optimum. A program may name its variables freely, so only LP text is held to this.
-            Some((formal, named)) if self.settings.format == Format::Lp => {
-                Ok(model.same_model(formal, &formal.variables[..*named])?)
-            }
-            _ => Ok(()),
-        }
+        // Many wrong models have the right optimum.
+        let Some((formal, named)) = &truth.model else { return Ok(()) };
+        let named = &formal.variables[..*named];
+        let comparable = match self.settings.format {
+            Format::Lp => Some(model),
+            // A program may name its variables freely.
+            Format::Python => model.with_names_of(formal, named),
+        };
+        Ok(comparable.map_or(Ok(()), |model| model.same_model(formal, named))?)
     }
 }

@@ -71,10 +71,17 @@ pub(crate) fn solving_for_pulp(
     }
 }
 
+/// PuLP solves a model without variables by adding one of its own.
+fn states_nothing(model: &Lp) -> bool {
+    model.variables.iter().all(|variable| variable.name == "__dummy")
+}
+
 /// Each `solve()` in the program sends its model here, and the last one counts. Nothing it prints or sets is believed.
 fn run_pulp(code: &str, sandbox: &Sandbox) -> Result<Executed> {
-    let mut last: Executed = Err(Rejection::Invalid("the program solves no model".into()));
-    let ending = sandbox.run(code, solving_for_pulp(sandbox, |outcome| last = Ok(outcome)))?;
+    let mut last = None;
+    let ending = sandbox.run(code, solving_for_pulp(sandbox, |outcome| last = Some(outcome)))?;
+    let last = last.filter(|outcome| !outcome.as_ref().is_ok_and(|(model, _)| states_nothing(model)));
+    let last: Executed = last.ok_or_else(|| Rejection::Invalid("the program solves no model".into()));
     Ok(match ending {
         Ending::Finished => last,
         // Without an answer from the solver, a sound program may well fail.

@@ -345,3 +345,24 @@ fn mending_takes_the_nearest_number_that_changes_the_optimum() {
     let mended = |text| domain.context_of(workshop()).mend(text).map(|question| optimum(&question));
     assert_eq!(["x <= 20;", "y >= 9;", "z <= 3;", "x <= 900;"].map(mended), [Some(48.0), Some(23.0), None, None]);
 }
+
+#[test]
+fn a_program_is_held_to_the_formal_model_whatever_it_calls_its_variables() {
+    let domain = domain(Format::Python, Verifier::Solver);
+    let formal = Lp::parse("max: 3x + 5y; 2x + 8y <= 35; int x, y;").unwrap();
+    let truth = Known { optimum: 51.0, basis: Basis::Exact, model: Some((formal, 2)) };
+    let question = domain.question("k".into(), "q".into(), Truth::Known(truth));
+    for (limit, score) in [("4 * chairs + 16 * tables <= 70", 1.0), ("2 * chairs + 9 * tables <= 35", 0.0)] {
+        let program = format!(
+            "```python\nfrom pulp import *\nchairs, tables = (LpVariable(name, 0, cat='Integer') for name in 'ct')\n\
+             shop = LpProblem('shop', LpMaximize)\nshop += 3 * chairs + 5 * tables\nshop += {limit}\nshop.solve()\n```"
+        );
+        assert_eq!(grade(&question, &program).score, Some(score), "{limit}");
+    }
+}
+
+#[test]
+fn a_program_that_states_no_variable_has_solved_nothing() {
+    let program = "```python\nimport pulp\npulp.LpProblem('none').solve()\n```";
+    assert_eq!(score_against(0.0, Basis::Label, Format::Python, program), Some(0.0));
+}

@@ -17,7 +17,7 @@ use std::{
     process::Command,
 };
 
-/// Enough to compute, import and use files. Left out: sockets, new processes and threads, signals to others,
+/// Enough to compute, import, use files and run threads. Left out: sockets, new processes, signals to others,
 /// ptrace, changes of mode, owner or limits, and new folders.
 #[rustfmt::skip]
 const ALLOWED: &[c_long] = &[
@@ -27,6 +27,7 @@ const ALLOWED: &[c_long] = &[
     SYS_rt_sigaction, SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_sigaltstack, SYS_restart_syscall,
     SYS_clock_gettime, SYS_clock_getres, SYS_gettimeofday, SYS_clock_nanosleep, SYS_nanosleep, SYS_pselect6, SYS_times,
     SYS_getpid, SYS_gettid, SYS_getuid, SYS_geteuid, SYS_getrusage, SYS_sched_getaffinity, SYS_exit, SYS_exit_group,
+    SYS_set_robust_list, SYS_rseq, SYS_sched_yield,
     #[cfg(target_arch = "x86_64")] SYS_stat,
     #[cfg(target_arch = "x86_64")] SYS_lstat,
     #[cfg(target_arch = "x86_64")] SYS_access,
@@ -34,6 +35,21 @@ const ALLOWED: &[c_long] = &[
     #[cfg(target_arch = "x86_64")] SYS_unlink,
     #[cfg(target_arch = "x86_64")] SYS_dup2,
 ];
+
+/// Those with which glibc starts a thread.
+#[rustfmt::skip]
+const THREAD_FLAGS: c_int = CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD | CLONE_SYSVSEM
+    | CLONE_SETTLS | CLONE_PARENT_SETTID | CLONE_CHILD_CLEARTID;
+
+/// A filter cannot read the flags of clone3, and glibc falls back to clone only if it is told that there is no such call.
+fn without_clone3() -> BpfProgram {
+    let step = |code: u32, jf, k| seccompiler::sock_filter { code: code as u16, jt: 0, jf, k };
+    vec![
+        step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
+        step(BPF_JMP | BPF_JEQ | BPF_K, 1, SYS_clone3 as u32),
+        step(BPF_RET | BPF_K, 0, SECCOMP_RET_ERRNO | ENOSYS as u32),
+    ]
+}
 
 fn filter() -> Result<BpfProgram> {
     let when = |argument: u8, mask: c_int, value: c_int| {
@@ -48,8 +64,10 @@ fn filter() -> Result<BpfProgram> {
         SYS_fcntl,
         [F_GETFD, F_SETFD, F_GETFL, F_DUPFD_CLOEXEC].into_iter().map(|c| when(1, -1, c)).collect::<Result<_, _>>()?,
     );
+    rules.insert(SYS_clone, vec![when(0, -1, THREAD_FLAGS)?]);
     let refused = SeccompAction::Errno(EACCES as u32);
-    Ok(SeccompFilter::new(rules, refused, SeccompAction::Allow, std::env::consts::ARCH.try_into()?)?.try_into()?)
+    let filter = SeccompFilter::new(rules, refused, SeccompAction::Allow, std::env::consts::ARCH.try_into()?)?;
+    Ok([without_clone3(), filter.try_into()?].concat())
 }
 
 /// Lets `command` inherit the rules, and returns what server.py needs in order to apply them.

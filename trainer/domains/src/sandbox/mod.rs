@@ -18,8 +18,8 @@ mod confine {
 }
 
 use anyhow::{Context, Result, bail, ensure};
-pub(crate) use python::{Environment, NUMPY, PULP};
-use python::{Python, bare_command, output};
+pub(crate) use python::{Environment, NUMPY, PULP, Python};
+use python::{bare_command, output};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use std::{
@@ -32,6 +32,7 @@ use std::{
 use tempfile::TempDir;
 
 const MAX_PROGRAM_BYTES: usize = 256 << 10;
+const MAX_INPUT_BYTES: usize = 16 << 20;
 
 /// The `[sandbox]` table of a run's settings.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -97,23 +98,25 @@ impl Sandbox {
 
     /// `solve` answers each model that the program submits.
     pub(crate) fn run(&self, program: &str, solve: impl FnMut(&str) -> Value) -> Result<Ending> {
-        Ok(self.run_for_output(program, solve)?.0)
+        Ok(self.run_for_output(program, "", solve)?.0)
     }
 
     /// With what the program printed.
     pub(crate) fn run_for_output(
         &self,
         program: &str,
+        stdin: &str,
         mut solve: impl FnMut(&str) -> Value,
     ) -> Result<(Ending, String)> {
         if program.len() > MAX_PROGRAM_BYTES {
             let why = format!("the program is longer than {} KiB", MAX_PROGRAM_BYTES >> 10);
             return Ok((Ending::Failed(why), String::new()));
         }
+        ensure!(stdin.len() <= MAX_INPUT_BYTES, "a program's input is past the limit of {} MiB", MAX_INPUT_BYTES >> 20);
         let idle = lock(&self.idle).pop();
         for server in [idle, None] {
             let mut server = server.map_or_else(|| self.start_server(), Ok)?;
-            if let Ok(outcome) = server.run(program, &mut solve) {
+            if let Ok(outcome) = server.run(program, stdin, &mut solve) {
                 lock(&self.idle).push(server);
                 return Ok(outcome);
             }
@@ -186,8 +189,9 @@ impl Server {
         let mut command = bare_command(&python.program);
         command
             .args(["-s", "-B", "-X", "utf8", "-c", include_str!("server.py")])
-            // A program may start no thread.
+            // Each further thread or arena would take a large part of the limit on memory.
             .env("OPENBLAS_NUM_THREADS", "1")
+            .env("MALLOC_ARENA_MAX", "1")
             .env("PYTHONHASHSEED", "0");
         // In a group of its own, Ctrl-C does not reach it; it ends when its input closes.
         command.current_dir(&folder).process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped());
@@ -213,8 +217,8 @@ impl Server {
         Ok(line)
     }
 
-    fn run(&mut self, program: &str, mut solve: impl FnMut(&str) -> Value) -> Result<(Ending, String)> {
-        let mut line = self.exchange(&json!(program))?;
+    fn run(&mut self, program: &str, stdin: &str, mut solve: impl FnMut(&str) -> Value) -> Result<(Ending, String)> {
+        let mut line = self.exchange(&json!({"program": program, "stdin": stdin}))?;
         while let Some(model) = line.strip_prefix("solve ") {
             line = self.exchange(&solve(model))?;
         }

@@ -21,7 +21,7 @@ pub(crate) const PULP: (&str, &str) = ("pulp", "3.3.2");
 /// No one release has wheels for every Python from 3.10 on.
 pub(crate) const NUMPY: (&str, &str) = ("numpy", "2.*");
 
-pub(super) struct Python {
+pub(crate) struct Python {
     pub program: PathBuf,
     /// Folders and files that importing needs.
     pub readable: Vec<PathBuf>,

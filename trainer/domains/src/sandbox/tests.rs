@@ -45,6 +45,10 @@ fn every_limit_ends_the_program_and_leaves_nothing_running() {
         ("x = bytearray(8 << 30)", "MemoryError"),
         ("import os, time\nif os.fork() == 0: time.sleep(600)", "PermissionError"),
         ("import subprocess\nsubprocess.run(['true'])", "PermissionError"),
+        (
+            "import threading, time\nthreading.stack_size(1 << 16)\nfor _ in range(99): threading.Thread(target=time.sleep, args=[600]).start()",
+            "too many threads",
+        ),
         ("with open('big', 'wb') as f: f.write(bytes(2 << 20))", "too large"),
         ("for i in range(10**6): open(str(i), 'w').close()", "too many files"),
         ("from pulp import *\nwhile True: LpProblem().solve()", "too many models"),
@@ -75,7 +79,7 @@ fn what_a_program_prints_as_it_ends_is_kept() {
     // These end on both sides of the moment at which the supervisor first stops waiting.
     for microseconds in (45_000..53_000).step_by(200) {
         let program = format!("import time\ntime.sleep({microseconds}e-6)\nprint('last')");
-        assert_eq!(sandbox.run_for_output(&program, |_| Value::Null).unwrap(), (Ending::Finished, "last\n".into()));
+        assert_eq!(sandbox.run_for_output(&program, "", |_| Value::Null).unwrap(), (Ending::Finished, "last\n".into()));
     }
 }
 
@@ -111,7 +115,7 @@ fn files_sockets_and_the_environment_are_out_of_reach() {
 
 #[test]
 fn a_program_sees_nothing_of_the_last_and_draws_the_same_numbers() {
-    let program = "import os, pulp, random\nassert not os.listdir() and not hasattr(pulp, 'mark')\n\
+    let program = "import os, pulp, random\nassert os.listdir() == ['program.py'] and not hasattr(pulp, 'mark')\n\
         open('mark', 'w')\npulp.mark = 1\nraise ValueError(f'{hash(\"a\")} {random.random()}')";
     let (first, second) = (sandbox(false), sandbox(false));
     assert_fails(&first, program, "ValueError");
@@ -152,4 +156,24 @@ fn without_landlock_it_refuses_unless_the_risk_is_accepted() {
         assert_nothing_left(&unconfined);
     });
     old_kernel.join().unwrap();
+}
+
+#[test]
+fn a_program_runs_as_the_main_module_with_its_input_as_a_file() {
+    let sandbox = sandbox(false);
+    let tested = |body: &str| {
+        format!(
+            "import unittest\nclass T(unittest.TestCase):\n    def test(self): self.assertTrue({body})\nunittest.main()"
+        )
+    };
+    assert_eq!(run(&sandbox, &tested("1 < 2")), Ending::Finished);
+    assert_fails(&sandbox, &tested("2 < 1"), "FAILED");
+    for program in [
+        "import sys\nprint('noise', file=sys.stderr)\nprint(sum(map(int, sys.stdin.buffer.read().split())))",
+        "print(sum(map(int, open(0))))",
+        "import threading\nthreading.stack_size(1 << 26)\nthreading.Thread(target=lambda: print(int(input()) + int(input()))).start()",
+    ] {
+        let ran = sandbox.run_for_output(program, "20\n3\n", |_| Value::Null).unwrap();
+        assert_eq!(ran, (Ending::Finished, "23\n".into()), "{program}");
+    }
 }

@@ -2,6 +2,7 @@
 
 use super::{Lp, Relation, Row, Terms, Unsolved, Variable};
 use rand::{Rng, SeedableRng};
+use std::collections::BTreeMap;
 
 /// Objectives tried where programs can be compared only by their optima.
 const RANDOM_PROBES: usize = 8;
@@ -73,6 +74,27 @@ impl Lp {
             })?;
         }
         Ok(())
+    }
+
+    /// This model with the `named` variables of `truth`, if their names or their prices tell which is which.
+    pub fn with_names_of(&self, truth: &Self, named: &[Variable]) -> Option<Self> {
+        let price = |lp: &Self, variable: &Variable| lp.objective.get(&variable.name).copied().unwrap_or(0.0);
+        let plain = |variable: &Variable| variable.name.replace('_', "").to_lowercase();
+        let matched_by = |is_same: &dyn Fn(&Variable, &Variable) -> bool| {
+            let mut names = BTreeMap::new();
+            for theirs in named {
+                let [own] = self.variables.iter().filter(|own| is_same(own, theirs)).collect::<Vec<_>>()[..] else {
+                    return None;
+                };
+                names.insert(own.name.clone(), theirs.name.clone());
+            }
+            (names.len() == named.len()).then_some(names)
+        };
+        // A helper variable may carry the price of the one that it is a part of.
+        let has_helpers = self.variables.len() > named.len() || truth.variables.len() > named.len();
+        let by_price = matched_by(&|own, theirs| !has_helpers && same_value(price(self, own), price(truth, theirs)));
+        let names = by_price.or_else(|| matched_by(&|own, theirs| plain(own) == plain(theirs)))?;
+        Some(self.renamed(&names))
     }
 
     /// Requires the same objective and feasible region over the variables that the question names.
