@@ -55,30 +55,48 @@ fn one_shot_and_dialogue_domains_learn_and_resume_to_the_same_bytes_after_an_edi
         fs::rename(lab.path("half"), lab.path("moved")).unwrap();
         lab.says(0, "train --resume moved", "mine.py has changed; the run keeps to its own copy");
         lab.assert_same_run("whole", "moved");
-        lab.run("export moved --out lora");
+        lab.run("export moved --out lora --with-code");
         assert!(lab.bytes("lora/domain.py") == [PARITY, more].concat().as_bytes());
         assert!(text(&lab.bytes("lora/README.md")).contains("To write a problem"));
     }
 }
 
 #[test]
-fn an_exception_a_hang_and_a_death_each_leave_their_item_unscored() {
+fn an_exception_a_hang_and_a_death_are_the_replys_failure_and_only_the_network_leaves_it_unscored() {
     let lab = lab(r#"
 def grade(question, text):
     if question.get("kind") == "1" and text == "x ": raise KeyError("my own fault")
     if question.get("kind") == "2" and text == "x ": os._exit(3)
     if question == {"number": BIG + 9}: 9**9**9
+    if question == {"number": BIG + 8}: raise ConnectionError("no route")
     return float("nan") if text == "2 " else 1.0
-def heldout(): return [{"number": BIG + 9}, {"number": "no prompt"}]
+def heldout(): return [{"number": BIG + 9}, {"number": BIG + 8}, {"number": "no prompt"}]
 "#);
     let log = text(&lab.exits(0, &format!("{TRAIN} --steps 3 --set custom.timeout_seconds=3 --out run")).stderr);
     assert!(log.contains("mine.py\", line 15, in grade") && log.contains("raise KeyError(\"my own fault\")"), "{log}");
     assert!(log.contains("ran out of time") && !log.contains("<string>"), "{log}");
     for cause in ["my own fault", "died with status 3", "it must return a finite number"] {
-        assert!(reasons(&lab).iter().any(|(reward, reason)| reward.is_null() && reason.contains(cause)), "{cause}");
+        assert!(reasons(&lab).iter().any(|(reward, reason)| reward == 0.0 && reason.contains(cause)), "{cause}");
     }
-    assert_eq!(lab.json("run/summary.json")["heldout"]["final"]["unscored"], 2);
+    let last = &lab.json("run/summary.json")["heldout"]["final"];
+    assert_eq!(json!([last["accuracy"], last["n"], last["unscored"]]), json!([0.0, 1, 2]));
     lab.assert_no_process_is_left();
+}
+
+#[test]
+fn a_reply_that_breaks_a_grader_of_batches_gets_its_groups_lowest_reward() {
+    let lab = lab("def grade_batch(questions, texts): return [-int(text) for text in texts]\n");
+    lab.run(&format!("{TRAIN} --steps 2 --set eval.size=0 --out run"));
+    let lines = lab.lines("run/transcripts.jsonl");
+    for group in lines.split(|line| line["role"] != "learner") {
+        let reward = |line: &Value| line["reward"].as_f64().unwrap();
+        let lowest = group.iter().map(reward).fold(0.0, f64::min);
+        for line in group {
+            let due = line["text"].as_str().unwrap().trim().parse().map_or(lowest, |number: f64| -number);
+            assert_eq!(reward(line), due, "{line}");
+        }
+    }
+    assert!(lines.iter().any(|line| line["text"] == "x " && line["reward"] == -2.0));
 }
 
 #[test]
@@ -86,8 +104,10 @@ fn constant_failure_stops_the_run_and_mending_its_copy_lets_it_go_on() {
     let lab = lab("def validate(context, text): return missing\n");
     lab.says(1, &format!("{TRAIN} --steps 20 --out run"), "fails on every call: Traceback");
     lab.write("run/checkpoints/domain.py", PARITY);
-    lab.run("train --resume run --stop-after 4");
-    assert!(reasons(&lab).iter().all(|(_, reason)| !reason.contains("failed")));
+    let lines_before = reasons(&lab).len();
+    lab.run("train --resume run");
+    let later = reasons(&lab).split_off(lines_before);
+    assert!(!later.is_empty() && later.iter().all(|(_, reason)| !reason.contains("failed")));
 }
 
 #[test]
@@ -185,7 +205,7 @@ def demonstration(context, seed): return "1 ", "a", "b"
     ));
     assert_eq!(lab.lines("served/results.jsonl")[0]["dialogue"][1]["content"], "Again");
     let compared: Value = serde_json::from_str(&lab.run("eval --compare local served")).unwrap();
-    assert_eq!([&compared["accuracy"]["b"], &compared["accuracy"]["n"]], [&json!(1.0), &json!(40)]);
+    assert_eq!([&compared["accuracy"]["b"], &compared["accuracy"]["n"]], [&json!(1.0), &json!(5)]);
 
     lab.write("mine.py", [PARITY, optional].concat());
     lab.says(2, "sweep sweep.toml --out sweep", "the domain file as it is in");

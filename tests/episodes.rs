@@ -117,9 +117,11 @@ fn a_slow_tool_holds_up_only_its_own_episode() {
 }
 
 #[test]
-fn a_tool_that_never_ends_stops_the_run() {
+fn a_tool_that_never_ends_gives_an_error_and_its_episode_is_scored() {
     let (lab, train) = with_slow_tool(&PATIENT.replace("and not has_gone_on", ""), "--set custom.timeout_seconds=1");
-    lab.says(1, &train, "it ran out of time");
+    lab.run(&train);
+    assert!(crate::support::text(&lab.bytes("run/transcripts.jsonl")).contains("Tool look timed out"));
+    assert_eq!(lab.metric("run", "/learner/unscored"), [0]);
 }
 
 /// Every draw follows a wait whose length differs from run to run, and the program runs on a thread.
@@ -145,8 +147,14 @@ fn async_tools_draw_the_same_numbers_whichever_ends_first() {
     lab.run(&train.replace("--out run", "--out again"));
     lab.assert_same_run("run", "again");
     let lines = lab.lines("run/transcripts.jsonl");
-    let secret = lines[0]["question"].as_str().unwrap().strip_prefix("Go ").unwrap();
-    let results = lines.iter().flat_map(|line| line["text"].as_str().unwrap().lines());
-    let results: Vec<_> = results.filter_map(|line| line.strip_prefix("Tool: ")).collect();
-    assert!(!results.is_empty() && results.iter().all(|result| result.starts_with(secret)), "{results:?}");
+    let mut secret = "";
+    let mut results = 0;
+    for line in &lines {
+        secret = line["question"].as_str().map_or(secret, |question| question.strip_prefix("Go ").unwrap());
+        for result in line["text"].as_str().unwrap().lines().filter_map(|line| line.strip_prefix("Tool: ")) {
+            assert!(result.starts_with(secret), "{result} for {secret}");
+            results += 1;
+        }
+    }
+    assert!(results > 0);
 }

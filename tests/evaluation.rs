@@ -46,7 +46,10 @@ fn programs_are_run_and_scored_against_every_kind_of_label() {
         ("-9999", program("m += x <= 1", "m.solve()"), json!([true, null])),
         ("1", None, json!([null, null])),
     ];
-    lab.write("data.csv", rows.iter().fold("question,answer".to_string(), |all, row| all + "\nQ," + row.0));
+    lab.write(
+        "data.csv",
+        rows.iter().zip(0..).fold("question,answer".into(), |all, (row, n)| format!("{all}\nQ{n},{}", row.0)),
+    );
     write_responses(&lab, "replies.jsonl", rows.iter().map(|row| row.1.clone()));
     let command =
         "eval --domain or --data data.csv --responses replies.jsonl --out out --set sandbox.allow_unconfined=true";

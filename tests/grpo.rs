@@ -2,12 +2,7 @@
 
 use crate::support::{Lab, mean, text};
 use serde_json::{Value, json};
-use std::{
-    fs,
-    io::{BufRead, BufReader, Write},
-    net::TcpListener,
-    thread,
-};
+use std::fs;
 
 const REWARDS: &str = r#"
 def said(completion): return completion if isinstance(completion, str) else completion[0]["content"]
@@ -25,15 +20,15 @@ def late(completions, trainer_state, **_): return [1 / (2 - trainer_state.global
 const SETTINGS: &str =
     "--backbone model --device cpu --set lora.rank=4 --set sampling.max_new_tokens=1 --set optim.lr=0.02";
 
-fn rows(count: usize, prompt: impl Fn(String) -> Value) -> String {
+pub fn rows(count: usize, prompt: impl Fn(String) -> Value) -> String {
     (1..=count).map(|words| format!("{}\n", json!({"prompt": prompt("word ".repeat(words)), "answer": "1"}))).collect()
 }
 
-fn chat(content: String) -> Value {
+pub fn chat(content: String) -> Value {
     json!([{"role": "user", "content": content}])
 }
 
-fn lab(replies: &[&str]) -> Lab {
+pub fn lab(replies: &[&str]) -> Lab {
     let lab = Lab::with_replies(replies);
     lab.write("rewards.py", REWARDS);
     lab.write("train.jsonl", rows(8, chat));
@@ -41,7 +36,7 @@ fn lab(replies: &[&str]) -> Lab {
     lab
 }
 
-fn grpo(arguments: &str) -> String {
+pub fn grpo(arguments: &str) -> String {
     format!("grpo {SETTINGS} {arguments}")
 }
 
@@ -85,10 +80,12 @@ fn plain_texts_verls_layout_and_tables_are_read() {
     assert_eq!((&read["prompt"], &read["answer"]), (&chat("What is 0 + 1?".into()), &json!("1")));
 
     let verl = json!({"data_source": "sums", "prompt": chat("Go".into()), "reward_model": {"ground_truth": "2"}});
+    // A reply of one token is cut off, and so counts only with a box.
+    let lab = self::lab(&[r"\boxed{1}", r"\boxed{2}", "2 "]);
     lab.write("verl.jsonl", verl);
     lab.run(&grpo("--data verl.jsonl --reward math --steps 2 --out verl"));
     let attempts = lab.lines("verl/transcripts.jsonl").into_iter().filter(|line| line["role"] == "learner");
-    let (right, wrong): (Vec<_>, Vec<_>) = attempts.partition(|line| line["text"] == "2 ");
+    let (right, wrong): (Vec<_>, Vec<_>) = attempts.partition(|line| line["text"] == r"\boxed{2}");
     assert!(!right.is_empty() && right.iter().all(|line| line["reward"] == 1.0 && line["kind"] == "sums"));
     assert!(wrong.iter().all(|line| line["reward"] == 0.0));
 }
@@ -105,7 +102,7 @@ fn what_cannot_work_is_refused_before_the_weights_are_read() {
         ("--data train.jsonl --reward absent.py:right", "absent.py"),
         ("--data train.jsonl --reward rewards.py", "FILE.py:NAME"),
         ("--data train.jsonl", "needs --reward"),
-        ("--data train.jsonl --reward rewards.py:short", "short(): it returned a list of length 1 for 3 completions"),
+        ("--data train.jsonl --reward rewards.py:short", "short(): it returned a list of length 1 for 24 completions"),
         ("--data train.jsonl --reward rewards.py:nan", "nan(): it must return a finite number"),
         ("--data train.jsonl --reward rewards.py:other_column", "needs the column `solution`"),
         ("--data train.jsonl --reward rewards.py:by_key", "KeyError: 'solution'"),
@@ -113,9 +110,9 @@ fn what_cannot_work_is_refused_before_the_weights_are_read() {
         ("--data train.jsonl --reward rewards.py:right --set grpo.weights=[1,2]", "one number for each"),
         ("--data train.jsonl --reward rewards.py:right --ablation frozen-scaffolder", "no Scaffolder"),
         ("--data no-prompt.jsonl --reward math", "no `prompt` column, only: text"),
-        ("--data no-answer.jsonl --reward math", "no column `answer`"),
+        ("--data no-answer.jsonl --reward math", "no answer in a column `answer`"),
         ("--data bad-role.jsonl --reward math", "line 1: a message's role"),
-        ("--data data/absent.jsonl --reward math", "no such file"),
+        ("--data data/absent.jsonl --reward math", "No such file"),
     ] {
         lab.says(2, &grpo(&format!("{arguments} --out run")), cause);
         assert!(!lab.path("run").exists(), "{cause}");
@@ -125,8 +122,9 @@ fn what_cannot_work_is_refused_before_the_weights_are_read() {
 #[test]
 fn a_function_that_fails_later_stops_the_run_and_its_mended_copy_goes_on() {
     let lab = lab(&["1 "]);
-    let train = grpo("--data train.jsonl --reward rewards.py:late --steps 4 --set checkpoint.every=1 --out run");
+    let train = grpo("--data train.jsonl --reward rewards.py:late --steps 4 --out run");
     lab.says(1, &train, "ZeroDivisionError");
+    assert_eq!(lab.json("run/summary.json")["steps"], 2);
     assert_eq!(lab.metric("run", "/learner/reward"), [0.5, 1.0]);
     lab.write("run/checkpoints/domain.py", REWARDS.replace("(2 -", "(4 -"));
     lab.run("grpo --resume run");
@@ -145,7 +143,7 @@ def counted(completions, environments, **_):
         results = [message for message in chat if message["role"] == "tool"]
         sums = [message["content"] for message in results if message["name"] == "add"]
         assert sums == [str(count) for count in range(3, counter.count + 1, 2)], (chat, counter.count)
-        assert all("no tool named" in message["content"] for message in results if message["name"] != "add")
+        assert all("not found" in message["content"] for message in results if message["name"] != "add")
         assert all("tool_calls" in message for message in chat[:-1] if message["role"] == "assistant")
     return [counter.count for counter in environments]
 "#;
@@ -222,9 +220,10 @@ fn a_run_holds_only_the_settings_that_it_reads_and_refuses_the_others() {
     lab.run(&format!("{train} --out run"));
     let stored = text(&lab.bytes("run/config.toml"));
     assert!(["[or]", "[curriculum]", "scaffolder"].iter().all(|absent| !stored.contains(absent)), "{stored}");
-    for log in ["metrics.jsonl", "transcripts.jsonl"] {
+    for (log, absent) in [("metrics.jsonl", "scaffolder"), ("metrics.jsonl", "replay"), ("transcripts.jsonl", "turn\"")]
+    {
         let logged = text(&lab.bytes(&format!("run/{log}")));
-        assert!(logged.contains("learner") && !logged.contains("scaffolder") && !logged.contains("replay"), "{logged}");
+        assert!(logged.contains("learner") && !logged.contains(absent), "{logged}");
     }
     lab.says(2, "train --fork run --set stretch.n=3 --out fork", "`stretch.n` is for self-play");
     lab.run("train --config run/config.toml --out again");
@@ -247,36 +246,6 @@ fn a_sweep_compares_options_of_the_loss() {
     assert!(lab.run("sweep sweep.toml --out sweep").contains("1 of 1"));
     assert!(lab.adapter("sweep/full/seed-1") != lab.adapter("sweep/dr/seed-1"));
     assert_eq!(fs::read_dir(lab.path("sweep/warmups")).unwrap().count(), 1);
-}
-
-/// Serves one data set, whose files all hold `rows`.
-fn hub(files: &'static [&str], rows: String) -> String {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let url = format!("http://{}", listener.local_addr().unwrap());
-    let listing: Value =
-        files.iter().map(|path| json!({"type": "file", "oid": "1", "size": 1, "path": path})).collect();
-    thread::spawn(move || {
-        for mut stream in listener.incoming().flatten() {
-            let lines = BufReader::new(&stream).lines().map_while(Result::ok);
-            let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
-            let body =
-                if head[0].contains("/api/datasets/owner/sums/tree") { listing.to_string() } else { rows.clone() };
-            let headers = format!("etag: \"a\"\r\nx-repo-commit: {}\r\ncontent-length: {}", "1".repeat(40), body.len());
-            let sent = if head[0].starts_with("GET") { &body } else { "" };
-            write!(stream, "HTTP/1.1 200 -\r\n{headers}\r\nconnection: close\r\n\r\n{sent}").unwrap();
-        }
-    });
-    url
-}
-
-#[test]
-fn a_hub_data_sets_shards_are_downloaded_and_then_read_offline() {
-    let lab = lab(&["1 "]);
-    let url = hub(&["main/train-0.jsonl", "main/train-1.jsonl", "main/test.jsonl", "other/train.jsonl"], rows(3, chat));
-    let mut command = lab.command("data --domain grpo owner/sums:main");
-    let online = command.env_remove("HF_HUB_OFFLINE").env("HF_ENDPOINT", url).output().unwrap();
-    assert_eq!(text(&online.stdout).lines().count(), 6, "{}", text(&online.stderr));
-    assert_eq!(lab.run("data --domain grpo owner/sums:main"), text(&online.stdout));
 }
 
 #[test]

@@ -46,7 +46,8 @@ fn a_judges_faults_change_no_byte_and_a_bad_key_stops_the_run_without_leaking() 
         10.. if request.head.contains(KEY) => Response::error(401, json!({"message": format!("{KEY} is revoked")})),
         _ => verdict(request),
     });
-    let mut command = lab.command(&format!("{} --set or.verifier=judge --out run", judged_by(&faulty)));
+    let named = "--set judge.api_key_env=OPENAI_API_KEY";
+    let mut command = lab.command(&format!("{} {named} --set or.verifier=judge --out run", judged_by(&faulty)));
     let stopped = command.env("OPENAI_API_KEY", KEY).output().unwrap();
     let message = text(&stopped.stderr);
     assert!(
@@ -63,11 +64,13 @@ fn a_judges_faults_change_no_byte_and_a_bad_key_stops_the_run_without_leaking() 
 }
 
 #[test]
-fn a_judge_that_fails_leaves_answers_unscored() {
+fn an_answer_that_gets_no_verdict_fails_and_openais_key_stays_with_openai() {
     let (lab, server) = (Lab::with_replies(&REPLIES), Server::start(|_| Response::choice("Verdict: yes", "length")));
-    lab.run(&format!("{} --set or.verifier=judge --out run", judged_by(&server)));
+    let mut command = lab.command(&format!("{} --set or.verifier=judge --out run", judged_by(&server)));
+    assert!(command.env("OPENAI_API_KEY", KEY).output().unwrap().status.success());
+    assert!(server.requests().iter().all(|request| !request.head.contains(KEY)));
     let transcript = lab.lines("run/transcripts.jsonl");
-    assert!(transcript.iter().any(|line| line["reason"] == "the judge gave no verdict" && line["reward"].is_null()));
+    assert!(transcript.iter().any(|line| line["reason"] == "the judge gave no verdict" && line["reward"] == 0.0));
     assert!(!transcript.iter().any(|line| line["kind"] == "written" && line["reward"] == 1.0));
 }
 

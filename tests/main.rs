@@ -3,9 +3,11 @@
 mod ablations;
 mod bad_input;
 mod base_models;
+mod blame;
 mod commands;
 mod curriculum;
 mod custom;
+mod data_sets;
 mod duel;
 mod episodes;
 mod evaluation;
@@ -32,4 +34,5 @@ mod stored;
 mod support;
 mod sweep;
 mod training;
+mod users_files;
 mod written;

@@ -3,7 +3,12 @@ use serde_json::{Value, json};
 
 #[test]
 fn both_roles_train_on_a_consensus_and_a_resume_gives_the_same_bytes() {
-    let lab = Lab::with_replies(&["What is twice as many as that? ", "What is half as many as that? ", "4", "7"]);
+    let lab = Lab::with_replies(&[
+        "What is twice as many as that? ",
+        "What is half as many as that? ",
+        r"\boxed{4}",
+        r"\boxed{7}",
+    ]);
     let train = "TRAIN --domain math --steps 4 --set math.verifier=consensus --set sampling.max_new_tokens=1 --set warmup.steps=1";
     lab.run(&format!("{train} --out whole"));
     for role in ["scaffolder", "learner"] {

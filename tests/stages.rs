@@ -30,7 +30,7 @@ fn a_step_that_waits_for_its_grader_still_reports_to_a_redirected_log() {
     lab.write("rows.jsonl", r#"{"prompt": "Go on"}"#);
     lab.write(
         "slow.py",
-        "import os, time\ndef slow(completions, **_):\n    while len(completions) > 4 and not os.path.exists('go'):\n        \
+        "import os, time\ndef slow(completions, **_):\n    while completions[0] != '1' and not os.path.exists('go'):\n        \
          time.sleep(0.05)\n    return [0.0] * len(completions)\n",
     );
     let words = "grpo --backbone model --data rows.jsonl --reward slow.py:slow --steps 1 --set stretch.m=5 \

@@ -150,7 +150,9 @@ fn a_sweep_of_648bed6_keeps_its_table_and_grows_from_its_own_warm_up() {
     let table = lab.bytes("sweep/results.csv");
     lab.run("report sweep");
     lab.says(0, "sweep sweep.toml --out sweep", "0 of 2 runs");
-    assert!(lab.bytes("sweep/results.csv") == table);
+    let (old, new) = (text(&table), text(&lab.bytes("sweep/results.csv")));
+    assert_eq!(new.lines().count(), old.lines().count());
+    assert!(new.lines().zip(old.lines()).all(|(new, old)| new.starts_with(&format!("{old},"))), "{new}");
 
     lab.says(0, "sweep sweep.toml --out sweep --ablations no-replay,static", "1 of 2 runs");
     assert_eq!(fs::read_dir(lab.path("sweep/warmups")).unwrap().count(), 1);
@@ -172,12 +174,13 @@ fn a_sweep_whose_method_has_changed_opens_and_takes_no_more_runs() {
 fn an_evaluation_of_648bed6_goes_on_and_compares_with_a_new_one() {
     let lab = format_1_with_more_keys();
     let evaluate = "eval --domain or --data problems.jsonl --device cpu --set sampling.max_new_tokens=3";
-    let results = lab.bytes("scores/results.jsonl");
-    lab.run(&format!("{evaluate} --run separate --out scores"));
-    assert!(lab.bytes("scores/results.jsonl") == results);
-
-    lab.run(&format!("{evaluate} --run separate --out again"));
-    assert!(lab.bytes("again/results.jsonl") == results);
+    let results = lab.lines("scores/results.jsonl");
+    for out in ["scores", "again"] {
+        lab.run(&format!("{evaluate} --run separate --out {out}"));
+        let mut lines = lab.lines(&format!("{out}/results.jsonl"));
+        lines.iter_mut().for_each(|line| drop(line.as_object_mut().unwrap().remove("correct_by_rule")));
+        assert_eq!(lines, results);
+    }
     lab.run("eval --compare scores again");
 }
 

@@ -126,10 +126,10 @@ fn python_programs_train_both_roles() {
 }
 
 #[test]
-fn an_auditor_without_a_verdict_leaves_questions_unscored_and_the_bare_context_is_used() {
+fn an_auditor_without_a_verdict_passes_no_question_and_the_bare_context_is_used() {
     let lab = Lab::new();
     lab.run(&format!("{GIVEN} --steps 1 --out run --set or.audit=true --set or.verifier=consensus"));
-    assert!(lab.metric("run", "/scaffolder/unscored")[0].as_u64().unwrap() > 0);
+    assert_eq!(lab.metric("run", "/scaffolder/audit_failed"), [1.0]);
     assert_eq!(lab.metric("run", "/scaffolder/updated"), [false]);
     assert_eq!(lab.metric("run", "/learner/bare_contexts"), [2]);
 }

@@ -54,7 +54,7 @@ impl Response {
             0 => Self::error(429, json!({"message": "slow down", "code": "rate_limit_exceeded"})),
             1 => Self::Status(502, "<html>Bad Gateway</html>".into()),
             2 => Self::Status(200, "<html>One moment</html>".into()),
-            3 => Self::choice(Value::Null, "stop"),
+            3 => Self::choice(Value::Null, ""),
             4 => Self::error(200, json!({"message": "the provider is down", "code": 503})),
             5 => Self::Drop,
             _ => Self::Hang,

@@ -26,7 +26,8 @@ def test_grpo_takes_closures_shows_progress_and_returns_the_run(tiny, capsys):
     assert (run.summary["steps"], run.summary["heldout"]["final"]["score"], run.interrupted) == (3, 0.25, False)
     assert capsys.readouterr().err == ""
     scores = stretch.evaluate("grpo", ROWS, run=run, samples=2)
-    assert (scores.summary["score"], list(scores.summary["pass_at_k"]), len(scores.results)) == (0.25, ["1", "2"], 8)
+    assert (scores.summary["score"], len(scores.results)) == (0.25, 8)
+    assert scores.summary["pass_at_k"] == {"1": None, "2": None}, "a reward of 0.25 says nothing of what is right"
 
 
 def test_train_takes_settings_and_bad_ones_raise(tiny):

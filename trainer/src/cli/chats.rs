@@ -37,6 +37,13 @@ pub fn read_chats(path: &Path, tokenizer: &ChatTokenizer, architecture: &Archite
 }
 
 fn parse_chat(record: Value, tokenizer: &ChatTokenizer, architecture: &Architecture) -> Result<Exchange> {
+    let is_filled = |list: &Value| !list.is_null() && list.as_array().is_none_or(|items| !items.is_empty());
+    let has_calls =
+        record["messages"].as_array().into_iter().flatten().any(|message| is_filled(&message["tool_calls"]));
+    ensure!(
+        !has_calls && !is_filled(&record["tools"]),
+        "`tools` and `tool_calls` are not read here; write them into the messages' content, as the template would"
+    );
     let Record { mut messages } = serde_json::from_value(record)?;
     for message in &mut messages {
         message.role = message.role.trim().to_lowercase();

@@ -50,7 +50,11 @@ pub(super) enum Command {
     Doctor(doctor::Doctor),
     /// Run the program on standard input in the sandbox, and print the outcome as JSON
     #[command(hide = true)]
-    RunPython,
+    RunPython {
+        /// A file that the program reads as its standard input
+        #[arg(long, value_name = "FILE")]
+        stdin: Option<std::path::PathBuf>,
+    },
     /// Print a shell's completions for stretch and stretch-train
     Completions { shell: Shell },
 }
@@ -72,7 +76,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> Result<()> {
         Command::NewDomain(command) => command.run(),
         Command::Train(command) => command.run(),
         Command::Grpo(command) => command.run(),
-        Command::RunPython => run_python::run(),
+        Command::RunPython { stdin } => run_python::run(stdin.as_deref()),
         Command::Probe(command) => command.run(),
         Command::Fetch(command) => command.run(),
         Command::Sweep(command) => command.run(),

@@ -1,11 +1,7 @@
 //! `stretch data`.
 
 use super::columns::ColumnArgs;
-use crate::{
-    config::DomainName,
-    support::{exit::checking_input, output::Stdout},
-    task::records,
-};
+use crate::{config::DomainName, support::output::Stdout, task::records};
 use anyhow::Result;
 use std::io::{BufWriter, Write};
 use stretch_domains::data::CATALOGUE;
@@ -29,11 +25,7 @@ impl Data {
     pub fn run(&self) -> Result<()> {
         let mut out = BufWriter::new(Stdout);
         match self.data.as_deref().zip(self.domain.as_ref()) {
-            Some((data, domain)) => {
-                for line in checking_input(|| records::as_json(domain, data, &self.columns.renamings()))? {
-                    writeln!(out, "{line}")?;
-                }
-            }
+            Some((data, domain)) => records::write(&mut out, domain, data, &self.columns.renamings())?,
             None => self.list(&mut out)?,
         }
         Ok(out.flush()?)

@@ -191,10 +191,15 @@ fn of_endpoint(evaluation: &Evaluation, benchmark: &impl Benchmark) -> Result<Va
 fn of_local_model(evaluation: &Evaluation, benchmark: &impl Benchmark, local: &ModelArgs) -> Result<Value> {
     let config = evaluation.config;
     let (model, tokenizer) = local.open_with(|_| config.sampling.template())?;
-    let limits = limits_within(config, model.architecture.max_positions);
+    let positions = model.architecture.max_positions;
+    let mut limits = limits_within(config, positions);
     let longest = checking_input(|| longest_prompt(benchmark, &tokenizer))?;
+    let may_grow = benchmark.is_dialogue() || benchmark.has_environment();
+    if limits.max_prompt_tokens == 0 {
+        checking_input(|| limits.fit_prompts(longest, may_grow, positions))?;
+    }
     let work = Workload {
-        prompt_tokens: longest.min(limits.max_prompt_tokens),
+        prompt_tokens: if may_grow { limits.max_prompt_tokens } else { longest.min(limits.max_prompt_tokens) },
         new_tokens: limits.max_new_tokens,
         prompts: benchmark.rows().min(local.device.replies_at_once()),
         ..Workload::default()
@@ -222,11 +227,13 @@ fn of_local_model(evaluation: &Evaluation, benchmark: &impl Benchmark, local: &M
     evaluation.run(benchmark, Described { model: model.describe()?, sampling, fingerprint }, || {
         let policy = local.load(config.clone(), model, &tokenizer, work)?;
         let summary = local.run.as_deref().map(Summary::read).transpose()?.flatten();
+        let steps_done = summary.map_or(0, |summary| summary.steps);
+        let steps = config.steps.max(steps_done).max(1);
         deferring_interrupts(Source::Local(Box::new(Local {
             policy,
             tokenizer: &tokenizer,
-            config: Config { device: local.device, sampling: limits, ..config.clone() },
-            steps_done: summary.map_or(0, |summary| summary.steps),
+            config: Config { device: local.device, sampling: limits, steps, ..config.clone() },
+            steps_done,
         })))
     })
 }
@@ -240,7 +247,7 @@ fn limits_within(config: &Config, positions: usize) -> Sampling {
     limits
 }
 
-/// In tokens. A dialogue's prompts grow without a bound of their own.
+/// In tokens.
 fn longest_prompt(benchmark: &impl Benchmark, tokenizer: &ChatTokenizer) -> Result<usize> {
     let mut longest = 1;
     for row in 0..benchmark.rows() {
@@ -249,5 +256,5 @@ fn longest_prompt(benchmark: &impl Benchmark, tokenizer: &ChatTokenizer) -> Resu
             longest = longest.max(encode(tokenizer, &chat)?.len());
         }
     }
-    Ok(if benchmark.is_dialogue() { usize::MAX } else { longest })
+    Ok(longest)
 }

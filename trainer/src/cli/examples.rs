@@ -26,7 +26,7 @@ const EXAMPLES: [&str; 31] = [
     "data --domain or mine.csv --field question=task",
     "eval --domain or --data complexor --run runs/or-1 --out scores",
     "eval --domain mine.py --run runs/mine-1 --out scores",
-    "eval --domain math --data math-500 --run runs/grpo-1 --samples 8 --out scores",
+    "eval --domain math --data test.jsonl --run runs/grpo-1 --samples 8 --out scores",
     "eval --compare before after",
     "duel duel.toml --out duel",
     "rank attempts.csv --json",

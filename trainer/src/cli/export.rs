@@ -20,7 +20,7 @@ use std::{
     io::Write,
     path::{Path, PathBuf},
 };
-use stretch_model::{Adapter, ChatTokenizer, WeightFiles, save_merged};
+use stretch_model::{Adapter, WeightFiles, save_merged};
 
 #[derive(clap::Args)]
 pub struct Export {
@@ -35,6 +35,9 @@ pub struct Export {
     /// Write the whole model in f32, with the adapter added in
     #[arg(long)]
     merge: bool,
+    /// Add the run's Python file, with any key that it holds
+    #[arg(long)]
+    with_code: bool,
 }
 
 pub fn check_empty(out: &Path) -> Result<()> {
@@ -52,19 +55,15 @@ impl Export {
         let kept = checking_input(|| self.step.map(|step| step.adapter(&self.run, &model.architecture)).transpose())?;
         let (step, adapter) = kept.unzip();
         model.adapter = adapter.or(model.adapter);
-        // Loading the tokenizer fetches its files, which a merged model takes along. An adapter can do without.
-        let tokenizer = checking_input(|| model.tokenizer());
-        let tokenizer = if self.merge { Some(tokenizer?) } else { tokenizer.ok() };
+        let tokenizer = checking_input(|| model.tokenizer())?;
         let adapter = model.adapter.as_ref().context("the run has no adapter")?;
         let config = config_of_run(&self.run)?;
         let exported = if self.merge { Exported::MergedModel } else { Exported::Adapter };
-        let card = model_card::write(&config, &self.run, exported, step)?;
+        let card = model_card::write(&config, &self.run, exported, step, model.source.revision()?)?;
 
         self.save_weights(&model, adapter)?;
-        if let Some((name, template)) = tokenizer.as_ref().and_then(ChatTokenizer::plain_template_file) {
-            files::replace(&self.out.join(name), template)?;
-        }
-        if let Some(copy) = stored_input(&self.run, DOMAIN_FILE) {
+        tokenizer.save(&model.source, &self.out)?;
+        if let Some(copy) = stored_input(&self.run, DOMAIN_FILE).filter(|_| self.with_code) {
             files::replace(&self.out.join(DOMAIN_FILE), fs::read(copy)?)?;
         }
         files::replace(&self.out.join("README.md"), card)?;

@@ -26,9 +26,12 @@ pub struct Grpo {
     /// Functions as TRL calls them, or the built-in grader of mathematics
     #[arg(long, value_name = "FILE.py:NAME[,NAME]...|math", conflicts_with = "stored")]
     reward: Option<String>,
-    /// Functions that the model may call, or a class with an instance for each episode
+    /// Functions that the model may call
     #[arg(long, value_name = "FILE.py:NAME[,NAME]...", conflicts_with = "stored")]
     tools: Option<String>,
+    /// A class or a factory, with an instance for each episode, whose methods are tools
+    #[arg(long, value_name = "FILE.py:NAME", conflicts_with = "stored")]
+    environment: Option<String>,
     #[command(flatten)]
     train: Train,
 }
@@ -44,6 +47,7 @@ impl Grpo {
             ("grpo.eval_data", &self.eval_data),
             ("grpo.reward", &self.reward),
             ("grpo.tools", &self.tools),
+            ("grpo.environment", &self.environment),
         ];
         for (key, flag) in flags {
             if let Some(text) = flag {

@@ -33,7 +33,7 @@ fn write_page(folder: &Path) -> Result<()> {
         return Ok(());
     }
     if duel::is_duel(folder) {
-        return duel::Record::read(folder)?.write_page(folder);
+        return duel::Record::read(folder)?.write_ratings(folder).map(drop);
     }
     ensure!(
         folder.join(CONFIG).is_file(),

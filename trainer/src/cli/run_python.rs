@@ -2,10 +2,16 @@
 
 use crate::{config::defaults, support::output::Stdout};
 use anyhow::Result;
-use std::io::{self, Write};
+use std::{
+    fs,
+    io::{self, Write},
+    path::Path,
+};
 use stretch_domains::{custom::run_python, sandbox::Sandbox};
 
-pub fn run() -> Result<()> {
+/// `input` is a file that the program reads as its standard input.
+pub fn run(input: Option<&Path>) -> Result<()> {
     let program = io::read_to_string(io::stdin())?;
-    Ok(writeln!(Stdout, "{}", run_python(&Sandbox::new(defaults()?.sandbox), &program)?)?)
+    let input = input.map_or(Ok(String::new()), fs::read_to_string)?;
+    Ok(writeln!(Stdout, "{}", run_python(&Sandbox::new(defaults()?.sandbox), &program, &input)?)?)
 }

@@ -34,6 +34,10 @@ impl DomainName {
         if self.file().is_some() { "custom".into() } else { self.name() }
     }
 
+    pub fn is_self_play(&self) -> bool {
+        *self != Self::Grpo
+    }
+
     pub fn has_users_rewards(&self) -> bool {
         matches!(self, Self::Grpo | Self::File(_))
     }

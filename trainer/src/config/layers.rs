@@ -76,13 +76,33 @@ pub fn flatten(table: Table, prefix: &str) -> Vec<(String, Value)> {
     values
 }
 
-fn nearest<'a>(wrong: &str, known: &'a [String]) -> &'a str {
+/// Names that users bring from TRL, and ours.
+const TRL_NAMES: [(&str, &str); 12] = [
+    ("learning_rate", "optim.lr"),
+    ("num_generations", "stretch.m"),
+    ("max_steps", "steps"),
+    ("num_train_epochs", "epochs"),
+    ("max_completion_length", "sampling.max_new_tokens"),
+    ("max_prompt_length", "sampling.max_prompt_tokens"),
+    ("max_grad_norm", "optim.max_gradient_norm"),
+    ("reward_weights", "grpo.weights"),
+    ("beta", "optim.kl"),
+    ("epsilon", "optim.clip"),
+    ("lr_scheduler_type", "optim.schedule"),
+    ("save_steps", "checkpoint.every"),
+];
+
+/// `None` if no key is near.
+fn nearest<'a>(wrong: &str, known: &'a [String]) -> Option<&'a str> {
     let wrong = wrong.to_lowercase();
+    if let Some((_, ours)) = TRL_NAMES.iter().find(|(theirs, _)| wrong.rsplit('.').next() == Some(theirs)) {
+        return Some(ours);
+    }
     let distance = |key: &&String| {
         let lacks_only_its_table = key.ends_with(&format!(".{wrong}"));
         if lacks_only_its_table { 0 } else { strsim::damerau_levenshtein(&wrong, key) }
     };
-    known.iter().min_by_key(distance).map_or("", String::as_str)
+    known.iter().min_by_key(distance).filter(|key| 2 * distance(key) <= wrong.len()).map(String::as_str)
 }
 
 /// As TOML, or else as a number such as `.5`, or else as a string.
@@ -184,7 +204,8 @@ impl Layers {
         let known: Vec<String> = flatten(table.clone(), "").into_iter().map(|(key, _)| key).collect();
         for (key, value) in presets.0.iter().chain(&self.0) {
             if !known.contains(key) {
-                bail!("unknown setting `{key}`; did you mean `{}`?", nearest(key, &known));
+                let guess = nearest(key, &known).map(|ours| format!("did you mean `{ours}`?"));
+                bail!("unknown setting `{key}`; {}", guess.as_deref().unwrap_or("--dry-run lists them all"));
             }
             match key.split_once('.') {
                 Some((section, name)) => table[section][name] = value.clone(),

@@ -1,5 +1,6 @@
 //! A run's settings: what each means, its range, and how files and flags are laid over the defaults.
 
+mod criterion;
 mod device;
 mod domain_name;
 mod guidance;
@@ -12,6 +13,7 @@ mod settings;
 mod template;
 mod training;
 
+pub use criterion::Criterion;
 pub use device::{Device, Precision, hardware};
 pub use domain_name::DomainName;
 pub use guidance::{Asking, Guidance};
@@ -20,5 +22,6 @@ pub use layers::{Layers, REMOVED_SETTINGS, ablation_names, defaults, flatten};
 pub use method::{Adapters, Reward, Scaffolder, Stretch, Turns};
 pub use ranges::{MAX_GROUP, MAX_TOKENS, check_temperature};
 pub use resources::{Gpu, OPTIMISERS, Wandb};
+pub use rewards::Success;
 pub use settings::Config;
 pub use training::{Advantages, LossUnit, Optim, Sampling, Schedule};

@@ -1,13 +1,14 @@
 //! All of a run's settings. Each table's ranges follow its struct, and configs/defaults.toml has the defaults.
 
 use super::{
+    criterion::Criterion,
     device::{Device, Precision, with_sound_paths},
     domain_name::DomainName,
     guidance::Guidance,
     method::{Replay, Scaffolder, Stretch, Turns, Warmup},
     ranges::{MAX_COUNT, check_count},
     resources::{Checkpoint, Gpu, Memory, OPTIMISERS, Ranks, Wandb},
-    rewards::{Grpo, Success},
+    rewards::{Grpo, Reward},
     training::{Eval, Lora, Optim, Sampling},
 };
 use anyhow::{Result, ensure};
@@ -51,7 +52,7 @@ pub struct Config {
     pub gpu: Gpu,
     pub ranks: Ranks,
     pub wandb: Wandb,
-    pub reward: Success,
+    pub reward: Reward,
 
     // The domains' own tables. Only task/ and evaluation/ look inside them.
     pub or: or::Settings,
@@ -105,6 +106,13 @@ impl Config {
     pub fn external_scaffolder(&self) -> endpoint::Settings {
         let settings = if self.scaffolder.is_set() { &self.scaffolder } else { &self.judge };
         endpoint::Settings { temperature: self.scaffolder.temperature, ..settings.clone() }
+    }
+
+    pub fn criterion(&self) -> Result<Criterion> {
+        if self.domain.is_self_play() {
+            return Ok(Criterion::Total(self.reward.threshold()));
+        }
+        Criterion::of_plain_grpo(&self.reward.success, &self.grpo)
     }
 
     pub fn lora_shape(&self) -> LoraShape {

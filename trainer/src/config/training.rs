@@ -4,7 +4,7 @@ use super::{
     ranges::{MAX_TOKENS, check_count, check_number, check_temperature},
     template::{Date, Thinking},
 };
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use stretch_domains::or;
 use stretch_model::{Cut, LoraShape, StepSize, TemplateOptions};
@@ -120,14 +120,20 @@ impl Lora {
     }
 }
 
+/// The least room for what follows a prompt in an episode with tools.
+const MIN_DIALOGUE_TOKENS: usize = 1024;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Sampling {
     pub temperature: f64,
     /// In one message.
     pub max_new_tokens: usize,
-    /// A longer context is skipped and counted.
+    /// A longer context is skipped and counted. In plain GRPO, 0 is replaced by what the rows need.
     pub max_prompt_tokens: usize,
+    /// The most that may follow a prompt, where `max_prompt_tokens` was made to fit the rows.
+    #[serde(skip)]
+    pub max_dialogue_tokens: Option<usize>,
     /// In the backbone's reply as an auditor.
     pub max_audit_tokens: usize,
     pub thinking: Thinking,
@@ -139,7 +145,22 @@ impl Sampling {
         check_number("sampling.temperature", self.temperature, 0.01..=100.0)?;
         check_count("sampling.max_new_tokens", self.max_new_tokens, 1..=MAX_TOKENS)?;
         check_count("sampling.max_audit_tokens", self.max_audit_tokens, 1..=MAX_TOKENS)?;
-        check_count("sampling.max_prompt_tokens", self.max_prompt_tokens, 1..=MAX_TOKENS)
+        check_count("sampling.max_prompt_tokens", self.max_prompt_tokens, 0..=MAX_TOKENS)
+    }
+
+    /// Sets `max_prompt_tokens` for prompts of up to `longest` tokens, which tools or an environment may add to.
+    pub fn fit_prompts(&mut self, longest: usize, may_grow: bool, positions: usize) -> Result<()> {
+        let room = positions.saturating_sub(self.max_new_tokens);
+        ensure!(
+            longest <= room,
+            "a prompt has {longest} tokens, and the model has room for {room} beside sampling.max_new_tokens. \
+             Remove such rows, or set sampling.max_prompt_tokens to skip them"
+        );
+        self.max_dialogue_tokens = may_grow.then(|| (3 * self.max_new_tokens).max(MIN_DIALOGUE_TOKENS));
+        // A row with fewer bytes than those that were measured may still have more tokens.
+        let with_margin = longest + longest.div_ceil(4);
+        self.max_prompt_tokens = (with_margin + self.max_dialogue_tokens.unwrap_or(0)).min(room);
+        Ok(())
     }
 
     pub fn template(&self) -> TemplateOptions {

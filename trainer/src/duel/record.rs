@@ -74,15 +74,15 @@ impl Record {
         files::replace_json(&folder.join(RECORD), self)?;
         files::replace_with(&folder.join("attempts.csv"), |file| self.write_attempts(file))?;
         files::replace_with(&folder.join(DUEL_PROBLEMS), |file| self.write_problems(file))?;
+        self.write_ratings(folder)
+    }
+
+    /// The page and the leaderboards are written together, so that they agree.
+    pub fn write_ratings(&self, folder: &Path) -> Result<Ratings> {
         let ratings = self.rate(&self.scale)?;
         files::replace_json(&folder.join("leaderboard.json"), &ratings)?;
         files::replace(&folder.join("leaderboard.csv"), as_csv(&ratings)?)?;
         page::write(folder, &self.problems, &ratings)?;
         Ok(ratings)
-    }
-
-    pub fn write_page(&self, folder: &Path) -> Result<()> {
-        let ratings = self.rate(&self.scale)?;
-        page::write(folder, &self.problems, &ratings)
     }
 }

@@ -1,9 +1,9 @@
 //! What an evaluation needs from a domain.
 
-use super::subject::Played;
+use super::{results::Results, subject::Played};
 use anyhow::Result;
 use serde::{Serialize, de::DeserializeOwned};
-use serde_json::Value;
+use serde_json::{Value, json};
 use stretch_domains::Question;
 
 /// A domain's records, and how they are scored.
@@ -22,6 +22,16 @@ pub trait Benchmark {
         self.max_turns() > 1
     }
 
+    /// Whether an episode may be asked more than its question's prompt.
+    fn has_environment(&self) -> bool {
+        false
+    }
+
+    /// Records with the same value and the same label are one problem. `None` is like no other.
+    fn problem(&self, row: usize) -> Option<Value> {
+        Some(json!(self.question(row).prompt))
+    }
+
     /// Sets up what grading needs, so that a lasting fault shows before any reply is paid for.
     fn prepare(&self) -> Result<()> {
         Ok(())
@@ -35,13 +45,9 @@ pub trait Benchmark {
 
     fn is_scored(attempt: &Self::Attempt) -> bool;
 
-    /// Takes an attempt for each row.
-    fn report(&self, attempts: &[Self::Attempt]) -> Report;
-}
+    /// For results.jsonl. It takes an attempt for each row.
+    fn lines(&self, attempts: &[Self::Attempt]) -> Vec<Value>;
 
-pub struct Report {
-    /// Of results.jsonl.
-    pub lines: Vec<Value>,
     /// For summary.json.
-    pub figures: Value,
+    fn figures(&self, results: &Results) -> Value;
 }

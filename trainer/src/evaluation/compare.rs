@@ -1,16 +1,21 @@
 //! The paired difference of two finished evaluations.
 
-use super::folder::{RESULTS, SUMMARY, read_json};
+use super::{
+    folder::{RESULTS, SUMMARY, read_json},
+    results::Results,
+};
 use crate::support::statistics::{average, difference};
 use anyhow::{Context, Result, ensure};
 use serde_json::{Map, Value, json};
 use std::path::Path;
 use stretch_domains::data::read_text;
 
+const FILE: &str = "file_sha256";
+
 struct Finished<'a> {
     folder: &'a Path,
     summary: Value,
-    lines: Vec<Value>,
+    results: Results,
 }
 
 impl<'a> Finished<'a> {
@@ -21,7 +26,7 @@ impl<'a> Finished<'a> {
             let lines: Vec<Value> =
                 serde_json::Deserializer::from_str(&results).into_iter().collect::<Result<_, _>>()?;
             ensure!(summary["n"] == lines.len(), "its {RESULTS} and its {SUMMARY} count different rows");
-            Ok(Self { folder, summary, lines })
+            Ok(Self { folder, summary, results: Results { lines } })
         };
         read().with_context(|| format!("{} is not a finished evaluation", folder.display()))
     }
@@ -40,7 +45,17 @@ impl<'a> Finished<'a> {
         for key in ["system_prompt", "seed"] {
             settings.insert(key.into(), self.summary[key].clone());
         }
+        // Two files may hold the same functions, as those that the Python module writes do.
+        settings.extend(self.summary["rule"].get(FILE).map(|file| (FILE.into(), file.clone())));
         settings
+    }
+
+    fn rule(&self) -> Value {
+        let mut rule = self.summary["rule"].clone();
+        if self.summary["domain"] == "grpo" {
+            rule.as_object_mut().map(|rule| rule.remove(FILE));
+        }
+        rule
     }
 
     fn described(&self) -> Value {
@@ -75,8 +90,8 @@ fn figures(domain: Option<&str>) -> &'static [Figure] {
 }
 
 /// Over the rows that have a value in both.
-fn difference_of_means<'v>(pairs: impl Iterator<Item = (&'v Value, &'v Value)>) -> Value {
-    let pairs: Vec<(f64, f64)> = pairs.filter_map(|(a, b)| a.as_f64().zip(b.as_f64())).collect();
+fn difference_of_means(pairs: impl Iterator<Item = (Option<f64>, Option<f64>)>) -> Value {
+    let pairs: Vec<(f64, f64)> = pairs.filter_map(|(a, b)| a.zip(b)).collect();
     let a = average(pairs.iter().map(|(a, _)| Some(*a)));
     let b = average(pairs.iter().map(|(_, b)| Some(*b)));
     let gain = average(pairs.iter().map(|(a, b)| Some(b - a)));
@@ -100,8 +115,8 @@ pub fn compare(a: &Path, b: &Path) -> Result<Value> {
         a.records(),
         b.records()
     );
-    let rule = &a.summary["rule"];
-    ensure!(*rule == b.summary["rule"], "the two use different rules: {rule} and {}", b.summary["rule"]);
+    let rule = a.rule();
+    ensure!(rule == b.rule(), "the two use different rules: {rule} and {}", b.rule());
 
     let mut report = json!({"data": a.summary["data"], "rule": rule, "a": a.described(), "b": b.described()});
     let differing = differing_settings(&a, &b);
@@ -112,14 +127,15 @@ pub fn compare(a: &Path, b: &Path) -> Result<Value> {
         );
     }
     report["settings_that_differ"] = differing.into();
-    let pairs = |field: &'static str| a.lines.iter().zip(&b.lines).map(move |(a, b)| (&a[field], &b[field]));
+    let pairs = |path: &str| a.results.by_problem(path).zip(b.results.by_problem(path));
     for figure in figures(a.summary["domain"].as_str()) {
         match *figure {
-            Figure::Share(name, field) => {
-                report[name] = json!(difference(pairs(field).map(|(a, b)| (a.as_bool(), b.as_bool()))));
-            }
+            Figure::Share(name, field) => report[name] = json!(difference(pairs(field))),
             Figure::Mean(name, field) => report[name] = difference_of_means(pairs(field)),
         }
+    }
+    for name in a.results.reward_names() {
+        report["rewards"][name] = difference_of_means(pairs(&format!("rewards/{name}")));
     }
     Ok(report)
 }

@@ -1,13 +1,7 @@
-//! A user's own rewards: the share of questions at which the score reaches `reward.success`, and the mean score.
+//! A user's own rewards: the mean score, each function's mean, and the share of right answers where that has a meaning.
 
-use super::{
-    benchmark::{Benchmark, Report},
-    subject::Played,
-};
-use crate::{
-    config::Config,
-    support::statistics::{average, share},
-};
+use super::{benchmark::Benchmark, results::Results, subject::Played};
+use crate::config::{Config, Criterion, Success};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -16,7 +10,9 @@ use stretch_domains::{Message, Problems, Question};
 
 pub struct CustomBenchmark<'a> {
     config: &'a Config,
+    criterion: Criterion,
     max_turns: usize,
+    pub has_environment: bool,
     data_sha256: String,
     /// What decides a score.
     rule: Value,
@@ -38,20 +34,25 @@ impl<'a> CustomBenchmark<'a> {
     pub fn new(config: &'a Config, problems: &dyn Problems, data_sha256: String, mut rule: Value) -> Result<Self> {
         let max_turns = problems.max_turns();
         rule["max_turns"] = max_turns.into();
-        if config.reward.success != 1.0 {
-            rule["success"] = config.reward.success.into();
+        let criterion = config.criterion()?;
+        if criterion != Criterion::Total(1.0) && config.reward.success != Success::Function(String::new()) {
+            rule["success"] = json!(config.reward.success);
         }
-        Ok(Self { config, questions: problems.heldout(usize::MAX)?, max_turns, data_sha256, rule })
+        Ok(Self {
+            config,
+            criterion,
+            has_environment: false,
+            questions: problems.heldout(usize::MAX)?,
+            max_turns,
+            data_sha256,
+            rule,
+        })
     }
 
-    fn is_correct(&self, attempt: &Attempt) -> Option<bool> {
-        attempt.score.map(|score| score >= self.config.reward.success)
-    }
-
-    fn line(&self, attempt: &Attempt, question: &Question) -> Value {
+    fn line(&self, attempt: &Attempt, question: &Question, has_accuracy: bool) -> Value {
         let mut line = json!({
             "executed": attempt.score.map(|_| true),
-            "correct": self.is_correct(attempt),
+            "correct": self.criterion.is_met(attempt.score, &attempt.rewards).filter(|_| has_accuracy),
             "reason": attempt.reason,
             "score": attempt.score,
             "kind": question.kind,
@@ -79,6 +80,17 @@ impl Benchmark for CustomBenchmark<'_> {
         self.max_turns
     }
 
+    fn has_environment(&self) -> bool {
+        self.has_environment
+    }
+
+    /// Copies of a row may differ in an index. Elsewhere a record holds what the prompt hides.
+    fn problem(&self, row: usize) -> Option<Value> {
+        let Question { prompt, record, .. } = &self.questions[row];
+        let is_all_in_prompt = !self.config.domain.is_self_play() && !self.is_dialogue();
+        (!self.has_environment).then(|| if is_all_in_prompt { json!(prompt) } else { json!(record) })
+    }
+
     fn protocol(&self) -> Result<Value> {
         Ok(json!({"domain": self.config.domain.table(), "data_sha256": self.data_sha256, "rule": self.rule}))
     }
@@ -91,21 +103,29 @@ impl Benchmark for CustomBenchmark<'_> {
         attempt.score.is_some()
     }
 
-    fn report(&self, attempts: &[Attempt]) -> Report {
-        let accuracy = share(attempts.iter().map(|attempt| self.is_correct(attempt)));
-        let score = average(attempts.iter().map(|attempt| attempt.score));
-        Report {
-            lines: attempts
-                .iter()
-                .zip(&self.questions)
-                .map(|(attempt, question)| self.line(attempt, question))
-                .collect(),
-            figures: json!({
-                "accuracy": accuracy.value,
-                "score": score.value,
-                "intervals": {"accuracy": accuracy.interval, "score": score.interval},
-                "scored": accuracy.n,
-            }),
+    fn lines(&self, attempts: &[Attempt]) -> Vec<Value> {
+        let has_accuracy = attempts.iter().all(|attempt| self.criterion.has_meaning(&attempt.rewards));
+        attempts
+            .iter()
+            .zip(&self.questions)
+            .map(|(attempt, question)| self.line(attempt, question, has_accuracy))
+            .collect()
+    }
+
+    fn figures(&self, results: &Results) -> Value {
+        let accuracy = results.share("correct");
+        let score = results.average("score");
+        let mut figures = json!({
+            "accuracy": accuracy.value,
+            "score": score.value,
+            "intervals": {"accuracy": accuracy.interval, "score": score.interval},
+            "scored": score.n,
+        });
+        for name in results.reward_names() {
+            let mean = results.average(&format!("rewards/{name}"));
+            figures["rewards"][name] = json!(mean.value);
+            figures["intervals"]["rewards"][name] = json!(mean.interval);
         }
+        figures
     }
 }

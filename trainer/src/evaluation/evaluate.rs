@@ -1,9 +1,10 @@
 //! Makes the attempts that an evaluation's folder still lacks, and writes its results.
 
 use super::{
-    benchmark::{Benchmark, Report},
+    benchmark::Benchmark,
     folder::{Folder, LOG, RESULTS, SUMMARY, Sample},
     pass_at_k,
+    results::{LEFT_OUT, REPEATS, Results, merged},
     subject::{Batch, Source, Subject},
 };
 use crate::{
@@ -14,8 +15,8 @@ use crate::{
 };
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use std::path::Path;
-use stretch_domains::{Role, endpoint};
+use std::{collections::HashMap, path::Path};
+use stretch_domains::{Role, data::sha256, endpoint};
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -23,8 +24,8 @@ pub struct Evaluation<'a> {
     pub config: &'a Config,
     /// The name or the path that was given.
     pub data: &'a str,
-    /// How many of its records the model's run had as contexts, if that is known.
-    pub trained_on: Option<usize>,
+    /// For each record, whether the model's run had it as a context, if that is known.
+    pub trained_on: Option<Vec<bool>>,
     /// Of each record, if pass@k is asked for.
     pub samples: Option<usize>,
     pub endpoints: Endpoints<endpoint::Settings>,
@@ -46,6 +47,20 @@ fn joined<const N: usize>(objects: [Value; N]) -> Value {
     fields.map(|(key, value)| (key.clone(), value.clone())).collect()
 }
 
+fn mark_repeats(benchmark: &impl Benchmark, lines: &mut [Value]) {
+    let mut first_places = HashMap::new();
+    for (place, line) in lines.iter_mut().enumerate() {
+        let Some(problem) = benchmark.problem(place) else { continue };
+        let first = *first_places.entry(sha256(json!([problem, line["answer"]]).to_string())).or_insert(place);
+        if first < place {
+            line[REPEATS] = first.into();
+        }
+    }
+    if let repeats @ 1.. = lines.iter().filter(|line| !line[REPEATS].is_null()).count() {
+        log::info!("{repeats} records repeat an earlier one. Each problem counts once, with its mean");
+    }
+}
+
 impl Evaluation<'_> {
     /// Returns the summary. The subject is loaded once the folder is known to be usable.
     pub fn run<'s, B: Benchmark>(
@@ -61,22 +76,26 @@ impl Evaluation<'_> {
         let mut subject = Subject { source: load()?, sample: 0 };
         let endpoints = self.endpoints.open(self.out, &Ranks::alone())?;
         let attempts = self.complete(benchmark, &subject, &endpoints, first)?;
-        let Report { mut lines, mut figures } = benchmark.report(&attempts);
-        if let Some(samples) = self.samples {
-            let mut outcomes: Vec<_> = lines.iter().map(|line| vec![line["correct"].as_bool()]).collect();
-            for sample in 1..samples {
-                subject.sample = sample;
-                let attempts = self.complete(benchmark, &subject, &endpoints, folder.sample(sample)?)?;
-                for (outcomes, line) in outcomes.iter_mut().zip(benchmark.report(&attempts).lines) {
-                    outcomes.push(line["correct"].as_bool());
-                }
-            }
-            figures["samples"] = samples.into();
-            figures["pass_at_k"] = pass_at_k::by_k(&outcomes, samples).into();
-            for (line, outcomes) in lines.iter_mut().zip(outcomes) {
-                line["samples"] = json!(outcomes);
-            }
+        let mut by_sample = vec![benchmark.lines(&attempts)];
+        for sample in 1..self.samples.unwrap_or(1) {
+            subject.sample = sample;
+            by_sample.push(benchmark.lines(&self.complete(benchmark, &subject, &endpoints, folder.sample(sample)?)?));
         }
+        let of_row = |row: usize| merged(&Vec::from_iter(by_sample.iter().map(|lines| &lines[row])));
+        let mut lines =
+            if self.samples.is_some() { (0..attempts.len()).map(of_row).collect() } else { by_sample.remove(0) };
+        mark_repeats(benchmark, &mut lines);
+        self.leave_out_trained_on(&mut lines);
+
+        let results = Results { lines };
+        let mut figures = benchmark.figures(&results);
+        if let Some(samples) = self.samples {
+            let outcomes = results.counted().map(|(_, line)| serde_json::from_value(line["samples"].clone()));
+            figures["samples"] = samples.into();
+            let outcomes: Vec<Vec<_>> = outcomes.collect::<Result<_, _>>()?;
+            figures["pass_at_k"] = pass_at_k::by_k(&outcomes, samples).into();
+        }
+        let lines = results.lines;
 
         let unscored = attempts.iter().filter(|attempt| !B::is_scored(attempt)).count();
         if unscored > 0 {
@@ -87,13 +106,33 @@ impl Evaluation<'_> {
         }
         let mut usage = endpoints.usage();
         usage["endpoint"] = json!(subject.usage());
-        let counts = json!({"data": self.data, "n": lines.len(), "unscored": unscored, "trained_on": self.trained_on});
+        let counts =
+            json!({"data": self.data, "n": lines.len(), "unscored": unscored, "trained_on": self.count_trained_on()});
         let summary = joined([counts, figures, protocol, json!({"usage": usage})]);
         files::replace_with(&self.out.join(RESULTS), |file| files::write_json_lines(file, &lines))?;
         files::replace_json(&self.out.join(SUMMARY), &summary)?;
         let has_only_failed = subject.usage().is_some_and(|usage| usage.failed_calls == usage.calls && usage.calls > 0);
         ensure!(!has_only_failed, "no call to the endpoint was answered, so nothing is scored");
         Ok(summary)
+    }
+
+    fn count_trained_on(&self) -> Option<usize> {
+        Some(self.trained_on.as_ref()?.iter().filter(|was| **was).count())
+    }
+
+    /// Where every record was trained on, that score is what was asked for.
+    fn leave_out_trained_on(&self, lines: &mut [Value]) {
+        let (count, all) = (self.count_trained_on().unwrap_or(0), lines.len());
+        if count == all {
+            log::warn!("warning: the run's training contexts overlap this data in all {all} records");
+        } else if count > 0 {
+            log::warn!(
+                "warning: the run's training contexts overlap this data in {count} of {all} records, which are left out of the figures"
+            );
+            for (line, _) in lines.iter_mut().zip(self.trained_on.iter().flatten()).filter(|(_, was)| **was) {
+                line[LEFT_OUT] = "it was trained on".into();
+            }
+        }
     }
 
     /// All that the results depend on.

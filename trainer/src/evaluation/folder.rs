@@ -52,13 +52,9 @@ fn check_same_protocol(path: &Path, protocol: &Value) -> Result<()> {
 
 impl Folder {
     pub fn open(path: &Path, protocol: &Value) -> Result<Self> {
-        let is_ours = path.join(PROTOCOL).exists();
-        for name in [RESULTS, SUMMARY, ATTEMPTS, "config.toml"] {
-            ensure!(
-                is_ours || !path.join(name).exists(),
-                "{} already holds a {name}; choose another --out",
-                path.display()
-            );
+        let is_ours = read_json(&path.join(PROTOCOL)).is_ok_and(|stored| stored["format_version"].is_number());
+        if !is_ours {
+            files::check_free(path, [PROTOCOL, RESULTS, SUMMARY, ATTEMPTS, "config.toml"])?;
         }
         let lock = files::lock_folder(path)?;
         // Until a row is done, a setting that was wrong can still be put right.

@@ -1,15 +1,12 @@
 //! Mathematics: the share of final answers that equal their label.
 
-use super::{
-    benchmark::{Benchmark, Report},
-    subject::Played,
-};
-use crate::{config::Config, support::statistics::share};
+use super::{benchmark::Benchmark, results::Results, subject::Played};
+use crate::config::Config;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use stretch_domains::{
-    Grade, Question, Reply,
+    Grade, Message, Question, Reply,
     data::{MathProblem, sha256},
     math::{Checker, MATH_VERIFY_VERSION, prompts},
 };
@@ -62,15 +59,16 @@ impl Benchmark for MathBenchmark<'_> {
     fn question(&self, row: usize) -> Question {
         let MathProblem { question, answer } = self.problems[row].clone();
         let checker = self.checker.clone();
-        let grade = move |reply: &str| {
-            let grade = checker.grade(reply, answer.as_deref())?;
+        let prompt = prompts::learner(&self.config.math, question.clone());
+        let grade = move |reply: &Message| {
+            let grade = checker.grade(&question, reply, answer.as_deref())?;
             Ok(if answer.is_some() {
                 grade
             } else {
                 Grade { answer: grade.answer, ..Grade::new(None, "there is no label") }
             })
         };
-        Question::new("given", prompts::learner(&self.config.math, question), grade)
+        Question::new("given", prompt, grade)
     }
 
     fn prepare(&self) -> Result<()> {
@@ -78,7 +76,7 @@ impl Benchmark for MathBenchmark<'_> {
     }
 
     fn protocol(&self) -> Result<Value> {
-        let rule = format!("Math-Verify {MATH_VERIFY_VERSION}");
+        let rule = format!("Math-Verify {MATH_VERIFY_VERSION}, with no credit for a copy or a stump");
         Ok(json!({"data_sha256": sha256(serde_json::to_vec(&self.problems)?), "rule": rule}))
     }
 
@@ -91,17 +89,18 @@ impl Benchmark for MathBenchmark<'_> {
         attempt.correct.is_some()
     }
 
-    fn report(&self, attempts: &[Attempt]) -> Report {
-        let accuracy = share(attempts.iter().map(|attempt| attempt.correct));
-        Report {
-            lines: attempts.iter().zip(&self.problems).map(|(attempt, problem)| attempt.line(problem)).collect(),
-            figures: json!({
-                "accuracy": accuracy.value,
-                "intervals": {"accuracy": accuracy.interval},
-                "scored": accuracy.n,
-                "unlabelled": self.problems.iter().filter(|problem| problem.answer.is_none()).count(),
-                "cut_off": attempts.iter().filter(|attempt| attempt.is_cut_off()).count(),
-            }),
-        }
+    fn lines(&self, attempts: &[Attempt]) -> Vec<Value> {
+        attempts.iter().zip(&self.problems).map(|(attempt, problem)| attempt.line(problem)).collect()
+    }
+
+    fn figures(&self, results: &Results) -> Value {
+        let accuracy = results.share("correct");
+        json!({
+            "accuracy": accuracy.value,
+            "intervals": {"accuracy": accuracy.interval},
+            "scored": accuracy.n,
+            "unlabelled": self.problems.iter().filter(|problem| problem.answer.is_none()).count(),
+            "cut_off": results.count("cut_off"),
+        })
     }
 }

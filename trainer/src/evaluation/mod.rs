@@ -9,4 +9,5 @@ pub mod math;
 pub mod negotiation;
 pub mod or;
 mod pass_at_k;
+pub mod results;
 pub mod subject;

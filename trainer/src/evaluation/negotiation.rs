@@ -1,13 +1,11 @@
 //! Negotiation: the turns (AT), the share of deals (SR), their price (PG), and how near the target they came (SL).
 
 use super::{
-    benchmark::{Benchmark, Report},
+    benchmark::Benchmark,
+    results::Results,
     subject::{Played, key},
 };
-use crate::{
-    config::Config,
-    support::statistics::{average, share},
-};
+use crate::config::Config;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -121,17 +119,17 @@ impl Benchmark for NegotiationBenchmark<'_> {
         attempt.score.is_some()
     }
 
-    fn report(&self, attempts: &[Attempt]) -> Report {
-        let rows = attempts.iter().zip(&self.listings);
-        let lines: Vec<Value> = rows.map(|(attempt, listing)| self.line(attempt, listing)).collect();
-        let share_of = |field: &str| share(lines.iter().map(|line| line[field].as_bool()));
-        let average_of = |field: &str| average(lines.iter().map(|line| line[field].as_f64()));
-        let turns = average_of("turns");
-        let deals = share_of("correct");
-        let price = average_of("pg");
-        let nearness = average_of("sl");
-        let met_target = share_of("met_target");
-        let figures = json!({
+    fn lines(&self, attempts: &[Attempt]) -> Vec<Value> {
+        attempts.iter().zip(&self.listings).map(|(attempt, listing)| self.line(attempt, listing)).collect()
+    }
+
+    fn figures(&self, results: &Results) -> Value {
+        let turns = results.average("turns");
+        let deals = results.share("correct");
+        let price = results.average("pg");
+        let nearness = results.average("sl");
+        let met_target = results.share("met_target");
+        json!({
             "at": turns.value,
             "sr": deals.value,
             "pg": price.value,
@@ -146,8 +144,7 @@ impl Benchmark for NegotiationBenchmark<'_> {
             },
             "scored": deals.n,
             "deals": price.n,
-            "doubtful": attempts.iter().filter(|attempt| attempt.doubtful).count(),
-        });
-        Report { lines, figures }
+            "doubtful": results.count("doubtful"),
+        })
     }
 }

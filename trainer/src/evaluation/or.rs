@@ -1,18 +1,12 @@
 //! Operations research: the execution rate (ER) and the solving accuracy (SA).
 
-use super::{
-    benchmark::{Benchmark, Report},
-    subject::Played,
-};
-use crate::{
-    config::Config,
-    support::statistics::{Estimate, share},
-};
+use super::{benchmark::Benchmark, results::Results, subject::Played};
+use crate::config::Config;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use stretch_domains::{
-    Question, Reply,
+    Message, Question, Reply,
     data::{GivenProblem, sha256},
     or::{Execution, Format, Rule, learner_prompt},
     sandbox::Sandbox,
@@ -37,10 +31,13 @@ impl Attempt {
 
     fn line(&self, problem: &GivenProblem, rule: Rule) -> Value {
         let optimum = if let Execution::Optimum(value) = self.execution { Some(value) } else { None };
+        let under =
+            |(name, rule): (&str, Rule)| (name.to_string(), json!(self.execution.correct(problem.answer, rule)));
         json!({
             "executed": self.execution.executed(),
             "correct": self.execution.correct(problem.answer, rule),
             "reason": self.execution.reason(problem.answer, rule),
+            "correct_by_rule": Map::from_iter(Rule::ALL.map(under)),
             "value": optimum,
             "answer": problem.answer,
             "cut_off": self.is_cut_off(),
@@ -52,11 +49,6 @@ impl Attempt {
 impl<'a> OrBenchmark<'a> {
     pub fn new(config: &'a Config, problems: Vec<GivenProblem>) -> Self {
         Self { config, problems, sandbox: Sandbox::new(config.sandbox.clone()) }
-    }
-
-    fn accuracy(&self, attempts: &[Attempt], rule: Rule) -> Estimate {
-        let rows = attempts.iter().zip(&self.problems);
-        share(rows.map(|(attempt, problem)| attempt.execution.correct(problem.answer, rule)))
     }
 }
 
@@ -71,7 +63,7 @@ impl Benchmark for OrBenchmark<'_> {
         let prompt = learner_prompt(&self.config.or, self.problems[row].question.clone());
         let format = self.config.or.format;
         let sandbox = self.sandbox.clone();
-        Question::new("given", prompt, move |reply: &str| Execution::grade(reply, format, &sandbox))
+        Question::new("given", prompt, move |reply: &Message| Execution::grade(&reply.content, format, &sandbox))
     }
 
     fn prepare(&self) -> Result<()> {
@@ -95,26 +87,25 @@ impl Benchmark for OrBenchmark<'_> {
         attempt.execution.executed().is_some()
     }
 
-    fn report(&self, attempts: &[Attempt]) -> Report {
+    fn lines(&self, attempts: &[Attempt]) -> Vec<Value> {
         let rule = self.config.eval.rule;
-        let executed = share(attempts.iter().map(|attempt| attempt.execution.executed()));
-        let solved = self.accuracy(attempts, rule);
-        let mut solved_by_rule = Map::new();
-        for (name, rule) in Rule::ALL {
-            solved_by_rule.insert(name.into(), json!(self.accuracy(attempts, rule)));
-        }
-        Report {
-            lines: attempts.iter().zip(&self.problems).map(|(attempt, problem)| attempt.line(problem, rule)).collect(),
-            figures: json!({
-                "rule": rule,
-                "er": executed.value,
-                "sa": solved.value,
-                "intervals": {"er": executed.interval, "sa": solved.interval},
-                "scored": solved.n,
-                "unlabelled": self.problems.iter().filter(|problem| problem.answer.is_none()).count(),
-                "cut_off": attempts.iter().filter(|attempt| attempt.is_cut_off()).count(),
-                "sa_by_rule": solved_by_rule,
-            }),
-        }
+        attempts.iter().zip(&self.problems).map(|(attempt, problem)| attempt.line(problem, rule)).collect()
+    }
+
+    fn figures(&self, results: &Results) -> Value {
+        let executed = results.share("executed");
+        let solved = results.share("correct");
+        let under =
+            |(name, _): (&str, Rule)| (name.to_string(), json!(results.share(&format!("correct_by_rule/{name}"))));
+        json!({
+            "rule": self.config.eval.rule,
+            "er": executed.value,
+            "sa": solved.value,
+            "intervals": {"er": executed.interval, "sa": solved.interval},
+            "scored": solved.n,
+            "unlabelled": self.problems.iter().filter(|problem| problem.answer.is_none()).count(),
+            "cut_off": results.count("cut_off"),
+            "sa_by_rule": Map::from_iter(Rule::ALL.map(under)),
+        })
     }
 }

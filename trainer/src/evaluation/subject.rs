@@ -6,7 +6,7 @@ use crate::{
     rollout::{
         Rollout,
         endpoints::Endpoints,
-        episodes::{Attempt, Partners},
+        episodes::{Attempt, Partners, begin},
         heldout,
         meter::Meter,
     },
@@ -136,16 +136,18 @@ impl Subject<'_> {
         for attempt in attempts.iter_mut().filter(|attempt| attempt.question.prompt.is_empty()) {
             attempt.episode.give_up(NO_PROMPT);
         }
-        let partners =
-            Partners { endpoints, backbone: None, max_turns, steps: StepsDone::default(), meter: &Meter::default() };
+        begin(&mut attempts)?;
+        // A reward that goes by a run's progress is asked as at the end of one.
+        let steps = StepsDone { done: config.steps.max(1), all: config.steps.max(1) };
+        let partners = Partners { endpoints, backbone: None, max_turns, steps, meter: &Meter::default() };
         partners.play(&mut attempts, |attempts, responder| {
             let places: Vec<usize> =
                 (0..attempts.len()).filter(|place| attempts[*place].episode.awaits_learner()).collect();
             let chat = |&place: &usize| {
-                let Attempt { question, episode, .. } = &attempts[place];
+                let attempt @ Attempt { episode, .. } = &attempts[place];
                 let key = Key(key(config, rows[place], episode.dialogue.len()));
                 (
-                    question.prompt.followed_by(&episode.dialogue),
+                    attempt.prompt().followed_by(&episode.dialogue),
                     if self.sample == 0 { key.0 } else { key.at(self.sample).0 },
                 )
             };
@@ -156,7 +158,7 @@ impl Subject<'_> {
                 match reply {
                     Some(Reply { text, complete }) => {
                         attempt.trace.stopped = complete;
-                        attempt.say(place, text, responder)?;
+                        attempt.say(place, text, !complete, responder)?;
                     }
                     None => attempt.episode.give_up(no_reply),
                 }

@@ -1,7 +1,7 @@
 //! A run's adapter as it was at an earlier step.
 
 use crate::store::{
-    checkpoint::Checkpoint,
+    checkpoint::{Checkpoint, name_of_step},
     layout::{BEST, CHECKPOINTS, WARMUP},
     summary::Summary,
 };
@@ -39,9 +39,13 @@ impl Step {
                 best.step
             }
         };
+        // While it is there, the checkpoint is the surer: a run that was killed may not have written best/.
+        let has_checkpoint = run.join(CHECKPOINTS).join(name_of_step(step)).exists();
         let adapter = match step {
             0 => Adapter::from_peft(&run.join(WARMUP), architecture)?,
-            _ if best.is_some_and(|best| best.step == step) => Adapter::from_peft(&run.join(BEST), architecture)?,
+            _ if !has_checkpoint && best.is_some_and(|best| best.step == step) => {
+                Adapter::from_peft(&run.join(BEST), architecture)?
+            }
             _ => Checkpoint::kept(&run.join(CHECKPOINTS), Some(step))?.adapter(architecture)?,
         };
         Ok((step, adapter))

@@ -4,7 +4,7 @@ use crate::{
     config::{Config, hardware},
     store::{
         checkpoint::Checkpoint,
-        fingerprints::Fingerprints,
+        fingerprints::{Fingerprints, source_of_run},
         layout::{ADAPTER, CHECKPOINTS},
     },
     support::exit::checking_input,
@@ -29,7 +29,10 @@ pub struct Model {
 
 impl Model {
     pub fn open(backbone: &str, adapter: Option<&Path>) -> Result<Self> {
-        let source = Source::locate(backbone)?;
+        Self::at(Source::locate(backbone)?, adapter)
+    }
+
+    fn at(source: Source, adapter: Option<&Path>) -> Result<Self> {
         let architecture = Architecture::read(&source)?;
         Ok(Self {
             adapter: adapter.map(|folder| Adapter::from_peft(folder, &architecture)).transpose()?,
@@ -41,7 +44,7 @@ impl Model {
 
     pub fn of_run(run: &Path) -> Result<Self> {
         let config = config_of_run(run)?;
-        let backbone = Self::open(&config.backbone, None)?;
+        let backbone = Self::at(source_of_run(Some(run), &config.backbone)?, None)?;
         Fingerprints::of_backbone(&backbone.source)?.check_same(run, &config)?;
         let adapter = adapter_of_run(run, &backbone.architecture)?;
         Ok(Self { adapter: Some(adapter), template: config.sampling.template(), ..backbone })

@@ -3,7 +3,7 @@
 use crate::{
     config::{Asking, Config, Scaffolder},
     store::summary::Summary,
-    task::{domain::Task, paths::public_settings},
+    task::{domain::Task, paths::public_settings, plain::prompt_form},
 };
 use anyhow::Result;
 use serde_json::json;
@@ -16,11 +16,17 @@ pub enum Exported {
     MergedModel,
 }
 
-/// `step` is that of the adapter, if it may not be the run's last.
-pub fn write(config: &Config, run: &Path, exported: Exported, step: Option<usize>) -> Result<String> {
-    let introduction = introduction(config, exported)?;
+/// `step` is that of the adapter, if it may not be the run's last. `revision` is the commit of a base model from the hub.
+pub fn write(
+    config: &Config,
+    run: &Path,
+    exported: Exported,
+    step: Option<usize>,
+    revision: Option<String>,
+) -> Result<String> {
+    let introduction = introduction(config, exported, revision)?;
     let prompts = describe_prompts(config, run)?;
-    let results = results(run, step)?;
+    let results = results(config, run, step)?;
     let settings = fenced("toml", &toml::to_string(&public_settings(config)?)?);
     Ok(format!("{introduction}\n## Prompts\n\n{prompts}\n## Training\n\n{results}\n{settings}\n"))
 }
@@ -32,10 +38,9 @@ fn fenced(language: &str, text: &str) -> String {
     format!("{fence}{language}\n{}\n{fence}", text.trim_end())
 }
 
-fn introduction(config: &Config, exported: Exported) -> Result<String> {
+fn introduction(config: &Config, exported: Exported, revision: Option<String>) -> Result<String> {
     // A folder's path means nothing to a reader, and may be private.
     let hub_id = (!Path::new(&config.backbone).is_absolute()).then(|| json!(config.backbone));
-    let base = hub_id.clone().unwrap_or(json!("BASE_MODEL"));
     let task = config.domain.name();
     let (library, title, loader) = match exported {
         Exported::MergedModel => ("transformers", "A model with a LoRA adapter merged in", "AutoModelForCausalLM"),
@@ -43,7 +48,7 @@ fn introduction(config: &Config, exported: Exported) -> Result<String> {
     };
     let example = format!(
         "from {library} import {loader}\nfrom transformers import AutoTokenizer\n\n\
-         model = {loader}.from_pretrained(\"THIS_FOLDER\")\ntokenizer = AutoTokenizer.from_pretrained({base})"
+         model = {loader}.from_pretrained(\"THIS_FOLDER\")\ntokenizer = AutoTokenizer.from_pretrained(\"THIS_FOLDER\")"
     );
     let mut text = String::new();
     writeln!(text, "---")?;
@@ -53,8 +58,8 @@ fn introduction(config: &Config, exported: Exported) -> Result<String> {
     writeln!(text, "library_name: {library}")?;
     writeln!(text, "pipeline_tag: text-generation\ntags: [stretch]\n---\n")?;
     writeln!(text, "# {title}\n\nstretch {} trained it for the task `{task}`.", env!("CARGO_PKG_VERSION"))?;
-    match hub_id {
-        Some(id) => writeln!(text, "Its base model is {id}, whose licence applies.\n")?,
+    match hub_id.zip(revision) {
+        Some((id, commit)) => writeln!(text, "Its base model is {id} at commit {commit}, whose licence applies.\n")?,
         None => writeln!(text, "Its base model was read from a folder, and that model's licence applies.\n")?,
     }
     writeln!(text, "{}", fenced("python", &example))?;
@@ -76,8 +81,11 @@ fn scaffolder_prompt(config: &Config, domain: &dyn Domain) -> Result<Prompt> {
 /// An example for each role that the export has, with its heading.
 fn example_prompts(config: &Config, run: &Path) -> Result<Vec<(&'static str, Prompt)>> {
     let (task, _) = Task::new(config, Some(run))?;
-    let mut prompts =
-        Vec::from_iter(task.problems().heldout(1)?.pop().map(|asked| ("To solve a problem", asked.prompt)));
+    let solving = match &task {
+        Task::Plain(plain) => Some(prompt_form(config, plain)?),
+        _ => task.problems().heldout(1)?.pop().map(|asked| asked.prompt),
+    };
+    let mut prompts = Vec::from_iter(solving.map(|prompt| ("To solve a problem", prompt)));
     let is_learner_alone = config.stretch.has_own_adapter() || config.stretch.scaffolder == Scaffolder::None;
     if let Some(domain) = task.domain().filter(|_| !is_learner_alone) {
         prompts.push(("To write a problem", scaffolder_prompt(config, domain)?));
@@ -92,10 +100,7 @@ fn describe_prompts(config: &Config, run: &Path) -> Result<String> {
         Vec::new()
     });
     let mut text = String::new();
-    writeln!(text, "It was trained on these prompts, in the base model's chat template, and needs them as they are.")?;
-    if config.domain.file().is_some() {
-        writeln!(text, "`learner_prompt` and `scaffolder_prompt` in domain.py write them.")?;
-    }
+    writeln!(text, "It was trained on these prompts, in this folder's chat template, and needs them in that form.")?;
     for (heading, prompt) in prompts {
         writeln!(text, "\n### {heading}\n")?;
         if prompt.is_raw {
@@ -113,15 +118,15 @@ fn describe_prompts(config: &Config, run: &Path) -> Result<String> {
     Ok(text)
 }
 
-fn results(run: &Path, step: Option<usize>) -> Result<String> {
+fn results(config: &Config, run: &Path, step: Option<usize>) -> Result<String> {
     let mut text = String::new();
     if let Some(Summary { steps, generated_tokens, heldout, .. }) = Summary::read(run)? {
         if let Some(step) = step {
             writeln!(text, "This is the adapter after step {step}. The figures below are of the whole run.\n")?;
         }
         writeln!(text, "{steps} steps, and {generated_tokens} generated tokens.\n")?;
-        writeln!(text, "| The run's own held-out problems | Accuracy |\n|---|---|")?;
-        for (when, accuracy) in heldout.described() {
+        writeln!(text, "| The run's own held-out problems | Their {} |\n|---|---|", heldout.measure())?;
+        for (when, accuracy) in heldout.described(config.domain.is_self_play()) {
             writeln!(text, "| {when} | {accuracy} |")?;
         }
         if let Some(best) = heldout.best.filter(|best| Some(best.step) == step) {

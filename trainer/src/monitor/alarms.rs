@@ -20,23 +20,30 @@ const LOW_VALIDITY: f64 = 0.1;
 const CUT_OFF: f64 = 0.2;
 /// The least rise in training, and the least fall on held-out problems, that count.
 const MOVED: f64 = 0.05;
+const OVERFITTING: &str = "overfitting";
 /// Free text has no kinds to tell apart, and shows a collapse by its wording.
 const KINDS_OF_FREE_TEXT: [&str; 3] = ["written", "bare", "easier"];
 
-#[derive(Debug, Serialize)]
+/// One stretch of steps in which something was wrong.
+#[derive(Clone, Debug, Serialize)]
 pub struct Alarm {
     pub step: usize,
+    /// The first step at which it no longer held.
+    pub until: Option<usize>,
     pub name: &'static str,
     pub message: String,
 }
 
 impl Alarm {
     fn for_log(self) -> String {
-        format!("alarm at step {}, {}: {}", self.step, self.name, self.message)
+        match self.until {
+            Some(step) => format!("at step {step}, the alarm `{}` of step {} has ended", self.name, self.step),
+            None => format!("alarm at step {}, {}: {}", self.step, self.name, self.message),
+        }
     }
 }
 
-/// Raises each alarm once.
+/// Says when each alarm begins, and when it ends.
 #[derive(Default)]
 pub struct Alarms {
     /// Then all questions are meant to be of it.
@@ -46,7 +53,7 @@ pub struct Alarms {
     /// By step, the share of attempts that succeeded.
     solved: Vec<Option<f64>>,
     evaluations: Vec<Point>,
-    raised: Vec<&'static str>,
+    pub episodes: Vec<Alarm>,
 }
 
 impl Alarms {
@@ -64,22 +71,36 @@ impl Alarms {
         let findings = self.findings(steps);
         self.best_validity = self.best_validity.max(steps.validity().unwrap_or_default());
         self.window.remove(0);
-        findings.into_iter().filter_map(|(name, message)| self.raise(self.solved.len(), name, message)).collect()
+        self.update(self.solved.len(), findings, |name| name != OVERFITTING)
     }
 
     /// Once its step has been taken.
     pub fn after_evaluation(&mut self, now: &Point) -> Option<Alarm> {
-        let overfitting = self.overfitting(now);
-        self.evaluations.push(*now);
-        self.raise(now.step, "overfitting", overfitting?)
+        let findings = Vec::from_iter(self.overfitting(now).map(|message| (OVERFITTING, message)));
+        self.evaluations.push(now.clone());
+        self.update(now.step, findings, |name| name == OVERFITTING).pop()
     }
 
-    fn raise(&mut self, step: usize, name: &'static str, message: String) -> Option<Alarm> {
-        if self.raised.contains(&name) {
-            return None;
+    /// Returns the alarms that begin or end at `step`, of those that were looked for.
+    fn update(
+        &mut self,
+        step: usize,
+        mut findings: Vec<(&'static str, String)>,
+        was_sought: fn(&str) -> bool,
+    ) -> Vec<Alarm> {
+        let mut changed = Vec::new();
+        for alarm in self.episodes.iter_mut().filter(|alarm| alarm.until.is_none() && was_sought(alarm.name)) {
+            if findings.extract_if(.., |(name, _)| *name == alarm.name).next().is_none() {
+                alarm.until = Some(step);
+                changed.push(alarm.clone());
+            }
         }
-        self.raised.push(name);
-        Some(Alarm { step, name, message })
+        for (name, message) in findings {
+            let alarm = Alarm { step, until: None, name, message };
+            self.episodes.push(alarm.clone());
+            changed.push(alarm);
+        }
+        changed
     }
 
     /// What is wrong with these steps, by name.
@@ -134,10 +155,12 @@ impl Alarms {
     }
 
     fn overfitting(&self, now: &Point) -> Option<String> {
-        let best = self.evaluations.iter().max_by(|a, b| a.accuracy.total_cmp(&b.accuracy))?;
-        let variance = |point: &Point| point.accuracy * (1.0 - point.accuracy) / point.n as f64;
-        let chance = 2.0 * (variance(best) + variance(now)).sqrt();
-        let heldout_fell = best.accuracy - now.accuracy >= MOVED.max(chance);
+        let measured = self.evaluations.iter().filter_map(|point| Some((point, point.accuracy?)));
+        let (best, accuracy_before) = measured.max_by(|(_, a), (_, b)| a.total_cmp(b))?;
+        let accuracy_now = now.accuracy?;
+        let variance = |accuracy: f64, n: usize| accuracy * (1.0 - accuracy) / n as f64;
+        let chance = 2.0 * (variance(accuracy_before, best.n) + variance(accuracy_now, now.n)).sqrt();
+        let heldout_fell = accuracy_before - accuracy_now >= MOVED.max(chance);
         let solved_before = self.solved_at(best.step)?;
         let solved_now = self.solved_at(now.step)?;
         let training_rose = solved_now - solved_before >= MOVED;
@@ -148,8 +171,8 @@ impl Alarms {
                 best.step,
                 percent(solved_before),
                 percent(solved_now),
-                percent(best.accuracy),
-                percent(now.accuracy),
+                percent(accuracy_before),
+                percent(accuracy_now),
                 Tally(&self.window).in_self_play("a higher stretch.random_share, ")
             )
         })
@@ -235,15 +258,23 @@ mod tests {
     }
 
     #[test]
+    fn an_alarm_ends_and_may_begin_again() {
+        let (mut alarms, _) = watch(|step| step.learner.cut_off = 5);
+        let mut bad = healthy();
+        bad.learner.cut_off = 5;
+        [healthy(), bad].iter().flat_map(|step| [step; 10]).for_each(|step| drop(alarms.after_step(step)));
+        let spans: Vec<_> = alarms.episodes.iter().map(|alarm| (alarm.step, alarm.until)).collect();
+        assert_eq!(spans, [(12, Some(24)), (32, None)]);
+    }
+
+    #[test]
     fn overfitting_needs_both_a_rise_in_training_and_a_fall_beyond_chance() {
         let raised = |solved: f64, accuracy| {
             let (mut alarms, _) = watch(|step| step.learner.solved = Some(solved));
             assert!(
-                alarms
-                    .after_evaluation(&Point { step: 0, generated_tokens: 0, accuracy: 0.6, score: None, n: 200 })
-                    .is_none()
+                alarms.after_evaluation(&Point { step: 0, accuracy: Some(0.6), n: 200, ..Point::default() }).is_none()
             );
-            alarms.after_evaluation(&Point { step: 20, generated_tokens: 9, accuracy, score: None, n: 200 }).is_some()
+            alarms.after_evaluation(&Point { step: 20, accuracy: Some(accuracy), n: 200, ..Point::default() }).is_some()
         };
         assert_eq!(
             [raised(0.9, 0.4), raised(0.5, 0.4), raised(0.9, 0.54), raised(0.9, 0.8)],

@@ -1,9 +1,9 @@
 //! TensorBoard's event file: TFRecords of `Event` protocol buffers, a scalar for each number in the metrics.
 
 use super::{scalars::scalars, sink::Sink};
-use crate::{rollout::heldout::Point, store::layout::CONFIG, train::metrics::Metrics};
+use crate::{rollout::heldout::Point, store::layout::CONFIG, store::layout::TENSORBOARD, train::metrics::Metrics};
 use anyhow::{Context, Result};
-use serde_json::{Value, json};
+use serde_json::Value;
 use std::{
     fs::{self, File},
     io::Write,
@@ -73,7 +73,7 @@ pub struct Events {
 impl Events {
     /// Empties the run's file: a resume may repeat steps that are in it.
     pub fn create(run: &Path) -> Result<Self> {
-        let folder = run.join("tensorboard");
+        let folder = run.join(TENSORBOARD);
         let file = fs::create_dir_all(&folder)
             .and_then(|()| File::create(folder.join("events.out.tfevents.stretch")))
             .with_context(|| format!("cannot write in {}", folder.display()))?;
@@ -103,7 +103,7 @@ impl Sink for Events {
     }
 
     fn evaluation(&mut self, point: &Point) -> Result<Vec<String>> {
-        let summary = summary_of(&json!({"heldout": {"accuracy": point.accuracy, "score": point.score}}));
+        let summary = summary_of(&point.figures());
         self.write(point.step, delimited(EVENT_SUMMARY, &summary))?;
         Ok(Vec::new())
     }

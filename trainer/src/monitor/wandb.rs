@@ -5,6 +5,7 @@ use crate::{config, rollout::heldout::Point, train::metrics::Metrics};
 use anyhow::Result;
 use serde_json::{Map, Value, json};
 use std::{
+    env,
     io::Write,
     os::unix::process::CommandExt,
     path::Path,
@@ -26,6 +27,14 @@ pub struct Wandb {
     lines: Option<Sender<Value>>,
 }
 
+/// No path is sent. A sweep's run is named with its arm.
+fn default_name(run: &Path) -> String {
+    let name_of = |folder: &Path| folder.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    let name = name_of(run);
+    let with_arm = run.parent().filter(|_| name.starts_with("seed-")).map(|arm| format!("{}/{name}", name_of(arm)));
+    env::var("WANDB_NAME").ok().or(with_arm).unwrap_or(name)
+}
+
 impl Wandb {
     /// `shown` are the run's settings. `None` if no project is set, or the client cannot start.
     pub fn start(run: &Path, settings: &config::Wandb, shown: Table) -> Option<Self> {
@@ -39,7 +48,7 @@ impl Wandb {
 
     fn spawn(run: &Path, settings: &config::Wandb, shown: Table) -> Result<Self> {
         let folder = std::path::absolute(run)?;
-        let name = if settings.name.is_empty() { run.display().to_string() } else { settings.name.clone() };
+        let name = if settings.name.is_empty() { default_name(&folder) } else { settings.name.clone() };
         let described = json!({
             "folder": folder.to_string_lossy(),
             "project": settings.project,
@@ -78,11 +87,7 @@ impl Sink for Wandb {
     }
 
     fn evaluation(&mut self, point: &Point) -> Result<Vec<String>> {
-        Ok(self.send(
-            "evaluations",
-            point.step,
-            &json!({"heldout": {"accuracy": point.accuracy, "score": point.score}}),
-        ))
+        Ok(self.send("evaluations", point.step, &point.figures()))
     }
 }
 

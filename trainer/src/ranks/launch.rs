@@ -55,8 +55,14 @@ impl Launch {
 
     fn read(variable: impl Fn(&str) -> Option<String>) -> Result<Option<Self>> {
         let number = |name: &str| parse_number(name, variable(name));
+        let mut is_started_alone = false;
         for names in VARIABLES {
             let Some(size) = number(names.size)? else { continue };
+            // A launcher of one hides those around it. Only torchrun is also found within mpirun.
+            if is_started_alone && names.launcher != Launcher::Torchrun {
+                break;
+            }
+            is_started_alone |= size == 1 && variable(names.rank).is_some();
             // srun sets PMI's size and rank too, but not its local rank.
             let is_set_by_srun =
                 names.size == "PMI_SIZE" && variable(names.local_rank).is_none() && variable("SLURM_LOCALID").is_some();
@@ -118,6 +124,9 @@ mod tests {
         assert_eq!(launch, Some(Launch { launcher: Launcher::Mpirun, rank: 3, size: 4, local_rank: 1 }));
 
         assert_eq!(read("SLURM_NTASKS=4 SLURM_PROCID=0 WORLD_SIZE=1 RANK=0").unwrap(), None);
+        for alone in ["WORLD_SIZE=1 RANK=0", "OMPI_COMM_WORLD_SIZE=1 OMPI_COMM_WORLD_RANK=0"] {
+            assert_eq!(read(&format!("{step} {alone}")).unwrap(), None);
+        }
         for bad in ["WORLD_SIZE=2", "WORLD_SIZE=2 RANK=2", "WORLD_SIZE=two RANK=0"] {
             assert!(read(bad).is_err(), "{bad}");
         }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::Serialize;
 use std::path::Path;
 
-pub const FILE: &str = "report.html";
+pub const FILE: &str = crate::store::layout::REPORT;
 
 const SCRIPT: &str = concat!(
     include_str!("page/dom.js"),
@@ -14,6 +14,9 @@ const SCRIPT: &str = concat!(
     include_str!("page/tables.js"),
     include_str!("page/canvas.js"),
     include_str!("page/charts.js"),
+    include_str!("page/measures.js"),
+    include_str!("page/seeds.js"),
+    include_str!("page/rewards.js"),
     include_str!("page/overview.js"),
     include_str!("page/alarms.js"),
     include_str!("page/run.js"),
@@ -34,6 +37,8 @@ pub struct Table {
     pub header: Vec<String>,
     pub rows: Vec<Vec<String>>,
     pub note: String,
+    /// Compares the two leaders. It is empty if there are not two.
+    pub verdict: String,
 }
 
 #[derive(Serialize)]

@@ -1,6 +1,7 @@
 //! What a report shows of one run. It takes no lock, so the run may be going.
 
 use crate::{
+    config::Criterion,
     monitor::alarms::{Alarm, Alarms, WINDOW},
     rollout::heldout::Point,
     store::{
@@ -8,12 +9,7 @@ use crate::{
         logs::{read_log, read_metrics},
         summary::Summary,
     },
-    task::{
-        domain::has_one_kind,
-        migration,
-        presets::config_of_run,
-        relevance::{is_read, settings_read},
-    },
+    task::{domain::has_one_kind, migration, presets::config_of_run, relevance::settings_read},
     train::metrics::Metrics,
 };
 use anyhow::Result;
@@ -44,8 +40,8 @@ pub struct RunData {
     error: Option<String>,
     /// `None` in plain GRPO, which has no Scaffolder.
     target: Option<f64>,
-    /// The least reward that solves a question.
-    success: f64,
+    /// The least reward that solves a question, where the whole reward decides that.
+    success: Option<f64>,
     settings: String,
     summary: Option<Summary>,
     curve: Vec<Point>,
@@ -119,17 +115,22 @@ impl RunData {
         let summary = Summary::read(folder)?;
         let curve = summary.as_ref().map_or(vec![], |run| run.heldout.curve(run.steps, run.generated_tokens));
 
-        let is_self_play = is_read(&config.domain, "stretch.target");
+        let is_self_play = config.domain.is_self_play();
         let mut alarms = Alarms::new(has_one_kind(&config));
-        let mut raised = Vec::new();
         let mut metrics = Thinned::new((PAGE_STEPS / runs).clamp(2, MAX_STEPS));
         for step in read_metrics(folder)? {
             let step = if is_self_play { step? } else { migration::without_scaffolder(step?) };
-            raised.extend(alarms.after_step(&step));
+            alarms.after_step(&step);
             metrics.add(step);
         }
-        raised.extend(curve.iter().filter_map(|point| alarms.after_evaluation(point)));
+        for point in &curve {
+            alarms.after_evaluation(point);
+        }
 
+        let success = match config.criterion()? {
+            Criterion::Total(least) => Some(least),
+            _ => migration::former_threshold(folder)?,
+        };
         let steps = metrics.added;
         let transcripts = Transcripts::read(folder, steps as u64, TRANSCRIPT_BYTES / runs as u64)?;
         Ok(Self {
@@ -143,12 +144,12 @@ impl RunData {
             seed: config.seed,
             error: None,
             target: is_self_play.then_some(config.stretch.target),
-            success: config.reward.success,
+            success,
             summary,
             curve,
             steps,
             metrics: metrics.kept,
-            alarms: raised,
+            alarms: alarms.episodes,
             alarm_window: WINDOW,
             transcripts: transcripts.kept,
             transcripts_left_out: transcripts.left_out,

@@ -1,16 +1,19 @@
 //! A local policy's attempts. Their messages are joined as ids, and never encoded again.
 
 use super::{
-    episodes::{Attempt, Partners},
+    episodes::{Attempt, Partners, begin},
     group::{Group, Successes},
-    local_chat::turns,
+    local_chat::{encode, turns},
     responder::Responder,
     sampling::{Draws, EncodedQuestion, Rollout},
 };
-use crate::{config::Stretch, support::keys::Key};
+use crate::{
+    config::Stretch,
+    support::{keys::Key, statistics::mean},
+};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use std::{ops::Range, time::Instant};
+use std::{borrow::Cow, collections::BTreeMap, ops::Range, time::Instant};
 use stretch_domains::{Grade, Rejection, StepsDone};
 use stretch_model::{Listener, NextTurn, Place, Policy, Request, Retain, Trace};
 
@@ -19,6 +22,12 @@ use stretch_model::{Listener, NextTurn, Place, Policy, Request, Retain, Trace};
 pub struct Attempts {
     pub group: Group,
     pub successes: Successes,
+    /// Whether each is right. `None` where it is unscored, or where nothing says what is right.
+    pub verdicts: Vec<Option<bool>>,
+    /// False if their rewards show that "right" has no meaning for this task.
+    pub have_accuracy: bool,
+    /// What the environment added to each one's prompt.
+    pub observations: Vec<String>,
     pub texts: Vec<String>,
     pub grades: Vec<Grade>,
     /// Why they show the question to be ambiguous, if they do. Then nothing trains on them.
@@ -37,8 +46,17 @@ impl Attempts {
     /// Their group, unless `stretch.keep_p` leaves it out of training.
     pub fn kept_group(&self, settings: &Stretch) -> Option<Group> {
         let [least_p, greatest_p] = settings.keep_p;
-        self.successes.rate().filter(|p| (least_p..=greatest_p).contains(p)).map(|_| self.group.clone())
+        self.successes.rate().is_none_or(|p| (least_p..=greatest_p).contains(&p)).then(|| self.group.clone())
     }
+}
+
+/// The mean of each named part of the rewards, before its weight.
+pub fn mean_parts(answers: &[&Attempts]) -> BTreeMap<String, f64> {
+    let mut by_name: BTreeMap<String, Vec<f64>> = BTreeMap::new();
+    for (name, part) in answers.iter().flat_map(|attempts| &attempts.grades).flat_map(|grade| &grade.parts) {
+        by_name.entry(name.clone()).or_default().push(*part);
+    }
+    by_name.into_iter().filter_map(|(name, parts)| Some((name, mean(parts)?))).collect()
 }
 
 fn answer_reward(settings: &Stretch, grade: &Grade) -> Option<f64> {
@@ -63,7 +81,7 @@ impl Rollout<'_> {
         } else {
             self.play(learner, questions, 0..draws.count, draws)?
         };
-        Ok(questions.iter().zip(played).map(|((asked, _), attempts)| self.reward(asked, &attempts)).collect())
+        questions.iter().zip(played).map(|((asked, _), attempts)| self.reward(asked, &attempts)).collect()
     }
 
     /// The `first` attempts at every question, and the rest only where those differ.
@@ -79,7 +97,7 @@ impl Rollout<'_> {
         let mut mixed_questions = Vec::new();
         let mut mixed_attempts = Vec::new();
         for (&(asked, key), attempts) in questions.iter().zip(&mut played) {
-            if self.reward(asked, attempts).group.is_mixed() {
+            if self.reward(asked, attempts)?.group.is_mixed() {
                 mixed_questions.push((asked, key));
                 mixed_attempts.push(attempts);
             }
@@ -117,8 +135,17 @@ impl Rollout<'_> {
             steps: StepsDone { done: draws.steps_done, all: self.config.steps },
             meter: &self.meter,
         };
-        let prompts: Vec<&[u32]> =
-            questions.iter().flat_map(|(asked, _)| vec![&asked.prompt[..]; draws.count]).collect();
+        begin(&mut all)?;
+        let mut prompts = Vec::new();
+        for (attempt, (asked, _)) in all.iter_mut().zip(questions.iter().flat_map(|asked| vec![asked; draws.count])) {
+            let prompt = self.prompt_of(asked, attempt)?;
+            if prompt.len() > self.config.sampling.max_prompt_tokens {
+                attempt
+                    .episode
+                    .give_up("with what its environment added, the prompt is longer than sampling.max_prompt_tokens");
+            }
+            prompts.push(prompt);
+        }
         partners.play(&mut all, |attempts, responder| {
             let told = vec![Vec::new(); attempts.len()];
             Speaker { rollout: self, prompts: &prompts, attempts, responder, told, places: Vec::new() }
@@ -128,22 +155,42 @@ impl Rollout<'_> {
         Ok(questions.iter().map(|_| all.by_ref().take(draws.count).collect()).collect())
     }
 
-    fn reward(&self, asked: &EncodedQuestion, attempts: &[Attempt]) -> Attempts {
+    fn prompt_of<'p>(&self, asked: &'p EncodedQuestion, attempt: &Attempt) -> Result<Cow<'p, [u32]>> {
+        if attempt.observation.is_empty() {
+            return Ok(asked.prompt[..].into());
+        }
+        Ok(encode(self.tokenizer, &attempt.prompt())?.into())
+    }
+
+    fn reward(&self, asked: &EncodedQuestion, attempts: &[Attempt]) -> Result<Attempts> {
         let mut grades: Vec<Grade> = attempts.iter().map(|attempt| attempt.episode.clone().into_grade()).collect();
         let ambiguity = asked.question.environment.score_group(&asked.question, &mut grades);
+        let mut prompts = Vec::new();
+        for attempt in attempts {
+            prompts.push(self.prompt_of(asked, attempt)?.into_owned());
+        }
+        let prompt = prompts.first().unwrap_or(&asked.prompt).clone();
         let group = Group {
             rank: self.ranks.rank,
-            prompt: asked.prompt.clone(),
+            own_prompts: if prompts.iter().all(|own| *own == prompt) { Vec::new() } else { prompts },
+            prompt,
             traces: attempts.iter().map(|attempt| attempt.trace.clone()).collect(),
             rewards: grades.iter().map(|grade| answer_reward(&self.config.stretch, grade)).collect(),
         };
-        Attempts {
-            successes: group.successes(self.config.reward.success),
+        let criterion = self.config.criterion()?;
+        let have_accuracy = grades.iter().all(|grade| criterion.has_meaning(&grade.parts));
+        let verdict = |(grade, reward): (&Grade, _)| criterion.is_met(reward, &grade.parts).filter(|_| have_accuracy);
+        let verdicts: Vec<_> = grades.iter().zip(group.rewards.iter().copied()).map(verdict).collect();
+        Ok(Attempts {
+            successes: Successes::count(&verdicts),
+            verdicts,
+            have_accuracy,
+            observations: attempts.iter().map(|attempt| attempt.observation.clone()).collect(),
             group,
             texts: attempts.iter().map(|attempt| attempt.episode.text()).collect(),
             ambiguity,
             grades,
-        }
+        })
     }
 }
 
@@ -153,7 +200,7 @@ struct Speaker<'a, 'q> {
     attempts: &'a mut [Attempt<'q>],
     responder: &'a mut Responder,
     /// Each attempt's prompt.
-    prompts: &'a [&'a [u32]],
+    prompts: &'a [Cow<'a, [u32]>],
     /// For each attempt, the tokens between its last message and the one being sampled.
     told: Vec<Vec<u32>>,
     /// For each request, the attempt of its first answer. Those of its others follow that one.
@@ -168,7 +215,10 @@ impl Speaker<'_, '_> {
             match requests.last_mut().zip(self.places.last()) {
                 // A question's first messages are one request, whose activations the update can take.
                 Some((last, first))
-                    if so_far.is_empty() && first + last.keys.len() == attempt && attempt % draws.count > 0 =>
+                    if so_far.is_empty()
+                        && first + last.keys.len() == attempt
+                        && attempt % draws.count > 0
+                        && last.prompt == *self.prompts[attempt] =>
                 {
                     last.keys.push(key);
                 }
@@ -182,19 +232,22 @@ impl Speaker<'_, '_> {
         rollout.meter.stream(learner, &requests, &rollout.sampling(draws), &mut self)
     }
 
-    /// All that follows the prompt, and the next message's key. An attempt that has grown too long is given up.
+    /// All that follows the prompt, and the next message's key. An attempt that has grown too long ends here.
     fn next_turn(&mut self, attempt: usize) -> Result<Option<(Vec<u32>, u64)>> {
-        let Attempt { key, trace, episode, .. } = &mut self.attempts[attempt];
+        let Attempt { question, key, trace, episode, .. } = &mut self.attempts[attempt];
         if !episode.awaits_learner() {
             return Ok(None);
         }
         if episode.dialogue.is_empty() {
             return Ok(Some((Vec::new(), key.0)));
         }
-        self.told[attempt] = self.rollout.tokenizer.between_turns(trace.ids.last(), &turns(episode.news()))?;
+        let tools = question.prompt.tools.as_deref();
+        self.told[attempt] = self.rollout.tokenizer.between_turns(trace.ids.last(), &turns(episode.news()), tools)?;
         let so_far = [&trace.ids[..], &self.told[attempt]].concat();
-        if self.prompts[attempt].len() + so_far.len() > self.rollout.config.sampling.max_prompt_tokens {
-            episode.give_up("the dialogue is longer than sampling.max_prompt_tokens");
+        let limits = &self.rollout.config.sampling;
+        let room = limits.max_prompt_tokens - self.prompts[attempt].len();
+        if so_far.len() > room.min(limits.max_dialogue_tokens.unwrap_or(room)) {
+            episode.run_out_of_room(question);
             return Ok(None);
         }
         Ok(Some((so_far, key.at(episode.dialogue.len()).0)))
@@ -205,10 +258,13 @@ impl Listener for Speaker<'_, '_> {
     fn hear(&mut self, place: Place, message: Trace) -> Result<()> {
         let index = self.places[place.request] + place.answer;
         let attempt = &mut self.attempts[index];
-        let context = [self.prompts[index], &attempt.trace.ids, &self.told[index]].concat();
-        let text = self.rollout.tokenizer.reply(&context, &message.ids)?;
+        let tokenizer = self.rollout.tokenizer;
+        // The user wrote all of a raw prompt, so thinking that it opens is not marked again.
+        let prompt = if attempt.question.prompt.is_raw { &[] } else { &*self.prompts[index] };
+        let text = tokenizer.reply(&[prompt, &attempt.trace.ids, &self.told[index]].concat(), &message.ids)?;
+        let is_cut_off = !message.stopped && !tokenizer.yields_to_user(&message.ids)?;
         attempt.trace.extend(&self.told[index], message);
-        attempt.say(index, text, self.responder)
+        attempt.say(index, text, is_cut_off, self.responder)
     }
 
     fn next_turns(&mut self, is_idle: bool) -> Result<Vec<NextTurn>> {

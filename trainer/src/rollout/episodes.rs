@@ -11,7 +11,7 @@ use super::{
 use crate::support::keys::Key;
 use anyhow::Result;
 use std::{iter, thread};
-use stretch_domains::{Chat, Episode, Message, Next, Question, StepsDone, Waiting, consult, settle};
+use stretch_domains::{Chat, Episode, Message, Next, Prompt, Question, StepsDone, Waiting, consult, settle};
 use stretch_model::Trace;
 
 /// So many episodes may wait for a tool or an endpoint at once. It is the highest `concurrency` of an endpoint.
@@ -21,6 +21,8 @@ pub struct Attempt<'q> {
     pub question: &'q Question,
     /// No other attempt of its batch has the same.
     pub key: Key,
+    /// What its environment added to the prompt as it began.
+    pub observation: String,
     /// All that follows the prompt. It has no tokens unless a local policy plays.
     pub trace: Trace,
     pub episode: Episode,
@@ -28,16 +30,21 @@ pub struct Attempt<'q> {
 
 impl<'q> Attempt<'q> {
     pub fn new(question: &'q Question, key: Key) -> Self {
-        Self { question, key, trace: Trace::default(), episode: Episode::default() }
+        Self { question, key, observation: String::new(), trace: Trace::default(), episode: Episode::default() }
+    }
+
+    /// As the Learner reads it.
+    pub fn prompt(&self) -> Prompt {
+        self.question.prompt.clone().with_ending(&self.observation)
     }
 
     /// Hands over the Learner's next message. `place` is this attempt's among those that are played.
-    pub fn say(&self, place: usize, text: String, responder: &mut Responder) -> Result<()> {
+    pub fn say(&self, place: usize, text: String, is_cut_off: bool, responder: &mut Responder) -> Result<()> {
         let has_tools = self.question.prompt.tools.is_some();
         let setting =
             if has_tools { std::ptr::from_ref(self).addr() } else { std::ptr::from_ref(self.question).addr() };
         let before = self.episode.dialogue.iter().map(|message| message.content.clone()).collect();
-        responder.hand_over(place, &self.episode, Said { setting, before, text })
+        responder.hand_over(place, &self.episode, Said { setting, before, text, is_cut_off })
     }
 }
 
@@ -62,9 +69,9 @@ impl Partners<'_> {
         let seller = self.endpoints.seller.as_ref().and_then(SharedEndpoint::unshared);
         let judge = self.endpoints.judge.as_ref().and_then(SharedEndpoint::unshared);
         let questions: Vec<_> = attempts.iter().map(|attempt| (attempt.question, attempt.key)).collect();
-        let respond = |place: usize, mut episode: Episode, text: &str| {
+        let respond = |place: usize, mut episode: Episode, message: Message| {
             let (question, key) = questions[place];
-            GRADERS.install(|| episode.add(question, Message::assistant(text)))?;
+            GRADERS.install(|| episode.add(question, message))?;
             episode.run_tools(question, key.0)?;
             seller.map(|seller| consult(iter::once((question, &mut episode)), seller)).transpose()?;
             judge.map(|judge| settle(episode.grade_mut().into_iter(), judge)).transpose()?;
@@ -100,11 +107,21 @@ impl Partners<'_> {
     }
 }
 
+/// Has their environment set up these attempts, which come from one task.
+pub fn begin(attempts: &mut [Attempt]) -> Result<()> {
+    let batch: Vec<_> = attempts.iter().map(|attempt| (attempt.key.0, attempt.question)).collect();
+    let Some((_, first)) = batch.first() else { return Ok(()) };
+    for (attempt, observation) in attempts.iter_mut().zip(first.environment.begin(&batch)?) {
+        attempt.observation = observation;
+    }
+    Ok(())
+}
+
 /// Scores the attempts whose grader takes a whole batch.
 pub fn score_waiting(attempts: &mut [Attempt], steps: StepsDone) -> Result<()> {
     let waiting: Vec<_> = attempts.iter_mut().filter(|attempt| attempt.episode.next == Next::Wait).collect();
     let mut batch = Vec::new();
-    for Attempt { question, key, trace, episode } in waiting.iter().map(|attempt| &**attempt) {
+    for Attempt { question, key, trace, episode, .. } in waiting.iter().map(|attempt| &**attempt) {
         batch.push(Waiting { id: key.0, question, dialogue: episode.heard(question), token_ids: &trace.ids });
     }
     let Some(first) = batch.first() else { return Ok(()) };

@@ -25,7 +25,7 @@ impl Rollout<'_> {
         let mut given = Vec::new();
         for (told, reply) in later {
             let start = ids.len();
-            ids.extend(self.tokenizer.between_turns(ids.last(), &turns(told))?);
+            ids.extend(self.tokenizer.between_turns(ids.last(), &turns(told), chat.tools.as_deref())?);
             given.push(start..ids.len());
             let (_, reply_ids) = self.exchange(chat, reply)?;
             ids.extend(reply_ids);
@@ -44,7 +44,7 @@ impl Rollout<'_> {
         attempt.trace.ids = ids.clone();
         attempt.episode.add(question, Message::assistant(text))?;
         score_waiting(std::slice::from_mut(&mut attempt), StepsDone::default())?;
-        let succeeds = attempt.episode.into_grade().score.is_some_and(|score| score >= self.config.reward.success);
+        let succeeds = attempt.episode.into_grade().score.is_some_and(|score| score >= self.config.reward.threshold());
         let fits = ids.len() <= self.config.sampling.max_new_tokens;
         Ok((succeeds && fits).then(|| Solution { text: text.clone(), prompt, ids }))
     }

@@ -1,17 +1,21 @@
 //! Accuracy on problems that training never sees, one attempt each.
 
-use super::sampling::{Draws, Rollout};
+use super::{
+    attempts::{Attempts, mean_parts},
+    sampling::{Draws, Rollout},
+};
 use crate::{
     config::Config,
     support::{
         keys::{Key, Phase},
-        statistics::mean,
+        statistics::{fraction_true, mean},
     },
 };
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use std::{collections::BTreeMap, fmt};
-use stretch_domains::Problems;
+use stretch_domains::{Problems, printable};
 use stretch_model::Policy;
 
 /// Problems for each rank between two looks at a request to stop.
@@ -34,28 +38,38 @@ pub struct Heldout {
 pub struct Best {
     pub step: usize,
     pub score: f64,
-    pub accuracy: f64,
+    pub accuracy: Option<f64>,
     pub chosen_on: String,
     pub note: String,
 }
 
 impl Heldout {
-    pub fn described(&self) -> [(&'static str, String); 3] {
+    /// For a fork whose scores mean something else than its run's did.
+    pub fn forget_scores(&mut self) {
+        let unmeasured = |accuracy: &Option<Accuracy>| accuracy.as_ref().map(|_| Accuracy::default());
+        *self = Self { base: unmeasured(&self.base), after_warmup: unmeasured(&self.after_warmup), ..Self::default() };
+    }
+
+    /// Each evaluation with its name. Plain GRPO has no warm-up.
+    pub fn described(&self, is_self_play: bool) -> Vec<(&'static str, String)> {
         let describe = |accuracy: &Option<Accuracy>| match accuracy {
             Some(accuracy) => accuracy.to_string(),
             None => "not measured yet".into(),
         };
-        [
-            ("base", describe(&self.base)),
-            ("after warm-up", describe(&self.after_warmup)),
-            ("final", describe(&self.r#final)),
-        ]
+        let mut rows = vec![("base", describe(&self.base))];
+        rows.extend(is_self_play.then(|| ("after warm-up", describe(&self.after_warmup))));
+        rows.push(("final", describe(&self.r#final)));
+        rows
     }
 
-    /// Whether `point` is the best so far.
-    pub fn consider(&mut self, point: &Point) -> bool {
+    pub fn measure(&self) -> &'static str {
+        self.r#final.as_ref().or(self.base.as_ref()).map_or("accuracy", Accuracy::measure)
+    }
+
+    /// Notes `point` if it is the best so far.
+    pub fn consider(&mut self, point: &Point) {
         let is_better = |score: &f64| self.best.as_ref().is_none_or(|best| *score > best.score);
-        let Some(score) = point.score.filter(is_better) else { return false };
+        let Some(score) = point.score.filter(is_better) else { return };
         self.best = Some(Best {
             step: point.step,
             score,
@@ -65,36 +79,47 @@ impl Heldout {
                 Its figures there are optimistic: report it on other problems."
                 .into(),
         });
-        true
     }
 
     /// From the end of the warm-up on, for a run that has come this far.
     pub fn curve(&self, step: usize, generated_tokens: usize) -> Vec<Point> {
         let first = self.after_warmup.as_ref().and_then(|accuracy| accuracy.at(0, 0));
         let last = self.r#final.as_ref().and_then(|accuracy| accuracy.at(step, generated_tokens));
-        first.into_iter().chain(self.during.iter().copied()).chain(last).collect()
+        first.into_iter().chain(self.during.iter().cloned()).chain(last).collect()
     }
 }
 
 /// Of the learning curve.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Point {
     pub step: usize,
     pub generated_tokens: usize,
-    pub accuracy: f64,
-    /// The mean reward.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub score: Option<f64>,
-    pub n: usize,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Accuracy {
-    /// None if `n` is 0.
     pub accuracy: Option<f64>,
     /// The mean reward.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub score: Option<f64>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub rewards: BTreeMap<String, f64>,
+    pub n: usize,
+}
+
+impl Point {
+    /// For the charts of other programs.
+    pub fn figures(&self) -> Value {
+        json!({"heldout": {"accuracy": self.accuracy, "score": self.score, "rewards": self.rewards}})
+    }
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Accuracy {
+    /// None if `n` is 0, or if nothing says what is right.
+    pub accuracy: Option<f64>,
+    /// The mean reward.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub score: Option<f64>,
+    /// The mean of each of a user's reward functions, before its weight.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub rewards: BTreeMap<String, f64>,
     /// Scored problems.
     pub n: usize,
     /// Problems that were too long for the model, or whose attempt could not be scored.
@@ -115,24 +140,35 @@ pub struct Example {
 }
 
 impl Accuracy {
+    /// What its figure is called.
+    pub fn measure(&self) -> &'static str {
+        if self.accuracy.is_none() && self.score.is_some() { "rewards" } else { "accuracy" }
+    }
+
     pub fn outcome(&self, problem: usize) -> Option<f64> {
         char::from(*self.outcomes.as_bytes().get(problem)?).to_digit(2).map(f64::from)
     }
 
     pub fn at(&self, step: usize, generated_tokens: usize) -> Option<Point> {
-        Some(Point { step, generated_tokens, accuracy: self.accuracy?, score: self.score, n: self.n })
+        let Self { accuracy, score, n, .. } = *self;
+        (n > 0).then(|| Point { step, generated_tokens, accuracy, score, rewards: self.rewards.clone(), n })
     }
 }
 
 impl fmt::Display for Accuracy {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self.accuracy {
-            Some(share) => write!(f, "{:.1}% of {}", 100.0 * share, self.n)?,
-            None => write!(f, "not measured")?,
+        match (self.accuracy, self.score) {
+            (None, None) => write!(f, "not measured")?,
+            (None, Some(score)) => write!(f, "mean reward {score:.3} on {}", self.n)?,
+            (Some(share), Some(score)) if (share - score).abs() > 1e-9 => {
+                write!(f, "{:.1}% of {}, mean reward {score:.3}", 100.0 * share, self.n)?;
+            }
+            (Some(share), _) => write!(f, "{:.1}% of {}", 100.0 * share, self.n)?,
         }
-        if let Some(score) = self.score.filter(|score| self.accuracy.is_some_and(|share| (share - score).abs() > 1e-9))
-        {
-            write!(f, ", mean reward {score:.3}")?;
+        if self.rewards.len() > 1 {
+            let means: Vec<_> =
+                self.rewards.iter().map(|(name, mean)| format!("{} {mean:.3}", printable(name))).collect();
+            write!(f, " ({})", means.join(", "))?;
         }
         if self.unscored > 0 {
             write!(f, ", {} unscored", self.unscored)?;
@@ -161,7 +197,9 @@ pub fn evaluate(
     let Rollout { config, ranks, .. } = rollout;
     let mut questions = Vec::new();
     let mut indices = Vec::new();
-    for (index, question) in problems.heldout(size)?.into_iter().enumerate() {
+    let all = problems.heldout(size)?;
+    let size = all.len();
+    for (index, question) in all.into_iter().enumerate() {
         if let Some(encoded) = rollout.encode_question(question)? {
             questions.push((encoded, key(config, index)));
             indices.push(index);
@@ -170,37 +208,35 @@ pub fn evaluate(
     let questions: Vec<_> = questions.iter().map(|(encoded, key)| (encoded, *key)).collect();
 
     let once = one_draw(rollout, steps_done);
-    let mut scores_by_kind: BTreeMap<String, Vec<f64>> = BTreeMap::new();
-    let mut example = None;
-    let mut scores = Vec::new();
-    let mut rewards = Vec::new();
+    let mut answers: Vec<Attempts> = Vec::new();
     for batch in questions.chunks(BATCH * ranks.size) {
         rollout.check_stop()?;
-        let own = rollout.attempt(policy, ranks.share(batch), once)?;
-        for ((encoded, _), attempts) in batch.iter().zip(ranks.concatenate(own)?) {
-            let question = &encoded.question;
-            scores_by_kind.entry(question.kind.clone()).or_default().extend(attempts.successes.rate());
-            scores.push(attempts.successes.rate());
-            rewards.extend(attempts.grades[0].score);
-            example.get_or_insert_with(|| Example {
-                question: question.text().into(),
-                answer: attempts.texts[0].clone(),
-                reason: attempts.grades[0].reason.clone(),
-            });
-        }
+        answers.extend(ranks.concatenate(rollout.attempt(policy, ranks.share(batch), once)?)?);
     }
 
+    let has_accuracy = answers.iter().all(|attempts| attempts.have_accuracy);
+    let mut verdicts_by_kind: BTreeMap<String, Vec<bool>> = BTreeMap::new();
     let mut outcomes = vec!['-'; size];
-    for (index, score) in indices.into_iter().zip(scores) {
-        outcomes[index] = score.map_or('-', |score| if score > 0.0 { '1' } else { '0' });
+    for (((encoded, _), attempts), index) in questions.iter().zip(&answers).zip(indices) {
+        if let Some(is_right) = attempts.verdicts[0].filter(|_| has_accuracy) {
+            verdicts_by_kind.entry(encoded.question.kind.clone()).or_default().push(is_right);
+            outcomes[index] = if is_right { '1' } else { '0' };
+        }
     }
-    let n = scores_by_kind.values().flatten().count();
+    let example = questions.first().zip(answers.first()).map(|((encoded, _), attempts)| Example {
+        question: [encoded.question.text(), &attempts.observations[0]].concat(),
+        answer: attempts.texts[0].clone(),
+        reason: attempts.grades[0].reason.clone(),
+    });
+    let scores: Vec<f64> = answers.iter().filter_map(|attempts| attempts.grades[0].score).collect();
+    let n = if has_accuracy { verdicts_by_kind.values().flatten().count() } else { scores.len() };
     Ok(Accuracy {
-        accuracy: mean(scores_by_kind.values().flatten().copied()),
-        score: mean(rewards),
+        accuracy: fraction_true(verdicts_by_kind.values().flatten().copied()),
+        score: mean(scores),
+        rewards: mean_parts(&Vec::from_iter(&answers)),
         n,
         unscored: size - n,
-        by_kind: scores_by_kind.into_iter().filter_map(|(kind, scores)| Some((kind, mean(scores)?))).collect(),
+        by_kind: verdicts_by_kind.into_iter().filter_map(|(kind, all)| Some((kind, fraction_true(all)?))).collect(),
         outcomes: outcomes.into_iter().collect(),
         example,
     })

@@ -6,7 +6,7 @@ use anyhow::Result;
 use stretch_domains::{Chat, Message, Prompt, Reply, Role};
 use stretch_model::{ChatTokenizer, Cut, Policy, Request, Retain, Sampling};
 
-/// A seller that is cut off leaves its dialogue unscored, so it is not held to a terse Learner's limit.
+/// A seller that is cut off ends its dialogue with no deal, so it is not held to a terse Learner's limit.
 const MIN_SELLER_TOKENS: usize = 128;
 
 pub fn turns(messages: &[Message]) -> Vec<(&str, &str)> {
@@ -72,7 +72,7 @@ impl LocalChat<'_> {
 }
 
 impl Chat for LocalChat<'_> {
-    /// A chat that is too long gets no reply.
+    /// A chat that is too long gets no reply. In a dialogue, which the Learner made so, it gets one that is cut off.
     fn replies(&self, chats: &[(Prompt, u64)]) -> Result<Vec<Option<Reply>>> {
         let mut places = Vec::new();
         let mut requests = Vec::new();
@@ -91,7 +91,8 @@ impl Chat for LocalChat<'_> {
             retain: self.retain,
         };
         let traces = self.meter.sample(self.policy, &requests, &sampling)?;
-        let mut replies = vec![None; chats.len()];
+        let is_dialogue = self.retain == Retain::Cache;
+        let mut replies = vec![is_dialogue.then(|| Reply { text: String::new(), complete: false }); chats.len()];
         for ((place, request), trace) in places.into_iter().zip(&requests).zip(traces.into_iter().flatten()) {
             replies[place] = Some(Reply {
                 text: self.tokenizer.reply(&request.context(), &trace.ids)?,

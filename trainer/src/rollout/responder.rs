@@ -14,7 +14,7 @@ use std::{
     },
     thread::{self, Scope},
 };
-use stretch_domains::Episode;
+use stretch_domains::{Episode, Message};
 
 /// These are apart from the model's threads, which must never wait for a program that hangs.
 pub(super) static GRADERS: LazyLock<ThreadPool> = LazyLock::new(|| {
@@ -28,6 +28,7 @@ pub(super) struct Said {
     pub setting: usize,
     pub before: Vec<String>,
     pub text: String,
+    pub is_cut_off: bool,
 }
 
 enum Response {
@@ -49,7 +50,7 @@ impl Responder {
     pub(super) fn start<'scope>(
         scope: &'scope Scope<'scope, '_>,
         threads: usize,
-        respond: &'scope (impl Fn(usize, Episode, &str) -> Result<Episode> + Sync),
+        respond: &'scope (impl Fn(usize, Episode, Message) -> Result<Episode> + Sync),
     ) -> Result<Self> {
         let (jobs, inbox) = mpsc::channel::<(usize, Episode, Said)>();
         let (outbox, results) = mpsc::channel();
@@ -60,7 +61,8 @@ impl Responder {
             let next_job = move || inbox.lock().unwrap_or_else(PoisonError::into_inner).recv();
             thread::Builder::new().spawn_scoped(scope, move || {
                 while let Ok((place, episode, said)) = next_job() {
-                    let response = catch_unwind(AssertUnwindSafe(|| respond(place, episode, &said.text)));
+                    let message = Message { is_cut_off: said.is_cut_off, ..Message::assistant(&said.text) };
+                    let response = catch_unwind(AssertUnwindSafe(|| respond(place, episode, message)));
                     if outbox.send((said, response.unwrap_or_else(|_| Err(anyhow!("grading panicked"))))).is_err() {
                         break;
                     }

@@ -7,8 +7,7 @@ use crate::train::{
 use std::collections::BTreeMap;
 use stretch_domains::printable;
 
-/// `success` is the least reward that counts.
-pub fn diagnose(metrics: &Metrics, transcript: &[Line], success: f64) -> String {
+pub fn diagnose(metrics: &Metrics, transcript: &[Line]) -> String {
     let (attempts, questions): (Vec<&Line>, Vec<&Line>) =
         transcript.iter().partition(|line| line.role == Role::Learner);
     if questions.is_empty() && metrics.base_models.is_some_and(|models| models.missing > 0) {
@@ -24,7 +23,10 @@ pub fn diagnose(metrics: &Metrics, transcript: &[Line], success: f64) -> String 
     if attempts.iter().all(|line| line.reward.is_none()) {
         return with_commonest_reason("No attempt was scored", &attempts);
     }
-    if !attempts.iter().any(|line| line.reward.is_some_and(|reward| reward >= success)) {
+    if metrics.learner.solved.is_none() {
+        return with_commonest_reason("The attempts at each prompt all earn the same: check the rewards", &attempts);
+    }
+    if metrics.learner.solved == Some(0.0) {
         let warmup = if metrics.scaffolder.is_some() { ", more warmup.steps" } else { "" };
         let cause =
             format!("The Learner solved nothing: try a larger backbone{warmup} or more sampling.max_new_tokens");

@@ -5,7 +5,7 @@ use crate::{
     store::{checkpoint::Checkpoint, layout::CHECKPOINTS},
     task::{paths::user_file, presets::config_of_run},
 };
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use std::path::Path;
 use toml::Table;
 
@@ -24,6 +24,26 @@ const FIXED: [&str; 11] = [
     "grpo.system_prompt",
 ];
 
+/// With another value of these, a held-out score is of something else.
+const OF_SCORES: [&str; 11] = [
+    "grpo.reward",
+    "grpo.weights",
+    "grpo.tools",
+    "grpo.environment",
+    "reward.success",
+    "eval.size",
+    "eval.temperature",
+    "eval.top_k",
+    "eval.top_p",
+    "custom.max_turns",
+    "sampling.thinking",
+];
+
+fn changed_keys(before: &Config, after: &Config) -> Result<Vec<String>> {
+    let [before, after] = [before, after].map(|config| Table::try_from(config).map(|table| flatten(table, "")));
+    Ok(before?.into_iter().zip(after?).filter(|(old, new)| old != new).map(|((key, _), _)| key).collect())
+}
+
 #[derive(Clone, Copy)]
 pub struct Fork<'a> {
     pub from: &'a Path,
@@ -33,20 +53,31 @@ pub struct Fork<'a> {
 }
 
 impl Fork<'_> {
-    pub fn checkpoint(&self) -> Result<Checkpoint> {
+    /// For a new run with `config`. The scores so far are left behind where its own could not be compared with them.
+    pub fn checkpoint_for(&self, config: &Config) -> Result<Checkpoint> {
+        let mut checkpoint = self.checkpoint()?;
+        let changed = changed_keys(&config_of_run(self.from)?, config)?;
+        if let Some(key) = changed.iter().find(|key| OF_SCORES.contains(&key.as_str())) {
+            log::info!("The fork changes {key}, so it starts without its run's held-out scores");
+            checkpoint.forget_scores();
+        }
+        Ok(checkpoint)
+    }
+
+    fn checkpoint(&self) -> Result<Checkpoint> {
         Checkpoint::kept(&self.from.join(CHECKPOINTS), self.step)
     }
 
     /// `config` is the new run's.
     pub fn check(&self, config: &Config) -> Result<()> {
         let stored = config_of_run(self.from)?;
-        let [before, after] = [&stored, config].map(|config| Table::try_from(config).map(|table| flatten(table, "")));
-        for ((key, old), (_, new)) in before?.into_iter().zip(after?) {
-            ensure!(
-                old == new || !FIXED.contains(&&*key),
-                "a fork cannot change {key}; start a new run with --adapter"
-            );
+        if let Some(key) = changed_keys(&stored, config)?.iter().find(|key| FIXED.contains(&key.as_str())) {
+            bail!("a fork cannot change {key}; start a new run with --adapter");
         }
+        ensure!(
+            stored.epochs == config.epochs || stored.steps == 0 || stored.steps != config.steps,
+            "the run's length is set in steps, so epochs would change nothing; give the fork --steps"
+        );
         ensure!(
             user_file(&stored)? == user_file(config)?,
             "a fork keeps its run's Python file; to change that, edit the fork's {CHECKPOINTS}/domain.py"

@@ -1,24 +1,26 @@
 //! A run's settings, resolved and checked. Everything that can be checked is, before any weights are loaded.
 
 use crate::{
-    config::{Config, Device, Layers, flatten, hardware},
+    config::{Config, Device, Layers, defaults, flatten, hardware},
     ranks::Ranks,
-    store::layout::has_checkpoint,
+    store::{fingerprints::source_of_run, layout::has_checkpoint},
     support::{
         exit::checking_input,
+        files,
         keys::{Key, Phase},
         stage::Stage,
     },
     task::{
         domain::{Input, Task},
         endpoints::{choose_seller, endpoints_in_use},
-        paths,
+        paths, plain,
         presets::{self, BackboneSize},
     },
     train::schedule::steps_per_epoch,
 };
 use anyhow::{Result, ensure};
 use std::{path::Path, sync::Arc};
+use stretch_domains::Problems;
 use stretch_model::{
     Adapter, Architecture, Base, Chat, ChatTokenizer, Engine, Hardware, Plan, Policy, Source, WeightFiles,
 };
@@ -69,6 +71,8 @@ impl<'a> Purpose<'a> {
 
 pub struct Job {
     pub config: Config,
+    /// The same without what follows from the data, which another run of these settings must work out anew.
+    pub to_store: Config,
     pub source: Source,
     pub architecture: Architecture,
     pub task: Task,
@@ -91,7 +95,7 @@ impl Job {
         let asked = purpose.asked(layers)?;
         let mut device = asked.device.resolved();
         let backbone = if asked.backbone.is_empty() { device.default_backbone() } else { &asked.backbone };
-        let source = Source::locate(backbone)?;
+        let source = source_of_run(purpose.resumed_run(), backbone)?;
         let architecture = Architecture::read(&source)?;
         let size = BackboneSize::of(&architecture);
         // A dry run of a large backbone plans for a card, also on a machine that has none.
@@ -109,13 +113,37 @@ impl Job {
 
         let given_adapter = given_adapter(&config, &architecture, purpose)?;
         if let Some(adapter) = &given_adapter {
+            let has_other_rank = layers.has("lora.rank") && config.lora.rank != adapter.shape.rank;
+            let has_other_alpha = layers.has("lora.alpha") && config.lora.alpha != adapter.shape.alpha;
+            ensure!(
+                purpose.resumed_run().is_some() || !(has_other_rank || has_other_alpha),
+                "the adapter has rank {} and alpha {}, so leave out lora.rank and lora.alpha",
+                adapter.shape.rank,
+                adapter.shape.alpha
+            );
             config.lora.rank = adapter.shape.rank;
             config.lora.alpha = adapter.shape.alpha;
         }
         let (task, inputs) = Task::new(&config, purpose.resumed_run())?;
         task.fit_settings(&mut config)?;
+        let to_store = config.clone();
         epochs_to_steps(&mut config, task.problems().epoch_size());
-        Ok(Self { config, source, architecture, task, ranks, inputs, given_adapter })
+        let mut job = Self { config, to_store, source, architecture, task, ranks, inputs, given_adapter };
+        job.fit_prompts(purpose)?;
+        Ok(job)
+    }
+
+    fn fit_prompts(&mut self, purpose: Purpose) -> Result<()> {
+        let (Task::Plain(plain), 0) = (&self.task, self.config.sampling.max_prompt_tokens) else { return Ok(()) };
+        // A dry run needs only the model's config.json.
+        if purpose == Purpose::DryRun && !self.source.has("tokenizer.json")? {
+            self.config.sampling.max_prompt_tokens = defaults()?.sampling.max_prompt_tokens;
+            return fit_lengths(&mut self.config, self.architecture.max_positions);
+        }
+        let tokenizer = ChatTokenizer::load(&self.source, &self.architecture, self.config.sampling.template())?;
+        let may_grow = plain.max_turns() > 1 || plain.has_environment();
+        let longest = plain::longest_prompt(plain, &tokenizer)?;
+        self.config.sampling.fit_prompts(longest, may_grow, self.architecture.max_positions)
     }
 
     /// What all ranks must agree on, by name. Each has its own GPU.
@@ -126,8 +154,8 @@ impl Job {
         for (key, value) in flatten(settings, "") {
             identity.push((key, value.to_string()));
         }
-        for Input { name, text } in &self.inputs {
-            identity.push((format!("the checksum of {name}"), crc32fast::hash(text.as_bytes()).to_string()));
+        for input in self.inputs.iter().filter(|_| self.ranks > 1) {
+            identity.push((format!("the checksum of {}", input.name), files::checksum(|out| input.write(out))?));
         }
         Ok(identity)
     }
@@ -136,7 +164,7 @@ impl Job {
     pub fn fetch(&self) -> Result<(ChatTokenizer, WeightFiles)> {
         checking_input(|| self.task.check_heldout(&self.config))?;
         let tokenizer = checking_input(|| self.tokenizer())?;
-        self.task.prepare()?;
+        self.task.prepare(&self.config)?;
         let weights = checking_input(|| WeightFiles::open(&self.source, &self.architecture))?;
         Ok((tokenizer, weights))
     }

@@ -11,13 +11,14 @@ use stretch_domains::printable;
 pub struct Outcome {
     pub folder: PathBuf,
     pub summary: Summary,
+    pub is_self_play: bool,
 }
 
 impl fmt::Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let Summary { steps, skipped_contexts, doubtful_dialogues, heldout, .. } = &self.summary;
-        writeln!(f, "Held-out accuracy")?;
-        for (when, accuracy) in heldout.described() {
+        writeln!(f, "Held-out {}", heldout.measure())?;
+        for (when, accuracy) in heldout.described(self.is_self_play) {
             writeln!(f, "  {when:<14} {accuracy}")?;
         }
         if let Some(best) = heldout.best.as_ref().filter(|best| heldout.r#final.is_some() && best.step < *steps) {

@@ -116,18 +116,22 @@ impl<'a> Request<'a> {
     }
 
     fn open_folder(&self, job: &Job, locked: Option<RunFolder>, fingerprints: &Fingerprints) -> Result<RunFolder> {
-        let settings = settings_read(&job.config)?;
+        let is_new = locked.is_none();
         let folder = checking_input(|| match (locked, self.folder) {
             (Some(resumed), _) => Ok(resumed),
-            (None, Folder::New(path) | Folder::Forked(Fork { out: path, .. })) => RunFolder::create(path, &settings),
-            (None, _) => RunFolder::create(&numbered_folder(&job.config)?, &settings),
+            (None, Folder::New(path) | Folder::Forked(Fork { out: path, .. })) => RunFolder::create(path),
+            (None, _) => RunFolder::create(&numbered_folder(&job.config)?),
         })?;
         folder.keep_fingerprints(fingerprints)?;
         for input in &job.inputs {
-            folder.keep_input(input.name, &input.text)?;
+            folder.keep_input(input.name, |file| input.write(file))?;
         }
         if let Folder::Forked(fork) = self.folder {
-            folder.take_checkpoint(fork.from, fork.checkpoint()?)?;
+            folder.take_checkpoint(fork.from, fork.checkpoint_for(&job.to_store)?)?;
+        }
+        // They go last, so that a folder which was left half filled is never taken for a run.
+        if is_new {
+            folder.write_settings(&settings_read(&job.to_store)?)?;
         }
         Ok(folder)
     }

@@ -8,12 +8,11 @@ use crate::{
         Rollout,
         heldout::{self, Accuracy, Point},
     },
-    selfplay::{state::State, warmup},
-    store::{
-        layout::{BEST, WARMUP},
-        run_folder::RunFolder,
-        summary::Summary,
+    selfplay::{
+        state::{Progress, State},
+        warmup,
     },
+    store::{layout::WARMUP, run_folder::RunFolder, summary::Summary},
     support::{
         progress::{Bar, figure, note},
         stage::Stage,
@@ -28,10 +27,12 @@ use crate::{
         schedule::{is_over, parts_done},
     },
 };
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use std::{path::Path, sync::Arc, time::Instant};
 use stretch_domains::Domain;
 use stretch_model::Optimiser;
+
+const MAX_UNSCORED_STEPS: usize = 10;
 
 pub struct Training<'a> {
     pub task: &'a Task,
@@ -62,9 +63,11 @@ impl Training<'_> {
         }
         let ending = self.warm_up().and_then(|()| self.train());
         self.rollout.stop.set_rescue(None);
-        // An interrupt comes between steps. Any other failure may come within one, and must not be saved.
+        // An interrupt comes between steps. Any other failure may come within one, so the last whole step is saved.
         if ending.as_ref().is_err_and(|error| error.is::<Interrupted>()) {
             self.save()?;
+        } else if let Some(Err(error)) = self.folder.as_ref().map(|folder| folder.unsaved.save()) {
+            log::warn!("warning: the steps since the last checkpoint could not be saved: {error:#}");
         }
         let Some(RunFolder { path, .. }) = &self.folder else { return ending.map(|()| None) };
         if let Err(error) = report::write_for_run(path) {
@@ -72,7 +75,7 @@ impl Training<'_> {
         }
         ending.context(how_to_go_on(path))?;
         let summary = Summary::new(&self.state.progress, self.rollout.endpoints.usage());
-        Ok(Some(Outcome { folder: path.clone(), summary }))
+        Ok(Some(Outcome { folder: path.clone(), summary, is_self_play: self.task.domain().is_some() }))
     }
 
     fn warm_up(&mut self) -> Result<()> {
@@ -136,7 +139,7 @@ impl Training<'_> {
             if self.evaluation_is_due() {
                 let accuracy = self.evaluate(&format!("after step {}", self.state.progress.step))?;
                 if let Some(point) = self.as_point(&accuracy) {
-                    self.state.progress.heldout.during.push(point);
+                    self.state.progress.heldout.during.push(point.clone());
                     self.take_point(&point, &mut monitor)?;
                 }
                 self.save()?;
@@ -148,6 +151,7 @@ impl Training<'_> {
                 self.hold()?;
             }
         }
+        self.check_scoring("The transcripts have the reasons")?;
         if self.is_over() && self.state.progress.heldout.r#final.is_none() {
             let accuracy =
                 self.evaluate(if self.task.domain().is_some() { "after self-play" } else { "after training" })?;
@@ -160,14 +164,18 @@ impl Training<'_> {
         Ok(())
     }
 
-    /// Logs an evaluation, and keeps the adapter if it is the best so far.
+    /// Fails a run that has scored nothing by its end, or by the time that this cannot be chance.
+    fn check_scoring(&self, cause: &str) -> Result<()> {
+        let Progress { step, unscored_steps, .. } = self.state.progress;
+        let is_telling = step >= MAX_UNSCORED_STEPS || (step > 0 && self.is_over());
+        ensure!(!is_telling || unscored_steps < step, "no attempt has been scored in {step} steps. {cause}");
+        Ok(())
+    }
+
+    /// Logs an evaluation. If it is the best so far, the next save keeps its adapter.
     fn take_point(&mut self, point: &Point, monitor: &mut Monitor) -> Result<()> {
         monitor.evaluation(point)?.iter().for_each(|line| note(line));
-        if self.state.progress.heldout.consider(point)
-            && let Some(folder) = &self.folder
-        {
-            folder.save_adapter(BEST, &self.state.policy, self.rollout.config)?;
-        }
+        self.state.progress.heldout.consider(point);
         Ok(())
     }
 
@@ -181,13 +189,16 @@ impl Training<'_> {
         self.show(&metrics, bar);
         monitor.step(&metrics)?.iter().for_each(|line| note(line));
 
+        let diagnosis = || diagnose(&metrics, &transcript);
+        if self.state.progress.unscored_steps == metrics.step {
+            self.check_scoring(&diagnosis())?;
+        }
         let patience = self.rollout.config.stretch.patience;
         if self.state.progress.flat_steps >= patience && !self.is_over() {
             // A resume gets as many tries again.
             self.state.progress.flat_steps = 0;
             self.save()?;
-            let diagnosis = diagnose(&metrics, &transcript, self.rollout.config.reward.success);
-            bail!("{patience} steps in a row had no mixed group, so nothing is being learned. {diagnosis}");
+            bail!("{patience} steps in a row had no mixed group, so nothing is being learned. {}", diagnosis());
         }
         Ok(())
     }
@@ -227,12 +238,12 @@ impl Training<'_> {
     }
 
     fn evaluate(&self, when: &str) -> Result<Accuracy> {
-        let size = self.rollout.config.eval.size;
+        let size = self.task.heldout_size(self.rollout.config);
         note(&format!("Evaluating {when} on {size} held-out problems"));
         let _stage = Stage::begin(format!("evaluation {when}"));
         let State { policy, progress, .. } = &self.state;
         let accuracy = heldout::evaluate(&self.rollout, self.task.problems(), policy, size, progress.step)?;
-        note(&format!("Held-out accuracy {when}: {accuracy}"));
+        note(&format!("Held-out {} {when}: {accuracy}", accuracy.measure()));
         Ok(accuracy)
     }
 
@@ -249,7 +260,8 @@ impl Training<'_> {
             Some(last) => parts_done(config, parts, last.step, last.generated_tokens),
             None => 0,
         };
-        config.eval.size > 0 && parts_done(config, parts, progress.step, progress.generated_tokens) > done_at_last
+        self.task.heldout_size(config) > 0
+            && parts_done(config, parts, progress.step, progress.generated_tokens) > done_at_last
     }
 
     fn is_over(&self) -> bool {

@@ -67,7 +67,7 @@ impl Buffer {
             self.questions.keep(group, |reward| reward > 0.0, capacity);
         }
         for group in answers {
-            self.answers.keep(group, |reward| reward >= config.reward.success, capacity);
+            self.answers.keep(group, |reward| reward >= config.reward.threshold(), capacity);
         }
     }
 
@@ -137,7 +137,11 @@ mod tests {
         let (traces, rewards) =
             all.map(|(id, stopped, reward)| (Trace { ids: vec![id, 0], stopped, ..Trace::default() }, reward)).unzip();
         let mut golden = Golden::default();
-        golden.keep(&Group { rank: 0, prompt: vec![9], traces, rewards }, |reward| reward >= 1.0, 2);
+        golden.keep(
+            &Group { rank: 0, prompt: vec![9], own_prompts: Vec::new(), traces, rewards },
+            |reward| reward >= 1.0,
+            2,
+        );
         assert_eq!(golden.0, [2, 3].map(|id| Entry(vec![9], vec![id, 0], vec![])));
     }
 }

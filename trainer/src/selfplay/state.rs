@@ -36,6 +36,9 @@ pub struct Progress {
     pub curriculum: Curriculum,
     /// Steps in a row without a mixed group or a solution to learn from.
     pub flat_steps: usize,
+    /// Steps in which the Learner made attempts and none was scored.
+    #[serde(default)]
+    pub unscored_steps: usize,
     pub buffer: Buffer,
     #[serde(default)]
     pub base_models: BaseModels,
@@ -45,12 +48,18 @@ pub struct Progress {
 }
 
 impl Progress {
+    /// Whether this very step has the best held-out score so far. The warm-up's adapter has a folder of its own.
+    pub fn is_best(&self) -> bool {
+        self.step > 0 && self.heldout.best.as_ref().is_some_and(|best| best.step == self.step)
+    }
+
     pub fn advance(&mut self, metrics: &Metrics) {
         self.step = metrics.step;
         self.generated_tokens += metrics.generated_tokens();
         self.solution_tokens += metrics.solution_tokens();
         self.skipped_contexts += metrics.skipped_contexts;
         self.doubtful_dialogues += metrics.learner.doubtful.unwrap_or(0);
+        self.unscored_steps += usize::from(metrics.learner.attempts > 0 && metrics.learner.reward.is_none());
         let mixed_questions = metrics.scaffolder.as_ref().map_or(0, |scaffolder| scaffolder.mixed_groups);
         let mixed_groups = mixed_questions + metrics.learner.mixed_groups;
         let was_flat = mixed_groups == 0 && metrics.solution_tokens() == 0;

@@ -129,6 +129,7 @@ impl Turn {
         let for_grpo = |group: &QuestionGroup| Group {
             rank: group.rank,
             prompt: group.prompt.clone(),
+            own_prompts: Vec::new(),
             traces: group.questions.iter().map(|question| question.trace.clone()).collect(),
             rewards: group.questions.iter().map(|question| question.reward).collect(),
         };
@@ -177,6 +178,7 @@ impl Turn {
         for group in &self.groups {
             for (index, question) in group.questions.iter().enumerate() {
                 let line = Line {
+                    solved: None,
                     step,
                     turn: Some(whose),
                     role: Role::Scaffolder,

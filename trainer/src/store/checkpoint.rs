@@ -188,6 +188,14 @@ impl Checkpoint {
         &self.header.progress
     }
 
+    pub fn is_best(&self) -> bool {
+        self.header.progress.is_best()
+    }
+
+    pub fn forget_scores(&mut self) {
+        self.header.progress.heldout.forget_scores();
+    }
+
     /// For a fork whose run no longer has that step's adapter.
     pub(super) fn forget_best(&mut self) {
         self.header.progress.heldout.best = None;

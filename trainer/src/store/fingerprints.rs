@@ -4,7 +4,11 @@ use super::layout::{FINGERPRINTS, stored_input};
 use crate::{config::Config, support::files};
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
-use std::{fs, path::Path};
+use std::{
+    fs::{self, File},
+    io,
+    path::Path,
+};
 use stretch_domains::data::{DUEL_PROBLEMS, sha256};
 use stretch_model::{Source, fingerprint};
 
@@ -16,6 +20,14 @@ const RECORD_FILES: [&str; 3] = [DUEL_PROBLEMS, "description.txt", "sample.json"
 pub struct Fingerprints {
     backbone: Option<String>,
     contexts: Option<String>,
+    /// The commit of a backbone from the hub.
+    revision: Option<String>,
+}
+
+/// A run keeps to the commit that it began with, wherever the hub's main branch has moved.
+pub fn source_of_run(run: Option<&Path>, backbone: &str) -> Result<Source> {
+    let revision = run.map(Fingerprints::stored).transpose()?.and_then(|stored| stored.revision);
+    Ok(Source::locate(backbone)?.at(revision))
 }
 
 fn of_folder(folder: &Path, depth: usize) -> Result<String> {
@@ -37,7 +49,7 @@ fn of_contexts(path: &Path) -> Result<Option<String>> {
     if path.is_dir() {
         return Ok(Some(sha256(of_folder(path, 1)?)));
     }
-    Ok(if path.is_file() { Some(sha256(fs::read(path)?)) } else { None })
+    path.is_file().then(|| files::checksum(|out| Ok(io::copy(&mut File::open(path)?, out).map(drop)?))).transpose()
 }
 
 fn differ(stored: &Option<String>, current: &Option<String>) -> bool {
@@ -46,7 +58,7 @@ fn differ(stored: &Option<String>, current: &Option<String>) -> bool {
 
 impl Fingerprints {
     pub fn of_backbone(source: &Source) -> Result<Self> {
-        Ok(Self { backbone: fingerprint(source)?, contexts: None })
+        Ok(Self { backbone: fingerprint(source)?, contexts: None, revision: source.revision()? })
     }
 
     pub fn with_contexts(self, config: &Config) -> Result<Self> {

@@ -1,7 +1,7 @@
 //! Where things are in a run's folder, and what can be read there without its lock.
 
 use super::checkpoint::{self, Checkpoint};
-use crate::config::Layers;
+use crate::{config::Layers, support::files};
 use anyhow::{Context, Result, bail, ensure};
 use std::path::{Path, PathBuf};
 
@@ -16,6 +16,8 @@ pub const SUMMARY: &str = "summary.json";
 pub const METRICS: &str = "metrics.jsonl";
 pub const TRANSCRIPTS: &str = "transcripts.jsonl";
 pub const BASE_MODELS: &str = "base_models.jsonl";
+pub const REPORT: &str = "report.html";
+pub const TENSORBOARD: &str = "tensorboard";
 pub const LOG: &str = "train.log";
 
 // The run's copies of its inputs, among its checkpoints.
@@ -85,5 +87,5 @@ pub fn check_unused(path: &Path) -> Result<()> {
             );
         }
     }
-    Ok(())
+    files::check_free(path, [BEST, SCAFFOLDER, REPORT, TENSORBOARD])
 }

@@ -65,10 +65,10 @@ impl RunFolder {
         Ok(Self { path: path.into(), unsaved, _lock: files::lock_folder(path)? })
     }
 
-    pub fn create(path: &Path, settings: &toml::Table) -> Result<Self> {
+    /// It is no run until it has its settings.
+    pub fn create(path: &Path) -> Result<Self> {
         let folder = Self::lock(path)?;
         check_unused(path)?;
-        folder.write_settings(settings)?;
         Ok(folder)
     }
 
@@ -81,15 +81,15 @@ impl RunFolder {
     }
 
     /// Unless the run has that input already.
-    pub fn keep_input(&self, name: &str, text: &str) -> Result<()> {
+    pub fn keep_input(&self, name: &str, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
         match stored_input(&self.path, name) {
             Some(_) => Ok(()),
-            None => files::replace(&self.path.join(CHECKPOINTS).join(name), text),
+            None => files::replace_with(&self.path.join(CHECKPOINTS).join(name), fill),
         }
     }
 
     pub fn keep_fingerprints(&self, fingerprints: &Fingerprints) -> Result<()> {
-        self.keep_input(FINGERPRINTS, &serde_json::to_string(fingerprints)?)
+        self.keep_input(FINGERPRINTS, |file| Ok(serde_json::to_writer(file, fingerprints)?))
     }
 
     fn copy_adapter(&self, other: &Path, name: &str) -> Result<()> {
@@ -114,7 +114,9 @@ impl RunFolder {
         let best_then = checkpoint.progress().heldout.best.as_ref().map(|best| best.step);
         let best_now = Summary::read(other)?.and_then(|summary| Some(summary.heldout.best?.step));
         match best_then {
+            // Those two are in warmup/ and in the checkpoint.
             None | Some(0) => {}
+            _ if checkpoint.is_best() => {}
             _ if best_then == best_now && other.join(BEST).exists() => self.copy_adapter(other, BEST)?,
             _ => checkpoint.forget_best(),
         }
@@ -186,13 +188,15 @@ impl RunFolder {
     }
 
     /// For a state that came from a checkpoint: writes its adapters and its summary again if one is lost or damaged.
+    /// Those of a best step may lag behind its checkpoint, and so are always written.
     pub fn restore_results(&self, state: &State, config: &Config, endpoint_usage: Value) -> Result<()> {
         let is_whole = |name| Adapter::from_peft(&self.path.join(name), state.policy.base().architecture()).is_ok();
-        if is_whole(ADAPTER) && (state.scaffolder.is_none() || is_whole(SCAFFOLDER)) && self.path.join(SUMMARY).exists()
-        {
+        let has_adapters = is_whole(ADAPTER) && (state.scaffolder.is_none() || is_whole(SCAFFOLDER));
+        if !has_adapters || !self.path.join(SUMMARY).exists() {
+            log::info!("Restoring the adapter and the summary of {} from its checkpoint", self.path.display());
+        } else if !state.progress.is_best() {
             return Ok(());
         }
-        log::info!("Restoring the adapter and the summary of {} from its checkpoint", self.path.display());
         Snapshot::of(state, config, endpoint_usage)?.write_results(&self.path)
     }
 }

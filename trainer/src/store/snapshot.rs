@@ -2,7 +2,7 @@
 
 use super::{
     checkpoint::{self, Checkpoint},
-    layout::{ADAPTER, BASE_MODELS, CHECKPOINTS, SCAFFOLDER, SUMMARY},
+    layout::{ADAPTER, BASE_MODELS, BEST, CHECKPOINTS, SCAFFOLDER, SUMMARY},
     summary::Summary,
 };
 use crate::{config::Config, selfplay::state::State, support::files};
@@ -32,10 +32,11 @@ impl Snapshot {
     }
 
     /// The checkpoint goes last, so that nothing else in the folder is older than it.
-    /// Only a run's first goes first: results with no checkpoint beside them mean that it was lost.
+    /// A run's first goes first: results with no checkpoint beside them mean that it was lost.
+    /// So does a best step's, which holds that adapter until best/ does.
     pub fn write(&self, run: &Path) -> Result<()> {
         let checkpoints = run.join(CHECKPOINTS);
-        if checkpoint::list(&checkpoints)?.is_empty() {
+        if checkpoint::list(&checkpoints)?.is_empty() || self.checkpoint.is_best() {
             self.checkpoint.save(&checkpoints, self.keep)?;
             return self.write_results(run);
         }
@@ -56,6 +57,10 @@ impl Snapshot {
         if !base_models.is_empty() {
             files::replace_with(&run.join(BASE_MODELS), |file| files::write_json_lines(file, &base_models))?;
         }
-        files::replace_json(&run.join(SUMMARY), &self.summary)
+        files::replace_json(&run.join(SUMMARY), &self.summary)?;
+        if checkpoint.is_best() {
+            files::save_adapter(&run.join(BEST), &checkpoint.adapter(architecture)?.to_peft(architecture, backbone)?)?;
+        }
+        Ok(())
     }
 }

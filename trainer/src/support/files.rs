@@ -2,9 +2,10 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Serialize, de::DeserializeOwned};
+use sha2::{Digest, Sha256};
 use std::{
     fs::{self, File, TryLockError},
-    io::{BufWriter, Write},
+    io::{self, BufWriter, Write},
     path::Path,
 };
 use stretch_model::PeftAdapter;
@@ -60,6 +61,34 @@ pub fn read_versioned<T: DeserializeOwned>(path: &Path, version: u32) -> Result<
 pub fn write_json_lines(out: &mut dyn Write, lines: &[impl Serialize]) -> Result<()> {
     for line in lines {
         writeln!(out, "{}", serde_json::to_string(line)?)?;
+    }
+    Ok(())
+}
+
+struct Summing(Sha256);
+
+impl Write for Summing {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.update(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// The SHA-256 of what `fill` writes, which is never all in memory.
+pub fn checksum(fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<String> {
+    let mut sum = Summing(Sha256::new());
+    fill(&mut sum)?;
+    Ok(sum.0.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
+}
+
+/// Fails if `folder` holds anything under these names, which a command is about to write.
+pub fn check_free<'a>(folder: &Path, names: impl IntoIterator<Item = &'a str>) -> Result<()> {
+    for name in names {
+        ensure!(!folder.join(name).exists(), "{} already holds a {name}; choose another --out", folder.display());
     }
     Ok(())
 }

@@ -37,12 +37,12 @@ fn wilson_interval(hits: f64, n: f64) -> [f64; 2] {
     [(centre - reach).clamp(0.0, share), (centre + reach).clamp(share, 1.0)]
 }
 
-/// With Wilson's interval.
-pub fn share(rows: impl Iterator<Item = Option<bool>>) -> Estimate {
-    let values: Vec<bool> = rows.flatten().collect();
+/// With Wilson's interval. A row may be a share of several tries, and then the interval errs on the wide side.
+pub fn share(rows: impl Iterator<Item = Option<f64>>) -> Estimate {
+    let values: Vec<f64> = rows.flatten().collect();
     let n = values.len();
-    let hits = values.iter().filter(|hit| **hit).count();
-    Estimate { value: fraction_true(values), n, interval: (n > 0).then(|| wilson_interval(hits as f64, n as f64)) }
+    let hits = values.iter().sum();
+    Estimate { value: mean(values), n, interval: (n > 0).then(|| wilson_interval(hits, n as f64)) }
 }
 
 /// `None` for fewer than two values.
@@ -75,27 +75,25 @@ pub struct Difference {
 }
 
 /// With Agresti and Min's interval, which adds half a pair to each of the four outcomes.
-pub fn difference(rows: impl Iterator<Item = (Option<bool>, Option<bool>)>) -> Difference {
-    let pairs: Vec<(bool, bool)> = rows.filter_map(|(a, b)| a.zip(b)).collect();
+pub fn difference(rows: impl Iterator<Item = (Option<f64>, Option<f64>)>) -> Difference {
+    let pairs: Vec<(f64, f64)> = rows.filter_map(|(a, b)| a.zip(b)).collect();
     let n = pairs.len();
-    let both = pairs.iter().filter(|(a, b)| *a && *b).count();
-    let only_a = pairs.iter().filter(|(a, b)| *a && !*b).count();
-    let only_b = pairs.iter().filter(|(a, b)| !*a && *b).count();
+    let gains = || pairs.iter().map(|(a, b)| b - a);
 
-    let gain = only_b as f64 - only_a as f64;
+    let gain: f64 = gains().sum();
+    let padded_squares = 1.0 + gains().map(|gain| gain * gain).sum::<f64>();
     let padded_n = n as f64 + 2.0;
-    let reach = Z * ((only_a + only_b + 1) as f64 - gain * gain / padded_n).sqrt();
+    let reach = Z * (padded_squares - gain * gain / padded_n).sqrt();
     let interval = [gain - reach, gain + reach].map(|end| (end / padded_n).clamp(-1.0, 1.0));
 
-    let of_all = |count: f64| (n > 0).then(|| count / n as f64);
     Difference {
         n,
-        a: of_all((both + only_a) as f64),
-        b: of_all((both + only_b) as f64),
-        difference: of_all(gain),
+        a: mean(pairs.iter().map(|(a, _)| *a)),
+        b: mean(pairs.iter().map(|(_, b)| *b)),
+        difference: mean(gains()),
         interval: (n > 0).then_some(interval),
-        only_a,
-        only_b,
+        only_a: gains().filter(|gain| *gain < 0.0).count(),
+        only_b: gains().filter(|gain| *gain > 0.0).count(),
     }
 }
 
@@ -112,7 +110,7 @@ mod tests {
     fn shares_have_wilsons_interval() {
         for (hits, count, expected) in [(81, 263, [0.2553, 0.3662]), (0, 20, [0.0, 0.1611]), (1, 29, [0.0061, 0.1718])]
         {
-            let share = share((0..count).map(|row| Some(row < hits)).chain([None]));
+            let share = share((0..count).map(|row| Some(f64::from(row < hits))).chain([None]));
             assert_eq!((share.n, rounded(share.interval, 4)), (count, expected));
         }
         assert!(share([None].into_iter()).value.is_none());
@@ -131,8 +129,9 @@ mod tests {
     #[test]
     fn a_paired_difference_counts_only_rows_scored_in_both() {
         let outcomes = [(true, true, 794), (true, false, 150), (false, true, 86), (false, false, 570)];
-        let rows = outcomes.into_iter().flat_map(|(a, b, count)| repeat_n((Some(a), Some(b)), count));
-        let found = difference(rows.chain([(Some(true), None)]));
+        let rows =
+            outcomes.into_iter().flat_map(|(a, b, count)| repeat_n((Some(f64::from(a)), Some(f64::from(b))), count));
+        let found = difference(rows.chain([(Some(1.0), None)]));
         assert_eq!((found.n, found.difference, rounded(found.interval, 3)), (1600, Some(-0.04), [-0.059, -0.021]));
     }
 }

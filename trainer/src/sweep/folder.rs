@@ -3,7 +3,7 @@
 use super::{
     file::Arm,
     identity::{Inputs, domain_source, first_change, warmup_name},
-    layout::run_name,
+    layout::{OWN_NAMES, is_sweep, run_name},
     manifest::Manifest,
 };
 use crate::{
@@ -43,7 +43,7 @@ fn set_up(folder: &RunFolder, config: &Config, inputs: &mut Inputs) -> Result<()
     folder.write_settings(&settings_read(config)?)?;
     folder.keep_fingerprints(inputs.of(config))?;
     if let Some(source) = domain_source(config)? {
-        folder.keep_input(DOMAIN_FILE, &source)?;
+        folder.keep_input(DOMAIN_FILE, |file| Ok(file.write_all(source.as_bytes())?))?;
     }
     Ok(())
 }
@@ -96,6 +96,9 @@ impl SweepFolder {
     /// Changes nothing but the lock unless every run that has begun still has its settings.
     pub fn open(path: &Path, arms: &[Arm]) -> Result<Self> {
         ensure!(!path.join(CONFIG).exists(), "{} holds a single run; choose another --out", path.display());
+        if !is_sweep(path) {
+            files::check_free(path, OWN_NAMES.into_iter().chain(arms.iter().map(|arm| &*arm.name)))?;
+        }
         let lock = files::lock_folder(path)?;
         let mut manifest = Manifest::read(path)?;
         for arm in arms {
@@ -127,6 +130,8 @@ impl SweepFolder {
 
     /// Writes every run's settings, and returns those that have not finished, a whole seed after another.
     pub fn prepare(&mut self, arms: &[Arm]) -> Result<Vec<Pending>> {
+        // From here on the folder is known for a sweep's.
+        self.manifest.write(&self.path)?;
         let mut pending = Vec::new();
         let seeds = arms[0].runs.len();
         for place in 0..seeds {
@@ -138,7 +143,6 @@ impl SweepFolder {
                 }
             }
         }
-        self.manifest.write(&self.path)?;
         Ok(pending)
     }
 

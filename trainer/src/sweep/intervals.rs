@@ -33,12 +33,35 @@ fn paired_variance(pairs: &[(&Accuracy, &Accuracy)]) -> Option<f64> {
     (problems > 0).then(|| (squares - gains.iter().sum::<f64>().powi(2) / padded_n) / padded_n.powi(2))
 }
 
-pub fn accuracy(seeds: &[&Accuracy]) -> Estimate {
+/// What a sweep's arms are compared by.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Measure {
+    Accuracy,
+    /// Its intervals allow for the seeds alone, since a run does not store each problem's reward.
+    MeanReward,
+}
+
+impl Measure {
+    pub fn of(self, evaluation: &Accuracy) -> Option<f64> {
+        if self == Self::Accuracy { evaluation.accuracy } else { evaluation.score }
+    }
+
+    pub fn estimate(self, seeds: &[&Accuracy]) -> Estimate {
+        if self == Self::Accuracy { accuracy(seeds) } else { average(seeds.iter().map(|seed| seed.score)) }
+    }
+
+    pub fn difference(self, pairs: &[(&Accuracy, &Accuracy)]) -> Estimate {
+        let gain = |(own, other): &(&Accuracy, &Accuracy)| Some(own.score? - other.score?);
+        if self == Self::Accuracy { difference(pairs) } else { average(pairs.iter().map(gain)) }
+    }
+}
+
+fn accuracy(seeds: &[&Accuracy]) -> Estimate {
     widened(average(seeds.iter().map(|seed| seed.accuracy)), binomial_variance(seeds))
 }
 
 /// For each seed, an arm's accuracy and its control's.
-pub fn difference(pairs: &[(&Accuracy, &Accuracy)]) -> Estimate {
+fn difference(pairs: &[(&Accuracy, &Accuracy)]) -> Estimate {
     let over_seeds = average(pairs.iter().map(|(own, control)| Some(own.accuracy? - control.accuracy?)));
     let (own, control): (Vec<_>, Vec<_>) = pairs.iter().copied().unzip();
     let unpaired = || Some(binomial_variance(&own)? + binomial_variance(&control)?);
@@ -51,15 +74,7 @@ mod tests {
 
     fn solved(outcomes: &str) -> Accuracy {
         let accuracy = Some(outcomes.matches('1').count() as f64 / 12.0);
-        Accuracy {
-            accuracy,
-            score: None,
-            n: 12,
-            unscored: 0,
-            by_kind: [].into(),
-            outcomes: outcomes.into(),
-            example: None,
-        }
+        Accuracy { accuracy, n: 12, outcomes: outcomes.into(), ..Accuracy::default() }
     }
 
     /// Padded, the variance is (2 - 1/14) / 14^2.

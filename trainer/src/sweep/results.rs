@@ -1,6 +1,6 @@
 //! What an arm's finished runs came to. Accuracies are held-out, from 0 to 1.
 
-use super::{intervals, layout::run_name, manifest::ListedArm};
+use super::{intervals::Measure, layout::run_name, manifest::ListedArm};
 use crate::{
     rollout::heldout::Accuracy,
     store::summary::Summary,
@@ -49,24 +49,20 @@ impl ArmResults {
         self.arm.errors.keys().filter(|&&seed| self.has_failed(seed)).count()
     }
 
-    pub fn after_warmup(&self) -> Option<f64> {
-        mean(self.finished.values().filter_map(|run| run.heldout.after_warmup.as_ref()?.accuracy))
+    pub fn after_warmup(&self, measure: Measure) -> Option<f64> {
+        mean(self.finished.values().filter_map(|run| measure.of(run.heldout.after_warmup.as_ref()?)))
     }
 
-    fn final_of(&self, seed: u64) -> Option<&Accuracy> {
+    pub fn final_of(&self, seed: u64) -> Option<&Accuracy> {
         self.finished.get(&seed)?.heldout.r#final.as_ref()
     }
 
-    fn finals(&self) -> Vec<&Accuracy> {
+    pub fn finals(&self) -> Vec<&Accuracy> {
         self.finished.keys().filter_map(|&seed| self.final_of(seed)).collect()
     }
 
-    pub fn final_accuracy_of(&self, seed: u64) -> Option<f64> {
-        self.final_of(seed)?.accuracy
-    }
-
-    pub fn final_accuracy(&self) -> Estimate {
-        intervals::accuracy(&self.finals())
+    pub fn final_estimate(&self, measure: Measure) -> Estimate {
+        measure.estimate(&self.finals())
     }
 
     /// The fewest that were scored in any seed.
@@ -75,11 +71,15 @@ impl ArmResults {
     }
 
     /// From its control among `arms`, seed by seed. A control has none from itself.
-    pub fn difference(&self, arms: &[Self]) -> Estimate {
+    pub fn difference(&self, arms: &[Self], measure: Measure) -> Estimate {
         let control =
             if self.is_control() { None } else { arms.iter().find(|other| other.arm.name == self.arm.control) };
-        let pair = |&seed: &u64| self.final_of(seed).zip(control?.final_of(seed));
-        intervals::difference(&Vec::from_iter(self.finished.keys().filter_map(pair)))
+        self.lead_over(control, measure)
+    }
+
+    pub fn lead_over(&self, other: Option<&Self>, measure: Measure) -> Estimate {
+        let pair = |&seed: &u64| self.final_of(seed).zip(other?.final_of(seed));
+        measure.difference(&Vec::from_iter(self.finished.keys().filter_map(pair)))
     }
 
     /// `None` until some run has a final accuracy.
@@ -93,7 +93,7 @@ impl ArmResults {
                 }
             }
         }
-        if self.final_accuracy().value.is_some() { Some(kinds.len()) } else { None }
+        if self.final_estimate(Measure::Accuracy).value.is_some() { Some(kinds.len()) } else { None }
     }
 
     pub fn solution_tokens(&self) -> Option<f64> {

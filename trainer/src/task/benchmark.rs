@@ -1,9 +1,10 @@
 //! Builds the benchmark that `stretch eval` scores.
 
-use super::{domain_file, overlap, plain, presets::config_of_run};
+use super::{domain_file, overlap, plain, presets::config_of_run, validation::in_fair_order};
 use crate::{
     config::{Config, DomainName},
     evaluation::{custom::CustomBenchmark, math::MathBenchmark, negotiation::NegotiationBenchmark, or::OrBenchmark},
+    store::layout::CONTEXTS_FILE,
     support::exit::checking_input,
 };
 use anyhow::{Context, Result};
@@ -48,8 +49,8 @@ pub struct Opened<'a> {
     pub benchmark: AnyBenchmark<'a>,
     /// Those past `eval.size` too.
     pub all_records: usize,
-    /// How many of the scored ones were among the run's contexts, if that is known.
-    pub trained_on: Option<usize>,
+    /// For each scored one, whether it was among the run's contexts, if that is known.
+    pub trained_on: Option<Vec<bool>>,
 }
 
 impl<'a> Records<'a> {
@@ -101,7 +102,8 @@ impl<'a> Records<'a> {
         let mut domain = checking_input(|| domain_file::open(self.config, file, None))?;
         let all = checking_input(|| domain_file::values(&domain, self.name()))?;
         let all_records = all.len();
-        domain.heldout = self.first(all);
+        // The file's own held-out questions are sampled as a run samples them.
+        domain.heldout = self.first(if self.data.is_none() { in_fair_order(&all, self.config.eval.size) } else { all });
         let rule = json!({"file_sha256": sha256(&domain.file().source)});
         let data = sha256(domain.heldout.join("\n"));
         let benchmark = checking_input(|| CustomBenchmark::new(self.config, &domain, data, rule))?;
@@ -110,22 +112,27 @@ impl<'a> Records<'a> {
 
     fn of_plain_grpo(&self) -> Result<Opened<'a>> {
         let config = self.config;
-        let mut domain =
+        let domain =
             checking_input(|| plain::open(config, self.trained_by.filter(|run| has_same_rewards(config, run))))?;
         let all = checking_input(|| match self.data {
             Some(data) => plain::rows(config, data, "test"),
             None => plain::validation_rows(self.trained_by.context("--data is needed")?),
         })?;
         let all_records = all.len();
-        domain.heldout = self.first(all);
-        checking_input(|| domain.try_on(&domain.heldout))?;
+        let scored = all.select(self.first((0..all_records).collect()));
+        let contexts = plain::stored_rows(self.trained_by, CONTEXTS_FILE)?;
+        let trained_on = contexts.as_ref().filter(|_| !domain.has_environment()).map(|rows| scored.shared_with(rows));
+        let domain = domain.with_rows(contexts.unwrap_or_default(), scored);
+        checking_input(|| domain.try_on(&domain.heldout, config.stretch.m, config.steps.max(1)))?;
         domain.prepare_checker()?;
-        let Functions { rewards, weights, tools } = config.grpo.functions()?;
+        let Functions { rewards, weights, tools, environment } = config.grpo.functions()?;
         let file = domain.file().map(|file| sha256(&file.source));
+        let tools = Vec::from_iter(tools.into_iter().chain(environment));
         let rule = json!({"file_sha256": file, "rewards": rewards, "weights": weights, "tools": tools});
-        let data = sha256(domain.heldout.join("\n"));
-        let benchmark = checking_input(|| CustomBenchmark::new(config, &domain, data, rule))?;
-        Ok(Opened { benchmark: AnyBenchmark::Custom(benchmark), all_records, trained_on: None })
+        let data = sha256(domain.heldout.iter().collect::<Result<Vec<_>>>()?.join("\n"));
+        let mut benchmark = checking_input(|| CustomBenchmark::new(config, &domain, data, rule))?;
+        benchmark.has_environment = domain.has_environment();
+        Ok(Opened { benchmark: AnyBenchmark::Custom(benchmark), all_records, trained_on })
     }
 
     fn path(&self) -> Result<PathBuf> {

@@ -1,6 +1,6 @@
 //! Checks all settings, the domains' own tables included.
 
-use crate::config::Config;
+use crate::config::{Config, DomainName, Success};
 use anyhow::{Result, ensure};
 use stretch_domains::{custom, math, negotiation::Seller, or};
 
@@ -26,9 +26,17 @@ pub fn check(config: &Config) -> Result<()> {
         config.custom.verifier != custom::Verifier::Judge || config.judge.is_set(),
         "custom.verifier=judge needs judge.base_url and judge.model"
     );
+    if config.domain == DomainName::Grpo {
+        return config.criterion().map(drop);
+    }
+    ensure!(config.sampling.max_prompt_tokens > 0, "sampling.max_prompt_tokens can be 0 only in plain GRPO");
     ensure!(
-        config.reward.success == 1.0 || config.domain.has_users_rewards(),
+        config.reward.threshold() == 1.0 || config.domain.has_users_rewards(),
         "reward.success is for your own rewards; a built-in domain's attempt succeeds at 1"
+    );
+    ensure!(
+        !matches!(&config.reward.success, Success::Function(name) if !name.is_empty()),
+        "reward.success can name a function only in plain GRPO"
     );
     Ok(())
 }

@@ -15,12 +15,16 @@ use crate::{
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use serde_json::json;
-use std::path::{Path, PathBuf};
+use std::{
+    io::Write,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 use stretch_domains::{
     Domain, Problems,
     base_model::{check_contexts, unlabelled_warning},
-    custom::{Custom, DomainFile, Plain},
-    data::{locate, read_contexts, read_listings, read_math_problems},
+    custom::{Custom, Plain},
+    data::{PromptSet, locate, read_contexts, read_listings, read_math_problems},
     math::{self, Checker, Mathematics},
     negotiation::Negotiation,
     or::{self, OperationsResearch},
@@ -36,20 +40,36 @@ pub enum Task {
 /// A file of which a run keeps a copy, as it was read: the original may have been a pipe.
 pub struct Input {
     pub name: &'static str,
-    pub text: String,
+    content: Content,
+}
+
+enum Content {
+    Text(String),
+    Rows(Arc<PromptSet>),
+}
+
+impl Input {
+    fn text(name: &'static str, text: String) -> Self {
+        Self { name, content: Content::Text(text) }
+    }
+
+    fn is_empty(&self) -> bool {
+        match &self.content {
+            Content::Text(text) => text.is_empty(),
+            Content::Rows(rows) => rows.is_empty(),
+        }
+    }
+
+    pub fn write(&self, out: &mut dyn Write) -> Result<()> {
+        match &self.content {
+            Content::Text(text) => Ok(out.write_all(text.as_bytes())?),
+            Content::Rows(rows) => rows.write(out),
+        }
+    }
 }
 
 fn as_contexts(given: &[impl Serialize]) -> Vec<Input> {
-    let text = given.iter().map(|record| format!("{}\n", json!(record))).collect();
-    vec![Input { name: CONTEXTS_FILE, text }]
-}
-
-fn users_inputs(file: Option<&DomainFile>, contexts: &[String], heldout: &[String]) -> Vec<Input> {
-    vec![
-        Input { name: DOMAIN_FILE, text: file.map(|file| file.source.clone()).unwrap_or_default() },
-        Input { name: CONTEXTS_FILE, text: contexts.join("\n") },
-        Input { name: HELDOUT_FILE, text: heldout.join("\n") },
-    ]
+    vec![Input::text(CONTEXTS_FILE, given.iter().map(|record| format!("{}\n", json!(record))).collect())]
 }
 
 /// `None` where the contexts are generated, or are not found by their domain's names.
@@ -89,7 +109,7 @@ impl Task {
             check_contexts(modeller).with_context(|| format!("cannot train on {}", config.contexts))?;
             unlabelled_warning(modeller).inspect(|warning| note(warning));
         }
-        inputs.retain(|input| !input.text.is_empty());
+        inputs.retain(|input| !input.is_empty());
         Ok((task, inputs))
     }
 
@@ -115,12 +135,20 @@ impl Task {
     }
 
     fn custom(domain: Custom) -> (Self, Vec<Input>) {
-        let inputs = users_inputs(Some(domain.file()), &domain.contexts, &domain.heldout);
+        let inputs = vec![
+            Input::text(DOMAIN_FILE, domain.file().source.clone()),
+            Input::text(CONTEXTS_FILE, domain.contexts.join("\n")),
+            Input::text(HELDOUT_FILE, domain.heldout.join("\n")),
+        ];
         (Self::Custom(domain), inputs)
     }
 
     fn plain(domain: Plain) -> (Self, Vec<Input>) {
-        let inputs = users_inputs(domain.file(), &domain.contexts, &domain.heldout);
+        let inputs = vec![
+            Input::text(DOMAIN_FILE, domain.file().map(|file| file.source.clone()).unwrap_or_default()),
+            Input { name: CONTEXTS_FILE, content: Content::Rows(domain.contexts.clone()) },
+            Input { name: HELDOUT_FILE, content: Content::Rows(domain.heldout.clone()) },
+        ];
         (Self::Plain(domain), inputs)
     }
 
@@ -132,10 +160,7 @@ impl Task {
         );
         let is_unaudited = match self {
             Self::Custom(domain) => return domain_file::fit_settings(config, domain),
-            Self::Plain(domain) => {
-                config.eval.size = config.eval.size.min(domain.heldout.len());
-                return Ok(());
-            }
+            Self::Plain(_) => return Ok(()),
             Self::BuiltIn(_) => match config.domain {
                 DomainName::Or => config.or.verifier != or::Verifier::Solver && !config.or.audit,
                 DomainName::Math => config.math.verifier != math::Verifier::Exact && !config.math.audit,
@@ -151,16 +176,30 @@ impl Task {
         Ok(())
     }
 
+    /// The problems that an evaluation scores.
+    pub fn heldout_size(&self, config: &Config) -> usize {
+        match self {
+            Self::BuiltIn(_) => config.eval.size,
+            Self::Custom(domain) => config.eval.size.min(domain.heldout.len()),
+            Self::Plain(plain) => config.eval.size.min(plain.heldout.len()),
+        }
+    }
+
     /// Makes a few held-out questions, so that a kind which cannot be made shows before any download.
     pub fn check_heldout(&self, config: &Config) -> Result<()> {
         self.problems().heldout(config.or.shape_count()).map(drop)
     }
 
     /// Sets up what grading needs. A user's file is input; the machine's Python is not.
-    pub fn prepare(&self) -> Result<()> {
+    pub fn prepare(&self, config: &Config) -> Result<()> {
         match self {
             Self::Custom(domain) => checking_input(|| domain.prepare()),
-            Self::Plain(domain) => checking_input(|| domain.prepare()).and_then(|()| domain.prepare_checker()),
+            Self::Plain(plain) => {
+                let try_on = |rows| plain.try_on(rows, config.stretch.m, config.steps);
+                checking_input(|| try_on(&plain.contexts).context("in the training data"))?;
+                checking_input(|| try_on(&plain.heldout).context("in the validation data"))?;
+                plain.prepare_checker()
+            }
             Self::BuiltIn(domain) => domain.prepare(),
         }
     }
@@ -189,8 +228,10 @@ impl Task {
             Self::BuiltIn(domain) => selfplay::step::step(rollout, &**domain, state)?,
             Self::Custom(domain) => selfplay::step::step(rollout, domain, state)?,
             Self::Plain(plain) => {
-                let rows =
-                    Rows { count: plain.contexts.len(), question_at: &|row| plain.question(&plain.contexts[row]) };
+                let rows = Rows {
+                    count: plain.contexts.len(),
+                    question_at: &|row, seed| plain.question(&plain.contexts.row(row)?, seed),
+                };
                 let Progress { step, generated_tokens, .. } = state.progress;
                 train::plain::step(rollout, rows, state.learner_for_grpo(), step, generated_tokens)?
             }

@@ -1,5 +1,6 @@
 //! A user's domain file in a run: which copy is used, and what its optional functions allow.
 
+use super::validation::in_fair_order;
 use crate::{
     config::{Asking, Config, Scaffolder},
     store::layout::{DOMAIN_FILE, HELDOUT_FILE, stored_input},
@@ -46,7 +47,10 @@ pub fn for_training(config: &Config, original: &Path, run: Option<&Path>, contex
         original.display()
     );
     let stored = run.and_then(|run| stored_input(run, HELDOUT_FILE));
-    domain.heldout = stored.map_or_else(|| domain.list(HELDOUT), |file| read_values(&file))?;
+    domain.heldout = match stored {
+        Some(copy) => read_values(&copy)?,
+        None => in_fair_order(&domain.list(HELDOUT)?, config.eval.size),
+    };
     Ok(domain)
 }
 
@@ -101,6 +105,5 @@ pub fn fit_settings(config: &mut Config, domain: &Custom) -> Result<()> {
             ));
         }
     }
-    config.eval.size = config.eval.size.min(domain.heldout.len());
     Ok(())
 }

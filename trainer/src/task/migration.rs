@@ -26,6 +26,10 @@ fn is_of_72ab8b1(stored: &Layers) -> bool {
     !stored.has("sampling.date")
 }
 
+fn is_of_648bed6(stored: &Layers) -> bool {
+    stored.has("stretch.candidates")
+}
+
 fn migrated(stored: &Layers) -> Result<Layers> {
     let mut settings = Layers::from_toml(if is_of_72ab8b1(stored) { IMPLIED } else { "" })?;
     settings.add_layers(stored);
@@ -33,9 +37,36 @@ fn migrated(stored: &Layers) -> Result<Layers> {
     if stored.holds("sampling.date", "none") {
         settings.unset("sampling.date");
     }
-    let domain = settings.over(&Layers::default())?.domain;
-    settings.retain(|key| is_read(&domain, key));
+    let config = settings.over(&Layers::default())?;
+    settings.retain(|key| is_read(&config.domain, key));
+    if is_of_72ab8b1(stored) || is_of_648bed6(stored) {
+        forget_old_defaults(&mut settings, &config)?;
+    }
     Ok(settings)
+}
+
+/// Those releases stored these as if the user had set them. One leaks a key, and the other gives a wrong accuracy.
+fn forget_old_defaults(settings: &mut Layers, config: &Config) -> Result<()> {
+    for key in ["judge", "seller", "scaffolder"].map(|table| format!("{table}.api_key_env")) {
+        if settings.holds(&key, "OPENAI_API_KEY") {
+            settings.unset(&key);
+        }
+    }
+    let full_marks = match config.domain {
+        DomainName::Grpo => config.grpo.functions()?.weights.iter().map(|weight| weight.max(0.0)).sum(),
+        _ => 1.0,
+    };
+    if config.reward.threshold() == full_marks {
+        settings.unset("reward.success");
+    }
+    Ok(())
+}
+
+/// The total reward by which 648bed6 counted a run's attempts as solved. Its transcripts do not say which were.
+pub fn former_threshold(run: &Path) -> Result<Option<f64>> {
+    let stored = settings_as_written(run)?;
+    let threshold = stored.iter().find(|(key, _)| key == "reward.success").and_then(|(_, value)| value.as_float());
+    Ok(threshold.filter(|_| is_of_648bed6(&stored)))
 }
 
 /// 648bed6 logged a step of plain GRPO as one of self-play whose questions were all given.
@@ -49,8 +80,7 @@ pub fn without_scaffolder(mut step: Metrics) -> Metrics {
 /// What the run's next step would do otherwise than its earlier ones did.
 pub fn changes_since_begun(run: &Path) -> Result<Vec<&'static str>> {
     let stored = &settings_as_written(run)?;
-    let is_of_648bed6 = stored.has("stretch.candidates");
-    if !is_of_72ab8b1(stored) && !is_of_648bed6 {
+    if !is_of_72ab8b1(stored) && !is_of_648bed6(stored) {
         return Ok(Vec::new());
     }
     let config = migrated(stored)?.over(&Layers::default())?;

@@ -2,15 +2,15 @@
 
 pub mod benchmark;
 mod checks;
-mod datasets;
 pub mod domain;
 mod domain_file;
 pub mod endpoints;
 pub mod migration;
 mod overlap;
 pub mod paths;
-mod plain;
+pub mod plain;
 pub mod presets;
 pub mod records;
 pub mod relevance;
 pub mod tools;
+mod validation;

@@ -1,4 +1,4 @@
-//! Warns when a score would come from problems that were trained on.
+//! Finds the problems of an evaluation that were trained on.
 
 use super::records::texts;
 use crate::{
@@ -7,10 +7,10 @@ use crate::{
 };
 use anyhow::Result;
 use std::{fs, path::Path};
-use stretch_domains::data::{CATALOGUE, overlap, sha256};
+use stretch_domains::data::{CATALOGUE, sha256, were_trained_on};
 
-fn shared(trained: &[String], evaluated: &[String]) -> usize {
-    overlap(trained.iter().map(String::as_str), evaluated.iter().map(String::as_str))
+fn shared(trained: &[String], evaluated: &[String]) -> Vec<bool> {
+    were_trained_on(trained.iter().map(String::as_str), evaluated.iter().map(String::as_str))
 }
 
 /// Looks at the evaluation sets that are cached, and at whether `file` is a copy of any other.
@@ -22,7 +22,7 @@ pub fn warn_about_contexts(domain: &DomainName, file: &Path) -> Result<()> {
     let digest = fs::read(file).map(sha256).unwrap_or_default();
     for set in CATALOGUE.iter().filter(|set| set.for_evaluation && set.domain == domain.name()) {
         let count = match set.cached() {
-            Some(path) => shared(&contexts, &texts(domain, &path)?),
+            Some(path) => shared(&contexts, &texts(domain, &path)?).into_iter().filter(|is_shared| *is_shared).count(),
             None if set.sha256 == Some(&digest) => contexts.len(),
             None => 0,
         };
@@ -33,12 +33,8 @@ pub fn warn_about_contexts(domain: &DomainName, file: &Path) -> Result<()> {
     Ok(())
 }
 
-/// How many of the `evaluated` texts are among a run's contexts.
-pub fn with_run(domain: &DomainName, run: &Path, evaluated: &[String]) -> Result<usize> {
+/// For each of the `evaluated` texts, whether it is among a run's contexts.
+pub fn with_run(domain: &DomainName, run: &Path, evaluated: &[String]) -> Result<Vec<bool>> {
     let contexts = stored_input(run, CONTEXTS_FILE).map(|file| texts(domain, &file)).transpose()?;
-    let count = contexts.map_or(0, |contexts| shared(&contexts, evaluated));
-    if count > 0 {
-        log::warn!("warning: the run's training contexts overlap this data in {count} of {} records", evaluated.len());
-    }
-    Ok(count)
+    Ok(shared(&contexts.unwrap_or_default(), evaluated))
 }

@@ -22,7 +22,7 @@ pub fn make_absolute(config: &mut Config) -> Result<()> {
             *name_or_path = path::absolute(&name_or_path)?.display().to_string();
         }
     }
-    for functions in [&mut config.grpo.reward, &mut config.grpo.tools] {
+    for functions in [&mut config.grpo.reward, &mut config.grpo.tools, &mut config.grpo.environment] {
         if let Some((file, names)) = functions.rsplit_once(':') {
             *functions = format!("{}:{names}", path::absolute(file)?.display());
         }
@@ -40,7 +40,9 @@ pub fn public_settings(config: &Config) -> Result<Table> {
     for key in ["domain", "contexts", "adapter"].into_iter().chain(local_backbone) {
         keep_name(&mut settings[key]);
     }
-    for (table, key) in [("custom", "python"), ("grpo", "reward"), ("grpo", "tools"), ("grpo", "eval_data")] {
+    for (table, key) in
+        [("custom", "python"), ("grpo", "reward"), ("grpo", "tools"), ("grpo", "environment"), ("grpo", "eval_data")]
+    {
         settings.get_mut(table).and_then(|table| table.get_mut(key)).into_iter().for_each(keep_name);
     }
     let own_table = config.domain.table();

@@ -1,19 +1,23 @@
 //! Plain GRPO in a run: its rows and its functions.
 
-use super::{datasets, domain_file, presets::config_of_run};
+use super::{domain_file, presets::config_of_run, validation::fair_order};
 use crate::{
     config::Config,
+    rollout::local_chat::encode,
     store::layout::{CONTEXTS_FILE, HELDOUT_FILE, stored_input},
     support::progress::note,
 };
 use anyhow::{Context, Result, ensure};
-use std::{collections::HashSet, path::Path};
+use std::path::Path;
 use stretch_domains::{
+    Prompt,
     custom::Plain,
-    data::{Prompting, read_prompts, read_values},
+    data::{PromptSet, Prompting},
 };
+use stretch_model::ChatTokenizer;
 
-const MAX_ROWS: usize = 1_000_000;
+/// Of each set, the rows with the longest prompts whose tokens are counted before a run.
+const MEASURED_ROWS: usize = 1000;
 
 /// With no rows yet.
 pub fn open(config: &Config, run: Option<&Path>) -> Result<Plain> {
@@ -23,40 +27,80 @@ pub fn open(config: &Config, run: Option<&Path>) -> Result<Plain> {
 }
 
 /// Of a hub data set or a folder, `split` is taken unless `data` names one.
-pub fn rows(config: &Config, data: &str, split: &str) -> Result<Vec<String>> {
-    let prompting = Prompting { column: &config.grpo.prompt_column, system: &config.grpo.system_prompt };
-    let mut rows = Vec::new();
-    for file in datasets::files(data, split)? {
-        rows.extend(read_prompts(&file, &prompting)?);
-        ensure!(rows.len() <= MAX_ROWS, "{data} is past the limit of {MAX_ROWS} records");
-    }
-    Ok(rows)
+pub fn rows(config: &Config, data: &str, split: &str) -> Result<PromptSet> {
+    PromptSet::read(data, split, &Prompting { column: &config.grpo.prompt_column, system: &config.grpo.system_prompt })
+}
+
+pub fn stored_rows(run: Option<&Path>, copy: &str) -> Result<Option<PromptSet>> {
+    run.and_then(|run| stored_input(run, copy)).map(|file| PromptSet::open(&file)).transpose()
 }
 
 /// A `run` that has begun gives its own copies of the rows.
 pub fn for_training(config: &Config, run: Option<&Path>) -> Result<Plain> {
     ensure!(!config.contexts.is_empty(), "plain GRPO needs --data");
-    let mut domain = open(config, run)?;
-    let read = |copy: &str, data: &str, split: &str| match run.and_then(|run| stored_input(run, copy)) {
-        Some(file) => read_values(&file),
-        None if data.is_empty() => Ok(Vec::new()),
-        None => rows(config, data, split),
+    let has_validation = !config.grpo.eval_data.is_empty();
+    ensure!(
+        run.is_some() || !has_validation || config.eval.size > 0,
+        "eval.size is 0, so no validation row would be scored; raise it, or leave out --eval-data"
+    );
+    let plain = open(config, run)?;
+    let heldout = match stored_rows(run, HELDOUT_FILE)? {
+        Some(copy) => copy,
+        None if has_validation => {
+            let all = rows(config, &config.grpo.eval_data, "validation")?;
+            let order = fair_order(all.len(), config.eval.size);
+            all.select(order)
+        }
+        None => PromptSet::default(),
     };
-    domain.contexts = read(CONTEXTS_FILE, &config.contexts, "train")?;
-    domain.heldout = read(HELDOUT_FILE, &config.grpo.eval_data, "validation")?;
-    let trained: HashSet<&String> = domain.contexts.iter().collect();
-    let shared = domain.heldout.iter().filter(|row| trained.contains(row)).count();
-    if shared > 0 {
-        note(&format!("warning: {shared} of the {} validation rows are training rows too", domain.heldout.len()));
+    let contexts = match stored_rows(run, CONTEXTS_FILE)? {
+        Some(copy) => copy,
+        // An environment may draw another task for the same prompt.
+        None if plain.has_environment() => rows(config, &config.contexts, "train")?,
+        None => without_prompts_of(&heldout, rows(config, &config.contexts, "train")?)?,
+    };
+    Ok(plain.with_rows(contexts, heldout))
+}
+
+/// The training rows give way, so that a published validation set stays whole.
+fn without_prompts_of(heldout: &PromptSet, training: PromptSet) -> Result<PromptSet> {
+    let is_shared = training.shared_with(heldout);
+    let kept: Vec<usize> = (0..training.len()).filter(|row| !is_shared[*row]).collect();
+    ensure!(!kept.is_empty(), "every training prompt is a validation prompt too; give other rows to --eval-data");
+    if kept.len() < training.len() {
+        note(&format!(
+            "{} training rows are left out: their prompts are validation prompts",
+            training.len() - kept.len()
+        ));
     }
-    Ok(domain)
+    Ok(training.select(kept))
+}
+
+/// In tokens.
+pub fn longest_prompt(plain: &Plain, tokenizer: &ChatTokenizer) -> Result<usize> {
+    let mut longest = 0;
+    for rows in [&plain.contexts, &plain.heldout] {
+        for place in rows.longest(MEASURED_ROWS) {
+            longest = longest.max(encode(tokenizer, &plain.question(&rows.row(place)?, 0)?.prompt)?.len());
+        }
+    }
+    Ok(longest)
+}
+
+/// A prompt without the words of its row, which may be private.
+pub fn prompt_form(config: &Config, plain: &Plain) -> Result<Prompt> {
+    let mut prompt = plain.question(&plain.contexts.row(0)?, 0)?.prompt;
+    for message in prompt.messages.iter_mut().filter(|message| message.content != config.grpo.system_prompt) {
+        message.content = "...".into();
+    }
+    Ok(Prompt { prefill: prompt.prefill.map(|_| "...".into()), ..prompt })
 }
 
 /// Those that the run itself scores.
-pub fn validation_rows(run: &Path) -> Result<Vec<String>> {
+pub fn validation_rows(run: &Path) -> Result<PromptSet> {
     let size = config_of_run(run)?.eval.size;
-    let file = stored_input(run, HELDOUT_FILE).filter(|_| size > 0);
-    let mut rows = read_values(&file.context("the run scored no validation rows, so --data is needed")?)?;
-    rows.truncate(size);
-    Ok(rows)
+    let rows = stored_rows(Some(run), HELDOUT_FILE)?.filter(|_| size > 0);
+    let rows = rows.context("the run scored no validation rows, so --data is needed")?;
+    let scored = size.min(rows.len());
+    Ok(rows.select(0..scored))
 }

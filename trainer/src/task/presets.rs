@@ -10,14 +10,14 @@ use toml::{Table, Value};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum BackboneSize {
-    /// Under a billion parameters.
+    /// SmolLM2-360M or smaller. Larger models write too much for the cramped presets.
     Small,
     Large,
 }
 
 impl BackboneSize {
     pub fn of(architecture: &Architecture) -> Self {
-        if architecture.parameters() < 1_000_000_000 { Self::Small } else { Self::Large }
+        if architecture.parameters() < 400_000_000 { Self::Small } else { Self::Large }
     }
 }
 
@@ -39,7 +39,7 @@ pub fn resolve(layers: &Layers, size: BackboneSize) -> Result<Config> {
         DomainName::Or => or_presets(&chosen, &asked, size)?,
         DomainName::Math => math_presets(&chosen, &asked, size)?,
         DomainName::Negotiation => negotiation_presets(size)?,
-        DomainName::Grpo => grpo_presets(&asked, size)?,
+        DomainName::Grpo => grpo_presets(size)?,
         DomainName::File(_) => domain_file_presets(layers, size)?,
     };
     if !asked.adapter.is_empty() {
@@ -96,18 +96,12 @@ fn negotiation_presets(size: BackboneSize) -> Result<Layers> {
     })
 }
 
-fn grpo_presets(asked: &Config, size: BackboneSize) -> Result<Layers> {
+fn grpo_presets(size: BackboneSize) -> Result<Layers> {
     let mut presets = Layers::from_toml(preset!("grpo/all"))?;
     if size == BackboneSize::Small {
         presets.add_toml(preset!("grpo/small"))?;
     }
-    presets.set("reward.success", full_marks(asked)?);
     Ok(presets)
-}
-
-/// The reward where each function with a positive weight gives 1, and any other 0.
-fn full_marks(config: &Config) -> Result<f64> {
-    Ok(config.grpo.functions()?.weights.iter().map(|weight| weight.max(0.0)).fold(0.0, |sum, weight| sum + weight))
 }
 
 fn domain_file_presets(layers: &Layers, size: BackboneSize) -> Result<Layers> {
@@ -147,15 +141,16 @@ pub fn resolve_for_evaluation(layers: &Layers, run: Option<&Config>, samples: us
     if let Some(run) = run {
         ask_as_trained(&mut presets, run, &domain)?;
     }
+    // Those go with the run's own functions.
+    if layers.has("grpo.reward") && run.is_none_or(|run| !layers.holds("grpo.reward", &*run.grpo.reward)) {
+        presets.unset("reward.success");
+        presets.unset("grpo.weights");
+    }
     if samples > 1 {
         presets.set("eval.temperature", 1.0);
     }
     let asked = checked(layers, &presets)?;
     ensure!(samples == 1 || asked.eval.temperature > 0.0, "--samples needs eval.temperature above 0");
-    let has_runs_rewards = run.is_some_and(|run| run.grpo.reward == asked.grpo.reward);
-    if domain == DomainName::Grpo && !has_runs_rewards {
-        presets.set("reward.success", full_marks(&asked)?);
-    }
     send_cut(&mut presets, &asked)?;
     presets.set("endpoint.temperature", asked.eval.temperature);
     presets.set("endpoint.max_tokens", asked.sampling.max_new_tokens as i64);
@@ -193,7 +188,7 @@ fn ask_as_trained(presets: &mut Layers, run: &Config, domain: &DomainName) -> Re
         presets.extend(flatten(Table::try_from(&run.custom)?, "custom."));
         presets.set("custom.verifier", "grade");
         presets.extend(flatten(Table::try_from(&run.grpo)?, "grpo."));
-        presets.set("reward.success", run.reward.success);
+        presets.set("reward.success", Value::try_from(&run.reward.success)?);
     }
     Ok(())
 }

@@ -1,10 +1,13 @@
 //! A data set's records as a domain reads them.
 
 use super::{domain_file, plain};
-use crate::config::{DomainName, defaults};
+use crate::{
+    config::{DomainName, defaults},
+    support::exit::checking_input,
+};
 use anyhow::Result;
 use serde::Serialize;
-use std::path::Path;
+use std::{io::Write, path::Path};
 use stretch_domains::data::{Renaming, locate, read_contexts, read_listings, read_math_problems, read_problems};
 
 fn to_json(records: Vec<impl Serialize>) -> Result<Vec<String>> {
@@ -12,15 +15,18 @@ fn to_json(records: Vec<impl Serialize>) -> Result<Vec<String>> {
 }
 
 /// Each as a line of JSON. `data` is a name or a path.
-pub fn as_json(domain: &DomainName, data: &str, renamings: &[Renaming]) -> Result<Vec<String>> {
+pub fn write(out: &mut dyn Write, domain: &DomainName, data: &str, renamings: &[Renaming]) -> Result<()> {
     let path = || locate(data, &domain.name());
-    match domain {
-        DomainName::Or => to_json(read_contexts(&path()?, renamings)?),
-        DomainName::Math => to_json(read_math_problems(&path()?, renamings, false)?),
-        DomainName::Negotiation => to_json(read_listings(&path()?, renamings)?),
-        DomainName::Grpo => plain::rows(&defaults()?, data, "train"),
-        DomainName::File(file) => domain_file::values(&domain_file::open(&defaults()?, file, None)?, data),
-    }
+    let lines = match domain {
+        DomainName::Or => checking_input(|| to_json(read_contexts(&path()?, renamings)?)),
+        DomainName::Math => checking_input(|| to_json(read_math_problems(&path()?, renamings, false)?)),
+        DomainName::Negotiation => checking_input(|| to_json(read_listings(&path()?, renamings)?)),
+        DomainName::File(file) => {
+            checking_input(|| domain_file::values(&domain_file::open(&defaults()?, file, None)?, data))
+        }
+        DomainName::Grpo => return checking_input(|| plain::rows(&defaults()?, data, "train"))?.write(out),
+    };
+    lines?.iter().try_for_each(|line| Ok(writeln!(out, "{line}")?))
 }
 
 /// The text by which each is known to be another's copy. A domain file's records have none.

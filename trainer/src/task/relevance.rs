@@ -13,7 +13,7 @@ const OF_THE_SITE: [&str; 3] = ["custom.python", "seller.", "endpoint."];
 /// Who reads `key`, if a run in `domain` does not.
 fn other_reader(domain: &DomainName, key: &str) -> Option<&'static str> {
     let (table, name) = key.split_once('.')?;
-    let is_self_play = *domain != DomainName::Grpo;
+    let is_self_play = domain.is_self_play();
     let (is_read, reader) = match (table, name) {
         ("or", _) => (*domain == DomainName::Or, "--domain or"),
         ("math", _) => (*domain == DomainName::Math, "--domain math"),

@@ -5,11 +5,14 @@
 use super::update::Update;
 use crate::{
     rollout::{
-        attempts::Attempts,
+        attempts::{Attempts, mean_parts},
         group::Group,
         meter::{Measured, Seconds},
     },
-    support::{progress::figure, statistics::mean},
+    support::{
+        progress::figure,
+        statistics::{fraction_true, mean},
+    },
 };
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -58,7 +61,9 @@ impl Metrics {
     /// For the progress line.
     pub fn in_brief(&self) -> String {
         let valid = self.scaffolder.as_ref().map(|scaffolder| format!("valid {}, ", figure(scaffolder.valid)));
-        format!("p {}, {}reward {}", figure(self.mean_p()), valid.unwrap_or_default(), figure(self.learner.reward))
+        let p =
+            (self.scaffolder.is_some() || self.mean_p().is_some()).then(|| format!("p {}, ", figure(self.mean_p())));
+        format!("{}{}reward {}", p.unwrap_or_default(), valid.unwrap_or_default(), figure(self.learner.reward))
     }
 
     pub fn generated_tokens(&self) -> usize {
@@ -119,14 +124,6 @@ impl Sampled {
     }
 }
 
-fn mean_parts(answers: &[&Attempts]) -> BTreeMap<String, f64> {
-    let mut by_name: BTreeMap<String, Vec<f64>> = BTreeMap::new();
-    for (name, part) in answers.iter().flat_map(|attempts| &attempts.grades).flat_map(|grade| &grade.parts) {
-        by_name.entry(name.clone()).or_default().push(*part);
-    }
-    by_name.into_iter().filter_map(|(name, parts)| Some((name, mean(parts)?))).collect()
-}
-
 pub fn count_mixed(groups: &[Group]) -> usize {
     groups.iter().filter(|group| group.is_mixed()).count()
 }
@@ -180,14 +177,14 @@ impl LearnerMetrics {
     /// `trained` is the groups of those `answers` that `stretch.keep_p` lets through.
     pub fn new(answers: &[&Attempts], trained: &[Group], update: Update) -> Self {
         let answered: Vec<&Group> = answers.iter().map(|attempts| &attempts.group).collect();
-        let solved: usize = answers.iter().map(|attempts| attempts.successes.solved).sum();
+        let verdicts = answers.iter().flat_map(|attempts| &attempts.verdicts).flatten().copied();
         let traces: Vec<&Trace> = answered.iter().flat_map(|group| &group.traces).collect();
         let rewards: Vec<f64> = answered.iter().flat_map(|group| &group.rewards).flatten().copied().collect();
         Self {
             attempts: traces.len(),
             reward: mean(rewards.iter().copied()),
             rewards: mean_parts(answers),
-            solved: (!rewards.is_empty()).then(|| solved as f64 / rewards.len() as f64),
+            solved: fraction_true(verdicts).filter(|_| answers.iter().all(|attempts| attempts.have_accuracy)),
             groups: answered.len(),
             mixed_groups: count_mixed(trained),
             unscored: traces.len() - rewards.len(),

@@ -3,7 +3,7 @@
 use super::{
     metrics::{LearnerMetrics, Metrics},
     schedule::{context_indices, rate_after},
-    transcript::{Line, Role},
+    transcript::Line,
     update::{Rollouts, Trainee, grpo},
 };
 use crate::{
@@ -20,7 +20,8 @@ use stretch_model::Retain;
 /// The rows of an epoch.
 pub struct Rows<'a> {
     pub count: usize,
-    pub question_at: &'a dyn Fn(usize) -> Result<Question>,
+    /// It takes the row's place, and a seed for what its environment draws.
+    pub question_at: &'a dyn Fn(usize, u64) -> Result<Question>,
 }
 
 /// The run has taken `steps_done` steps so far, and generated `tokens_done` tokens.
@@ -37,12 +38,12 @@ pub fn step(
     let _stage = Stage::begin(format!("step {step}"));
 
     let drawn = context_indices(config, rows.count, step);
+    let key = Key::new(config.seed, Phase::Solve, step);
     let mut fitting = Vec::new();
     for &row in &drawn {
-        fitting.extend(rollout.encode_question((rows.question_at)(row)?)?.map(|asked| (row, asked)));
+        fitting.extend(rollout.encode_question((rows.question_at)(row, key.at(row).0)?)?.map(|asked| (row, asked)));
     }
 
-    let key = Key::new(config.seed, Phase::Solve, step);
     let own: Vec<_> = ranks.share(&fitting).iter().map(|(row, asked)| (asked, key.at(*row).at(0))).collect();
     let draws = Draws { steps_done, retain: Retain::Activations, ..rollout.draws(config.stretch.m) };
     let sampling = Stage::begin("attempts");
@@ -56,15 +57,21 @@ pub fn step(
     let update = meter.update.time(|| grpo(config, ranks, trainee, &batch, rate))?;
 
     let mut learner = LearnerMetrics::new(&Vec::from_iter(&attempts), &batch[0].groups, update);
-    learner.success_rates = Some(attempts.iter().filter_map(|attempts| attempts.successes.rate()).collect());
+    learner.success_rates =
+        learner.solved.map(|_| attempts.iter().filter_map(|attempts| attempts.successes.rate()).collect());
     let metrics = Metrics::new(step, learner, meter.finish(ranks, started)?, rate, drawn.len() - fitting.len());
 
     let mut lines = Vec::new();
     for ((row, asked), attempts) in fitting.iter().zip(&attempts) {
         let kind = Some(asked.question.kind.clone());
-        let question = Some(asked.question.text().into());
-        let prompt = Line { step, role: Role::Prompt, context: *row, kind, question, ..Line::default() };
-        lines.extend(prompt.with_attempts(Some(attempts)));
+        let as_read = |attempt: usize| Some([asked.question.text(), &attempts.observations[attempt]].concat());
+        let prompt = Line { step, context: *row, kind, question: as_read(0), ..Line::default() };
+        let mut group = prompt.with_attempts(Some(attempts));
+        for (attempt, line) in group[1..].iter_mut().enumerate() {
+            line.question = as_read(attempt).filter(|_| !attempts.group.own_prompts.is_empty());
+            line.solved = line.solved.filter(|_| metrics.learner.solved.is_some());
+        }
+        lines.extend(group);
     }
     Ok((metrics, lines))
 }

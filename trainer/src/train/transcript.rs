@@ -8,11 +8,10 @@ use stretch_model::Trace;
 #[derive(Clone, Copy, Default, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
+    /// It is the role of every question's line, also where the question was given.
+    #[default]
     Scaffolder,
     Learner,
-    /// In plain GRPO, the line of the row that the attempts answer.
-    #[default]
-    Prompt,
 }
 
 #[derive(Clone, Default, Serialize)]
@@ -32,12 +31,15 @@ pub struct Line {
     /// What the curriculum asked for: a kind, or "easier".
     #[serde(skip_serializing_if = "Option::is_none")]
     pub asked: Option<String>,
-    /// As the Learner reads it. An attempt's line has none.
+    /// As the Learner reads it. An attempt's line has none, unless each attempt has its own.
     pub question: Option<String>,
     pub text: String,
     /// At the token limit.
     pub cut_off: bool,
     pub reward: Option<f64>,
+    /// Of an attempt, where that has a meaning.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub solved: Option<bool>,
     /// The named parts of a user's reward, before their weights.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub rewards: BTreeMap<String, f64>,
@@ -50,7 +52,7 @@ pub struct Line {
 impl Line {
     /// This line of a question, and then one for each attempt at it.
     pub fn with_attempts(self, attempts: Option<&Attempts>) -> Vec<Self> {
-        let Some(Attempts { group, texts, grades, .. }) = attempts else { return vec![self] };
+        let Some(Attempts { group, texts, grades, verdicts, .. }) = attempts else { return vec![self] };
         let of_attempt = |index: usize| Self {
             role: Role::Learner,
             question: None,
@@ -58,6 +60,7 @@ impl Line {
             text: texts[index].clone(),
             cut_off: is_cut_off(&group.traces[index]),
             reward: group.rewards[index],
+            solved: verdicts[index],
             rewards: grades[index].parts.clone(),
             reason: grades[index].reason.clone(),
             ..self.clone()

@@ -68,7 +68,7 @@ impl Rollouts<'_> {
         let optim = &config.optim;
         let mut examples = Vec::new();
         for group in self.counted(optim).filter(|group| optim.kl > 0.0 || group.is_mixed()) {
-            examples.extend(group.example(optim).map(|example| (group.rank, example)));
+            examples.extend(group.examples(optim).into_iter().map(|example| (group.rank, example)));
         }
         if let Some(sampler) = self.sampled_by {
             let own = examples.iter_mut().filter(|(rank, _)| *rank == ranks.rank).map(|(_, example)| example);
@@ -103,7 +103,7 @@ fn divisor(config: &Config, groups: &[&Group]) -> usize {
     let replies: usize = groups.iter().map(|group| group.scored().count()).sum();
     match config.optim.loss {
         LossUnit::Token => {
-            Count::of(&Vec::from_iter(groups.iter().filter_map(|group| group.example(&config.optim)))).tokens
+            Count::of(&Vec::from_iter(groups.iter().flat_map(|group| group.examples(&config.optim)))).tokens
         }
         LossUnit::Sequence => replies,
         LossUnit::Constant => replies * config.sampling.max_new_tokens,

@@ -211,7 +211,7 @@ impl Bench {
         } else {
             let mut optimiser = Optimiser::new(&policy)?;
             let trainee = Trainee::new(&mut policy, &mut optimiser);
-            let rows = Rows { count: contexts, question_at: &|row| Ok(task.at(row).question()) };
+            let rows = Rows { count: contexts, question_at: &|row, _| Ok(task.at(row).question()) };
             timed(&engine, ranks, || Ok(plain::step(&rollout, rows, trainee, 0, 0)?.0))?
         };
         let generated_tokens = metrics.generated_tokens();

@@ -1,0 +1,80 @@
+//! What the policy caused is scored, and a figure is stated only where it has a meaning.
+
+use crate::{
+    grpo::{grpo, lab},
+    support::mean,
+};
+use serde_json::json;
+
+const DATA: &str = "--data train.jsonl --eval-data validation.jsonl";
+
+#[test]
+fn an_episode_whose_result_does_not_fit_is_scored_without_it() {
+    let lab = lab(&[r#"<tool_call>{"name": "dump"}</tool_call>"#, "1 "]);
+    lab.write(
+        "mine.py",
+        "def dump() -> str: return 'word ' * 2000\n\
+         def answered(completions, **_):\n    \
+         assert all(chat[-1]['role'] == 'assistant' for chat in completions)\n    \
+         return [float(chat[-1]['content'] == '1 ') for chat in completions]\n",
+    );
+    lab.run(&grpo(&format!("{DATA} --reward mine.py:answered --tools mine.py:dump --steps 1 --out run")));
+    let base = &lab.json("run/summary.json")["heldout"]["base"];
+    assert!(base["n"] == 40 && base["accuracy"].as_f64().unwrap() < 0.7, "{base}");
+    assert_eq!(lab.metric("run", "/learner/unscored"), [0]);
+}
+
+#[test]
+fn each_episode_is_scored_by_the_environment_whose_text_it_read() {
+    let lab = lab(&["1 ", "2 "]);
+    lab.write(
+        "mine.py",
+        "import os\nclass Door:\n    \
+         def reset(self, **_):\n        self.code = 1 + os.urandom(1)[0]\n        return 'knock ' * self.code\n    \
+         def get_reward(self): return self.code\n\
+         def make_door(): return Door()\n",
+    );
+    lab.run(&grpo("--data train.jsonl --environment mine.py:make_door --steps 1 --out run"));
+    for line in lab.lines("run/transcripts.jsonl").iter().filter(|line| line["role"] == "learner") {
+        assert_eq!(line["reward"], line["question"].as_str().unwrap().matches("knock").count() as f64);
+    }
+    assert_eq!(lab.metric("run", "/learner/updated"), [true]);
+    assert!(mean(&lab.metric("run", "/learner/logprob_gap")) < 0.01);
+}
+
+#[test]
+fn several_rewards_have_their_means_and_an_accuracy_only_if_one_is_named() {
+    let lab = lab(&["1 ", "x "]);
+    let train = grpo(&format!("{DATA} --reward rewards.py:right,penalty --steps 1"));
+    assert!(lab.run(&format!("{train} --out unnamed")).starts_with("Held-out rewards"));
+    lab.run(&format!("{train} --set reward.success=right --out named"));
+    let [unnamed, named] =
+        ["unnamed", "named"].map(|run| lab.json(&format!("{run}/summary.json"))["heldout"]["final"].take());
+    assert!(unnamed["accuracy"].is_null() && unnamed["rewards"]["penalty"] == -2.0, "{unnamed}");
+    assert_eq!(named["accuracy"], unnamed["rewards"]["right"]);
+    assert_eq!(lab.metric("unnamed", "/learner/solved"), [json!(null)]);
+
+    lab.run("eval --domain grpo --run unnamed --out scores");
+    let scores = lab.json("scores/summary.json");
+    assert!(scores["accuracy"].is_null() && scores["rewards"] == unnamed["rewards"], "{scores}");
+    lab.says(2, &format!("{train} --set reward.success=wrong --out typo"), "none of the rewards");
+}
+
+#[test]
+fn a_run_that_scores_nothing_fails_and_a_huge_penalty_is_scored() {
+    let lab = lab(&["1 ", "x "]);
+    lab.write(
+        "mine.py",
+        "def nothing(completions, **_): return [None] * len(completions)\n\
+         def harsh(completions, **_): return [-1e300 * (chat[0]['content'] == 'x ') for chat in completions]\n",
+    );
+    lab.says(
+        1,
+        &grpo("--data train.jsonl --reward mine.py:nothing --out none"),
+        "no attempt has been scored in 2 steps",
+    );
+    lab.says(1, "train --resume none", "no attempt has been scored");
+    lab.run(&grpo("--data train.jsonl --reward mine.py:harsh --steps 1 --out harsh"));
+    assert!(lab.lines("harsh/transcripts.jsonl").iter().any(|line| line["reward"] == -1e15));
+    assert_eq!(lab.metric("harsh", "/learner/updated"), [true]);
+}

@@ -1,0 +1,107 @@
+//! The lines of results.jsonl, and the figures over them. The unit is the problem, however often it was tried.
+
+use crate::support::statistics::{Estimate, average, mean, share};
+use serde_json::{Map, Value};
+use std::collections::BTreeSet;
+
+/// A line's keys: the first line with the same problem, and whether its figures are left out as trained on.
+pub const REPEATS: &str = "repeats";
+pub const LEFT_OUT: &str = "left_out";
+/// With several samples, the mean over them of each figure, by its path.
+const MEANS: &str = "means";
+/// A line's keys whose values are figures by name.
+const MAPS: [&str; 2] = ["rewards", "correct_by_rule"];
+
+pub struct Results {
+    pub lines: Vec<Value>,
+}
+
+fn as_number(value: &Value) -> Option<f64> {
+    value.as_f64().or(value.as_bool().map(f64::from))
+}
+
+/// A path is a key, or one of `MAPS` and a key within it, as in `rewards/is_right`.
+fn figure_of_sample(line: &Value, path: &str) -> Option<f64> {
+    as_number(path.split_once('/').map_or(&line[path], |(map, name)| &line[map][name]))
+}
+
+fn figure(line: &Value, path: &str) -> Option<f64> {
+    match (&line[MEANS], line["samples"].as_array()) {
+        (_, Some(samples)) if path == "correct" => mean(samples.iter().filter_map(as_number)),
+        (Value::Object(means), _) => means.get(path)?.as_f64(),
+        _ => figure_of_sample(line, path),
+    }
+}
+
+fn keys(map: &Value) -> impl Iterator<Item = &String> {
+    map.as_object().into_iter().flat_map(Map::keys)
+}
+
+/// One line for all the `samples` of a record. Its own keys are the first sample's.
+pub fn merged(samples: &[&Value]) -> Value {
+    let mut paths = BTreeSet::new();
+    for sample in samples {
+        paths.extend(keys(sample).cloned());
+        paths.extend(MAPS.iter().flat_map(|map| keys(&sample[map]).map(move |name| format!("{map}/{name}"))));
+    }
+    let mean_of = |path: String| Some((mean(samples.iter().filter_map(|line| figure_of_sample(line, &path)))?, path));
+    let mut line = samples[0].clone();
+    line[MEANS] = paths.into_iter().filter_map(mean_of).map(|(mean, path)| (path, mean)).collect();
+    line["samples"] = samples.iter().map(|sample| sample["correct"].clone()).collect();
+    line
+}
+
+impl Results {
+    /// The lines that count.
+    pub fn counted(&self) -> impl Iterator<Item = (usize, &Value)> {
+        self.lines.iter().enumerate().filter(|(_, line)| line[LEFT_OUT].is_null())
+    }
+
+    /// For each problem's first line, its mean over all its records and samples. Any other line has `None`.
+    pub fn by_problem(&self, path: &str) -> impl Iterator<Item = Option<f64>> + use<> {
+        let mut values = vec![Vec::new(); self.lines.len()];
+        for (place, line) in self.counted() {
+            let first = line[REPEATS].as_u64().map_or(place, |first| place.min(first as usize));
+            values[first].extend(figure(line, path));
+        }
+        values.into_iter().map(mean)
+    }
+
+    pub fn share(&self, path: &str) -> Estimate {
+        share(self.by_problem(path))
+    }
+
+    pub fn average(&self, path: &str) -> Estimate {
+        average(self.by_problem(path))
+    }
+
+    /// The records in which `key` is true, in their first sample.
+    pub fn count(&self, key: &str) -> usize {
+        self.lines.iter().filter(|line| line[key] == true).count()
+    }
+
+    pub fn reward_names(&self) -> BTreeSet<&String> {
+        self.lines.iter().flat_map(|line| keys(&line["rewards"])).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    #[test]
+    fn a_problem_counts_once_with_all_its_samples_and_not_at_all_if_it_was_trained_on() {
+        let sampled = merged(&[&json!({"correct": true, "score": 2}), &json!({"correct": false, "score": 1})]);
+        let results = Results {
+            lines: vec![
+                json!({"correct": true}),
+                json!({"correct": true, REPEATS: 0}),
+                json!({"correct": true, LEFT_OUT: "it was trained on"}),
+                sampled,
+            ],
+        };
+        let accuracy = results.share("correct");
+        assert_eq!((accuracy.value, accuracy.n, results.average("score").value), (Some(0.75), 2, Some(1.5)));
+    }
+}
