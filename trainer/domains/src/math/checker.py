@@ -12,14 +12,18 @@ if TYPE_CHECKING:
     from notation import (
         PERCENT,
         bases,
+        clock_time,
         is_the_questions_own,
         listed_words,
         multiplied_out,
         respelt,
+        stated_formula,
         units_differ,
+        with_formulas_set_off,
         with_its_words,
         with_plain_numbers,
         without_echo,
+        without_recurring_decimals,
         without_unit,
     )
 
@@ -31,12 +35,16 @@ WHOLE_BOX = LatexExtractionConfig(boxed_match_priority=0, normalization_config=A
 ASKS_FOR_AN_ORDER = re.compile(
     r"\b(?:order|arrange|rank|sort|list)\b.*\bfrom (?:\w+est|least|most) to|(?:creasing|scending) order", re.I
 )
+ASKS_FOR_A_RATIO = re.compile(r"\b(?:ratios?|odds|proportion|scale)\b", re.I)
 
 
 def final_answer(reply: str, question: str = "") -> str | None:
     """Of a reply with no box."""
     text = with_plain_numbers(without_echo(reply, question)).strip().removesuffix(".")
-    text = multiplied_out(text, question)
+    text = multiplied_out(text, question).strip()
+    if formula := stated_formula(text):
+        return with_its_words(formula, text)
+    text = with_formulas_set_off(text)
     found = parse(
         text, [LatexExtractionConfig(normalization_config=AS_WRITTEN), ExprExtractionConfig()], parsing_timeout=None
     )
@@ -71,6 +79,12 @@ def same_value(truth: str, answer: str, question: str) -> bool:
     # The library passes over a number's subscript.
     if not bases(answer) <= (bases(truth) or {"10"}):
         return False
+    time, given_time = clock_time(truth), clock_time(answer)
+    if time and given_time and not ASKS_FOR_A_RATIO.search(question):
+        halves_of_the_day = {time[3], given_time[3]} - {None}
+        return int(time[1] + time[2]) == int(given_time[1] + given_time[2]) and len(halves_of_the_day) < 2
+    if given_time and given_time[2] == "00" and truth.isdigit():
+        return int(truth) == int(given_time[1])
     wants_order = bool(ASKS_FOR_AN_ORDER.search(question))
     expected, given = listed_words(truth), listed_words(answer.rpartition("=")[2])
     # The library would multiply the letters of a word.
@@ -78,7 +92,7 @@ def same_value(truth: str, answer: str, question: str) -> bool:
         return "".join(expected) == "".join(given) or (not wants_order and sorted(expected) == sorted(given))
     if wants_order and "," in truth and not re.search(r"[(\[=]|\\\{|\d,\d{3}\b", truth):
         truth = f"({truth})"
-    truth, answer = (PERCENT.sub(r"\\%", formula) for formula in (truth, answer))
+    truth, answer = (PERCENT.sub(r"\\%", without_recurring_decimals(formula)) for formula in (truth, answer))
     readings = [(without_unit(truth), without_unit(answer)), (truth, answer)]
     # A label below one is a share, unless the question speaks of percentages.
     if PERCENT.search(question + truth) or not (question and re.match(r"0?\.|\\[dt]?frac", truth)):

@@ -4,11 +4,16 @@ import re
 from decimal import Decimal
 from itertools import takewhile
 from math import gcd
+from unicodedata import normalize
 
 SET_OFF = re.compile(r"(?<!\\)\$\$?(.+?)(?<!\\)\$\$?(?!\d)|\\[(\[](.+?)\\[)\]]", re.DOTALL)
 MARKDOWN = re.compile(r"(?<![\w)}^])(\*+|_+|`+)(?=\S)(.+?)(?<=\S)\1(?!\w)")
 GROUPED_DIGITS = re.compile(r"(?<![\d.^_])[1-9]\d{0,2}(?:(?: +|'|\{,\}|,\\! ?)\d{3})+(?![\d/])")
 E_NOTATION = re.compile(r"(?<![\w.])(?:\d+\.?\d*|\.\d+)[eE][-+]?\d{1,3}(?!\w|\.\d)")
+MIXED_NUMBER = re.compile(r"(?<![\w./^])(\d+) (\d+)[/\N{FRACTION SLASH}](\d+)(?![\w/^]|\.\d)")
+RECURRING = re.compile(r"(\d*)\.(\d*) ?\\(?:overline|bar) *(\d|\{\d+\})")
+CLOCK = re.compile(r"([01]?\d|2[0-4]):([0-5]\d)(?:([ap])m)?")
+ROOT_SIGN = re.compile(r"√ ?(?:\(([^()]*)\)|\{([^{}]*)\}|(\d*\.?\d+|[a-zA-Zπ]))")
 SPACE = re.compile(r"(?<!\\)\\[,;: ]|\\q?quad|\\thinspace|~|[^\S\n]")
 # Currency, degrees and a full stop.
 NO_PART_OF_A_VALUE = re.compile(
@@ -19,13 +24,14 @@ TEXT = re.compile(r"\\(?:text\w*|mbox|mathrm) *\{([^{}\d]*)\}")
 PERCENT = re.compile(r" *(?:\\?%|(?:\\text\w*\{ *)?per ?cent\b(?: *\})?)")
 
 SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
+SCALES |= {"mil": 10**6, "mln": 10**6, "bn": 10**9}
 SCALED = re.compile(
     rf"(?<![\d/.^])(\d+(?:,\d{{3}}){{,4}}(?:\.\d+)?) *(\\(?:text\w*|mbox|mathrm) *\{{ *)?({'|'.join(SCALES)})s?\b", re.I
 )
 CHANGES_A_VALUE = re.compile(
     rf"\b(?:(?:{'|'.join(SCALES)}|lakh|crore|tenth)(?:th)?s?|halves|(?:thir|four|fif|six|seven|eigh|nin)(?:ds|ths)"
     r"|and an? (?:half|third|quarter)|or (?:more|less|fewer)|not|wrong|below zero|factorial|per ?cent|pi)\b"
-    r"|^ *(?:squared|cubed|doubled|tripled|halved|(?:half|third|(?-i:k|i)) *$)",
+    r"|^ *(?:squared|cubed|doubled|tripled|halved|(?:half|third|(?-i:k|i|M)) *$)",
     re.I,
 )
 # Words after a value. One letter, or two that are no unit, are variables.
@@ -71,7 +77,7 @@ SYNONYMS = {
     r"\\div|\\over\b|\b(?:divided by|over)\b": "/",
     r"\b(?:plus|minus|to the power of)\b|(?<=[\d%]) +(?:and|by|from|of) +(?=\d)": "+",
 }
-PROSE = re.compile(rf"(?<![\\a-z])(?!(?:{FUNCTIONS})(?![a-z]))[a-z][a-z']+|[?:;]|\.(?!\d)", re.I)
+PROSE = re.compile(rf"(?<![\\a-z])(?!(?:{FUNCTIONS})(?![a-z]))[a-z][a-z']+|[?:;]|\.(?!\d|\\overline)", re.I)
 OPERAND = re.compile(rf"\d*\.?\d+|{FUNCTIONS}|(?<=\\)[a-z]+|[a-zA-Z!|]")
 IDLE_STEP = re.compile(r"(?:[-+] *0|[*/^] *\{?1\}?)(?![\d.])|(?<![\d.])(?:0 *\+|1 *\*)")
 LONE_NUMBER = re.compile(r"[-{ ]*(?:\d*\.?\d+|(\d+)[/{} ]+(\d+))[}\\% ]*")
@@ -81,13 +87,96 @@ ASKS_FOR = re.compile(
     re.I,
 )
 
+# Words, stops, emoji, tags and formulas that are set off end a bare formula. The group "latex" is part of one.
+# Two letters beside an operator are variables.
+NO_BARE_FORMULA = re.compile(
+    rf"(?P<latex>\\begin\{{.*?\\end\{{\w+\}}|\\(?:text\w*|mbox|math\w+) *\{{[^{{}}]*\}}|\\[a-zA-Z]+"
+    rf"|(?<=:\d\d) ?[apAP]\.?[mM]\b)|{SET_OFF.pattern}"
+    rf"|\b(?!(?:{FUNCTIONS})\b)(?:[^\W\d_](?:[^\W\d_]|'){{2,}}"
+    r"|(?<![-+*/^=({])(?<![-+=] )[^\W\d_]{2}\b(?![-+*/(]| [-+=] ))(?:\^\{?\d\}?)?:?"
+    r"|\b[aAI](?= [\w$])|[.?](?!\S)|(?<! ):(?!\S)|[\u2600-\U0010ffff]|</?[|a-z_]+>",
+    re.DOTALL,
+)
+BARE_FORMULA = re.compile(r"""[^\s,;:"](?:.*[^\s,;:("])?""")
+# In prose, one of these tells a formula from a number.
+FORMULA_SIGN = re.compile(
+    r"\\[a-zA-Z$]|[\w)]\^|\d:\d|\d[a-zA-Z]\b|\b(?:sqrt|pi)\b|[(\[][^(\[,]*,[^(\[]*[)\]]"
+    r"|\b[a-z] ?[-+] ?\d|\d ?[-+] ?[a-z]\b"
+)
+# The library reads these well by itself: a number, perhaps with a unit, perhaps as the result of a sum.
+QUANTITY = re.compile(
+    r"(?:(?:[^a-zA-Z]| x )*(?:=|[a-z]? ?\\approx) *|\(?[A-E]\) |\*+)?-?[$€£]?-?(?:\d{1,3}(?:,\d{3})+|\d*)\.?\d+"
+    r"(?: ?[%$€£¢!]| [CFJKNVW]|st|nd|rd|th|[ap]m"
+    rf"| ?(?:[mgshlL]|(?:{'|'.join(word for word in (*MEASURES, *ABBREVIATED_RATES) if len(word) > 1)})s?)"
+    r"(?:/[a-z]+)?(?:\^\{?\d\}?)?)?"
+)
+ANSWER_IS = re.compile(r"\banswer(?: is:?|:)\s*", re.I)
+
+
+def with_latex_signs(text: str) -> str:
+    text = ROOT_SIGN.sub(r"\\sqrt{\1\2\3}", text).replace("≈", r"\approx ")
+    text = re.sub(r"π|(?<=\d)pi\b", r"\\pi ", text)
+    text = re.sub("⁻?[⁰¹²³⁴-⁹]+", lambda power: f"^{{{normalize('NFKC', power[0])}}}", text)
+    text = re.sub(" ?([¼-¾⅐-⅞])", lambda share: " " + normalize("NFKC", share[1]), text)
+    text = MIXED_NUMBER.sub(
+        lambda mixed: mixed.expand(r"\1\\frac{\2}{\3}") if float(mixed[2]) < float(mixed[3]) else mixed[0], text
+    )
+    return text.replace("\N{FRACTION SLASH}", "/")
+
 
 def with_plain_numbers(text: str) -> str:
     """For prose and for LaTeX. Markdown goes too."""
-    text = SPACE.sub(" ", MARKDOWN.sub(r"\2", text)).replace("\N{MINUS SIGN}", "-")
+    text = with_latex_signs(SPACE.sub(" ", MARKDOWN.sub(r"\2", text))).replace("\N{MINUS SIGN}", "-")
     text = re.sub(r"\bnegative (?=\d)", "-", text)
     text = GROUPED_DIGITS.sub(lambda number: re.sub(r"\D", "", number[0]), text)
     return E_NOTATION.sub(lambda number: format(Decimal(number[0]), "f"), text)
+
+
+def bare_formulas(text: str) -> list[tuple[int, int]]:
+    """The spans of what is neither words, nor set off, nor a mere quantity."""
+    masked = NO_BARE_FORMULA.sub(lambda found: ("x" if found["latex"] else "\n") * len(found[0]), text)
+    spans = []
+    for found in BARE_FORMULA.finditer(masked):
+        formula = text[found.start() : found.end()]
+        if formula.count(")") > formula.count("(") + formula.count("["):
+            formula = formula.removesuffix(")")
+        if re.search(r"[^\W_]", formula) and not QUANTITY.fullmatch(formula):
+            spans.append((found.start(), found.start() + len(formula)))
+    return spans
+
+
+def stated_formula(text: str) -> str | None:
+    """The bare formula that is the whole text, or that follows its last "answer is"."""
+    *before, stated = ANSWER_IS.split(text)
+    for start, end in bare_formulas(stated)[:1]:
+        formula, rest = stated[:end], stated[end:]
+        is_complete = re.match(r" *(?:\.(?! \d)|\n|$)", rest) or FORMULA_SIGN.search(formula)
+        if start == 0 and (is_complete if before else not rest):
+            return formula
+    return None
+
+
+def with_formulas_set_off(text: str) -> str:
+    """The library would take only a number from each. That suits working which ends in one."""
+    for start, end in reversed(bare_formulas(text)):
+        formula = text[start:end]
+        result = formula.rpartition("=")[2].strip()
+        if FORMULA_SIGN.search(result) and not QUANTITY.fullmatch(result):
+            text = rf"{text[:start]}\({formula}\){text[end:]}"
+    return text
+
+
+def without_recurring_decimals(formula: str) -> str:
+    def as_fraction(found: re.Match[str]) -> str:
+        whole, fixed, period = found[1] or "0", found[2], found[3].strip("{}")
+        numerator = int(whole + fixed + period) - int(whole + fixed)
+        return rf"\frac{{{numerator}}}{{{'9' * len(period)}{'0' * len(fixed)}}}"
+
+    return RECURRING.sub(as_fraction, formula)
+
+
+def clock_time(formula: str) -> re.Match[str] | None:
+    return CLOCK.fullmatch(re.sub(r"[ .]|\\!", "", TEXT.sub(r"\1", formula.rpartition("=")[2])).lower())
 
 
 def as_one_formula(text: str) -> str:
@@ -147,7 +236,8 @@ def units_differ(truth: str, answer: str) -> bool:
 
 def with_its_words(number: str, text: str) -> str:
     """The library takes a number out of prose without the words that say what it counts or change its value."""
-    tails = re.findall(rf"(?<![\w.]){re.escape(number)}(?![.,]?\d)\$?( *%|[a-zA-Z /]*)", text.replace(",", ""))
+    text = re.sub(r"(?<=[mtn])\^\{?([23])\}?", lambda power: f" {MEASURES[power[1]]}", text.replace(",", ""))
+    tails = re.findall(rf"(?<![\w.]){re.escape(number)}(?![.,]?\d)(?:\$|\\\))?( *%|[a-zA-Z /&]*)", text)
     tail = tails[-1].strip() if tails else ""
     if PERCENT.match(tail):
         return number + r"\%"
