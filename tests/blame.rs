@@ -1,7 +1,7 @@
 //! What the policy caused is scored, and a figure is stated only where it has a meaning.
 
 use crate::{
-    grpo::{grpo, lab},
+    grpo::{chat, grpo, lab, rows},
     support::mean,
 };
 use serde_json::json;
@@ -77,4 +77,35 @@ fn a_run_that_scores_nothing_fails_and_a_huge_penalty_is_scored() {
     lab.run(&grpo("--data train.jsonl --reward mine.py:harsh --steps 1 --out harsh"));
     assert!(lab.lines("harsh/transcripts.jsonl").iter().any(|line| line["reward"] == -1e15));
     assert_eq!(lab.metric("harsh", "/learner/updated"), [true]);
+}
+
+#[test]
+fn a_repeated_problem_counts_once_in_a_run_as_in_its_evaluation() {
+    let lab = lab(&["1 ", "2 "]);
+    lab.write(
+        "validation.jsonl",
+        rows(3, |words| chat(words + "more")) + &rows(1, |words| chat(words + "more")).repeat(9),
+    );
+    lab.run(&grpo(&format!("{DATA} --reward rewards.py:right --steps 1 --out run")));
+    lab.run("eval --domain grpo --run run --out once");
+    let (last, once) = (&lab.json("run/summary.json")["heldout"]["final"], lab.json("once/summary.json"));
+    assert_eq!(json!([last["accuracy"], last["n"], last["unscored"]]), json!([once["accuracy"], 3, 0]));
+    lab.run("eval --domain grpo --run run --samples 4 --out often");
+    let often = lab.json("often/summary.json");
+    assert!((often["accuracy"].as_f64().unwrap() - often["pass_at_k"]["1"].as_f64().unwrap()).abs() < 1e-12);
+
+    lab.write("sums.jsonl", r#"{"question": "word word", "answer": 1} {"question": "Halve 2.", "answer": 1}"#);
+    lab.run("eval --domain math --run run --data sums.jsonl --set sampling.max_new_tokens=1 --out sums");
+    assert_eq!(lab.json("sums/summary.json")["trained_on"], 1);
+}
+
+#[test]
+fn a_sweep_finds_no_winner_between_arms_that_only_weigh_their_rewards_differently() {
+    let lab = lab(&["1 ", "x "]);
+    let settings = "ablations = ['full', 'heavy']\nseeds = [1, 2]\ndomain = 'grpo'\nbackbone = 'model'\nsteps = 1\n\
+        contexts = 'train.jsonl'\ngrpo = { reward = 'rewards.py:right,penalty', eval_data = 'validation.jsonl' }\n\
+        sampling.max_new_tokens = 1\n[arms.heavy]\ngrpo.weights = [9, 1]";
+    lab.write("sweep.toml", settings);
+    let table = lab.run("sweep sweep.toml --out sweep");
+    assert!(table.contains("mean reward") && !table.contains("differs") && !table.contains('+'), "{table}");
 }

@@ -69,8 +69,9 @@ def grade(question, text):
     if question.get("kind") == "2" and text == "x ": os._exit(3)
     if question == {"number": BIG + 9}: 9**9**9
     if question == {"number": BIG + 8}: raise ConnectionError("no route")
+    if question == {"number": BIG + 7}: raise TimeoutError("the program loops")
     return float("nan") if text == "2 " else 1.0
-def heldout(): return [{"number": BIG + 9}, {"number": BIG + 8}, {"number": "no prompt"}]
+def heldout(): return [{"number": BIG + 9}, {"number": BIG + 8}, {"number": BIG + 7}, {"number": "no prompt"}]
 "#);
     let log = text(&lab.exits(0, &format!("{TRAIN} --steps 3 --set custom.timeout_seconds=3 --out run")).stderr);
     assert!(log.contains("mine.py\", line 15, in grade") && log.contains("raise KeyError(\"my own fault\")"), "{log}");
@@ -79,7 +80,7 @@ def heldout(): return [{"number": BIG + 9}, {"number": BIG + 8}, {"number": "no 
         assert!(reasons(&lab).iter().any(|(reward, reason)| reward == 0.0 && reason.contains(cause)), "{cause}");
     }
     let last = &lab.json("run/summary.json")["heldout"]["final"];
-    assert_eq!(json!([last["accuracy"], last["n"], last["unscored"]]), json!([0.0, 1, 2]));
+    assert_eq!(json!([last["accuracy"], last["n"], last["unscored"]]), json!([0.0, 2, 2]));
     lab.assert_no_process_is_left();
 }
 

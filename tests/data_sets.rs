@@ -72,7 +72,7 @@ fn cells_reach_the_prompt_and_the_rewards_as_they_were_meant() {
     for (name, content, expected) in [
         ("a.jsonl", r#"{"prompt": "Go", "n": 98765432109876543210987}"#, r#""n":98765432109876543210987"#),
         ("a.jsonl", r#"{"context": "Mia has 9 hens.", "question": "How many?"}"#, r"Mia has 9 hens.\nHow many?"),
-        ("a.csv", "problem;answer\nHalve 7.;3,5", r#""answer":"3.5""#),
+        ("a.csv", "problem;answer\nHalve 7.;3,5\nDouble 700.;1 400", r#""answer":"3.5""#),
         ("a.csv", "prompt\n\"[{\"\"role\"\": \"\"user\"\", \"\"content\"\": \"\"Go\"\"}]\"", r#""prompt":[{"role""#),
     ] {
         lab.write(name, content);
@@ -111,5 +111,11 @@ fn validation_is_a_fair_sample_that_is_never_trained_on_and_no_row_is_too_long()
     lab.run("eval --domain grpo --run run --data train.jsonl --out scores");
     let scores = lab.json("scores/summary.json");
     assert_eq!(json!([scores["n"], scores["trained_on"], scores["scored"]]), json!([9, 5, 4]));
-    lab.says(2, &grpo("--data train.jsonl --eval-data train.jsonl --reward rewards.py:right"), "every training prompt");
+    let briefed = |words| json!([{"role": "system", "content": "Be brief."}, {"role": "user", "content": words}]);
+    lab.write("briefed.jsonl", rows(8, briefed));
+    lab.says(
+        2,
+        &grpo("--data briefed.jsonl --eval-data train.jsonl --reward rewards.py:right"),
+        "every training prompt",
+    );
 }

@@ -27,7 +27,7 @@ fn files_in_the_shapes_of_gsm8k_and_math_500_are_read_and_scored() {
         json!({"problem": "What share?", "solution": "Hence $\\boxed{\\frac{1}{2}}$.", "answer": "\\frac{1}{2}", "level": 1}),
         json!({"problem": "Which point?", "solution": "It is $\\boxed{(1, 2)}$."}),
         json!({"question": "Why?", "answer": "3"}),
-        json!({"question": "When?", "answer": null}),
+        json!({"question": "When?", "answer": "#DIV/0!"}),
     ];
     lab.write("data.jsonl", records.map(|record| record.to_string()).join("\n"));
     let read = lab.run("data --domain math data.jsonl");

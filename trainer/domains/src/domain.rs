@@ -19,6 +19,11 @@ pub trait Problems: Sync {
         Ok(())
     }
 
+    /// Held-out questions with the same value are one problem. `None` is like no other.
+    fn problem(&self, _question: &Question) -> Option<String> {
+        None
+    }
+
     /// Questions that share no base problem with training. They are the same in every run.
     fn heldout(&self, count: usize) -> Result<Vec<Question>>;
 }

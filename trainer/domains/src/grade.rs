@@ -62,6 +62,11 @@ pub struct Referral {
     pub score: f64,
 }
 
+/// Beside these `scores`. Where rewards go below 0, a failure must still not come out ahead.
+pub fn score_of_a_failure(scores: impl Iterator<Item = Option<f64>>) -> f64 {
+    scores.flatten().fold(0.0, f64::min)
+}
+
 /// The commonest answer and the places that give it, if at least two do. The earliest wins a tie.
 pub(crate) fn majority<T>(
     answers: impl Iterator<Item = Option<T>>,

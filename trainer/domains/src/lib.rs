@@ -38,7 +38,7 @@ pub use audit::{Audit, AuditBy, Restatement, audit};
 pub use context::{Ask, Context, Reader};
 pub use domain::{AuditPair, Demonstration, Domain, Problems, Split, Trial};
 pub use episode::{Episode, consult};
-pub use grade::{Checked, Grade, Referral, Rejection};
+pub use grade::{Checked, Grade, Referral, Rejection, score_of_a_failure};
 pub use journal::Journal;
 pub use judge::{quoted, settle};
 pub use message::{Chat, Message, Prompt, Reply, Role, without_thinking};

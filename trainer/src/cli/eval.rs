@@ -10,7 +10,7 @@ use crate::{
         evaluate::{Described, Evaluation},
         subject::{Local, Source},
     },
-    rollout::local_chat::encode,
+    rollout::local_chat::longest_prompt,
     store::{layout::CHECKPOINTS, summary::Summary},
     support::{
         exit::checking_input,
@@ -33,7 +33,7 @@ use stretch_domains::{
     data::{read_responses, sha256},
     endpoint::Endpoint,
 };
-use stretch_model::{ChatTokenizer, Cut, Workload, fingerprint};
+use stretch_model::{Cut, Workload, fingerprint};
 
 const LOCAL: [&str; 3] = ["backbone", "adapter", "run"];
 
@@ -136,6 +136,7 @@ impl Eval {
             data: self.data.as_deref(),
             renamings: &self.columns.renamings(),
             trained_by: run.filter(|_| trained.is_some()),
+            run,
         };
         let Opened { benchmark, all_records, trained_on } = records.open()?;
         let endpoints = endpoints_in_use(config);
@@ -193,7 +194,8 @@ fn of_local_model(evaluation: &Evaluation, benchmark: &impl Benchmark, local: &M
     let (model, tokenizer) = local.open_with(|_| config.sampling.template())?;
     let positions = model.architecture.max_positions;
     let mut limits = limits_within(config, positions);
-    let longest = checking_input(|| longest_prompt(benchmark, &tokenizer))?;
+    let questions: Vec<_> = (0..benchmark.rows()).map(|row| benchmark.question(row)).collect();
+    let longest = checking_input(|| longest_prompt(&tokenizer, &questions))?;
     let may_grow = benchmark.is_dialogue() || benchmark.has_environment();
     if limits.max_prompt_tokens == 0 {
         checking_input(|| limits.fit_prompts(longest, may_grow, positions))?;
@@ -245,16 +247,4 @@ fn limits_within(config: &Config, positions: usize) -> Sampling {
     limits.max_new_tokens = limits.max_new_tokens.min(positions / 2).max(1);
     limits.max_prompt_tokens = limits.max_prompt_tokens.min(positions.saturating_sub(limits.max_new_tokens));
     limits
-}
-
-/// In tokens.
-fn longest_prompt(benchmark: &impl Benchmark, tokenizer: &ChatTokenizer) -> Result<usize> {
-    let mut longest = 1;
-    for row in 0..benchmark.rows() {
-        let chat = benchmark.question(row).prompt;
-        if !chat.is_empty() {
-            longest = longest.max(encode(tokenizer, &chat)?.len());
-        }
-    }
-    Ok(longest)
 }

@@ -41,6 +41,10 @@ impl Criterion {
         })
     }
 
+    pub fn deciding_function(&self) -> Option<&str> {
+        if let Self::Named(name) | Self::Sole(name) = self { Some(name) } else { None }
+    }
+
     /// If it has none for one attempt, it has none for any set of attempts that holds that one.
     pub fn has_meaning(&self, parts: &Parts) -> bool {
         match self {
@@ -55,7 +59,9 @@ impl Criterion {
     pub fn is_met(&self, total: Option<f64>, parts: &Parts) -> Option<bool> {
         match self {
             Self::Total(least) => Some(total? >= *least),
-            Self::Named(name) | Self::Sole(name) => Some(*parts.get(name)? >= 1.0),
+            // It stays out only of a row with no answer. A user's function may stay out of what it cannot read.
+            Self::Named(name) if name == MATH => Some(*parts.get(name)? >= 1.0),
+            Self::Named(name) | Self::Sole(name) => total.map(|_| parts.get(name).is_some_and(|value| *value >= 1.0)),
             Self::Unknown => None,
         }
     }
@@ -83,6 +89,7 @@ mod tests {
         assert_eq!(verdict(two, both), None);
         assert_eq!(verdict(&format!("{two}\nreward.success = 'right'"), both), Some(true));
         assert_eq!(verdict(&format!("{two}\nreward.success = 1"), both), Some(false));
+        assert_eq!(verdict(&format!("{two}\nreward.success = 'right'"), &[("tidy", 1.0)]), Some(false));
         assert_eq!(verdict("grpo.reward = 'f.py:tidy,math'", &[("tidy", 3.0), ("math", 0.0)]), Some(false));
     }
 }

@@ -4,7 +4,7 @@ use super::{
     file::DuelFile,
     manifest::{Manifest, is_duel},
     problems::Problems,
-    record::RECORD,
+    record::{ATTEMPTS, LEADERBOARD_CSV, LEADERBOARD_JSON, RECORD},
 };
 use crate::{config::Device, report, store::layout::CONFIG, support::files};
 use anyhow::{Result, ensure};
@@ -34,7 +34,7 @@ pub struct DuelFolder {
 
 /// A new duel must not write over a run, or over files that have its own files' names.
 fn check_unused(path: &Path) -> Result<()> {
-    for name in [CONFIG, report::FILE, CALLS, RECORD, DUEL_PROBLEMS] {
+    for name in [CONFIG, report::FILE, CALLS, RECORD, DUEL_PROBLEMS, ATTEMPTS, LEADERBOARD_JSON, LEADERBOARD_CSV] {
         ensure!(
             !path.join(name).exists(),
             "{} is no duel, and already holds a {name}; choose another --out",

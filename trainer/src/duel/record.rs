@@ -13,6 +13,9 @@ use stretch_arena::{FORMAT_VERSION, Problem, Ratings, Scale, rate};
 use stretch_domains::data::{DUEL_PROBLEMS, Outcome};
 
 pub const RECORD: &str = "record.json";
+pub const ATTEMPTS: &str = "attempts.csv";
+pub const LEADERBOARD_JSON: &str = "leaderboard.json";
+pub const LEADERBOARD_CSV: &str = "leaderboard.csv";
 
 /// All that ratings and the page are made from.
 #[derive(Serialize, Deserialize)]
@@ -72,7 +75,7 @@ impl Record {
     /// Writes itself, and every file that is made from it.
     pub fn write(&self, folder: &Path) -> Result<Ratings> {
         files::replace_json(&folder.join(RECORD), self)?;
-        files::replace_with(&folder.join("attempts.csv"), |file| self.write_attempts(file))?;
+        files::replace_with(&folder.join(ATTEMPTS), |file| self.write_attempts(file))?;
         files::replace_with(&folder.join(DUEL_PROBLEMS), |file| self.write_problems(file))?;
         self.write_ratings(folder)
     }
@@ -80,8 +83,8 @@ impl Record {
     /// The page and the leaderboards are written together, so that they agree.
     pub fn write_ratings(&self, folder: &Path) -> Result<Ratings> {
         let ratings = self.rate(&self.scale)?;
-        files::replace_json(&folder.join("leaderboard.json"), &ratings)?;
-        files::replace(&folder.join("leaderboard.csv"), as_csv(&ratings)?)?;
+        files::replace_json(&folder.join(LEADERBOARD_JSON), &ratings)?;
+        files::replace(&folder.join(LEADERBOARD_CSV), as_csv(&ratings)?)?;
         page::write(folder, &self.problems, &ratings)?;
         Ok(ratings)
     }

@@ -28,8 +28,8 @@ pub trait Benchmark {
     }
 
     /// Records with the same value and the same label are one problem. `None` is like no other.
-    fn problem(&self, row: usize) -> Option<Value> {
-        Some(json!(self.question(row).prompt))
+    fn problem(&self, row: usize) -> Option<String> {
+        Some(json!(self.question(row).prompt).to_string())
     }
 
     /// Sets up what grading needs, so that a lasting fault shows before any reply is paid for.

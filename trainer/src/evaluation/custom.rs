@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
-use stretch_domains::{Message, Problems, Question};
+use stretch_domains::{Message, Problems, Question, score_of_a_failure};
 
 pub struct CustomBenchmark<'a> {
     config: &'a Config,
@@ -18,6 +18,7 @@ pub struct CustomBenchmark<'a> {
     rule: Value,
     /// Those without a prompt are unscored.
     questions: Vec<Question>,
+    problems: Vec<Option<String>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -26,6 +27,9 @@ pub struct Attempt {
     #[serde(default)]
     rewards: BTreeMap<String, f64>,
     reason: String,
+    /// The grader failed on it.
+    #[serde(default)]
+    failed: bool,
     dialogue: Vec<Message>,
 }
 
@@ -38,23 +42,18 @@ impl<'a> CustomBenchmark<'a> {
         if criterion != Criterion::Total(1.0) && config.reward.success != Success::Function(String::new()) {
             rule["success"] = json!(config.reward.success);
         }
-        Ok(Self {
-            config,
-            criterion,
-            has_environment: false,
-            questions: problems.heldout(usize::MAX)?,
-            max_turns,
-            data_sha256,
-            rule,
-        })
+        let questions = problems.heldout(usize::MAX)?;
+        let problems = questions.iter().map(|question| problems.problem(question)).collect();
+        Ok(Self { config, criterion, has_environment: false, questions, problems, max_turns, data_sha256, rule })
     }
 
-    fn line(&self, attempt: &Attempt, question: &Question, has_accuracy: bool) -> Value {
+    fn line(&self, attempt: &Attempt, question: &Question, has_accuracy: bool, lowest: f64) -> Value {
+        let is_met = self.criterion.is_met(attempt.score, &attempt.rewards).filter(|_| has_accuracy);
         let mut line = json!({
             "executed": attempt.score.map(|_| true),
-            "correct": self.criterion.is_met(attempt.score, &attempt.rewards).filter(|_| has_accuracy),
+            "correct": is_met.map(|is_met| is_met && !attempt.failed),
             "reason": attempt.reason,
-            "score": attempt.score,
+            "score": if attempt.failed { Some(lowest) } else { attempt.score },
             "kind": question.kind,
             "dialogue": attempt.dialogue,
         });
@@ -84,11 +83,8 @@ impl Benchmark for CustomBenchmark<'_> {
         self.has_environment
     }
 
-    /// Copies of a row may differ in an index. Elsewhere a record holds what the prompt hides.
-    fn problem(&self, row: usize) -> Option<Value> {
-        let Question { prompt, record, .. } = &self.questions[row];
-        let is_all_in_prompt = !self.config.domain.is_self_play() && !self.is_dialogue();
-        (!self.has_environment).then(|| if is_all_in_prompt { json!(prompt) } else { json!(record) })
+    fn problem(&self, row: usize) -> Option<String> {
+        self.problems[row].clone()
     }
 
     fn protocol(&self) -> Result<Value> {
@@ -96,7 +92,7 @@ impl Benchmark for CustomBenchmark<'_> {
     }
 
     fn attempt(Played { dialogue, grade, .. }: Played) -> Attempt {
-        Attempt { score: grade.score, rewards: grade.parts, reason: grade.reason, dialogue }
+        Attempt { score: grade.score, rewards: grade.parts, failed: grade.malformed, reason: grade.reason, dialogue }
     }
 
     fn is_scored(attempt: &Attempt) -> bool {
@@ -105,10 +101,11 @@ impl Benchmark for CustomBenchmark<'_> {
 
     fn lines(&self, attempts: &[Attempt]) -> Vec<Value> {
         let has_accuracy = attempts.iter().all(|attempt| self.criterion.has_meaning(&attempt.rewards));
+        let lowest = score_of_a_failure(attempts.iter().map(|attempt| attempt.score));
         attempts
             .iter()
             .zip(&self.questions)
-            .map(|(attempt, question)| self.line(attempt, question, has_accuracy))
+            .map(|(attempt, question)| self.line(attempt, question, has_accuracy, lowest))
             .collect()
     }
 

@@ -90,10 +90,8 @@ impl Evaluation<'_> {
         let results = Results { lines };
         let mut figures = benchmark.figures(&results);
         if let Some(samples) = self.samples {
-            let outcomes = results.counted().map(|(_, line)| serde_json::from_value(line["samples"].clone()));
             figures["samples"] = samples.into();
-            let outcomes: Vec<Vec<_>> = outcomes.collect::<Result<_, _>>()?;
-            figures["pass_at_k"] = pass_at_k::by_k(&outcomes, samples).into();
+            figures["pass_at_k"] = pass_at_k::by_k(&results.samples(), samples).into();
         }
         let lines = results.lines;
 

@@ -52,19 +52,27 @@ pub fn merged(samples: &[&Value]) -> Value {
 }
 
 impl Results {
-    /// The lines that count.
-    pub fn counted(&self) -> impl Iterator<Item = (usize, &Value)> {
-        self.lines.iter().enumerate().filter(|(_, line)| line[LEFT_OUT].is_null())
+    /// At the place of each problem's first line, all its lines that count. Any other place has none.
+    fn problems(&self) -> Vec<Vec<&Value>> {
+        let mut problems = vec![Vec::new(); self.lines.len()];
+        for (place, line) in self.lines.iter().enumerate().filter(|(_, line)| line[LEFT_OUT].is_null()) {
+            problems[line[REPEATS].as_u64().map_or(place, |first| place.min(first as usize))].push(line);
+        }
+        problems
+    }
+
+    /// For each problem, whether each of its samples is correct.
+    pub fn samples(&self) -> Vec<Vec<Option<bool>>> {
+        let of_problem = |lines: Vec<&Value>| {
+            lines.iter().filter_map(|line| line["samples"].as_array()).flatten().map(Value::as_bool).collect()
+        };
+        self.problems().into_iter().map(of_problem).collect()
     }
 
     /// For each problem's first line, its mean over all its records and samples. Any other line has `None`.
     pub fn by_problem(&self, path: &str) -> impl Iterator<Item = Option<f64>> + use<> {
-        let mut values = vec![Vec::new(); self.lines.len()];
-        for (place, line) in self.counted() {
-            let first = line[REPEATS].as_u64().map_or(place, |first| place.min(first as usize));
-            values[first].extend(figure(line, path));
-        }
-        values.into_iter().map(mean)
+        let of_problem = |lines: Vec<&Value>| mean(lines.iter().filter_map(|line| figure(line, path)));
+        Vec::from_iter(self.problems().into_iter().map(of_problem)).into_iter()
     }
 
     pub fn share(&self, path: &str) -> Estimate {

@@ -11,7 +11,7 @@ use crate::{
     config::Stretch,
     support::{keys::Key, statistics::mean},
 };
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use std::{borrow::Cow, collections::BTreeMap, ops::Range, time::Instant};
 use stretch_domains::{Grade, Rejection, StepsDone};
@@ -139,7 +139,14 @@ impl Rollout<'_> {
         let mut prompts = Vec::new();
         for (attempt, (asked, _)) in all.iter_mut().zip(questions.iter().flat_map(|asked| vec![asked; draws.count])) {
             let prompt = self.prompt_of(asked, attempt)?;
-            if prompt.len() > self.config.sampling.max_prompt_tokens {
+            let limits = &self.config.sampling;
+            if prompt.len() > limits.max_prompt_tokens {
+                // Only a limit that the user set may leave episodes out.
+                ensure!(
+                    limits.max_dialogue_tokens.is_none(),
+                    "an environment made a prompt of {} tokens, far more than its first ones had; set sampling.max_prompt_tokens",
+                    prompt.len()
+                );
                 attempt
                     .episode
                     .give_up("with what its environment added, the prompt is longer than sampling.max_prompt_tokens");
@@ -179,7 +186,9 @@ impl Rollout<'_> {
         };
         let criterion = self.config.criterion()?;
         let have_accuracy = grades.iter().all(|grade| criterion.has_meaning(&grade.parts));
-        let verdict = |(grade, reward): (&Grade, _)| criterion.is_met(reward, &grade.parts).filter(|_| have_accuracy);
+        let verdict = |(grade, reward): (&Grade, _)| {
+            criterion.is_met(reward, &grade.parts).filter(|_| have_accuracy).map(|is_met| is_met && !grade.malformed)
+        };
         let verdicts: Vec<_> = grades.iter().zip(group.rewards.iter().copied()).map(verdict).collect();
         Ok(Attempts {
             successes: Successes::count(&verdicts),

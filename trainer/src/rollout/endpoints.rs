@@ -67,7 +67,8 @@ impl Endpoints<Settings> {
         let open = |name: &str, settings: &Option<Settings>| {
             let Some(settings) = settings else { return anyhow::Ok(None) };
             let ledger = folder.join(format!("{name}.jsonl"));
-            let endpoint = if ranks.is_first() { Some(Endpoint::open(name, settings, &ledger)?) } else { None };
+            let mut endpoint = if ranks.is_first() { Some(Endpoint::open(name, settings, &ledger)?) } else { None };
+            endpoint.iter_mut().for_each(|endpoint| endpoint.reads_the_policy = name != "scaffolder");
             Ok(Some(SharedEndpoint { ranks: ranks.clone(), endpoint }))
         };
         Ok(Endpoints {

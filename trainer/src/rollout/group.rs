@@ -7,10 +7,10 @@ use crate::{
 use serde::{Deserialize, Serialize};
 use stretch_model::{Continuation, Example, Sampled, Trace};
 
-/// Rewards that differ by no more than this share of their size differ only by rounding.
-const ROUNDING: f64 = 1e-8;
+/// Rewards that differ by no more than this share of their size differ only by rounding, in f32 too.
+const ROUNDING: f64 = 1e-6;
 /// The least and the most that is put down to rounding. Terms that cancel leave an error beside a sum of 0.
-const ROUNDING_RANGE: [f64; 2] = [1e-12, 1e-6];
+const ROUNDING_RANGE: [f64; 2] = [1e-7, 1e-4];
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Group {
@@ -118,6 +118,7 @@ mod tests {
             &[Some(1.0), None],
             &[None, None],
             &[Some(0.1 + 0.7), Some(0.8)],
+            &[Some(f64::from(0.1f32 + 0.2)), Some(0.3)],
             &[Some(0.1 + 0.2 - 0.3), Some(0.0)],
         ] {
             let group = group(rewards);
@@ -129,7 +130,7 @@ mod tests {
 
     #[test]
     fn advantages_do_not_depend_on_the_scale_of_rewards() {
-        for scale in [1e12, 1.0, 1e-9] {
+        for scale in [1e12, 1.0, 1e-6] {
             assert_eq!(weights(&[scale, 0.0, 0.0, 0.0].map(Some)), [1.5, -0.5, -0.5, -0.5]);
         }
     }

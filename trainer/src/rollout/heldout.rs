@@ -14,8 +14,11 @@ use crate::{
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use std::{collections::BTreeMap, fmt};
-use stretch_domains::{Problems, printable};
+use std::{
+    collections::{BTreeMap, HashMap},
+    fmt,
+};
+use stretch_domains::{Problems, Question, printable, score_of_a_failure};
 use stretch_model::Policy;
 
 /// Problems for each rank between two looks at a request to stop.
@@ -125,7 +128,7 @@ pub struct Accuracy {
     /// Problems that were too long for the model, or whose attempt could not be scored.
     pub unscored: usize,
     pub by_kind: BTreeMap<String, f64>,
-    /// A character for each problem: 1 solved, 0 not, - unscored.
+    /// A character for each problem: 1 solved, 0 not, - without a verdict, = a repeat.
     #[serde(default)]
     pub outcomes: String,
     /// The first problem, whatever came of it.
@@ -214,30 +217,73 @@ pub fn evaluate(
         answers.extend(ranks.concatenate(rollout.attempt(policy, ranks.share(batch), once)?)?);
     }
 
-    let has_accuracy = answers.iter().all(|attempts| attempts.have_accuracy);
-    let mut verdicts_by_kind: BTreeMap<String, Vec<bool>> = BTreeMap::new();
-    let mut outcomes = vec!['-'; size];
-    for (((encoded, _), attempts), index) in questions.iter().zip(&answers).zip(indices) {
-        if let Some(is_right) = attempts.verdicts[0].filter(|_| has_accuracy) {
-            verdicts_by_kind.entry(encoded.question.kind.clone()).or_default().push(is_right);
-            outcomes[index] = if is_right { '1' } else { '0' };
-        }
+    let played = indices.into_iter().zip(&questions).zip(&answers);
+    let played =
+        played.map(|((index, (encoded, _)), attempts)| Played { index, question: &encoded.question, attempts });
+    Ok(summarise(problems, &Vec::from_iter(played), size))
+}
+
+/// The one attempt at the held-out question with this index.
+struct Played<'a> {
+    index: usize,
+    question: &'a Question,
+    attempts: &'a Attempts,
+}
+
+/// A problem that the questions repeat counts once, with its mean, as in `stretch eval`.
+fn by_problem<'a>(problems: &dyn Problems, played: &'a [Played<'a>]) -> Vec<Vec<&'a Played<'a>>> {
+    let mut places = HashMap::new();
+    let mut groups: Vec<Vec<_>> = Vec::new();
+    for one in played {
+        let place =
+            problems.problem(one.question).map_or(groups.len(), |name| *places.entry(name).or_insert(groups.len()));
+        groups.resize(groups.len().max(place + 1), Vec::new());
+        groups[place].push(one);
     }
-    let example = questions.first().zip(answers.first()).map(|((encoded, _), attempts)| Example {
-        question: [encoded.question.text(), &attempts.observations[0]].concat(),
-        answer: attempts.texts[0].clone(),
-        reason: attempts.grades[0].reason.clone(),
-    });
-    let scores: Vec<f64> = answers.iter().filter_map(|attempts| attempts.grades[0].score).collect();
-    let n = if has_accuracy { verdicts_by_kind.values().flatten().count() } else { scores.len() };
-    Ok(Accuracy {
-        accuracy: fraction_true(verdicts_by_kind.values().flatten().copied()),
+    groups
+}
+
+fn summarise(problems: &dyn Problems, played: &[Played], size: usize) -> Accuracy {
+    let has_accuracy = played.iter().all(|one| one.attempts.have_accuracy);
+    let lowest = score_of_a_failure(played.iter().map(|one| one.attempts.grades[0].score));
+    let verdict = |one: &Played| one.attempts.verdicts[0].filter(|_| has_accuracy);
+    let score = |one: &Played| {
+        let grade = &one.attempts.grades[0];
+        grade.score.map(|score| if grade.malformed { lowest } else { score })
+    };
+
+    let mut by_kind: BTreeMap<String, Vec<f64>> = BTreeMap::new();
+    let mut by_name: BTreeMap<String, Vec<f64>> = BTreeMap::new();
+    let mut scores = Vec::new();
+    let mut outcomes = vec!['-'; size];
+    for copies in by_problem(problems, played) {
+        let first = copies[0];
+        by_kind
+            .entry(first.question.kind.clone())
+            .or_default()
+            .extend(fraction_true(copies.iter().filter_map(|one| verdict(one))));
+        scores.extend(mean(copies.iter().filter_map(|one| score(one))));
+        for (name, part) in mean_parts(&Vec::from_iter(copies.iter().map(|one| one.attempts))) {
+            by_name.entry(name).or_default().push(part);
+        }
+        outcomes[first.index] = verdict(first).map_or('-', |is_right| if is_right { '1' } else { '0' });
+        copies[1..].iter().for_each(|later| outcomes[later.index] = '=');
+    }
+
+    let means =
+        |all: BTreeMap<String, Vec<f64>>| all.into_iter().filter_map(|(key, own)| Some((key, mean(own)?))).collect();
+    Accuracy {
+        accuracy: mean(by_kind.values().flatten().copied()),
+        n: if has_accuracy { by_kind.values().flatten().count() } else { scores.len() },
         score: mean(scores),
-        rewards: mean_parts(&Vec::from_iter(&answers)),
-        n,
-        unscored: size - n,
-        by_kind: verdicts_by_kind.into_iter().filter_map(|(kind, all)| Some((kind, fraction_true(all)?))).collect(),
+        rewards: means(by_name),
+        unscored: size - played.iter().filter_map(score).count(),
+        by_kind: means(by_kind),
         outcomes: outcomes.into_iter().collect(),
-        example,
-    })
+        example: played.first().map(|Played { question, attempts, .. }| Example {
+            question: [question.text(), &attempts.observations[0]].concat(),
+            answer: attempts.texts[0].clone(),
+            reason: attempts.grades[0].reason.clone(),
+        }),
+    }
 }

@@ -1,13 +1,21 @@
 //! A policy as something to chat with, where nothing trains on its replies.
 
-use super::meter::Meter;
-use crate::config::{self, Config};
+use super::{
+    episodes::{Attempt, begin},
+    meter::Meter,
+};
+use crate::{
+    config::{self, Config},
+    support::keys::Key,
+};
 use anyhow::Result;
-use stretch_domains::{Chat, Message, Prompt, Reply, Role};
+use stretch_domains::{Chat, Message, Prompt, Question, Reply, Role};
 use stretch_model::{ChatTokenizer, Cut, Policy, Request, Retain, Sampling};
 
 /// A seller that is cut off ends its dialogue with no deal, so it is not held to a terse Learner's limit.
 const MIN_SELLER_TOKENS: usize = 128;
+/// An environment may be slow to begin, so only so many are begun in order to be measured.
+const MEASURED_OBSERVATIONS: usize = 32;
 
 pub fn turns(messages: &[Message]) -> Vec<(&str, &str)> {
     messages.iter().map(|message| (message.role.name(), &*message.content)).collect()
@@ -20,6 +28,17 @@ pub fn for_template(prompt: &Prompt) -> stretch_model::Chat<'_> {
 
 pub fn encode(tokenizer: &ChatTokenizer, prompt: &Prompt) -> Result<Vec<u32>> {
     if prompt.is_raw { tokenizer.raw_prompt(prompt.last_text()) } else { tokenizer.prompt(&for_template(prompt)) }
+}
+
+/// In tokens, with what their environment adds to the first few.
+pub fn longest_prompt(tokenizer: &ChatTokenizer, questions: &[Question]) -> Result<usize> {
+    let mut attempts: Vec<_> = questions.iter().zip(0..).map(|(asked, id)| Attempt::new(asked, Key(id))).collect();
+    begin(&mut attempts[..questions.len().min(MEASURED_OBSERVATIONS)])?;
+    let mut longest = 1;
+    for prompt in attempts.iter().map(Attempt::prompt).filter(|prompt| !prompt.is_empty()) {
+        longest = longest.max(encode(tokenizer, &prompt)?.len());
+    }
+    Ok(longest)
 }
 
 pub struct LocalChat<'a> {

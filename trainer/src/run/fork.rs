@@ -25,7 +25,7 @@ const FIXED: [&str; 11] = [
 ];
 
 /// With another value of these, a held-out score is of something else.
-const OF_SCORES: [&str; 11] = [
+const OF_SCORES: [&str; 12] = [
     "grpo.reward",
     "grpo.weights",
     "grpo.tools",
@@ -36,6 +36,7 @@ const OF_SCORES: [&str; 11] = [
     "eval.top_k",
     "eval.top_p",
     "custom.max_turns",
+    "sampling.max_new_tokens",
     "sampling.thinking",
 ];
 

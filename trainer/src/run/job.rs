@@ -3,6 +3,7 @@
 use crate::{
     config::{Config, Device, Layers, defaults, flatten, hardware},
     ranks::Ranks,
+    rollout::local_chat::longest_prompt,
     store::{fingerprints::source_of_run, layout::has_checkpoint},
     support::{
         exit::checking_input,
@@ -142,7 +143,7 @@ impl Job {
         }
         let tokenizer = ChatTokenizer::load(&self.source, &self.architecture, self.config.sampling.template())?;
         let may_grow = plain.max_turns() > 1 || plain.has_environment();
-        let longest = plain::longest_prompt(plain, &tokenizer)?;
+        let longest = longest_prompt(&tokenizer, &plain::longest_questions(plain)?)?;
         self.config.sampling.fit_prompts(longest, may_grow, self.architecture.max_positions)
     }
 

@@ -36,7 +36,7 @@ pub struct Progress {
     pub curriculum: Curriculum,
     /// Steps in a row without a mixed group or a solution to learn from.
     pub flat_steps: usize,
-    /// Steps in which the Learner made attempts and none was scored.
+    /// Steps in which no attempt was scored. One in which only questions were scored is not among them.
     #[serde(default)]
     pub unscored_steps: usize,
     pub buffer: Buffer,
@@ -59,7 +59,9 @@ impl Progress {
         self.solution_tokens += metrics.solution_tokens();
         self.skipped_contexts += metrics.skipped_contexts;
         self.doubtful_dialogues += metrics.learner.doubtful.unwrap_or(0);
-        self.unscored_steps += usize::from(metrics.learner.attempts > 0 && metrics.learner.reward.is_none());
+        let has_scored_questions = metrics.scaffolder.as_ref().is_some_and(|scaffolder| scaffolder.reward.is_some());
+        let is_of_questions_alone = metrics.learner.attempts == 0 && has_scored_questions;
+        self.unscored_steps += usize::from(metrics.learner.reward.is_none() && !is_of_questions_alone);
         let mixed_questions = metrics.scaffolder.as_ref().map_or(0, |scaffolder| scaffolder.mixed_groups);
         let mixed_groups = mixed_questions + metrics.learner.mixed_groups;
         let was_flat = mixed_groups == 0 && metrics.solution_tokens() == 0;

@@ -2,7 +2,7 @@
 
 use super::checkpoint::{self, Checkpoint};
 use crate::{config::Layers, support::files};
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
 
 pub const ADAPTER: &str = "adapter";
@@ -79,13 +79,11 @@ pub fn has_warmed_up(run: &Path) -> bool {
 
 pub fn check_unused(path: &Path) -> Result<()> {
     ensure!(!path.is_file(), "--out {} is a file", path.display());
-    for name in [CONFIG, CHECKPOINTS, SUMMARY, ADAPTER, WARMUP, METRICS, TRANSCRIPTS, BASE_MODELS] {
-        if path.join(name).exists() {
-            bail!(
-                "{0} already holds another run's {name}; choose another --out, or continue it with --resume {0}",
-                path.display()
-            );
-        }
-    }
-    files::check_free(path, [BEST, SCAFFOLDER, REPORT, TENSORBOARD])
+    ensure!(
+        !path.join(CONFIG).exists(),
+        "{0} already holds another run's {CONFIG}; choose another --out, or continue it with --resume {0}",
+        path.display()
+    );
+    let results = [SUMMARY, ADAPTER, WARMUP, BEST, SCAFFOLDER, METRICS, TRANSCRIPTS, BASE_MODELS, REPORT, TENSORBOARD];
+    files::check_free(path, results.into_iter().chain([CHECKPOINTS]))
 }

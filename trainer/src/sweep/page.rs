@@ -9,7 +9,6 @@ use super::{
 use crate::{
     report::{self, Arm, Page, RunData, Table},
     support::files,
-    task::presets::config_of_run,
 };
 use anyhow::Result;
 use std::path::Path;
@@ -46,9 +45,7 @@ pub fn write_report(folder: &Path) -> Result<String> {
         results.push(ArmResults::read(folder, arm)?);
     }
     files::replace_with(&folder.join(CSV), |file| tables::write_csv(file, &results))?;
-    let runs = results.iter().flat_map(|arm| arm.seeds().into_iter().map(|seed| run_name(&arm.arm.name, seed)));
-    let mut configs = runs.filter_map(|run| config_of_run(&folder.join(run)).ok());
-    let table = tables::table(&results, configs.any(|config| config.domain.is_self_play()));
+    let table = tables::table(&results);
     let markdown = tables::markdown(&table);
     files::replace(&folder.join(MARKDOWN), &markdown)?;
     write_page(folder, &results, table)?;

@@ -2,9 +2,11 @@
 
 use super::{intervals::Measure, layout::run_name, manifest::ListedArm};
 use crate::{
+    config::Config,
     rollout::heldout::Accuracy,
     store::summary::Summary,
     support::statistics::{Estimate, mean},
+    task::{plain::scale_of_scores, presets::config_of_run},
 };
 use anyhow::Result;
 use std::{
@@ -14,6 +16,8 @@ use std::{
 
 pub struct ArmResults {
     pub arm: ListedArm,
+    /// Of any one of its runs.
+    pub config: Option<Config>,
     /// By seed.
     pub finished: BTreeMap<u64, Summary>,
 }
@@ -29,7 +33,8 @@ impl ArmResults {
                 finished.insert(seed, summary);
             }
         }
-        Ok(Self { arm, finished })
+        let config = arm.errors.keys().find_map(|&seed| config_of_run(&folder.join(run_name(&arm.name, seed))).ok());
+        Ok(Self { arm, config, finished })
     }
 
     pub fn seeds(&self) -> Vec<u64> {
@@ -77,7 +82,10 @@ impl ArmResults {
         self.lead_over(control, measure)
     }
 
+    /// There is none between arms whose scores are on different scales.
     pub fn lead_over(&self, other: Option<&Self>, measure: Measure) -> Estimate {
+        let scale = |arm: &Self| scale_of_scores(arm.config.as_ref()?, measure == Measure::MeanReward);
+        let other = other.filter(|other| scale(other) == scale(self));
         let pair = |&seed: &u64| self.final_of(seed).zip(other?.final_of(seed));
         measure.difference(&Vec::from_iter(self.finished.keys().filter_map(pair)))
     }

@@ -106,7 +106,8 @@ fn verdict(arms: &[ArmResults], measure: Measure) -> Option<String> {
     Some(format!("{finding}: {gap}, with a 95% interval of {low} to {high} over {} seeds.", lead.n))
 }
 
-pub fn table(arms: &[ArmResults], is_self_play: bool) -> Table {
+pub fn table(arms: &[ArmResults]) -> Table {
+    let is_self_play = arms.iter().flat_map(|arm| &arm.config).any(|config| config.domain.is_self_play());
     let mut finals = arms.iter().flat_map(ArmResults::finals);
     let lacks_accuracy = finals.any(|last| last.accuracy.is_none() && last.score.is_some());
     let measure = if lacks_accuracy { Measure::MeanReward } else { Measure::Accuracy };

@@ -43,6 +43,8 @@ pub struct Records<'a> {
     pub renamings: &'a [Renaming],
     /// The run that trained the model in this domain, if there is one.
     pub trained_by: Option<&'a Path>,
+    /// The model's run, in whatever domain.
+    pub run: Option<&'a Path>,
 }
 
 pub struct Opened<'a> {
@@ -91,10 +93,7 @@ impl<'a> Records<'a> {
         let all_records = all.len();
         let scored = self.first(all);
         let texts: Vec<String> = scored.iter().map(text).cloned().collect();
-        let trained_on = match self.trained_by {
-            Some(run) => Some(overlap::with_run(&self.config.domain, run, &texts)?),
-            None => None,
-        };
+        let trained_on = self.run.map(|run| overlap::with_run(run, &texts)).transpose()?;
         Ok(Opened { benchmark: benchmark(scored), all_records, trained_on })
     }
 
@@ -121,7 +120,7 @@ impl<'a> Records<'a> {
         let all_records = all.len();
         let scored = all.select(self.first((0..all_records).collect()));
         let contexts = plain::stored_rows(self.trained_by, CONTEXTS_FILE)?;
-        let trained_on = contexts.as_ref().filter(|_| !domain.has_environment()).map(|rows| scored.shared_with(rows));
+        let trained_on = contexts.as_ref().map(|rows| scored.shared_with(rows, domain.has_environment()));
         let domain = domain.with_rows(contexts.unwrap_or_default(), scored);
         checking_input(|| domain.try_on(&domain.heldout, config.stretch.m, config.steps.max(1)))?;
         domain.prepare_checker()?;

@@ -1,6 +1,6 @@
 //! Checks all settings, the domains' own tables included.
 
-use crate::config::{Config, DomainName, Success};
+use crate::config::{Config, Criterion, DomainName, Success};
 use anyhow::{Result, ensure};
 use stretch_domains::{custom, math, negotiation::Seller, or};
 
@@ -27,7 +27,12 @@ pub fn check(config: &Config) -> Result<()> {
         "custom.verifier=judge needs judge.base_url and judge.model"
     );
     if config.domain == DomainName::Grpo {
-        return config.criterion().map(drop);
+        let lacks_p = config.criterion()? == Criterion::Unknown;
+        ensure!(
+            !lacks_p || config.stretch.keep_p == [0.0, 1.0],
+            "with several rewards, stretch.keep_p needs reward.success"
+        );
+        return Ok(());
     }
     ensure!(config.sampling.max_prompt_tokens > 0, "sampling.max_prompt_tokens can be 0 only in plain GRPO");
     ensure!(

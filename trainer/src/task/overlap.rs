@@ -1,13 +1,14 @@
 //! Finds the problems of an evaluation that were trained on.
 
-use super::records::texts;
+use super::{presets::config_of_run, records::texts};
 use crate::{
     config::DomainName,
     store::layout::{CONTEXTS_FILE, stored_input},
 };
 use anyhow::Result;
+use serde_json::Value;
 use std::{fs, path::Path};
-use stretch_domains::data::{CATALOGUE, sha256, were_trained_on};
+use stretch_domains::data::{CATALOGUE, PromptSet, chat_of, sha256, were_trained_on};
 
 fn shared(trained: &[String], evaluated: &[String]) -> Vec<bool> {
     were_trained_on(trained.iter().map(String::as_str), evaluated.iter().map(String::as_str))
@@ -34,7 +35,14 @@ pub fn warn_about_contexts(domain: &DomainName, file: &Path) -> Result<()> {
 }
 
 /// For each of the `evaluated` texts, whether it is among a run's contexts.
-pub fn with_run(domain: &DomainName, run: &Path, evaluated: &[String]) -> Result<Vec<bool>> {
-    let contexts = stored_input(run, CONTEXTS_FILE).map(|file| texts(domain, &file)).transpose()?;
-    Ok(shared(&contexts.unwrap_or_default(), evaluated))
+pub fn with_run(run: &Path, evaluated: &[String]) -> Result<Vec<bool>> {
+    let domain = config_of_run(run)?.domain;
+    let Some(file) = stored_input(run, CONTEXTS_FILE) else { return Ok(shared(&[], evaluated)) };
+    if domain.is_self_play() {
+        return Ok(shared(&texts(&domain, &file)?, evaluated));
+    }
+    let rows = PromptSet::open(&file)?;
+    let prompt_of = |row: String| chat_of(&serde_json::from_str::<Value>(&row).ok()?["prompt"]).ok();
+    let prompts = rows.iter().flatten().filter_map(prompt_of).map(|prompt| prompt.last_text().to_string());
+    Ok(were_trained_on(prompts, evaluated.iter().map(String::as_str)))
 }

@@ -2,19 +2,17 @@
 
 use super::{domain_file, presets::config_of_run, validation::fair_order};
 use crate::{
-    config::Config,
-    rollout::local_chat::encode,
+    config::{Config, Criterion},
     store::layout::{CONTEXTS_FILE, HELDOUT_FILE, stored_input},
     support::progress::note,
 };
 use anyhow::{Context, Result, ensure};
 use std::path::Path;
 use stretch_domains::{
-    Prompt,
+    Prompt, Question,
     custom::Plain,
     data::{PromptSet, Prompting},
 };
-use stretch_model::ChatTokenizer;
 
 /// Of each set, the rows with the longest prompts whose tokens are counted before a run.
 const MEASURED_ROWS: usize = 1000;
@@ -55,16 +53,14 @@ pub fn for_training(config: &Config, run: Option<&Path>) -> Result<Plain> {
     };
     let contexts = match stored_rows(run, CONTEXTS_FILE)? {
         Some(copy) => copy,
-        // An environment may draw another task for the same prompt.
-        None if plain.has_environment() => rows(config, &config.contexts, "train")?,
-        None => without_prompts_of(&heldout, rows(config, &config.contexts, "train")?)?,
+        None => without_prompts_of(&heldout, rows(config, &config.contexts, "train")?, plain.has_environment())?,
     };
     Ok(plain.with_rows(contexts, heldout))
 }
 
 /// The training rows give way, so that a published validation set stays whole.
-fn without_prompts_of(heldout: &PromptSet, training: PromptSet) -> Result<PromptSet> {
-    let is_shared = training.shared_with(heldout);
+fn without_prompts_of(heldout: &PromptSet, training: PromptSet, has_environment: bool) -> Result<PromptSet> {
+    let is_shared = training.shared_with(heldout, has_environment);
     let kept: Vec<usize> = (0..training.len()).filter(|row| !is_shared[*row]).collect();
     ensure!(!kept.is_empty(), "every training prompt is a validation prompt too; give other rows to --eval-data");
     if kept.len() < training.len() {
@@ -76,15 +72,25 @@ fn without_prompts_of(heldout: &PromptSet, training: PromptSet) -> Result<Prompt
     Ok(training.select(kept))
 }
 
-/// In tokens.
-pub fn longest_prompt(plain: &Plain, tokenizer: &ChatTokenizer) -> Result<usize> {
-    let mut longest = 0;
+/// The questions whose prompts are likely to have the most tokens.
+pub fn longest_questions(plain: &Plain) -> Result<Vec<Question>> {
+    let mut questions = Vec::new();
     for rows in [&plain.contexts, &plain.heldout] {
         for place in rows.longest(MEASURED_ROWS) {
-            longest = longest.max(encode(tokenizer, &plain.question(&rows.row(place)?, 0)?.prompt)?.len());
+            questions.push(plain.question(&rows.row(place)?, place as u64)?);
         }
     }
-    Ok(longest)
+    Ok(questions)
+}
+
+/// Runs' accuracies compare only if this is equal, and their mean rewards only if it is equal `with_weights`.
+pub fn scale_of_scores(config: &Config, with_weights: bool) -> Option<String> {
+    let criterion = config.criterion().ok()?;
+    if !with_weights && !matches!(criterion, Criterion::Total(_)) {
+        return criterion.deciding_function().map(String::from);
+    }
+    let functions = config.grpo.functions().ok().map(|functions| (functions.rewards, functions.weights));
+    Some(if with_weights { format!("{functions:?}") } else { format!("{functions:?} {criterion:?}") })
 }
 
 /// A prompt without the words of its row, which may be private.

@@ -147,6 +147,10 @@ impl Problems for Custom {
         bail!(self.loaded.pool.always_fails("scaffolder_prompt", &last_failure))
     }
 
+    fn problem(&self, question: &Question) -> Option<String> {
+        Some(question.record.clone()).filter(|record| !record.is_empty())
+    }
+
     fn heldout(&self, count: usize) -> Result<Vec<Question>> {
         ensure!(
             self.heldout.is_empty() || self.has_grader(),

@@ -7,7 +7,9 @@ use super::{
     tools::{Tools, replies},
 };
 use crate::{
-    Environment, Grade, Message, Next, Question, Role, StepsDone, Waiting, grade::count_votes, judge,
+    Environment, Grade, Message, Next, Question, Role, StepsDone, Waiting,
+    grade::{count_votes, score_of_a_failure},
+    judge,
     question::last_said,
 };
 use anyhow::{Context, Result};
@@ -108,8 +110,7 @@ impl Environment for Loaded {
         if self.verifier == Verifier::Consensus {
             count_votes(grades, |grade| grade.answer.clone(), String::eq);
         }
-        // Where rewards go below 0, a failure must still not come out ahead.
-        let lowest = grades.iter().filter_map(|grade| grade.score).fold(0.0, f64::min);
+        let lowest = score_of_a_failure(grades.iter().map(|grade| grade.score));
         grades.iter_mut().filter(|grade| grade.malformed).for_each(|grade| grade.score = Some(lowest));
         None
     }

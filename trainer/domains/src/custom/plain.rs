@@ -155,6 +155,13 @@ impl Problems for Plain {
         if self.scorer.tools.is_some() { self.scorer.settings.max_turns } else { 1 }
     }
 
+    /// Copies of a row may differ in an index. With tools, a row may hold what its prompt hides.
+    fn problem(&self, question: &Question) -> Option<String> {
+        let known_by =
+            if self.scorer.tools.is_some() { question.record.clone() } else { json!(question.prompt).to_string() };
+        (!self.has_environment()).then_some(known_by)
+    }
+
     fn heldout(&self, count: usize) -> Result<Vec<Question>> {
         self.questions(&self.heldout, count)
     }

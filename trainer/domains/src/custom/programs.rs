@@ -9,6 +9,7 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use std::{
+    env,
     fs::Permissions,
     io::{BufRead, BufReader, Write},
     os::unix::{
@@ -23,6 +24,9 @@ use std::{
     thread,
 };
 use tempfile::TempDir;
+
+/// A socket's whole path may have only about 100 bytes.
+const MAX_BASE_BYTES: usize = 80;
 
 /// Graders wait for these, and so cannot share their threads.
 static RUNNERS: LazyLock<ThreadPool> = LazyLock::new(|| {
@@ -68,11 +72,12 @@ pub(super) struct Programs {
 
 impl Programs {
     pub fn serve(sandbox: Sandbox) -> Result<Self> {
+        let base =
+            Some(env::temp_dir()).filter(|base| base.as_os_str().len() <= MAX_BASE_BYTES).unwrap_or("/tmp".into());
         let folder =
-            tempfile::Builder::new().prefix("stretch-").permissions(Permissions::from_mode(0o700)).tempdir()?;
+            tempfile::Builder::new().prefix("stretch-").permissions(Permissions::from_mode(0o700)).tempdir_in(base)?;
         let socket = folder.path().join("run");
-        let listener = UnixListener::bind(&socket)
-            .with_context(|| format!("cannot listen at {}; set TMPDIR to a short path", socket.display()))?;
+        let listener = UnixListener::bind(&socket).with_context(|| format!("cannot listen at {}", socket.display()))?;
         let counts = Arc::new(Counts::default());
         let shared = Arc::downgrade(&counts);
         thread::Builder::new().spawn(move || {

@@ -51,6 +51,7 @@ pub(super) fn read_rows(path: &Path, schema: &Schema) -> Result<Rows> {
             return Ok(rows);
         }
         ensure!(!bytes.starts_with(b"PK\x03\x04"), "it is a workbook or an archive; save it as CSV");
+        ensure!(!bytes.starts_with(b"\x1f\x8b"), "it is compressed; unpack it with gunzip");
         let text = decode(&bytes)?.replace("\r\n", "\n").replace('\r', "\n");
         let is_json = match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
             Some("csv" | "tsv") => false,

@@ -24,6 +24,8 @@ pub(super) const FIELDS: [(&str, &[&str]); 2] = [
 ];
 
 patterns! {
+    /// What programs and spreadsheets write for a value that they lack.
+    NO_LABEL = r"^(n/a|N/A|nan|NaN|#[A-Z/0]+[!?]?)?$";
     THOUSANDS = r"^-?[1-9]\d{0,2}(,\d{3})+$";
 }
 
@@ -56,7 +58,7 @@ fn label(value: &Value) -> Result<Option<String>> {
         Some(marked) => last_box(marked).unwrap_or(marked.into()),
         None => marked_answer(&text).unwrap_or(text),
     };
-    Ok(Some(answer).filter(|answer| !answer.is_empty()))
+    Ok(Some(answer).filter(|answer| !NO_LABEL.is_match(answer)))
 }
 
 /// Of a row for plain GRPO, in JSON.

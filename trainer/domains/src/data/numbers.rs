@@ -58,22 +58,26 @@ impl DecimalMark {
     }
 }
 
+fn without_thousands_spaces(cell: &str) -> String {
+    if THOUSANDS_SPACES.is_match(cell) { cell.replace(char::is_whitespace, "") } else { cell.into() }
+}
+
 /// Whether a column of text holds only numbers, and those have decimal commas.
 pub(super) fn has_decimal_commas(cells: &[String]) -> bool {
-    let is_number = |cell: &str| cell.is_empty() || cell.parse::<f64>().is_ok() || DECIMAL_COMMA.is_match(cell);
-    cells.iter().all(|cell| is_number(cell.trim()))
-        && DecimalMark::shown_by(cells.iter().cloned()) == Some(DecimalMark::Comma)
+    let cells = || cells.iter().map(|cell| without_thousands_spaces(cell.trim()));
+    let is_number = |cell: String| cell.is_empty() || cell.parse::<f64>().is_ok() || DECIMAL_COMMA.is_match(&cell);
+    cells().all(is_number) && DecimalMark::shown_by(cells()) == Some(DecimalMark::Comma)
 }
 
 pub(super) fn with_decimal_point(cell: &str) -> String {
-    cell.replace('.', "").replace(',', ".")
+    without_thousands_spaces(cell).replace('.', "").replace(',', ".")
 }
 
 /// A number as a program or a spreadsheet writes it: `-1.5e3`, `$1,200`, `1,200.50`, `1200,5`, `1.200,50`.
 pub(super) fn number(value: &Value) -> Result<f64> {
     let written = value.as_str().map_or_else(|| value.to_string(), |text| text.trim().into());
     let digits = written.replacen('$', "", 1).trim().replace('\u{2212}', "-");
-    let digits = if THOUSANDS_SPACES.is_match(&digits) { digits.replace(char::is_whitespace, "") } else { digits };
+    let digits = without_thousands_spaces(&digits);
     ensure!(!AMBIGUOUS_COMMA.is_match(&written), "the comma in {written} may be a decimal point; write it without one");
     let digits = match digits {
         _ if THOUSANDS_COMMAS.is_match(&digits) => digits.replace(',', ""),

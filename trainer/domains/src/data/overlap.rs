@@ -23,12 +23,15 @@ fn runs(text: &str) -> Vec<u64> {
 
 /// For each of the `evaluated` texts, whether it is for the most part in the `trained` ones.
 pub fn were_trained_on<'a>(
-    trained: impl Iterator<Item = &'a str>,
+    trained: impl Iterator<Item = impl AsRef<str>>,
     evaluated: impl Iterator<Item = &'a str>,
 ) -> Vec<bool> {
-    let seen: HashSet<u64> = trained.flat_map(runs).collect();
+    let evaluated: Vec<Vec<u64>> = evaluated.map(runs).collect();
+    // Training may have millions of texts, so only the runs that matter are kept.
+    let sought: HashSet<&u64> = evaluated.iter().flatten().collect();
+    let seen: HashSet<u64> = trained.flat_map(|text| runs(text.as_ref())).filter(|run| sought.contains(run)).collect();
     let was_seen = |runs: Vec<u64>| {
         !runs.is_empty() && runs.iter().filter(|run| seen.contains(run)).count() as f64 >= SHARE * runs.len() as f64
     };
-    evaluated.map(runs).map(was_seen).collect()
+    evaluated.into_iter().map(was_seen).collect()
 }

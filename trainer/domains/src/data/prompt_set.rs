@@ -9,12 +9,13 @@ use super::{
     sets,
     values::trimmed,
 };
+use crate::Role;
 use anyhow::{Context, Result, ensure};
 use std::{
     cmp::Reverse,
-    collections::{BTreeSet, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     fs::File,
-    hash::{DefaultHasher, Hash, Hasher},
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher},
     io::{BufRead, BufReader, BufWriter, Write},
     os::unix::fs::FileExt,
     path::Path,
@@ -27,8 +28,16 @@ struct Entry {
     start: u64,
     bytes: u32,
     prompt_bytes: u32,
-    /// Of the prompt's words, whatever their spacing and their roles.
+    /// Of the prompt's words, whatever their spacing: without the system message, and with it.
+    question_hash: u64,
     prompt_hash: u64,
+    row_hash: u64,
+}
+
+fn hash_of_words<'a>(texts: impl Iterator<Item = &'a str>) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    texts.flat_map(str::split_whitespace).for_each(|word| word.hash(&mut hasher));
+    hasher.finish()
 }
 
 /// Each row is a line of JSON with the key `prompt`.
@@ -96,12 +105,16 @@ impl PromptSet {
         ensure!(start < MAX_SET_BYTES, "its records are past the limit of {} GiB", MAX_SET_BYTES >> 30);
         let cells = members(serde_json::from_str(line)?)?;
         let (_, prompt) = cells.iter().rfind(|(name, _)| name == "prompt").context("it has no prompt")?;
-        let mut hasher = DefaultHasher::new();
-        for message in chat_of(&serde_json::from_str(prompt.get())?)?.to_chat() {
-            message.content.split_whitespace().for_each(|word| word.hash(&mut hasher));
-        }
-        let prompt_bytes = prompt.get().len().try_into()?;
-        self.entries.push(Entry { start, bytes: line.len().try_into()?, prompt_bytes, prompt_hash: hasher.finish() });
+        let chat = chat_of(&serde_json::from_str(prompt.get())?)?.to_chat();
+        let question = chat.iter().filter(|message| message.role != Role::System);
+        self.entries.push(Entry {
+            start,
+            bytes: line.len().try_into()?,
+            prompt_bytes: prompt.get().len().try_into()?,
+            question_hash: hash_of_words(question.map(|message| &*message.content)),
+            prompt_hash: hash_of_words(chat.iter().map(|message| &*message.content)),
+            row_hash: BuildHasherDefault::<DefaultHasher>::new().hash_one(line),
+        });
         self.columns.extend(cells.into_iter().map(|(name, _)| name));
         ensure!(self.columns.len() <= MAX_COLUMNS, "it is past the limit of {MAX_COLUMNS} columns");
         Ok(())
@@ -140,10 +153,32 @@ impl PromptSet {
         Self { entries: places.into_iter().map(|place| self.entries[place]).collect(), ..self }
     }
 
-    /// For each row, whether `other` has its prompt.
-    pub fn shared_with(&self, other: &Self) -> Vec<bool> {
-        let theirs: HashSet<u64> = other.entries.iter().map(|entry| entry.prompt_hash).collect();
-        self.entries.iter().map(|entry| theirs.contains(&entry.prompt_hash)).collect()
+    /// Whether some rows differ only in their system message, which must then be part of the problem.
+    fn has_problems_in_system_messages(&self) -> bool {
+        let mut prompts = HashMap::new();
+        self.entries
+            .iter()
+            .any(|entry| *prompts.entry(entry.question_hash).or_insert(entry.prompt_hash) != entry.prompt_hash)
+    }
+
+    /// For each row, whether `other` has its problem.
+    ///
+    /// An environment may make another task of the same prompt. Then only whole rows count, and none that is a filler,
+    /// repeated for the environment to draw its own tasks.
+    pub fn shared_with(&self, other: &Self, has_environment: bool) -> Vec<bool> {
+        let identity: fn(&Entry) -> u64 = match has_environment {
+            true => |entry| entry.row_hash,
+            false if [self, other].into_iter().any(Self::has_problems_in_system_messages) => |entry| entry.prompt_hash,
+            false => |entry| entry.question_hash,
+        };
+        let mut theirs: HashSet<u64> = other.entries.iter().map(identity).collect();
+        for set in [self, other].into_iter().filter(|_| has_environment) {
+            let mut seen = HashSet::new();
+            for repeated in set.entries.iter().map(identity).filter(|row| !seen.insert(*row)) {
+                theirs.remove(&repeated);
+            }
+        }
+        self.entries.iter().map(|entry| theirs.contains(&identity(entry))).collect()
     }
 
     /// The places of the rows whose prompts have the most bytes.

@@ -46,6 +46,8 @@ pub struct Endpoint {
     // Each is warned of once.
     first_retry: Once,
     dropped_prefill: Once,
+    /// Then a prompt that it refuses is the policy's doing, and gets a reply that is cut off.
+    pub reads_the_policy: bool,
 }
 
 struct State {
@@ -83,6 +85,7 @@ impl Endpoint {
             answered: Condvar::new(),
             first_retry: Once::new(),
             dropped_prefill: Once::new(),
+            reads_the_policy: false,
         })
     }
 
@@ -198,7 +201,7 @@ impl Endpoint {
         if let Some(reply) = self.state().ledger.reply_to(request)? {
             return Ok(Some(reply));
         }
-        let why = match self.call_patiently(request, body)? {
+        let (why, is_refused) = match self.call_patiently(request, body)? {
             Outcome::Replied(reply) => {
                 self.state().failures_in_a_row = 0;
                 return Ok(Some(reply));
@@ -207,9 +210,12 @@ impl Endpoint {
             Outcome::Rejected(why) if !self.accepts_the_settings()? => {
                 return Err(self.stop(format!("{why}, whatever the prompt; see max_tokens_field and send_temperature")));
             }
-            Outcome::Passing(why) | Outcome::Refused(why) | Outcome::Rejected(why) => why,
+            Outcome::Passing(why) => (why, false),
+            Outcome::Refused(why) | Outcome::Rejected(why) => (why, true),
         };
-        log::warn!("warning: a call to the {} failed, so its item is unscored: {why}", self.name);
+        let refusal = (is_refused && self.reads_the_policy).then(|| Reply { text: String::new(), complete: false });
+        let outcome = if refusal.is_some() { "counts as a failure" } else { "is unscored" };
+        log::warn!("warning: a call to the {} failed, so its item {outcome}: {why}", self.name);
         let mut state = self.state();
         state.failures_in_a_row += 1;
         let is_down = state.failures_in_a_row >= MAX_FAILURES_IN_A_ROW;
@@ -217,7 +223,7 @@ impl Endpoint {
         if is_down {
             Err(self.stop(format!("{MAX_FAILURES_IN_A_ROW} requests in a row failed ({why})")))
         } else {
-            Ok(None)
+            Ok(refusal)
         }
     }
 

@@ -1,6 +1,6 @@
 //! Compares final answers with Math-Verify, in the sandbox. Whole numbers need no Python.
 
-use super::reply::{answer_part, is_stump, last_chars, marked_answer};
+use super::reply::{answer_part, is_stump, last_chars, marked_answer, without_copy};
 use crate::{
     Checked, Grade, Message, Rejection,
     sandbox::{self, Ending, Environment, NUMPY, PULP, Sandbox},
@@ -60,9 +60,7 @@ impl Checker {
         if is_stump(reply) {
             return Ok(None);
         }
-        // A question may hold a worked example, whose marked answer a copy would pass off as its own.
-        let has_example = marked_answer(question).is_some();
-        let own_words = if has_example { reply.content.replace(question.trim(), "") } else { reply.content.clone() };
+        let own_words = without_copy(&reply.content, question);
         let text = answer_part(&own_words);
         let answer = match marked_answer(text) {
             Some(marked) => Some(marked),

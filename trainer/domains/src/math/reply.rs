@@ -1,13 +1,16 @@
 //! Finds the answer in a reply or a worked solution, where that needs no Python.
 
 use crate::Message;
+use regex::{Captures, Regex};
 
 patterns! {
-    BOX = r"\\boxed\s*\{";
+    BOX = r"\\(boxed|fbox)\s*\{";
     /// What may stand between the boxes of one answer in several parts.
     JOINT = r"^([\s,;$*{}]|\\[()\[\] ,;]|\\q?quad|\\text|and|or)*$";
     /// As GSM8K marks an answer. A heading has words before any number, or after a number and its stop.
-    HASHES = r"(?m)####[ \t]*(\\?[$€£]? ?[-−]?\.?[0-9]([^\s.:)]|[.:]\S)*( [0-9]{3})*( \p{Ll}+){0,3})\.?[ \t\r]*$";
+    HASHES = r"(?m)####[ \t]*([-−]?\\?[$€£]? ?[-−]?\.?[0-9]([^\s.:)]|[.:]\S)*( [0-9]{3})*( \p{Ll}+){0,3})\.?[ \t\r]*$";
+    /// No heading ends a reply, so there a number may be bold or have any words after it. The first may be its unit.
+    FINAL_HASHES = r"####[ \t*]*([-−]?\\?[$€£]? ?[-−]?\.?[0-9]([^\s.:*]|[.:][^\s*])*( [0-9]{3})*)\**( \p{L}+)?[^0-9\n]*\s*\z";
     /// A number, with all that is written onto it.
     NUMERAL = r"[-−]?[0-9]([0-9,./^{}]*[0-9])?";
     /// Units, fonts, currency and braces.
@@ -28,9 +31,24 @@ pub(super) fn answer_part(reply: &str) -> &str {
     tagged(reply).unwrap_or(reply).trim()
 }
 
-/// The last box, or else the number after the last `####`.
+/// The number after a `####` that ends the text, or else the last box, or else the number after the last `####`.
 pub(crate) fn marked_answer(text: &str) -> Option<String> {
-    last_box(text).or_else(|| Some(HASHES.captures_iter(text).last()?[1].into()))
+    let with_unit = |found: Captures| {
+        let unit = found.get(4).map_or("", |unit| unit.as_str());
+        format!("{}{}", &found[1], if unit.len() > 3 { unit.to_lowercase() } else { unit.into() })
+    };
+    FINAL_HASHES
+        .captures(text)
+        .map(with_unit)
+        .or_else(|| last_box(text))
+        .or_else(|| Some(HASHES.captures_iter(text).last()?[1].into()))
+}
+
+/// A question may hold a worked example, whose marked answer a copy would pass off as its own.
+pub(super) fn without_copy(reply: &str, question: &str) -> String {
+    let pattern = || question.split_whitespace().map(regex::escape).collect::<Vec<_>>().join(r"\s*");
+    let copy = marked_answer(question).and_then(|_| Regex::new(&pattern()).ok());
+    copy.map_or(reply.into(), |copy| copy.replace_all(reply, "").into())
 }
 
 /// The last number of a reply that was cut off is no answer. Nor is a `####` line, which may have lost digits.
@@ -64,6 +82,10 @@ pub fn last_box(text: &str) -> Option<String> {
             is_joined = false;
             continue;
         };
+        // An empty box is only spoken of, as in "I have used \boxed{}".
+        if inside.trim().is_empty() {
+            continue;
+        }
         if !is_joined || parts.last() == Some(&inside.trim()) {
             parts.clear();
         }

@@ -63,8 +63,13 @@ fn hashes_mark_a_number_and_never_a_heading() {
     for (text, expected) in [
         ("The answer is 3.\n#### 1,250", Some("1,250")),
         ("So 3. #### $4.50.", Some("$4.50")),
-        ("#### 12 red pens\n", Some("12 red pens")),
+        ("#### 12 red pens\n", Some("12 red")),
+        ("It is \\boxed{3} at first.\n#### **18** Dollars per day at the market", Some("18 dollars")),
+        ("\\boxed{3}\n#### 2 checks\nBoth hold", Some("3")),
         ("#### 2. Check the sum\nIt is 9", None),
+        ("#### 5M", Some("5M")),
+        ("#### -$10", Some("-$10")),
+        ("\\fbox{4}, as \\boxed{} asks", Some("4")),
         ("#### Step 2\nIt is 9", None),
     ] {
         assert_eq!(marked_answer(text).as_deref(), expected, "{text}");

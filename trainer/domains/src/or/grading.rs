@@ -109,6 +109,9 @@ impl OperationsResearch {
         let named = &formal.variables[..*named];
         let comparable = match self.settings.format {
             Format::Lp => Some(model),
+            Format::Python if model.variables.len() < named.len() => {
+                return Err(Rejection::Invalid("it has fewer variables than the problem".into()));
+            }
             // A program may name its variables freely.
             Format::Python => model.with_names_of(formal, named),
         };

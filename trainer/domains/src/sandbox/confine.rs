@@ -17,7 +17,7 @@ use std::{
     process::Command,
 };
 
-/// Enough to compute, import, use files and run threads. Left out: sockets, new processes, signals to others,
+/// Enough to compute, import, use files and run threads. Left out: sockets that reach anything, new processes, signals to others,
 /// ptrace, changes of mode, owner or limits, and new folders.
 #[rustfmt::skip]
 const ALLOWED: &[c_long] = &[
@@ -28,6 +28,8 @@ const ALLOWED: &[c_long] = &[
     SYS_clock_gettime, SYS_clock_getres, SYS_gettimeofday, SYS_clock_nanosleep, SYS_nanosleep, SYS_pselect6, SYS_times,
     SYS_getpid, SYS_gettid, SYS_getuid, SYS_geteuid, SYS_getrusage, SYS_sched_getaffinity, SYS_exit, SYS_exit_group,
     SYS_set_robust_list, SYS_rseq, SYS_sched_yield,
+    SYS_epoll_create1, SYS_epoll_ctl, SYS_epoll_pwait, SYS_getsockname, SYS_sendto, SYS_recvfrom,
+    #[cfg(target_arch = "x86_64")] SYS_epoll_wait,
     #[cfg(target_arch = "x86_64")] SYS_stat,
     #[cfg(target_arch = "x86_64")] SYS_lstat,
     #[cfg(target_arch = "x86_64")] SYS_access,
@@ -64,6 +66,9 @@ fn filter() -> Result<BpfProgram> {
         SYS_fcntl,
         [F_GETFD, F_SETFD, F_GETFL, F_DUPFD_CLOEXEC].into_iter().map(|c| when(1, -1, c)).collect::<Result<_, _>>()?,
     );
+    // asyncio wakes its loop through a pair of sockets. A stream's ends can reach only each other.
+    rules.insert(SYS_socketpair, vec![when(1, !(SOCK_CLOEXEC | SOCK_NONBLOCK), SOCK_STREAM)?]);
+    rules.insert(SYS_ioctl, vec![when(1, -1, FIONBIO as c_int)?]);
     rules.insert(SYS_clone, vec![when(0, -1, THREAD_FLAGS)?]);
     let refused = SeccompAction::Errno(EACCES as u32);
     let filter = SeccompFilter::new(rules, refused, SeccompAction::Allow, std::env::consts::ARCH.try_into()?)?;

@@ -150,6 +150,12 @@ def hide_own_frames() -> None:
     )
 
 
+def ignore_stack_limits() -> None:
+    """Contest programs raise theirs out of habit, and the filter forbids every change of a limit."""
+    set_limit = resource.setrlimit
+    vars(resource)["setrlimit"] = lambda name, limits: None if name == resource.RLIMIT_STACK else set_limit(name, limits)
+
+
 def cap_thread_stacks(most_bytes: int) -> None:
     """Contest programs ask for far more stack than they touch, and the limit on memory would count all of it."""
     set_size = threading.stack_size
@@ -235,6 +241,7 @@ def execute(setup: Json, stdin: int, output: int, errors: int, requests: int, re
         ):
             resource.setrlimit(name, (limit, limit))
         cap_thread_stacks((limits["memory_mib"] << 20) // 2)
+        ignore_stack_limits()
         os.environ.clear()
         random.seed(0)
         answers = os.fdopen(replies, "rb")

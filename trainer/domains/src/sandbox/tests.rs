@@ -105,6 +105,7 @@ fn files_sockets_and_the_environment_are_out_of_reach() {
             "socket.socket(type=socket.SOCK_DGRAM).sendto(b'x', ('127.0.0.1', {}))",
             udp.local_addr().unwrap().port()
         ),
+        format!("socket.socketpair(type=socket.SOCK_DGRAM)[0].sendto(b'x', {socket:?})"),
         format!("socket.socket(socket.AF_UNIX).connect({socket:?})"),
     ] {
         assert_fails(&sandbox, &format!("import os, socket\n{attempt}"), "PermissionError");
@@ -170,7 +171,8 @@ fn a_program_runs_as_the_main_module_with_its_input_as_a_file() {
     assert_fails(&sandbox, &tested("2 < 1"), "FAILED");
     for program in [
         "import sys\nprint('noise', file=sys.stderr)\nprint(sum(map(int, sys.stdin.buffer.read().split())))",
-        "print(sum(map(int, open(0))))",
+        "import resource\nresource.setrlimit(resource.RLIMIT_STACK, (-1, -1))\nprint(sum(map(int, open(0))))",
+        "import asyncio\nprint(asyncio.run(asyncio.to_thread(lambda: sum(map(int, open(0))))))",
         "import threading\nthreading.stack_size(1 << 26)\nthreading.Thread(target=lambda: print(int(input()) + int(input()))).start()",
     ] {
         let ran = sandbox.run_for_output(program, "20\n3\n", |_| Value::Null).unwrap();

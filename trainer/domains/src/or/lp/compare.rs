@@ -90,8 +90,8 @@ impl Lp {
             }
             (names.len() == named.len()).then_some(names)
         };
-        // A helper variable may carry the price of the one that it is a part of.
-        let has_helpers = self.variables.len() > named.len() || truth.variables.len() > named.len();
+        // Where the problem needs helper variables, one may carry the price of the one that it is a part of.
+        let has_helpers = truth.variables.len() > named.len();
         let by_price = matched_by(&|own, theirs| !has_helpers && same_value(price(self, own), price(truth, theirs)));
         let names = by_price.or_else(|| matched_by(&|own, theirs| plain(own) == plain(theirs)))?;
         Some(self.renamed(&names))
