@@ -39,6 +39,6 @@ if __name__ == "__main__":
         gym_score,
         eval_data=distinct[:100],
         steps=20,
-        settings={"sampling.max_new_tokens": 5, "optim.lr": 5e-4, "eval.during": 0},
+        settings={"sampling.max_new_tokens": 5, "optim.lr": 5e-4, "eval.during": 0, "reward.success": "gym_score"},
     )
     print({when: run.summary["heldout"][when]["accuracy"] for when in ("base", "final")})

@@ -49,10 +49,16 @@ if __name__ == "__main__":
     run = stretch.grpo(
         map(row, range(200)),
         [opens_it, names_it],
-        tools=Lockers,
+        environment=Lockers,
         eval_data=map(row, range(200, 232)),
         steps=12,
         stretch={"contexts_per_step": 2},
-        settings={"sampling.max_new_tokens": 16, "custom.max_turns": 2, "optim.lr": 5e-4, "eval.during": 0},
+        settings={
+            "sampling.max_new_tokens": 16,
+            "custom.max_turns": 2,
+            "optim.lr": 5e-4,
+            "eval.during": 0,
+            "reward.success": 2,
+        },
     )
-    print({when: run.summary["heldout"][when]["score"] for when in ("base", "final")})
+    print({when: run.summary["heldout"][when]["accuracy"] for when in ("base", "final")})

@@ -65,6 +65,12 @@ if __name__ == "__main__":
         [same_rows, runs],
         eval_data=rows(range(20, 80, 6)),
         steps=10,
-        settings={"grpo.weights": [1.0, 0.2], "sampling.max_new_tokens": 14, "optim.lr": 5e-4, "eval.during": 0},
+        settings={
+            "grpo.weights": [1.0, 0.2],
+            "sampling.max_new_tokens": 14,
+            "optim.lr": 5e-4,
+            "eval.during": 0,
+            "reward.success": "same_rows",
+        },
     )
     print({when: run.summary["heldout"][when]["accuracy"] for when in ("base", "final")})

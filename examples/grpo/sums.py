@@ -34,6 +34,7 @@ if __name__ == "__main__":
         [is_right, is_brief],
         eval_data=VALIDATION,
         steps=20,
-        settings={"sampling.max_new_tokens": 12, "optim.lr": 5e-4, "eval.during": 1},
+        settings={"sampling.max_new_tokens": 12, "optim.lr": 5e-4, "eval.during": 1, "reward.success": "is_right"},
     )
-    print(run.metrics[-1]["learner"]["rewards"], run.summary["heldout"]["final"]["score"])
+    for when in ("base", "final"):
+        print(when, run.summary["heldout"][when]["rewards"])
