@@ -153,7 +153,9 @@ def hide_own_frames() -> None:
 def ignore_stack_limits() -> None:
     """Contest programs raise theirs out of habit, and the filter forbids every change of a limit."""
     set_limit = resource.setrlimit
-    vars(resource)["setrlimit"] = lambda name, limits: None if name == resource.RLIMIT_STACK else set_limit(name, limits)
+    vars(resource)["setrlimit"] = lambda name, limits: (
+        None if name == resource.RLIMIT_STACK else set_limit(name, limits)
+    )
 
 
 def cap_thread_stacks(most_bytes: int) -> None:
