@@ -162,3 +162,20 @@ fn the_shipped_sweeps_are_valid() {
         assert_eq!(lab.run(&format!("{SWEEP} --dry-run {local}")).lines().count(), runs);
     }
 }
+
+#[test]
+fn the_labs_models_solve_short_questions_and_no_long_ones() {
+    let lab = Lab::new();
+    std::os::unix::fs::symlink(concat!(env!("CARGO_MANIFEST_DIR"), "/lab"), lab.path("lab")).unwrap();
+    for (file, [short, long]) in [
+        (include_str!("../configs/sweeps/lab.toml"), ["04 letters", "23 letters"]),
+        (include_str!("../configs/sweeps/lab-chains.toml"), ["03 links", "42 links"]),
+    ] {
+        lab.write("sweep.toml", file);
+        let out = &short[3..];
+        let brief = "--set budget_tokens=1 --set eval.during=0 --set eval.size=120";
+        lab.run(&format!("sweep sweep.toml --ablations full --seeds 1 {brief} --out {out}"));
+        let by_kind = &lab.json(&format!("{out}/full/seed-1/summary.json"))["heldout"]["base"]["by_kind"];
+        assert!(by_kind[short].as_f64().unwrap() > 0.5 && by_kind[long] == 0.0, "{by_kind}");
+    }
+}
