@@ -88,7 +88,8 @@ fn a_repeated_problem_counts_once_in_a_run_as_in_its_evaluation() {
     );
     lab.run(&grpo(&format!("{DATA} --reward rewards.py:right --steps 1 --out run")));
     lab.run("eval --domain grpo --run run --out once");
-    let (last, once) = (&lab.json("run/summary.json")["heldout"]["final"], lab.json("once/summary.json"));
+    let last = &lab.json("run/summary.json")["heldout"]["final"];
+    let once = lab.json("once/summary.json");
     assert_eq!(json!([last["accuracy"], last["n"], last["unscored"]]), json!([once["accuracy"], 3, 0]));
     lab.run("eval --domain grpo --run run --samples 4 --out often");
     let often = lab.json("often/summary.json");

@@ -150,7 +150,8 @@ fn a_sweep_of_648bed6_keeps_its_table_and_grows_from_its_own_warm_up() {
     let table = lab.bytes("sweep/results.csv");
     lab.run("report sweep");
     lab.says(0, "sweep sweep.toml --out sweep", "0 of 2 runs");
-    let (old, new) = (text(&table), text(&lab.bytes("sweep/results.csv")));
+    let old = text(&table);
+    let new = text(&lab.bytes("sweep/results.csv"));
     assert_eq!(new.lines().count(), old.lines().count());
     assert!(new.lines().zip(old.lines()).all(|(new, old)| new.starts_with(&format!("{old},"))), "{new}");
 

@@ -45,7 +45,8 @@ class Inputs:
 
     def write(self, name: str, lines: Iterable[str]) -> Path:
         self.folder.mkdir(parents=True, exist_ok=True)
-        file, draft = self.folder / name, self.folder / f"{uuid.uuid4()}.tmp"
+        file = self.folder / name
+        draft = self.folder / f"{uuid.uuid4()}.tmp"
         try:
             with draft.open("x", encoding="utf-8") as text:
                 text.writelines(lines)

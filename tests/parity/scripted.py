@@ -37,7 +37,8 @@ def save_scripted_model(replies_by_cue, folder):
     model = transformers.LlamaForCausalLM(config)
     for name, parameter in model.named_parameters():
         torch.nn.init.constant_(parameter, float("norm" in name))
-    embeddings, head = model.model.embed_tokens.weight.data, model.lm_head.weight.data
+    embeddings = model.model.embed_tokens.weight.data
+    head = model.lm_head.weight.data
     embeddings[:, 0] = 1.0
     head[tokenizer.eos_token_id, 0] = 10.0
     for place, (cue, reply) in enumerate(replies_by_cue.items(), 1):

@@ -58,10 +58,12 @@ async def slow() -> tuple[int, int]:
 
 class Till:
     def __init__(self, rate):
-        self.rate, self.coins = rate, []
+        self.rate = rate
+        self.coins = []
 
     def reset(self, **row):
-        self.row, self.coins = row, []
+        self.row = row
+        self.coins = []
         return row["task"]
 
     def insert(self, coin: int) -> list[int]:

@@ -80,7 +80,8 @@ mod tests {
             let parts: Parts = parts.iter().map(|(name, value)| (name.to_string(), *value)).collect();
             criterion.is_met(Some(parts.values().sum()), &parts).filter(|_| criterion.has_meaning(&parts))
         };
-        let (one, two) = ("grpo.reward = 'f.py:right'", "grpo.reward = 'f.py:right,tidy'");
+        let one = "grpo.reward = 'f.py:right'";
+        let two = "grpo.reward = 'f.py:right,tidy'";
         assert_eq!(verdict(&format!("{one}\ngrpo.weights = [0.25]"), &[("right", 1.0)]), Some(true));
         assert_eq!(verdict(one, &[("right", 0.0)]), Some(false));
         assert_eq!(verdict(one, &[("right", 1.5)]), None);

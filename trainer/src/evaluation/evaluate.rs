@@ -120,7 +120,8 @@ impl Evaluation<'_> {
 
     /// Where every record was trained on, that score is what was asked for.
     fn leave_out_trained_on(&self, lines: &mut [Value]) {
-        let (count, all) = (self.count_trained_on().unwrap_or(0), lines.len());
+        let count = self.count_trained_on().unwrap_or(0);
+        let all = lines.len();
         if count == all {
             log::warn!("warning: the run's training contexts overlap this data in all {all} records");
         } else if count > 0 {

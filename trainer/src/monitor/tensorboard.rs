@@ -1,7 +1,11 @@
 //! TensorBoard's event file: TFRecords of `Event` protocol buffers, a scalar for each number in the metrics.
 
 use super::{scalars::scalars, sink::Sink};
-use crate::{rollout::heldout::Point, store::layout::CONFIG, store::layout::TENSORBOARD, train::metrics::Metrics};
+use crate::{
+    rollout::heldout::Point,
+    store::layout::{CONFIG, TENSORBOARD},
+    train::metrics::Metrics,
+};
 use anyhow::{Context, Result};
 use serde_json::Value;
 use std::{

@@ -102,7 +102,8 @@ impl<'a> Records<'a> {
         let all = checking_input(|| domain_file::values(&domain, self.name()))?;
         let all_records = all.len();
         // The file's own held-out questions are sampled as a run samples them.
-        domain.heldout = self.first(if self.data.is_none() { in_fair_order(&all, self.config.eval.size) } else { all });
+        let ordered = if self.data.is_none() { in_fair_order(&all, self.config.eval.size) } else { all };
+        domain.heldout = self.first(ordered);
         let rule = json!({"file_sha256": sha256(&domain.file().source)});
         let data = sha256(domain.heldout.join("\n"));
         let benchmark = checking_input(|| CustomBenchmark::new(self.config, &domain, data, rule))?;

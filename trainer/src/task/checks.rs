@@ -1,6 +1,6 @@
 //! Checks all settings, the domains' own tables included.
 
-use crate::config::{Config, Criterion, DomainName, Success};
+use crate::config::{Config, Criterion, Success};
 use anyhow::{Result, ensure};
 use stretch_domains::{custom, math, negotiation::Seller, or};
 
@@ -26,7 +26,7 @@ pub fn check(config: &Config) -> Result<()> {
         config.custom.verifier != custom::Verifier::Judge || config.judge.is_set(),
         "custom.verifier=judge needs judge.base_url and judge.model"
     );
-    if config.domain == DomainName::Grpo {
+    if !config.domain.is_self_play() {
         let lacks_p = config.criterion()? == Criterion::Unknown;
         ensure!(
             !lacks_p || config.stretch.keep_p == [0.0, 1.0],

@@ -52,7 +52,7 @@ pub fn settings_read(config: &Config) -> Result<Table> {
 pub fn check_all_read(chosen: &Layers, presets: &Layers, domain: &DomainName) -> Result<()> {
     let mut harmless = Layers::default();
     harmless.extend(flatten(Table::try_from(Layers::default().over(presets)?)?, ""));
-    if *domain != DomainName::Grpo {
+    if domain.is_self_play() {
         // An ablation's file speaks for every domain of self-play at once.
         harmless.add_layers(&Layers::of_all_ablations()?);
     }

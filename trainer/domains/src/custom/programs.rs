@@ -84,7 +84,8 @@ impl Programs {
             for caller in listener.incoming().flatten() {
                 let Some(counts) = shared.upgrade() else { return };
                 counts.started.fetch_add(1, SeqCst);
-                let (sandbox, shared) = (sandbox.clone(), shared.clone());
+                let sandbox = sandbox.clone();
+                let shared = shared.clone();
                 RUNNERS.spawn(move || {
                     // A caller that has gone needs no answer.
                     answer(&caller, &sandbox).ok();

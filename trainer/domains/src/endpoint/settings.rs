@@ -114,7 +114,7 @@ impl Settings {
         Ok(body)
     }
 
-    pub(super) fn key_variable(&self) -> Option<&str> {
+    fn key_variable(&self) -> Option<&str> {
         match &*self.api_key_env {
             "" => None,
             AUTO => self.url().is_ok_and(|url| url.as_str().starts_with(OPENAI)).then_some(USUAL_KEY_VARIABLE),

@@ -89,7 +89,8 @@ impl Checker {
         if WHOLE.is_match(truth) && WHOLE.is_match(answer) {
             return Ok(Some(truth == answer));
         }
-        let (truth, question) = (json!(truth), json!(last_chars(question, READ_CHARS)));
+        let truth = json!(truth);
+        let question = json!(last_chars(question, READ_CHARS));
         let compare = |answer: &str| self.0.evaluate(&format!("same_answer({truth}, {}, {question})", json!(answer)));
         Ok(match compare(answer)? {
             Ok(same) => same.as_bool(),

@@ -74,7 +74,8 @@ impl Grader {
 impl Environment for Grader {
     fn step(&self, question: &Question, dialogue: &[Message]) -> Result<Next> {
         let Some(reply) = dialogue.last() else { return Ok(Next::Listen) };
-        let (problem, text) = (question.text(), &reply.content);
+        let problem = question.text();
+        let text = &reply.content;
         Ok(Next::Done(match &self.truth {
             _ if is_stump(reply) => Grade::no_answer(),
             Truth::Exact(truth) => grade_exactly(text, *truth),

@@ -17,8 +17,8 @@ use std::{
     process::Command,
 };
 
-/// Enough to compute, import, use files and run threads. Left out: sockets that reach anything, new processes, signals to others,
-/// ptrace, changes of mode, owner or limits, and new folders.
+/// Enough to compute, import, use files and run threads. Left out: sockets that reach anything, new processes,
+/// signals to others, ptrace, changes of mode, owner or limits, and new folders.
 #[rustfmt::skip]
 const ALLOWED: &[c_long] = &[
     SYS_read, SYS_readv, SYS_pread64, SYS_write, SYS_writev, SYS_pwrite64, SYS_lseek, SYS_close, SYS_dup, SYS_dup3,

@@ -277,7 +277,8 @@ def watch(child: int, limits: Json, output: int, errors: int, requests: int, rep
     deadline = time.monotonic() + limits["wall_seconds"]
     printed, complaints, request = bytearray(), bytearray(), bytearray()
     pipes = {output: printed, errors: complaints, requests: request}
-    unsent, solves = b"", 0
+    unsent = b""
+    solves = 0
     ended: tuple[int, resource.struct_rusage] | None = None
     os.set_blocking(replies, False)
     while True:
@@ -300,7 +301,8 @@ def watch(child: int, limits: Json, output: int, errors: int, requests: int, rep
             model, request[:] = request.split(b"\n", 1)
             asked = time.monotonic()
             send(1, b"solve " + model.decode(errors="replace").encode() + b"\n")
-            unsent, solves = receive(), solves + 1
+            unsent = receive()
+            solves += 1
             deadline += time.monotonic() - asked
         for broken, what in (
             (len(printed) > MAX_OUTPUT_BYTES, "prints too much"),

@@ -57,7 +57,8 @@ def stepwise(
 
     @types.coroutine
     def steps() -> Generator[Any, None, Any]:
-        coroutine, future = awaited(value), None
+        coroutine = awaited(value)
+        future = None
         while True:
             thrown = None
             try:

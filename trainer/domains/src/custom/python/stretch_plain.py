@@ -67,7 +67,8 @@ class Plain:
 
     def take_completion(self, episode: Json) -> Json:
         """With the calls' arguments as the tools got them, and the results as the tools gave them."""
-        completion, results = episode["completion"], self.toolbox.results.pop(episode["id"], {})
+        completion = episode["completion"]
+        results = self.toolbox.results.pop(episode["id"], {})
         for place, message in enumerate(completion if isinstance(completion, list) else []):
             if message["role"] == "tool":
                 message["content"] = results.get(place, message["content"])

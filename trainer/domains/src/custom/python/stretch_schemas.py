@@ -69,11 +69,13 @@ def section(doc: str, title: str, later_titles: str) -> str | None:
 def argument_descriptions(doc: str) -> dict[str, str]:
     """A line that is indented further than an argument's name goes on with its description."""
     descriptions: dict[str, str] = {}
-    name, depth = None, math.inf
+    name = None
+    depth = math.inf
     for line in (section(doc, "Args", "Returns|Raises") or "").split("\n"):
         entry = ARGUMENT.match(line)
         if entry and len(entry[1]) <= depth:
-            name, depth = entry[2], len(entry[1])
+            name = entry[2]
+            depth = len(entry[1])
             descriptions[name] = entry[3].strip()
         elif name:
             descriptions[name] = f"{descriptions[name]} {line.strip()}".strip()
@@ -108,7 +110,8 @@ def schema_of(name: str, tool: Function) -> Json:
         "parameters": {"type": "object", "properties": properties} | ({"required": required} if required else {}),
     }
     unknown: list[Any] = []
-    returned, words = type_schema(hints.get("return", object), unknown), section(doc, "Returns", "Raises")
+    returned = type_schema(hints.get("return", object), unknown)
+    words = section(doc, "Returns", "Raises")
     if not unknown:
         schema["return"] = returned if words is None else returned | {"description": words.strip()}
     return {"type": "function", "function": schema}

@@ -47,7 +47,9 @@ class Toolbox:
         environments: Environments | None = None,
         keeps_results: bool = False,
     ) -> None:
-        self.functions, self.timeout_seconds, self.environments = functions, timeout_seconds, environments
+        self.functions = functions
+        self.timeout_seconds = timeout_seconds
+        self.environments = environments
         tools = functions | (tools_of(environments.example) if environments else {})
         self.schemas = {name: schema_of(name, tool) for name, tool in tools.items()}
         self.keeps_results = keeps_results
@@ -136,7 +138,8 @@ class Toolbox:
         return text, text
 
     def awaiting(self, value: Awaitable[Any]) -> Steps:
-        waited_before, seconds_worked = self.seconds_waited, 0.0
+        waited_before = self.seconds_waited
+        seconds_worked = 0.0
 
         @contextlib.contextmanager
         def timed() -> Iterator[None]:

@@ -50,7 +50,8 @@ def explained(error: BaseException) -> str:
 
 
 def open_program(setup: Json) -> DomainFile | Plain:
-    module, timeout_seconds = load(setup), setup["timeout_seconds"]
+    module = load(setup)
+    timeout_seconds = setup["timeout_seconds"]
     return Plain(module, setup["plain"], timeout_seconds) if "plain" in setup else DomainFile(module, timeout_seconds)
 
 
