@@ -254,3 +254,25 @@ fn a_bad_file_is_refused_with_the_cause_before_anything_is_written() {
         assert!(!lab.path("duel").exists());
     }
 }
+
+/// scripts/gpu-check runs this with STRETCH_TEST_DEVICE=cuda.
+#[test]
+fn two_backbones_take_turns_on_the_device() {
+    let lab = Lab::with_replies(&["4 + 2", "6 * 7", "+ 3", " = 9"]);
+    std::fs::create_dir(lab.path("twin")).unwrap();
+    for file in std::fs::read_dir(lab.path("model")).unwrap().map(Result::unwrap) {
+        std::fs::copy(file.path(), lab.path("twin").join(file.file_name())).unwrap();
+    }
+    let device = std::env::var("STRETCH_TEST_DEVICE").unwrap_or("cpu".into());
+    let player = |name: &str| format!("[[players]]\nname = '{name}'\nbackbone = '{name}'\nmax_tokens = 1\n");
+    lab.write(
+        "duel.toml",
+        format!("problems_per_author = 80\ndevice = '{device}'\n{}{}", player("model"), player("twin")),
+    );
+    lab.run("duel duel.toml --out duel");
+    for author in ["model", "twin"] {
+        assert!(
+            problems(&lab, "duel").iter().any(|problem| problem["author"] == author && !problem["answer"].is_null())
+        );
+    }
+}

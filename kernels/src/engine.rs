@@ -187,6 +187,14 @@ impl Engine {
         }
     }
 
+    /// The same, once the driver has taken back what dropped tensors held. Until then that counts as used.
+    pub fn available_gpu_memory(&self) -> Result<Option<u64>> {
+        if let Backend::Gpu(gpu) = &self.backend {
+            gpu.release_freed_memory()?;
+        }
+        self.free_gpu_memory()
+    }
+
     /// Runs many operations in a row. On a CPU that is done inside the thread pool, which saves waking it for each.
     pub fn run<R: Send>(&self, work: impl FnOnce() -> R + Send) -> R {
         match self.backend {

@@ -9,12 +9,21 @@ use anyhow::Result;
 
 /// Empty until its first use. It must not outlive the tensors of its step.
 #[derive(Default)]
-pub struct Graph(Option<Replay>);
+pub struct Graph {
+    replay: Option<Replay>,
+    has_failed: bool,
+}
+
+impl Graph {
+    pub fn is_captured(&self) -> bool {
+        self.replay.is_some()
+    }
+}
 
 impl Engine {
     /// Runs `step`, which must do the same operations on the same tensors whenever it comes with this `graph`.
     pub fn replay(&self, graph: &mut Graph, step: &dyn Fn() -> Result<()>) -> Result<()> {
-        if let Some(replay) = &graph.0 {
+        if let Some(replay) = &graph.replay {
             return replay();
         }
         // The first run is plain: it loads the kernels and does whatever else is done only once.
@@ -22,11 +31,18 @@ impl Engine {
         if let Backend::Gpu(gpu) = &self.backend
             && self.fast.has(FastPath::Graphs)
             && self.profile.is_none()
+            && !graph.has_failed
         {
             CAPTURING.set(true);
             let captured = gpu.clone().capture(step);
             CAPTURING.set(false);
-            graph.0 = Some(captured?);
+            if let Err(error) = &captured {
+                log::warn!(
+                    "warning: a CUDA graph could not be captured, so its kernels are launched singly: {error:#}"
+                );
+            }
+            graph.has_failed = captured.is_err();
+            graph.replay = captured.ok();
         }
         Ok(())
     }
@@ -39,7 +55,7 @@ mod tests {
     use std::cell::Cell;
 
     #[test]
-    fn a_graph_repeats_its_step_without_calling_it_and_refuses_an_allocation() {
+    fn a_graph_repeats_its_step_without_calling_it() {
         for engine in Engine::all_for_cuda_kernels(Precision::F32).unwrap() {
             let [a, b] = [(); 2].map(|()| activation(&engine, &[1.0], (1, 1)));
             let (mut graph, calls) = (Graph::default(), Cell::new(0));
@@ -49,7 +65,21 @@ mod tests {
             };
             (0..3).for_each(|_| engine.replay(&mut graph, &quadruple).unwrap());
             assert_eq!((values(&a), calls.get()), (vec![64.0], 2));
-            assert!(engine.replay(&mut Graph::default(), &|| engine.activations(1, 1).map(drop)).is_err());
+        }
+    }
+
+    #[test]
+    fn a_step_that_cannot_be_captured_runs_plainly_once_for_each_call() {
+        for engine in Engine::all_for_cuda_kernels(Precision::F32).unwrap() {
+            let [a, b] = [(); 2].map(|()| activation(&engine, &[1.0], (1, 1)));
+            let mut graph = Graph::default();
+            let quadruple_and_allocate = || {
+                engine.add(&b, &a, &a)?;
+                engine.add(&a, &b, &b)?;
+                engine.activations(1, 1).map(drop)
+            };
+            (0..3).for_each(|_| engine.replay(&mut graph, &quadruple_and_allocate).unwrap());
+            assert_eq!((values(&a), graph.is_captured()), (vec![64.0], false));
         }
     }
 }

@@ -32,6 +32,7 @@ pub use heads::Heads;
 pub use ops::{
     adamw::AdamStep,
     attention::Packing,
+    cut::Cut,
     dropout::Mask,
     flash_attention::EXTRA_ITEMS_PER_TILE,
     frozen::Frozen,

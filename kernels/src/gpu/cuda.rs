@@ -65,18 +65,20 @@ fn on_first_use<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Resu
     }
 }
 
+/// A device without pools allocates directly.
+fn default_pool(device: driver::CUdevice) -> Option<driver::CUmemoryPool> {
+    let mut pool = std::ptr::null_mut();
+    // SAFETY: the pointer is to a live value of the type that the driver documents.
+    unsafe { driver::cuDeviceGetDefaultMemPool(&mut pool, device) }.result().is_ok().then_some(pool)
+}
+
 /// By default the driver's pool unmaps its free memory at every wait for the stream, and maps it again after.
 fn keep_freed_memory(device: driver::CUdevice) -> Result<()> {
-    let (mut pool, mut threshold) = (std::ptr::null_mut(), u64::MAX);
+    let Some(pool) = default_pool(device) else { return Ok(()) };
     let attribute = driver::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
-    // SAFETY: both pointers are to live values of the types that the driver documents.
-    unsafe {
-        // A device without pools allocates directly.
-        if driver::cuDeviceGetDefaultMemPool(&mut pool, device).result().is_ok() {
-            driver::cuMemPoolSetAttribute(pool, attribute, (&raw mut threshold).cast()).result()?;
-        }
-    }
-    Ok(())
+    let mut threshold = u64::MAX;
+    // SAFETY: the pointer is to a live value of the attribute's type.
+    Ok(unsafe { driver::cuMemPoolSetAttribute(pool, attribute, (&raw mut threshold).cast()) }.result()?)
 }
 
 /// candle loads its kernels on first use, which would be after the weights' download.
@@ -152,6 +154,17 @@ impl Gpu for Cuda {
 
     fn free_memory(&self) -> Result<Option<u64>> {
         Ok(Some(self.device.cuda_stream().context().mem_get_info()?.0 as u64))
+    }
+
+    fn release_freed_memory(&self) -> Result<()> {
+        let context = self.device.cuda_stream().context().clone();
+        // A tensor is freed in its stream's order, which may be that of an earlier engine.
+        context.synchronize()?;
+        match default_pool(context.cu_device()) {
+            // SAFETY: the pool is the device's own, and lasts as long.
+            Some(pool) => Ok(unsafe { driver::cuMemPoolTrimTo(pool, 0) }.result()?),
+            None => Ok(()),
+        }
     }
 
     fn launch(&self, launch: &Launch) -> Result<()> {
@@ -245,13 +258,30 @@ impl Gpu for Cuda {
     }
 
     fn capture(self: Arc<Self>, work: &dyn Fn() -> Result<()>) -> Result<Replay> {
-        const ADVICE: &str = "cannot capture a CUDA graph; the setting gpu.graphs = false does without";
         let stream = self.device.cuda_stream();
-        stream.begin_capture(driver::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL).context(ADVICE)?;
+        stream.begin_capture(driver::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)?;
         // The capture must end even if the work fails.
         let (worked, graph) = (work(), stream.end_capture(driver::CUgraphInstantiate_flags(0)));
-        worked.context(ADVICE)?;
-        let graph = Captured(graph.context(ADVICE)?.context(ADVICE)?);
+        worked?;
+        let graph = Captured(graph?.context("it is empty")?);
         Ok(Box::new(move || graph.launch()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{Engine, Precision};
+    use candle_core::DType;
+
+    #[test]
+    fn what_an_earlier_engine_dropped_is_available_to_the_next() {
+        for engine in Engine::all_for_cuda_kernels(Precision::Bf16).unwrap() {
+            let Some(at_first) = engine.available_gpu_memory().unwrap() else { continue };
+            let half = engine.output(at_first as usize / 2, DType::U8).unwrap();
+            assert!(engine.available_gpu_memory().unwrap().unwrap() < at_first / 10 * 6);
+            drop((half, engine));
+            let next = Engine::cuda(0, Precision::Bf16).unwrap();
+            assert!(next.available_gpu_memory().unwrap().unwrap() > at_first / 10 * 9);
+        }
     }
 }

@@ -198,7 +198,7 @@ int main() {
   const std::map<std::string, Binder> kernels = {
       ENTRY(adamw), ENTRY(sum_squares), ENTRY(add), ENTRY(causal_softmax), ENTRY(causal_softmax_backward),
       ENTRY(decode_attention_4), ENTRY(decode_attention_7), ENTRY(dropout), ENTRY(logprob), ENTRY(logprob_backward),
-      ENTRY(head_norm), ENTRY(head_norm_backward),
+      ENTRY(head_norm), ENTRY(head_norm_backward), ENTRY(cut_logits),
       ENTRY(rms_norm), ENTRY(rms_norm_backward), ENTRY(rope), ENTRY(rope_backward), ENTRY(embed_rows),
       ENTRY(row_uniforms), ENTRY(record_draws), ENTRY(sample), ENTRY(swiglu), ENTRY(swiglu_backward), ENTRY(transpose),
 #ifdef FAST

@@ -30,7 +30,7 @@ const SOURCES: &[(&str, &str)] = &sources![
     "ops" "attention.cu", "ops" "decode_attention.cu", "ops" "dropout.cu", "ops" "flash_attention.cu", "ops" "fp8.cu",
     "ops" "head_norm.cu", "ops" "logprob.cu", "ops" "mma_decode.cu", "ops" "rms_norm.cu", "ops" "rope.cu",
     "ops" "rope_place.cu", "ops" "row.cu", "ops" "rows.cu", "ops" "sample.cu", "ops" "swiglu.cu", "ops" "transpose.cu",
-    "ops" "wide.cu"
+    "ops" "wide.cu", "ops" "cut.cu"
 ];
 
 /// Builds the emulator beside the running program, once for each version of the sources.

@@ -5,6 +5,7 @@
 #include "adamw.cu"
 #include "add.cu"
 #include "attention.cu"
+#include "cut.cu"
 #include "decode_attention.cu"
 #include "dropout.cu"
 #include "head_norm.cu"

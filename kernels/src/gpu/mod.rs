@@ -165,6 +165,9 @@ pub(crate) type Replay = Box<dyn Fn() -> Result<()> + Send>;
 pub(crate) trait Gpu: Send + Sync {
     fn name(&self) -> String;
     fn free_memory(&self) -> Result<Option<u64>>;
+    fn release_freed_memory(&self) -> Result<()> {
+        Ok(())
+    }
     fn launch(&self, launch: &Launch) -> Result<()>;
     fn gemm(&self, call: &BlasCall) -> Result<()>;
     fn has_fp8(&self) -> bool {

@@ -2,6 +2,7 @@ pub(crate) mod adamw;
 mod add;
 pub(crate) mod attention;
 mod blocked_attention;
+pub(crate) mod cut;
 mod decode_attention;
 pub(crate) mod dropout;
 pub(crate) mod flash_attention;

@@ -5,7 +5,7 @@ use crate::{
     Attended, Cache, Engine, FP8_MULTIPLE, FastPath, Frequencies, Graph, Heads, KeyValues, LoraWeights, PAGE, Row,
     Span, Store, mix,
 };
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use candle_core::{Device, Shape, Tensor};
 use std::cell::Cell;
 
@@ -70,6 +70,12 @@ impl Trial<'_> {
         Ok(KeyValues { keys: self.random((kv, slots, width))?, values: self.random((kv, slots, width))? })
     }
 
+    /// It also waits for the graph, which must not be dropped while it runs.
+    fn check_captured(&self, graph: &Graph) -> Result<()> {
+        ensure!(graph.is_captured() || !self.engine.fast.has(FastPath::Graphs), "no graph was captured");
+        Ok(self.engine.device().synchronize()?)
+    }
+
     fn graph(&self) -> Result<Results> {
         let shape = (3, self.widths.hidden);
         let (a, b, step) = (self.random(shape)?, self.spoilt(shape)?, self.random(shape)?);
@@ -78,7 +84,7 @@ impl Trial<'_> {
             self.engine
                 .replay(&mut graph, &|| self.engine.add(&b, &a, &step).and_then(|()| self.engine.add(&a, &b, &step)))?;
         }
-        self.engine.device().synchronize()?;
+        self.check_captured(&graph)?;
         Ok(vec![("sum", a)])
     }
 
@@ -99,7 +105,7 @@ impl Trial<'_> {
         // As in a decode step, the second time is a graph's if those are on.
         let mut graph = Graph::default();
         (0..2).try_for_each(|_| engine.replay(&mut graph, &both))?;
-        engine.device().synchronize()?;
+        self.check_captured(&graph)?;
         Ok(vec![("product with an adapter", with), ("product", without)])
     }
 

@@ -63,3 +63,14 @@ fn with_a_broken_fast_kernel_a_step_goes_on_correctly_on_its_twin() {
         assert!(is_sound(errors(checked)), "{fault}");
     }
 }
+
+#[test]
+fn the_check_of_the_loaded_sampler_passes_on_sound_kernels_and_sees_a_broken_one() {
+    for engine in Engine::all_for_cuda_kernels(Precision::Bf16).unwrap() {
+        assert!(policy_on(engine).sampler_gap().unwrap() < 0.02);
+    }
+    if std::env::var_os("STRETCH_TEST_DEVICE").is_none() {
+        let broken = Engine::emulated_with_fault("mma_decode: swapped halves").unwrap();
+        assert!(policy_on(broken).sampler_gap().unwrap() > 0.05);
+    }
+}

@@ -53,11 +53,11 @@ pub use objective::{Dropout, Loss};
 pub use optimiser::{Optimiser, Step, StepSize};
 pub use peft::PeftAdapter;
 pub use policy::Policy;
-pub use sampler::{ByRequest, Cut, Effort, Listener, NextTurn, Place, Request, Retain, Sampling};
+pub use sampler::{ByRequest, Effort, Listener, NextTurn, Place, Request, Retain, Sampling};
 pub use source::Source;
 #[cfg(feature = "cuda")]
 pub use stretch_kernels::Nccl;
-pub use stretch_kernels::{Counter, Counts, Engine, FastPath, FastPaths, Finding, Heads, Precision, Widths, mix};
+pub use stretch_kernels::{Counter, Counts, Cut, Engine, FastPath, FastPaths, Finding, Heads, Precision, Widths, mix};
 pub use template::{Clock, TemplateOptions};
 pub use tokenizer::{Chat, ChatTokenizer};
 pub use trace::Trace;

@@ -118,9 +118,12 @@ fn dry_run(job: &Job) -> Result<()> {
     let (name, hardware) = match config.engine(None, &job.architecture) {
         Ok(engine) => (engine.describe(), hardware(&engine, config.precision, 1)?),
         Err(_) => {
-            let name = "one 80 GB card (no GPU is usable here; --device cpu plans for this machine)";
-            let fast = config.gpu.fast_paths();
-            (name.into(), Hardware { gpu: true, precision: config.precision.into(), fast, bytes: CARD_BYTES })
+            let (card, bytes) = match config.memory.limit_gib {
+                0.0 => ("one 80 GB card", CARD_BYTES),
+                _ => ("a card of memory.limit_gib", config.memory.limit_bytes()),
+            };
+            let name = format!("{card} (no GPU is usable here; --device cpu plans for this machine)");
+            (name, Hardware { gpu: true, precision: config.precision.into(), fast: config.gpu.fast_paths(), bytes })
         }
     };
     let plan = job.plan(hardware);

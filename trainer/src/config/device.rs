@@ -134,7 +134,7 @@ fn free_host_bytes() -> u64 {
 
 /// The engine's device, with the memory that is free on it now. A CPU's is shared by the `processes` on it.
 pub fn hardware(engine: &Engine, precision: Precision, processes: usize) -> Result<Hardware> {
-    let gpu_bytes = engine.free_gpu_memory()?;
+    let gpu_bytes = engine.available_gpu_memory()?;
     let bytes = gpu_bytes.unwrap_or_else(|| free_host_bytes() / processes as u64);
     Ok(Hardware { gpu: gpu_bytes.is_some(), precision: precision.into(), fast: engine.fast_paths(), bytes })
 }

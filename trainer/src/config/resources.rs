@@ -41,7 +41,7 @@ impl Memory {
         check_number("memory.reuse_gib", self.reuse_gib, 0.0..=1e6)
     }
 
-    pub(super) fn limit_bytes(&self) -> u64 {
+    pub fn limit_bytes(&self) -> u64 {
         if self.limit_gib > 0.0 { (self.limit_gib * f64::from(1 << 30)) as u64 } else { u64::MAX }
     }
 }

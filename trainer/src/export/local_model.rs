@@ -75,7 +75,9 @@ impl Model {
         })?;
         let weights = checking_input(|| WeightFiles::open(&self.source, &self.architecture))?;
         let base = Base::load(engine, self.architecture.clone(), tokenizer.tokens(), &weights)?;
-        Policy::new(Arc::new(base), None, limits)
+        let backbone = Policy::new(Arc::new(base), None, limits)?;
+        backbone.check_sampler()?;
+        Ok(backbone)
     }
 }
 

@@ -18,6 +18,8 @@ const STUCK: f64 = 0.9;
 const VALIDITY_FALL: f64 = 0.25;
 const LOW_VALIDITY: f64 = 0.1;
 const CUT_OFF: f64 = 0.2;
+/// In nats a token: twice what FP8 gives on a small model.
+const SAMPLER_GAP: f64 = 0.3;
 /// The least rise in training, and the least fall on held-out problems, that count.
 const MOVED: f64 = 0.05;
 const OVERFITTING: &str = "overfitting";
@@ -115,6 +117,7 @@ impl Alarms {
             ("too hard", stuck_at(steps, 0.0, never_solved)),
             ("too easy", stuck_at(steps, 1.0, always_solved)),
             ("token limit", cut_off(steps)),
+            ("sampler", sampler_gap(steps)),
         ];
         all.into_iter().filter_map(|(name, message)| Some((name, message?))).collect()
     }
@@ -194,6 +197,12 @@ fn cut_off(steps: Tally) -> Option<String> {
     (share >= CUT_OFF).then(|| format!("{} of answers are cut off. Try more sampling.max_new_tokens.", percent(share)))
 }
 
+fn sampler_gap(steps: Tally) -> Option<String> {
+    let gap = steps.mean(|step| step.learner.update.logprob_gap)?;
+    let advice = "Try gpu.fp8=false, or precision=f32.";
+    (gap >= SAMPLER_GAP).then(|| format!("The sampler's log-probabilities are {gap:.2} from the trainer's. {advice}"))
+}
+
 impl Sink for Alarms {
     fn step(&mut self, metrics: &Metrics) -> Result<Vec<String>> {
         Ok(self.after_step(metrics).into_iter().map(Alarm::for_log).collect())
@@ -239,13 +248,14 @@ mod tests {
     fn each_alarm_is_raised_once_for_its_own_cause_and_names_a_setting() {
         assert!(watch(|_| {}).1.is_empty());
         assert!(watch(|step| scaffolder(step).kinds = [("written".into(), 3)].into()).1.is_empty());
-        let causes: [(Change, _, _); 6] = [
+        let causes: [(Change, _, _); 7] = [
             (|step| scaffolder(step).kinds = [("gap".into(), 3)].into(), "collapse", "stretch.novelty"),
             (|step| scaffolder(step).repetition = Some(1.0), "collapse", "stretch.repetition_penalty"),
             (|step| scaffolder(step).valid = Some(0.4), "validity", "replay.every"),
             (|step| scaffolder(step).success_rates = vec![0.0; 3], "too hard", "warmup.steps"),
             (|step| scaffolder(step).success_rates = vec![1.0; 3], "too easy", "stretch.target"),
             (|step| step.learner.cut_off = 5, "token limit", "sampling.max_new_tokens"),
+            (|step| step.learner.update.logprob_gap = Some(0.5), "sampler", "gpu.fp8"),
         ];
         for (change, name, setting) in causes {
             let (_, raised) = watch(change);

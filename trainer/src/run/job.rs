@@ -200,6 +200,7 @@ impl Job {
         let _stage = Stage::begin("loading the weights");
         let base = Base::load(ready.engine, self.architecture.clone(), ready.tokenizer.tokens(), &ready.weights)?;
         let backbone = Policy::new(Arc::new(base), None, ready.plan.limits)?;
+        backbone.check_sampler()?;
         Ok((backbone, ready.tokenizer))
     }
 

@@ -8,10 +8,11 @@ use anyhow::Result;
 use signal_hook::{
     consts::{SIGINT, SIGTERM, SIGUSR1},
     iterator::Signals,
+    // The usual exit would unload CUDA's libraries while another thread is within them.
+    low_level::exit,
 };
 use std::{
     io::Read,
-    process,
     sync::{LazyLock, Once},
     thread,
 };
@@ -31,7 +32,7 @@ fn hurry() {
             Err(error) => (1, format!("error: {error:#}")),
         };
         note(&message);
-        process::exit(status);
+        exit(status);
     };
     HURRY.call_once(|| drop(thread::spawn(rescue_and_exit)));
 }
@@ -53,7 +54,7 @@ pub fn defer_interrupts() -> Result<()> {
                 );
             } else if signal == SIGINT {
                 note("Stopped. The same command, or --resume for a run, goes on from what was saved.");
-                process::exit(Interrupted::EXIT_STATUS.into());
+                exit(Interrupted::EXIT_STATUS.into());
             }
         }
     });
@@ -75,7 +76,7 @@ pub fn obey_leash() {
                 hurry();
             }
         }
-        process::exit(1);
+        exit(1);
     });
 }
 

@@ -1,7 +1,6 @@
 //! One call of the sampler, from its requests to their last token.
 
 use super::{
-    Cut,
     listener::Listener,
     passes::{Passes, Saving},
     request::{Effort, Request, Sampling},
@@ -12,7 +11,7 @@ use super::{
 use crate::{Policy, activity::ACTIVITY, decoder::Decoder, kept::Kept, policy::batches};
 use anyhow::Result;
 use std::time::Instant;
-use stretch_kernels::Row;
+use stretch_kernels::{Cut, Row};
 
 struct Call<'a> {
     requests: &'a [Request],
@@ -114,9 +113,7 @@ impl Call<'_> {
         let saving = Saving::new(self.kept.as_ref(), &self.kept_slots);
         let Step { graph, buffers } = upload(&mut self.batch, self.steps, &self.passes)?;
         for _ in 0..steps {
-            let step = || self.passes.step(buffers, saving);
-            // A graph cannot hold what the host does.
-            if self.passes.cut == Cut::NONE { engine.replay(graph, &step)? } else { step()? }
+            engine.replay(graph, &|| self.passes.step(buffers, saving))?;
         }
         buffers.rows.read(&mut self.batch.rows)
     }
@@ -149,7 +146,7 @@ impl Call<'_> {
 fn upload<'s>(batch: &mut Batch, steps: &'s mut Steps, passes: &Passes) -> Result<&'s mut Step> {
     let count = batch.rows.len();
     let size = batch_size(passes.decoder.engine, count);
-    let step = steps.at(size, passes.softmax.temperature)?;
+    let step = steps.at(size, passes.softmax.temperature, passes.cut)?;
     batch.rows.resize(size, Row::idle());
     step.buffers.rows.write(&mut batch.rows, &batch.pages)?;
     batch.rows.truncate(count);

@@ -2,7 +2,7 @@
 //! waiting ones take their place. Steps run on fixed buffers, and on a GPU follow each other without the host.
 
 mod call;
-mod cut;
+mod check;
 mod listener;
 mod pages;
 mod passes;
@@ -13,7 +13,6 @@ mod state;
 #[cfg(test)]
 mod tests;
 
-pub use cut::Cut;
 pub use listener::{ByRequest, Listener, NextTurn, Place};
 pub use request::{Effort, Request, Retain, Sampling};
 pub(crate) use scheduler::LOOKAHEAD;

@@ -1,6 +1,6 @@
 //! The sampler's passes through the decoder: reading prompts, and a step of the rows.
 
-use super::{Cut, sequence::Prompt, state::Buffers};
+use super::{sequence::Prompt, state::Buffers};
 use crate::{
     activations::Activations,
     decoder::{Attend, Decoder},
@@ -8,7 +8,7 @@ use crate::{
 };
 use anyhow::Result;
 use candle_core::Tensor;
-use stretch_kernels::{Cache, Rotation, Softmax, Span, Store};
+use stretch_kernels::{Cache, Cut, Rotation, Softmax, Span, Store};
 
 /// Where a pass saves the activations of its first rows.
 #[derive(Clone, Copy)]
@@ -100,9 +100,7 @@ impl Passes<'_> {
     pub fn step(&self, buffers: &Buffers, saving: Option<Saving>) -> Result<()> {
         self.read(buffers, saving)?;
         let logits = self.decoder.logits(&buffers.head, &buffers.x)?;
-        if self.cut != Cut::NONE {
-            self.cut.apply(logits, self.softmax)?;
-        }
+        self.decoder.engine.cut(logits, self.softmax, self.cut)?;
         self.decoder.engine.draw(&buffers.rows, logits, self.softmax)
     }
 }

@@ -1,8 +1,8 @@
 //! What the sampler is asked for, and what that took.
 
-use super::Cut;
 use serde::{Deserialize, Serialize};
 use std::ops::AddAssign;
+use stretch_kernels::Cut;
 
 /// A prompt, and a key for each answer wanted. An answer depends on its key, never on its place in a batch.
 pub struct Request {

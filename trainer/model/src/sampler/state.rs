@@ -13,7 +13,7 @@ use crate::{
 use anyhow::Result;
 use candle_core::Tensor;
 use std::collections::{HashMap, hash_map::Entry};
-use stretch_kernels::{Cache, Engine, FP8_MULTIPLE, FastPath, Graph, Rotation, Rows};
+use stretch_kernels::{Cache, Cut, Engine, FP8_MULTIPLE, FastPath, Graph, Rotation, Rows};
 
 /// A GPU starts with the angles of so many positions, since more of them mean new graphs.
 const GPU_POSITIONS: usize = 32_768;
@@ -89,14 +89,14 @@ pub(super) struct Step {
 
 /// The steps taken so far, with the buffers whose first rows they use.
 pub(super) struct Steps {
-    /// By batch size and the bits of the temperature.
-    taken: HashMap<(usize, u32), Step>,
+    /// By all that a graph holds: the batch size, the temperature's bits, `top_k`, and `top_p`'s bits.
+    taken: HashMap<(usize, u32, usize, u32), Step>,
     buffers: Buffers,
 }
 
 impl Steps {
-    pub fn at(&mut self, size: usize, temperature: f32) -> Result<&mut Step> {
-        Ok(match self.taken.entry((size, temperature.to_bits())) {
+    pub fn at(&mut self, size: usize, temperature: f32, cut: Cut) -> Result<&mut Step> {
+        Ok(match self.taken.entry((size, temperature.to_bits(), cut.top_k, cut.top_p.to_bits())) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => entry.insert(Step { graph: Graph::default(), buffers: self.buffers.first(size)? }),
         })
