@@ -41,10 +41,6 @@ def scaffolder_prompt(context: list[str]) -> list[dict[str, str]]:
     return request(context, "dog map bed ice arm")
 
 
-def easier_prompt(context: list[str]) -> list[dict[str, str]]:
-    return request(context, "dog map bed")
-
-
 def validate(context: list[str], text: str) -> list[str] | None:
     words = re.findall(r"[a-z]+", text.lower())
     is_new = words != context and len(set(words)) == len(words)

@@ -1,7 +1,8 @@
 """Follow a chain of links from its first. To `ab,cd,bc` the answer is `abcd`.
 
 A question is invalid unless its links make one chain. Dots may stand anywhere and mean nothing, so they make a
-question hard without teaching anything: the test has none.
+question hard without teaching anything: the test has none. A chain that the Learner has mastered
+comes back as a context, and the Scaffolder adds links to its end.
 """
 
 import itertools
@@ -17,6 +18,7 @@ LETTERS = string.ascii_lowercase + "ABCDEFGHIJKLMNOPQSTUVX"
 ALPHABET = LETTERS + ",."
 TESTED_LENGTHS = range(3, 43)
 TEST_SIZE = 600
+WINDOW = 4
 PRETRAINING_STEPS = 3000
 
 
@@ -56,12 +58,26 @@ def contexts() -> list[str]:
     return list(LETTERS)
 
 
+def as_context(question: Question) -> str:
+    return question["text"]
+
+
+def last_letter(context: str) -> str:
+    return (solution(context) or context)[-1]
+
+
 def scaffolder_prompt(context: str) -> Chat:
-    return [{"role": "system", "content": "W"}, {"role": "user", "content": context}]
+    return [{"role": "system", "content": "W"}, {"role": "user", "content": last_letter(context)}]
 
 
 def validate(context: str, text: str) -> Question | None:
-    return posed(context + text) if solution(context + text) else None
+    chain = last_letter(context) + text
+    if len(context) > 1 and solution(chain):
+        # New links that always came last would give their order away.
+        first, *rest = f"{context},{chain}".split(",")
+        random.shuffle(rest)
+        chain = ",".join([first, *rest])
+    return posed(chain) if solution(chain) else None
 
 
 def learner_prompt(question: Question) -> Chat:
@@ -72,11 +88,14 @@ def grade_batch(questions: list[Question], texts: list[str]) -> list[float]:
     return [float(text == solution(question["text"])) for question, text in zip(questions, texts, strict=True)]
 
 
-def random_question(_context: str, seed: int) -> Question:
-    """by_hand.sh narrows the lengths through LINKS, which has the least and the most."""
+def random_question(_context: str, seed: int, level: int | None = None) -> Question:
+    """A level has a window of lengths. by_hand.sh narrows them through LINKS, which has the least and the most."""
     least, most = map(int, os.environ.get("LINKS", f"{TESTED_LENGTHS[0]},{TESTED_LENGTHS[-1]}").split(","))
+    lengths = range(least, most + 1)
+    if level is not None:
+        lengths = lengths[: level + WINDOW][-WINDOW:]
     source = random.Random(seed)
-    return posed(drawn(source, source.randint(least, most)))
+    return posed(drawn(source, source.choice(lengths)))
 
 
 def heldout() -> list[Question]:

@@ -10,6 +10,7 @@ Chat = list[dict[str, str]]
 ALPHABET = string.ascii_lowercase
 TESTED_LENGTHS = range(4, 24)
 TEST_SIZE = 600
+WINDOW = 4
 # A longer answer would not fit in a reply.
 MAX_LENGTH = 28
 PRETRAINING_STEPS = 1300
@@ -57,9 +58,22 @@ def grade_batch(questions: list[Question], texts: list[str]) -> list[float]:
     return [float(text == solution(question["text"])) for question, text in zip(questions, texts, strict=True)]
 
 
-def random_question(_context: str, seed: int) -> Question:
+def random_question(_context: str, seed: int, level: int | None = None) -> Question:
+    """A level has a window of lengths."""
+    lengths = TESTED_LENGTHS if level is None else TESTED_LENGTHS[: level + WINDOW][-WINDOW:]
     source = random.Random(seed)
-    return posed(drawn(source, source.choice(TESTED_LENGTHS)))
+    return posed(drawn(source, source.choice(lengths)))
+
+
+def demonstration(context: str, seed: int) -> list[str]:
+    """For `sft-frozen-scaffolder`."""
+    text = random_question(context, seed)["text"][1:]
+    return [text, solution(context + text)]
+
+
+def final_answer(_question: Question, text: str) -> str:
+    """For the vote of `r-zero`."""
+    return text
 
 
 def heldout() -> list[Question]:

@@ -208,27 +208,6 @@ fn the_papers_method_is_the_same_as_an_ablation_and_as_a_file() {
 }
 
 #[test]
-fn a_lagged_snapshot_answers_the_probes() {
-    let lab = Lab::new();
-    let probes = |run: &str, setting: &str| -> Vec<Vec<Value>> {
-        lab.run(&format!(
-            "{GIVEN} --steps 6 --out {run} --ablation frozen-scaffolder --set optim.lr=0.03 --set {setting}"
-        ));
-        let attempts = said(&lab, run, "learner");
-        let in_step = |step: u64| {
-            attempts.iter().filter(|line| line["step"] == step && line["turn"] == "scaffolder").cloned().collect()
-        };
-        (1..=6).map(in_step).collect()
-    };
-    let untrained = probes("still", "optim.lr=0");
-    let first_change = |lag: usize| {
-        let lagged = probes(&format!("lag{lag}"), &format!("stretch.snapshot_lag={lag}"));
-        lagged.iter().zip(&untrained).position(|(a, b)| a != b).unwrap()
-    };
-    assert_eq!([0, 3].map(first_change), [1, 4]);
-}
-
-#[test]
 fn the_kl_term_holds_the_policy_near_the_backbone() {
     let lab = Lab::new();
     let [loose, tight] = ["0.001", "30"].map(|weight| {
@@ -241,28 +220,35 @@ fn the_kl_term_holds_the_policy_near_the_backbone() {
 }
 
 #[test]
-fn a_flat_start_ends_a_group_and_any_other_is_as_it_would_have_been() {
+fn an_entropy_bonus_keeps_its_role_uncertain() {
     let lab = Lab::new();
-    let [whole, early] = [0, 3].map(|first| {
+    let entropy = |run: &str, role: &str, setting: &str| {
         lab.run(&format!(
-            "{GIVEN} --steps 4 --out after{first} --ablation static --set optim.lr=0 --set stretch.flat_after={first}"
+            "{GIVEN} --steps 16 --out {run} --set replay.lambda=0 --set stretch.adapters=separate {setting}"
         ));
-        groups(&lab, &format!("after{first}"))
-    });
-    let cut =
-        |rewards: &Vec<f64>| if rewards[..3] == [rewards[0]; 3] { rewards[..3].to_vec() } else { rewards.clone() };
-    assert_eq!(early, whole.iter().map(cut).collect::<Vec<_>>());
-    assert!([3, 6].iter().all(|size| early.iter().any(|group| group.len() == *size)));
+        let all = lab.metric(run, &format!("/{role}/entropy"));
+        mean(&Vec::from_iter(all[8..].iter().filter(|entropy| entropy.is_number()).cloned()))
+    };
+    for (role, key) in [("learner", "entropy"), ("scaffolder", "scaffolder_entropy")] {
+        let [without, with] =
+            [0, 30].map(|weight| entropy(&format!("{role}{weight}"), role, &format!("--set optim.{key}={weight}")));
+        assert!(with > without, "{role}: {with} against {without}");
+    }
 }
 
 #[test]
-fn a_share_of_the_learners_questions_is_random() {
+fn the_shuffled_control_gives_a_groups_rewards_to_other_questions() {
     let lab = Lab::new();
-    let random = ["0", "0.5", "1"].map(|share| {
-        lab.run(&format!(
-            "{GIVEN} --steps 8 --out {share} --set stretch.redraws=30 --set stretch.random_share={share}"
-        ));
-        said(&lab, share, "scaffolder").iter().filter(|line| line["kind"] == "bare").count()
+    let [own, shuffled] = ["full", "shuffled-reward"].map(|arm| {
+        lab.run(&format!("{GIVEN} --steps 6 --out {arm} --ablation {arm} --set optim.lr=0"));
+        let questions = said(&lab, arm, "scaffolder");
+        let groups = questions.chunk_by(|a, b| ["step", "turn", "context"].iter().all(|key| a[key] == b[key]));
+        Vec::from_iter(groups.map(|group| Vec::from_iter(group.iter().map(|line| line["reward"].to_string()))))
     });
-    assert!(matches!(random, [0, 2..=10, 12]), "{random:?}");
+    assert_ne!(own, shuffled);
+    for (mut own, mut shuffled) in own.into_iter().zip(shuffled) {
+        own.sort();
+        shuffled.sort();
+        assert_eq!(own, shuffled);
+    }
 }

@@ -14,7 +14,6 @@ def grade(question, text): return question["kind"] == "easy" or text == "secret"
 def author_solution(question): return "secret"
 def random_question(context, seed, kind=None): return {"kind": kind or "easy"}
 def bare_question(context): return {"kind": "easy" if context < 4 else "hard"}
-def easier_prompt(context): return [{"role": "user", "content": "Easier"}]
 def heldout(): return [{"kind": "hard"}] * 5
 "#;
 const TRAIN: &str = "TRAIN --domain mine.py --set sampling.max_new_tokens=2 --set stretch.patience=99";
@@ -71,17 +70,6 @@ fn a_solution_is_learned_only_where_every_attempt_failed_and_it_passes_the_grade
     lab.run(&format!("{train} --out wrong"));
     assert!(lab.adapter("wrong") == lab.adapter("without") && lab.adapter("with") != lab.adapter("without"));
     assert_eq!(lab.json("wrong/summary.json")["solution_tokens"], 0);
-}
-
-#[test]
-fn the_problems_that_the_learner_fails_are_chosen_and_made_easier() {
-    let lab = lab("");
-    let failed = "--set curriculum.ask=failed --set curriculum.bare_share=0.7 --set curriculum.focus=0.99";
-    lab.run(&format!("{TRAIN} --steps 24 {failed} --set stretch.contexts_per_step=1 --out run"));
-    let asked = questions(&lab, "run");
-    let late = &asked[asked.len() / 2..];
-    assert!(share(late, "context", 3) > 0.8 && share(late, "asked", "easier") > 0.8);
-    lab.says(2, &format!("TRAIN {failed} --out generated"), "needs --contexts");
 }
 
 #[test]

@@ -134,7 +134,6 @@ fn a_file_that_cannot_work_is_refused_before_anything_is_written() {
         ("def heldout(): return 'text'", "", "must return a list"),
         ("def scaffolder_prompt(context): return 'Hello'", "", "a list of messages"),
         ("", "--set warmup.steps=1", "needs demonstration("),
-        ("", "--set stretch.random_share=0.5", "needs random_question("),
         ("", "--set custom.python=absent", "needs Python"),
         ("", "--contexts tiny.toml", "as JSON lines or a JSON array"),
     ] {

@@ -47,7 +47,7 @@ fn tokens_by_rank(lab: &Lab, run: &str) -> Vec<Vec<u64>> {
 #[test]
 fn two_and_three_ranks_take_the_steps_of_one() {
     // The tiny model's valid questions are all worded alike, so a full penalty would leave none a reward.
-    let additions = "--ablation r-zero --set replay.lambda=1 --set stretch.novelty=1 --set stretch.flat_after=2 \
+    let additions = "--ablation r-zero --set replay.lambda=1 --set curriculum.grow_share=0.5 --set optim.entropy=0.1 \
         --set stretch.contexts_per_step=3 --set optim.loss=sequence --set optim.kl=0.1 --set stretch.keep_p=[0,1] \
         --set or.verifier=reference --set stretch.repetition_penalty=0.01";
     for more in ["", additions] {

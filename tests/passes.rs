@@ -12,7 +12,7 @@ fn passes(lab: &Lab, run: &str) -> Vec<u64> {
 #[test]
 fn a_cpu_draws_candidates_one_by_one_and_counts_each_token_once() {
     let lab = Lab::new();
-    lab.run(&format!("{TRAIN} --set stretch.random_share=0.2 --out serial"));
+    lab.run(&format!("{TRAIN} --out serial"));
     assert!(passes(&lab, "serial").iter().any(|passes| *passes > 4));
     for line in lab.lines("serial/metrics.jsonl") {
         let [steps, rows] = ["decode_steps", "mean_rows"].map(|field| line["sampling"][field].as_f64().unwrap());
@@ -32,7 +32,6 @@ fn turns_that_are_sampled_together_take_two_passes_train_both_roles_and_resume()
     for role in ["scaffolder", "learner"] {
         assert!(lab.metric("whole", &format!("/{role}/updated")).contains(&json!(true)), "{role}");
     }
-    lab.says(2, &format!("{together} --set stretch.snapshot_lag=1"), "cannot go with stretch.snapshot_lag");
 
     // Where no update comes between the turns, the order makes no difference.
     for turns in ["serial", "together"] {

@@ -12,10 +12,10 @@ const START: &str = "TRAIN --contexts problems.jsonl --set warmup.steps=3 --set 
 fn four_steps_equal_two_and_two_across_a_replay_and_a_move() {
     let server = Server::start(|request| Response::reply(LP_REPLIES[request.last_message().len() % 3]));
     let external = format!("external-scaffolder --set scaffolder.model=m --set scaffolder.base_url={}", server.url);
-    let additions = "full --set stretch.snapshot_lag=2 --set optim.kl=0.1 --set stretch.novelty=1 --set stretch.floor=0.1 \
-        --set stretch.random_share=0.5 --set stretch.flat_after=2 --set eval.during=3 --set budget_tokens=9000";
+    let additions = "full --set optim.entropy=0.1 --set optim.kl=0.1 --set stretch.length_power=2 --set stretch.floor=0.1 \
+        --set curriculum.grow_share=0.5 --set eval.during=3 --set budget_tokens=9000";
     let named = "full paper static frozen-scaffolder sft-frozen-scaffolder binary-reward separate-adapters no-replay \
-        target-0.2 target-0.8 azr r-zero";
+        target-0.2 target-0.8 azr r-zero shuffled-reward";
     for ablation in named.split(' ').chain([&external, additions]) {
         let lab = Lab::new();
         lab.run(&format!("{START} --ablation {ablation} --steps 4 --out whole"));

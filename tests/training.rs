@@ -69,7 +69,7 @@ fn the_sampler_and_the_trainer_agree_in_a_real_step() {
 fn the_gap_holds_no_part_of_an_update_that_came_between_sampling_and_training() {
     let lab = Lab::new();
     let as_on_a_gpu = "--set precision=f32 --set memory.reuse_gib=0 --set optim.lr=0.05";
-    for (run, setting) in [("probes", "turns=serial"), ("together", "turns=together"), ("lagged", "snapshot_lag=1")] {
+    for (run, setting) in [("probes", "turns=serial"), ("together", "turns=together")] {
         lab.run(&format!("{GIVEN} --steps 4 {as_on_a_gpu} --set stretch.{setting} --out {run}"));
         assert!(lab.metric(run, "/scaffolder/updated").contains(&json!(true)));
         let of_learner =

@@ -6,7 +6,6 @@ use serde::{Deserialize, Serialize};
 
 /// The kind of a question in free text, which no rule can tell.
 pub const WRITTEN: &str = "written";
-const EASIER: &str = "easier";
 
 pub trait Context: Send + Sync {
     /// The Scaffolder's prompt. If it is empty the context is skipped, or posed bare where it lacks its base model.
@@ -23,6 +22,22 @@ pub trait Context: Send + Sync {
     }
 
     fn validate(&self, text: &str) -> Result<Checked<Question>>;
+
+    /// The same, where a question is drawn from the text by chance. Each text of a group has its own `key`.
+    fn validate_draw(&self, text: &str, _key: u64) -> Result<Checked<Question>> {
+        self.validate(text)
+    }
+
+    /// The question of a valid `text` as a context, to which more can be added. `None` if nothing can.
+    /// `record` is that question's.
+    fn grown(&self, _text: &str, _record: &str) -> Result<Option<Box<dyn Context>>> {
+        Ok(None)
+    }
+
+    /// What a valid question earns, where the domain has its own rule for that.
+    fn own_reward(&self, _question: &Question, _p: f64, _attempts: &[Answer]) -> Result<Option<Checked<f64>>> {
+        Ok(None)
+    }
 
     /// The nearest valid question to an invalid text, if a change of one number makes any.
     fn mend(&self, _text: &str) -> Option<Question> {
@@ -43,41 +58,50 @@ pub trait Context: Send + Sync {
     }
 }
 
+/// A request for one of `Domain::kinds`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Ask {
-    /// One of `Domain::kinds`.
-    Kind(String),
-    /// A question that is easier than the context, which the Learner fails.
-    Easier,
+pub struct Ask(pub String);
+
+/// One attempt at a question.
+#[derive(Serialize)]
+pub struct Answer<'a> {
+    pub text: &'a str,
+    /// `None` if it is unscored.
+    pub solved: Option<bool>,
+}
+
+/// A valid question of an earlier step.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct PastQuestion {
+    /// As `Question::record`.
+    pub record: String,
+    pub p: f64,
 }
 
 /// Whom a Scaffolder's prompt is for.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Reader {
     Policy,
+    /// The policy, with no idea to start from.
+    Unaided,
     /// Another model, which has had no warm-up and must be told everything.
     Outsider,
 }
 
 impl Ask {
-    pub fn kind(&self) -> Option<&str> {
-        if let Self::Kind(kind) = self { Some(kind) } else { None }
-    }
-
-    pub fn name(&self) -> &str {
-        self.kind().unwrap_or(EASIER)
+    pub fn kind(&self) -> &str {
+        &self.0
     }
 
     /// A question of another of the domain's `kinds` is invalid. A written one is taken to be what was asked for.
     pub fn hold_to(&self, question: Question, kinds: &[String]) -> Result<Question, Rejection> {
+        let asked = self.kind();
         if question.kind == WRITTEN {
-            return Ok(Question { kind: self.name().into(), ..question });
+            return Ok(Question { kind: asked.into(), ..question });
         }
-        match self.kind() {
-            Some(asked) if question.kind != asked && kinds.contains(&question.kind) => {
-                Err(Rejection::Invalid(format!("its kind is {}, and {asked} was asked for", question.kind)))
-            }
-            _ => Ok(question),
+        if question.kind != asked && kinds.contains(&question.kind) {
+            return Err(Rejection::Invalid(format!("its kind is {}, and {asked} was asked for", question.kind)));
         }
+        Ok(question)
     }
 }

@@ -1,6 +1,6 @@
 //! What a run needs from its task. A `key` is all the randomness that a method may use.
 
-use crate::{Context, Message, Prompt, Question, base_model::Modeller};
+use crate::{Context, Message, PastQuestion, Prompt, Question, base_model::Modeller};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
@@ -32,6 +32,27 @@ pub trait Problems: Sync {
 pub trait Domain: Problems {
     /// The context at this place in the epoch. Without a `level`, a generated one has any.
     fn context(&self, place: usize, level: Option<usize>, key: u64) -> Result<Box<dyn Context>>;
+
+    /// The same, for a Scaffolder that may be shown the `past`, oldest first.
+    fn context_after(
+        &self,
+        _past: &[&PastQuestion],
+        place: usize,
+        level: Option<usize>,
+        key: u64,
+    ) -> Result<Box<dyn Context>> {
+        self.context(place, level, key)
+    }
+
+    /// Whether the Scaffolder's prompts come with an idea, unless they are for `Reader::Unaided`.
+    fn has_hints(&self) -> bool {
+        false
+    }
+
+    /// Whether `Context::grown` is worth asking.
+    fn can_grow(&self) -> bool {
+        false
+    }
 
     /// Whether a place gives the same context in every epoch.
     fn has_given_contexts(&self) -> bool;

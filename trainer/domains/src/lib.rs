@@ -35,7 +35,7 @@ pub mod sandbox;
 mod tool_calls;
 
 pub use audit::{Audit, AuditBy, Restatement, audit};
-pub use context::{Ask, Context, Reader};
+pub use context::{Answer, Ask, Context, PastQuestion, Reader};
 pub use domain::{AuditPair, Demonstration, Domain, Problems, Split, Trial};
 pub use episode::{Episode, consult};
 pub use grade::{Checked, Grade, Referral, Rejection, score_of_a_failure};

@@ -8,7 +8,7 @@ use crate::{
     batch::{Batch, Prediction, Tree},
     decoder::{Decoder, Tape},
     kept::Kept,
-    objective::{LogRatios, Sequence, divergence, sequences},
+    objective::{LogRatios, Sequence, divergence, entropy, sequences},
     policy::batches,
     ready_adapter::ReadyAdapter,
     stored::Stored,
@@ -52,13 +52,14 @@ impl Gradient {
     fn add_token(&mut self, token: Token, loss: &Loss, divisor: usize, sequences: &[Sequence]) -> f32 {
         let Token { prediction, logprob, reference_logprob } = token;
         let (kl, kl_slope) = reference_logprob.map_or((0.0, 0.0), |theirs| divergence(logprob, theirs));
+        let (entropy, entropy_slope) = entropy(logprob);
         let mut d_logprob = 0.0;
         // Continuations that start alike share a prediction, and each has a term in it.
         for term in &prediction.terms {
             let share_of_loss = term.count as f64 / divisor as f64;
             let (value, slope) = loss.of_token(logprob, term, sequences);
-            self.loss += share_of_loss * f64::from(value + loss.kl * kl);
-            d_logprob += share_of_loss as f32 * (slope + loss.kl * kl_slope);
+            self.loss += share_of_loss * f64::from(value + loss.kl * kl - loss.entropy * entropy);
+            d_logprob += share_of_loss as f32 * (slope + loss.kl * kl_slope - loss.entropy * entropy_slope);
 
             let share_of_tokens = term.count as f64 / self.tokens as f64;
             self.kl = self.kl.map(|sum| sum + share_of_tokens * f64::from(kl));

@@ -32,6 +32,8 @@ pub struct Loss {
     pub divisor: Option<usize>,
     /// The weight of the KL divergence from the reference.
     pub kl: f32,
+    /// The weight of a bonus for the policy's entropy.
+    pub entropy: f32,
 }
 
 /// The logarithms of a sampled token's two ratios.
@@ -82,9 +84,23 @@ pub(crate) fn divergence(logprob: f32, reference_logprob: f32) -> (f32, f32) {
     (log_ratio.exp_m1() - log_ratio, -log_ratio.exp_m1())
 }
 
+/// A sampled token's estimate of the entropy, and of its derivative.
+///
+/// The entropy's gradient is the mean of `-log p` times the gradient of `log p`, so no other token is needed.
+pub(crate) fn entropy(logprob: f32) -> (f32, f32) {
+    (-logprob, -logprob)
+}
+
 impl Loss {
-    pub const SUPERVISED: Self =
-        Self { temperature: 1.0, clip: [0.0; 2], dropout: None, per_sequence: false, divisor: None, kl: 0.0 };
+    pub const SUPERVISED: Self = Self {
+        temperature: 1.0,
+        clip: [0.0; 2],
+        dropout: None,
+        per_sequence: false,
+        divisor: None,
+        kl: 0.0,
+        entropy: 0.0,
+    };
 
     fn clipped(&self, log_ratio: f32, weight: f32) -> (f32, f32) {
         let ratio = log_ratio.min(MAX_RATIO.ln()).exp();
@@ -159,6 +175,17 @@ mod tests {
         for (ratio, advantage, slope) in [(1.25, 1.0, -1.25), (1.35, 1.0, 0.0), (0.95, -1.0, 0.95), (0.85, -1.0, 0.0)] {
             assert!((loss.clipped(f32::ln(ratio), advantage).1 - slope).abs() < 1e-5, "{ratio} {advantage}");
         }
+    }
+
+    #[test]
+    fn the_entropys_slope_has_the_true_gradient_as_its_mean() {
+        let softmax = |logits: [f64; 3]| logits.map(|logit| logit.exp() / logits.map(f64::exp).iter().sum::<f64>());
+        let exact = |logits| -softmax(logits).map(|p| p * p.ln()).iter().sum::<f64>();
+        let by_first_logit = (exact([1.0 + 1e-6, -0.5, 0.2]) - exact([1.0 - 1e-6, -0.5, 0.2])) / 2e-6;
+        let p = softmax([1.0, -0.5, 0.2]);
+        let of_token = |token: usize| f64::from(entropy(p[token].ln() as f32).1) * (f64::from(token == 0) - p[0]);
+        let estimate: f64 = (0..3).map(|token| p[token] * of_token(token)).sum();
+        assert!((estimate - by_first_logit).abs() < 1e-6 && estimate < -0.1);
     }
 
     #[test]

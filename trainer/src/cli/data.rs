@@ -8,7 +8,7 @@ use stretch_domains::data::CATALOGUE;
 
 #[derive(clap::Args)]
 pub struct Data {
-    /// or, negotiation, math, or your own FILE.py
+    /// or, negotiation, math, code, or your own FILE.py
     #[arg(long, required_unless_present = "list")]
     domain: Option<DomainName>,
     /// A name from --list, or a file of JSON, JSON lines, CSV, TSV or Parquet, or a duel's folder, or one in ComplexOR's layout. FILE.py also has `contexts` and `heldout`

@@ -40,7 +40,7 @@ const LOCAL: [&str; 3] = ["backbone", "adapter", "run"];
 #[derive(clap::Args)]
 #[command(mut_arg("backbone", |arg| arg.required_unless_present_any(["endpoint", "responses", "compare"])))]
 pub struct Eval {
-    /// or, negotiation, math, your own FILE.py, or grpo for the rewards of `stretch grpo`
+    /// or, negotiation, math, code, your own FILE.py, or grpo for the rewards of `stretch grpo`
     #[arg(long, required_unless_present = "compare")]
     domain: Option<String>,
     /// A name from `stretch data --list`, or a path [default for FILE.py: its heldout(); for grpo: the run's validation rows]

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
 pub struct SettingArgs {
-    /// The task: or (operations research), negotiation, math, or your own FILE.py
+    /// The task: or (operations research), negotiation, math, code, or your own FILE.py
     #[arg(long, required_unless_present_any = ["stored", "config"])]
     domain: Option<String>,
     /// qwen2.5-7b, qwen3-0.6b, qwen3-4b, qwen3-8b, llama-3.1-8b, smollm2-135m, smollm2-360m, smollm3-3b, a hub id or a folder [default: qwen2.5-7b on a GPU, else smollm2-135m]

@@ -12,6 +12,8 @@ pub enum DomainName {
     Or,
     Negotiation,
     Math,
+    /// A domain file that is built in.
+    Code,
     /// Given prompts with a user's rewards, and no Scaffolder.
     Grpo,
     File(PathBuf),
@@ -24,6 +26,7 @@ impl DomainName {
             Self::Or => "or".into(),
             Self::Negotiation => "negotiation".into(),
             Self::Math => "math".into(),
+            Self::Code => "code".into(),
             Self::Grpo => "grpo".into(),
             Self::File(path) => path.file_stem().unwrap_or_default().to_string_lossy().into(),
         }
@@ -31,7 +34,7 @@ impl DomainName {
 
     /// That of its own table of settings.
     pub fn table(&self) -> String {
-        if self.file().is_some() { "custom".into() } else { self.name() }
+        if self.is_domain_file() { "custom".into() } else { self.name() }
     }
 
     pub fn is_self_play(&self) -> bool {
@@ -39,7 +42,11 @@ impl DomainName {
     }
 
     pub fn has_users_rewards(&self) -> bool {
-        matches!(self, Self::Grpo | Self::File(_))
+        *self == Self::Grpo || self.is_domain_file()
+    }
+
+    pub fn is_domain_file(&self) -> bool {
+        matches!(self, Self::Code | Self::File(_))
     }
 
     pub fn file(&self) -> Option<&Path> {
@@ -63,9 +70,10 @@ impl FromStr for DomainName {
             "or" => Ok(Self::Or),
             "negotiation" => Ok(Self::Negotiation),
             "math" => Ok(Self::Math),
+            "code" => Ok(Self::Code),
             "grpo" => Ok(Self::Grpo),
             _ if text.to_lowercase().ends_with(".py") => Ok(Self::File(text.into())),
-            _ => Err("expected `or`, `negotiation`, `math`, `grpo`, or a file whose name ends in .py".into()),
+            _ => Err("expected `or`, `negotiation`, `math`, `code`, `grpo`, or a file whose name ends in .py".into()),
         }
     }
 }

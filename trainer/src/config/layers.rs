@@ -14,11 +14,12 @@ macro_rules! preset {
 }
 pub(crate) use preset;
 
-const ABLATIONS: [(&str, &str); 14] = [
+const ABLATIONS: [(&str, &str); 15] = [
     ("full", ""),
     ("paper", preset!("paper")),
     ("static", preset!("ablations/static")),
     ("bare", preset!("ablations/bare")),
+    ("shuffled-reward", preset!("ablations/shuffled-reward")),
     ("frozen-scaffolder", preset!("ablations/frozen-scaffolder")),
     ("sft-frozen-scaffolder", preset!("ablations/sft-frozen-scaffolder")),
     ("external-scaffolder", preset!("ablations/external-scaffolder")),
@@ -32,7 +33,11 @@ const ABLATIONS: [(&str, &str); 14] = [
 ];
 
 /// Earlier releases had these. CHANGELOG.md has the upgrade step for each.
-pub const REMOVED_SETTINGS: [&str; 7] = [
+pub const REMOVED_SETTINGS: [&str; 11] = [
+    "stretch.novelty",
+    "stretch.random_share",
+    "stretch.snapshot_lag",
+    "stretch.flat_after",
     "stretch.candidates",
     "or.marked_parts",
     "or.audit_by",

@@ -23,8 +23,12 @@ pub struct Stretch {
     pub reward: Reward,
     /// What a valid question earns if no attempt solves it.
     pub floor: f64,
-    /// A question's reward is divided by 1 + this x the recent questions of its kind.
-    pub novelty: f64,
+    /// A valid question also earns this x p, so that one which is too easy beats an invalid one.
+    pub solved_reward: f64,
+    /// Its reward is multiplied by its solutions' length, as a share of the longest in its group, to this power.
+    pub length_power: f64,
+    /// A control: each question gets the reward of a random one in its group.
+    pub shuffle_rewards: bool,
     /// A question loses this x the share of the turn's questions that are worded like it.
     pub repetition_penalty: f64,
     /// For an invalid question.
@@ -37,16 +41,10 @@ pub struct Stretch {
     /// Supervised steps before self-play, for a Scaffolder with an adapter of its own.
     pub scaffolder_sft_steps: usize,
     pub adapters: Adapters,
-    /// Questions are probed by the Learner of this many steps ago.
-    pub snapshot_lag: usize,
     /// The Learner also trains on its attempts from the Scaffolder's turn.
     pub train_on_probes: bool,
     /// The least and the greatest success rate of a question that the Learner trains on.
     pub keep_p: [f64; 2],
-    /// The share of questions in the Learner's turn that are drawn at random, not written.
-    pub random_share: f64,
-    /// If above 0, a question whose first so many attempts all score alike gets no more.
-    pub flat_after: usize,
     /// Further tries for a valid question in the Learner's turn.
     pub redraws: usize,
     pub turns: Turns,
@@ -97,7 +95,7 @@ pub enum Adapters {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Turns {
-    /// Together on a GPU, unless another setting needs passes of its own.
+    /// Together on a GPU, unless the Scaffolder is an endpoint or takes no turn.
     Auto,
     /// After the Scaffolder's update.
     Serial,
@@ -111,19 +109,17 @@ impl Stretch {
         check_count("stretch.m", self.m, 2..=MAX_GROUP)?;
         check_count("stretch.contexts_per_step", self.contexts_per_step, 1..=4096)?;
         check_count("stretch.scaffolder_sft_steps", self.scaffolder_sft_steps, 0..=MAX_COUNT)?;
-        check_count("stretch.snapshot_lag", self.snapshot_lag, 0..=16)?;
-        check_count("stretch.flat_after", self.flat_after, 0..=MAX_GROUP)?;
         check_count("stretch.redraws", self.redraws, 0..=100)?;
         check_count("stretch.patience", self.patience, 1..=MAX_COUNT)?;
         check_count("stretch.grow_after", self.grow_after, 0..=MAX_COUNT)?;
         check_number("stretch.alpha", self.alpha, 0.0..=100.0)?;
         check_number("stretch.floor", self.floor, 0.0..=1.0)?;
-        check_number("stretch.novelty", self.novelty, 0.0..=1e3)?;
+        check_number("stretch.solved_reward", self.solved_reward, 0.0..=1.0)?;
+        check_number("stretch.length_power", self.length_power, 0.0..=100.0)?;
         check_number("stretch.repetition_penalty", self.repetition_penalty, 0.0..=1e3)?;
         check_number("stretch.invalid_reward", self.invalid_reward, -1e3..=0.0)?;
         check_number("stretch.wrong_reward", self.wrong_reward, -1e3..=0.0)?;
         check_number("stretch.malformed_reward", self.malformed_reward, -1e3..=0.0)?;
-        check_number("stretch.random_share", self.random_share, 0.0..=1.0)?;
         check_number("stretch.grow_above", self.grow_above, 0.0..=1.0)?;
         let [least_p, greatest_p] = self.keep_p;
         check_number("the start of stretch.keep_p", least_p, 0.0..=1.0)?;
@@ -133,11 +129,6 @@ impl Stretch {
             "stretch.target must lie strictly between 0 and 1, not {}",
             self.target
         );
-        ensure!(
-            self.turns != Turns::Together || self.snapshot_lag == 0,
-            "stretch.turns=together cannot go with stretch.snapshot_lag, which needs a pass of its own"
-        );
-        ensure!(self.flat_after != 1, "stretch.flat_after must be 0, or at least 2: one attempt is always flat");
         ensure!(
             self.scaffolder_sft_steps == 0 || self.has_own_adapter(),
             "stretch.scaffolder_sft_steps needs stretch.scaffolder=frozen or stretch.adapters=separate"
@@ -149,7 +140,7 @@ impl Stretch {
     pub fn choose_turns(&mut self, device: Device) {
         let gains = device != Device::Cpu && self.has_scaffolder_turn() && self.scaffolder != Scaffolder::External;
         if self.turns == Turns::Auto {
-            self.turns = if gains && self.snapshot_lag == 0 { Turns::Together } else { Turns::Serial };
+            self.turns = if gains { Turns::Together } else { Turns::Serial };
         }
     }
 
@@ -157,7 +148,7 @@ impl Stretch {
     pub fn has_stale_attempts(&self) -> bool {
         let shares_updates = self.trains_scaffolder() && !self.has_own_adapter();
         let are_early = self.train_on_probes || self.turns == Turns::Together;
-        (shares_updates && are_early) || (self.train_on_probes && self.snapshot_lag > 0)
+        shares_updates && are_early
     }
 
     pub fn trains_scaffolder(&self) -> bool {

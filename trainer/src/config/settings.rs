@@ -133,7 +133,7 @@ impl Config {
             prompts: stretch.contexts_per_step * questions,
             lora: Some(self.lora_shape()),
             optimisers: OPTIMISERS,
-            more_arrays: stretch.snapshot_lag + scaffolder_arrays + copies,
+            more_arrays: scaffolder_arrays + copies,
             micro_batch_tokens: Some(self.memory.micro_batch_tokens).filter(|tokens| *tokens > 0),
             reuse_gib: self.memory.reuse_gib,
         }

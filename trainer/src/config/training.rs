@@ -21,13 +21,16 @@ pub struct Optim {
     pub ramp: f64,
     pub loss: LossUnit,
     pub advantages: Advantages,
-    /// A group whose rewards are all alike still counts in the loss's mean, and gets the KL term.
+    /// A group whose rewards are all alike still counts in the loss's mean, and gets the KL and entropy terms.
     pub count_flat: bool,
     /// An answer that reached the token limit counts for its group's advantages, but is not trained on.
     pub mask_cut_off: bool,
     /// The weight of the KL divergence.
     pub kl: f64,
     pub kl_from: Reference,
+    /// The weight of an entropy bonus, and what the Scaffolder's has beyond that.
+    pub entropy: f64,
+    pub scaffolder_entropy: f64,
     /// GRPO's limit on how far the ratio of probabilities counts, either side of 1.
     pub clip: f64,
     /// If above 0, the limit above 1.
@@ -82,6 +85,8 @@ impl Optim {
         check_number("optim.scaffolder_lr_scale", self.scaffolder_lr_scale, 0.0..=1e3)?;
         check_number("optim.ramp", self.ramp, 0.0..=1.0)?;
         check_number("optim.kl", self.kl, 0.0..=1e3)?;
+        check_number("optim.entropy", self.entropy, 0.0..=1e3)?;
+        check_number("optim.scaffolder_entropy", self.scaffolder_entropy, 0.0..=1e3)?;
         check_number("optim.clip", self.clip, 0.01..=1.0)?;
         check_number("optim.clip_high", self.clip_high, 0.0..=2.0)?;
         check_number("optim.max_gradient_norm", self.max_gradient_norm, 1e-6..=1e9)?;

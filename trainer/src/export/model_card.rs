@@ -71,7 +71,7 @@ fn scaffolder_prompt(config: &Config, domain: &dyn Domain) -> Result<Prompt> {
     let built_in = if domain.modeller().is_some() { domain.trial(0, 0)? } else { None };
     let context = built_in.map_or_else(|| domain.context(0, Some(0), 0), |trial| Ok(trial.context))?;
     for kind in domain.kinds().into_iter().filter(|_| config.curriculum.ask != Asking::Nothing) {
-        if let Some(asking) = context.asking_prompt(&Ask::Kind(kind), Reader::Policy, 0)? {
+        if let Some(asking) = context.asking_prompt(&Ask(kind), Reader::Policy, 0)? {
             return Ok(asking);
         }
     }

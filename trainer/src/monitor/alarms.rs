@@ -131,7 +131,7 @@ impl Alarms {
         let share = *count as f64 / kinds.values().sum::<usize>() as f64;
         if share >= COLLAPSED && !self.has_one_kind && !KINDS_OF_FREE_TEXT.contains(kind) {
             return Some(format!(
-                "{} of questions are of the kind `{kind}`. Try stretch.novelty=1, or a lower optim.scaffolder_lr_scale.",
+                "{} of questions are of the kind `{kind}`. Try curriculum.ask=kind, or a lower optim.scaffolder_lr_scale.",
                 percent(share)
             ));
         }
@@ -176,7 +176,7 @@ impl Alarms {
                 percent(solved_now),
                 percent(accuracy_before),
                 percent(accuracy_now),
-                Tally(&self.window).in_self_play("a higher stretch.random_share, ")
+                Tally(&self.window).in_self_play("a higher optim.scaffolder_entropy, ")
             )
         })
     }
@@ -249,7 +249,7 @@ mod tests {
         assert!(watch(|_| {}).1.is_empty());
         assert!(watch(|step| scaffolder(step).kinds = [("written".into(), 3)].into()).1.is_empty());
         let causes: [(Change, _, _); 7] = [
-            (|step| scaffolder(step).kinds = [("gap".into(), 3)].into(), "collapse", "stretch.novelty"),
+            (|step| scaffolder(step).kinds = [("gap".into(), 3)].into(), "collapse", "curriculum.ask"),
             (|step| scaffolder(step).repetition = Some(1.0), "collapse", "stretch.repetition_penalty"),
             (|step| scaffolder(step).valid = Some(0.4), "validity", "replay.every"),
             (|step| scaffolder(step).success_rates = vec![0.0; 3], "too hard", "warmup.steps"),

@@ -15,7 +15,7 @@ use crate::{
 use anyhow::Result;
 use serde::Serialize;
 use stretch_domains::{Episode, Message, Prompt, Question, Reader, Trial};
-use stretch_model::{Policy, Request, Trace};
+use stretch_model::{Policy, Request};
 
 // The parts of `Phase::Trial`.
 const DRAWING: usize = 0;
@@ -102,9 +102,8 @@ fn can_pose(rollout: &Rollout, trial: &Trial) -> bool {
 /// Each trial as a proposal. Where the verifier wants a reference program, the Scaffolder writes it.
 fn propose(proposer: &Proposer, scaffolder: &Policy, trials: &[Trial], key: Key) -> Result<Vec<Proposal>> {
     let rollout = proposer.rollout;
-    let finished_with = |trial: &Trial, rest: &str| {
-        proposer.validate(&*trial.context, None, Trace::default(), trial.reply.clone() + rest)
-    };
+    let finished_with =
+        |trial: &Trial, rest: &str| proposer.validate(&*trial.context, None, trial.reply.clone() + rest, key.0);
     if !trials[0].unfinished {
         return trials.iter().map(|trial| finished_with(trial, "")).collect();
     }

@@ -9,7 +9,7 @@ use crate::{
 use anyhow::Result;
 use serde::Serialize;
 use std::fmt;
-use stretch_model::{Policy, Trace};
+use stretch_model::Policy;
 
 /// An auditor is of little use if it passes more than this share of the mismatched programs,
 const MANY_MISMATCHED: f64 = 0.25;
@@ -38,8 +38,8 @@ impl AuditorScore {
         let mut mismatched = Vec::new();
         for index in 0..count {
             let Some(pair) = proposer.domain.audit_pair(index, key.at(index).0)? else { continue };
-            let right = proposer.validate(&*pair.context, None, Trace::default(), pair.matching)?;
-            let wrong = proposer.validate(&*pair.context, None, Trace::default(), pair.mismatched)?;
+            let right = proposer.validate(&*pair.context, None, pair.matching, 0)?;
+            let wrong = proposer.validate(&*pair.context, None, pair.mismatched, 0)?;
             if right.is_valid() && wrong.is_valid() {
                 matching.push(right);
                 mismatched.push(wrong);

@@ -43,6 +43,12 @@ impl Attempts {
         }
     }
 
+    /// The mean tokens of those that are right.
+    pub fn solution_length(&self) -> Option<f64> {
+        let right = self.group.traces.iter().zip(&self.verdicts).filter(|(_, verdict)| **verdict == Some(true));
+        mean(right.map(|(trace, _)| trace.ids.len() as f64))
+    }
+
     /// Their group, unless `stretch.keep_p` leaves it out of training.
     pub fn kept_group(&self, settings: &Stretch) -> Option<Group> {
         let [least_p, greatest_p] = settings.keep_p;
@@ -68,45 +74,15 @@ fn answer_reward(settings: &Stretch, grade: &Grade) -> Option<f64> {
 }
 
 impl Rollout<'_> {
-    /// `draws.count` attempts at each question, or fewer where `stretch.flat_after` gives up on one.
+    /// `draws.count` attempts at each question.
     pub fn attempt(
         &self,
         learner: &Policy,
         questions: &[(&EncodedQuestion, Key)],
         draws: Draws,
     ) -> Result<Vec<Attempts>> {
-        let flat_after = self.config.stretch.flat_after;
-        let played = if 0 < flat_after && flat_after < draws.count {
-            self.play_unless_flat(learner, questions, flat_after, draws)?
-        } else {
-            self.play(learner, questions, 0..draws.count, draws)?
-        };
+        let played = self.play(learner, questions, 0..draws.count, draws)?;
         questions.iter().zip(played).map(|((asked, _), attempts)| self.reward(asked, &attempts)).collect()
-    }
-
-    /// The `first` attempts at every question, and the rest only where those differ.
-    fn play_unless_flat<'q>(
-        &self,
-        learner: &Policy,
-        questions: &[(&'q EncodedQuestion, Key)],
-        first: usize,
-        draws: Draws,
-    ) -> Result<Vec<Vec<Attempt<'q>>>> {
-        // Only the last sampling's activations can be kept.
-        let mut played = self.play(learner, questions, 0..first, Draws { retain: Retain::Nothing, ..draws })?;
-        let mut mixed_questions = Vec::new();
-        let mut mixed_attempts = Vec::new();
-        for (&(asked, key), attempts) in questions.iter().zip(&mut played) {
-            if self.reward(asked, attempts)?.group.is_mixed() {
-                mixed_questions.push((asked, key));
-                mixed_attempts.push(attempts);
-            }
-        }
-        let rest = self.play(learner, &mixed_questions, first..draws.count, draws)?;
-        for (attempts, more) in mixed_attempts.into_iter().zip(rest) {
-            attempts.extend(more);
-        }
-        Ok(played)
     }
 
     /// The attempts with these indices at each question, played to their end.

@@ -26,30 +26,14 @@ fn is_lacking(proposals: &[Proposal]) -> bool {
 }
 
 impl<'a> Search<'a> {
-    /// A share of the contexts is posed bare. A share of the rest is left to chance, and gets a random question first.
-    pub fn start(
-        proposer: &'a Proposer,
-        author: Author,
-        contexts: Vec<&'a EncodedContext>,
-        step: usize,
-    ) -> Result<Self> {
+    /// A share of the contexts is posed bare.
+    pub fn start(proposer: &'a Proposer, contexts: Vec<&'a EncodedContext>, step: usize) -> Result<Self> {
         let config = proposer.rollout.config;
-        let chance = Key::new(config.seed, Phase::Chance, step);
-        let mut bare = Vec::new();
-        let mut orders = Vec::new();
+        let mut proposals = Vec::new();
         for &encoded in &contexts {
-            let bare_key = Key::new(config.seed, Phase::Bare, step).at(encoded.index);
+            let bare_key = Key::new(config.seed, Phase::Bare, step).at(encoded.lineage.index);
             let is_bare = encoded.is_bare_only() || bare_key.happens(config.curriculum.bare_share);
-            let posed = if is_bare { proposer.pose_bare(&*encoded.context)? } else { None };
-            let key = chance.at(encoded.index);
-            let is_left_to_chance = !matches!(author, Author::Chance) && key.happens(config.stretch.random_share);
-            let is_random = is_left_to_chance && posed.is_none();
-            orders.push(Order { encoded, keys: Vec::from_iter(is_random.then_some(key.at(0).0)) });
-            bare.push(posed);
-        }
-        let mut proposals = proposer.propose(Author::Chance, &orders, Retain::Nothing)?;
-        for (proposals, posed) in proposals.iter_mut().zip(bare) {
-            proposals.extend(posed);
+            proposals.push(Vec::from_iter(if is_bare { proposer.pose_bare(&*encoded.context)? } else { None }));
         }
         let key = Key::new(config.seed, Phase::Pose, step);
         Ok(Self { proposer, key, so_far: Questions { contexts, proposals } })
@@ -65,7 +49,7 @@ impl<'a> Search<'a> {
         let mut orders = Vec::new();
         for (&encoded, proposals) in self.so_far.contexts.iter().zip(&self.so_far.proposals) {
             if is_lacking(proposals) {
-                let keys = draws.clone().map(|draw| self.key.at(draw).at(encoded.index).at(0).0).collect();
+                let keys = draws.clone().map(|draw| self.key.at(draw).at(encoded.lineage.index).at(0).0).collect();
                 orders.push(Order { encoded, keys });
             }
         }
@@ -106,7 +90,7 @@ impl<'a> Search<'a> {
                     self.proposer.mend(context, &mut proposals[place])?;
                 }
             }
-            let standing = needs.standing(domain.has_given_contexts().then_some(context.index));
+            let standing = needs.standing(domain.has_given_contexts().then_some(context.lineage.index));
             let is_solved = 0 < solved_after && solved_after <= standing.always_solved;
             if is_lacking(proposals) && !is_solved {
                 proposals.extend(self.proposer.pose_bare(&*context.context)?);

@@ -3,15 +3,16 @@
 use super::{
     base_models::BaseModels,
     curriculum::Curriculum,
+    history::Lineage,
     proposals::{EncodedContext, Proposer},
 };
 use crate::{
     config::Asking,
     support::keys::{Key, Phase},
-    train::{schedule::context_indices, transcript::Role},
+    train::transcript::Role,
 };
 use anyhow::Result;
-use stretch_domains::Ask;
+use stretch_domains::{Ask, Context, Reader};
 
 pub struct Contexts {
     /// Of all ranks.
@@ -30,48 +31,85 @@ impl Contexts {
         step: usize,
         turn: Role,
     ) -> Result<Self> {
-        let Proposer { rollout, domain, .. } = proposer;
-        let config = rollout.config;
-        let level = curriculum.level_to_draw(&config.stretch);
+        let source = Source { proposer, curriculum, base_models, step, turn };
+        let mut taken = indices.to_vec();
         let mut encoded = Vec::new();
         for &index in indices {
-            let context = match domain.modeller().zip(base_models.of(index)) {
-                Some((modeller, model)) => modeller.modelled_context(index, model)?,
-                None => domain.context(index, level, Key::new(config.seed, Phase::Context, step).at(index).0)?,
-            };
-            let key = Key::new(config.seed, Phase::Ask, step).at(turn as usize).at(index);
-            let asks = asks(proposer, curriculum, index, key);
-            encoded.extend(proposer.encode_context(index, context, &asks, key.0)?);
+            let grown = source.grown(index, &taken)?;
+            taken.extend(grown.iter().map(|grown| grown.lineage.index));
+            encoded.extend(if grown.is_some() { grown } else { source.fresh(index)? });
         }
         Ok(Self { skipped: indices.len() - encoded.len(), encoded })
     }
 }
 
-/// The places in the epoch of a step's contexts.
-pub fn indices(proposer: &Proposer, curriculum: &Curriculum, step: usize) -> Vec<usize> {
-    let config = proposer.rollout.config;
-    let epoch_size = proposer.domain.epoch_size();
-    if config.curriculum.ask != Asking::Failed {
-        return context_indices(config, epoch_size, step);
-    }
-    let weight = |index| curriculum.needs.context_weight(index, &config.curriculum);
-    let weights: Vec<f64> = (0..epoch_size).map(weight).collect();
-    let mut order = Key::new(config.seed, Phase::Choice, step).weighted_order(&weights);
-    order.truncate(config.stretch.contexts_per_step);
-    order
+struct Source<'a> {
+    proposer: &'a Proposer<'a>,
+    curriculum: &'a Curriculum,
+    base_models: &'a BaseModels,
+    step: usize,
+    turn: Role,
 }
 
-/// In order of preference.
-fn asks(proposer: &Proposer, curriculum: &Curriculum, index: usize, key: Key) -> Vec<Ask> {
+impl Source<'_> {
+    fn key(&self, phase: Phase) -> Key {
+        Key::new(self.proposer.rollout.config.seed, phase, self.step)
+    }
+
+    fn fresh(&self, index: usize) -> Result<Option<EncodedContext>> {
+        let level = self.curriculum.level_to_draw(&self.proposer.rollout.config.stretch);
+        let key = self.key(Phase::Context).at(index).0;
+        self.encode(Lineage { index, level, key, texts: Vec::new(), record: String::new() })
+    }
+
+    /// A mastered question, if one is due in this place. Its own place must not be `taken`, since keys go by that.
+    fn grown(&self, index: usize, taken: &[usize]) -> Result<Option<EncodedContext>> {
+        let Proposer { rollout, domain, .. } = self.proposer;
+        let key = self.key(Phase::Growth).at(index);
+        if !domain.can_grow() || !key.happens(rollout.config.curriculum.grow_share) {
+            return Ok(None);
+        }
+        let is_free = |lineage: &&Lineage| lineage.index == index || !taken.contains(&lineage.index);
+        for lineage in self.curriculum.history.mastered(key).into_iter().filter(is_free) {
+            if let Some(encoded) = self.encode(lineage.clone())? {
+                return Ok(Some(encoded));
+            }
+        }
+        Ok(None)
+    }
+
+    fn context(&self, Lineage { index, level, key, texts, record }: &Lineage) -> Result<Option<Box<dyn Context>>> {
+        let domain = self.proposer.domain;
+        let mut context = match domain.modeller().zip(self.base_models.of(*index)) {
+            Some((modeller, model)) => modeller.modelled_context(*index, model)?,
+            None => domain.context_after(&self.curriculum.history.past(), *index, *level, *key)?,
+        };
+        for text in texts {
+            let Some(grown) = context.grown(context.heard(text), record)? else { return Ok(None) };
+            context = grown;
+        }
+        Ok(Some(context))
+    }
+
+    fn encode(&self, lineage: Lineage) -> Result<Option<EncodedContext>> {
+        let Some(context) = self.context(&lineage)? else { return Ok(None) };
+        let Proposer { rollout, domain, .. } = self.proposer;
+        let may_fade = domain.has_hints() && rollout.config.curriculum.fade_hints;
+        let is_unaided = self.key(Phase::Hint).at(lineage.index).happens(self.curriculum.hints.unaided_share());
+        let reader = if may_fade && is_unaided { Reader::Unaided } else { Reader::Policy };
+        let key = self.key(Phase::Ask).at(self.turn as usize).at(lineage.index);
+        let asks = asks(self.proposer, self.curriculum, key);
+        self.proposer.encode_context(lineage, context, reader, &asks, key.0)
+    }
+}
+
+/// The kinds to ask for, in order of preference.
+fn asks(proposer: &Proposer, curriculum: &Curriculum, key: Key) -> Vec<Ask> {
     let Proposer { rollout, kinds, .. } = proposer;
-    let config = rollout.config;
-    let is_failed = curriculum.needs.standing(Some(index)).success_rate < config.stretch.target;
-    let easier = match config.curriculum.ask {
-        Asking::Nothing => return Vec::new(),
-        Asking::Kind => None,
-        Asking::Failed => is_failed.then_some(Ask::Easier),
-    };
-    let weights: Vec<f64> = kinds.iter().map(|kind| curriculum.needs.kind_weight(kind, &config.curriculum)).collect();
-    let drawn = key.weighted_order(&weights).into_iter().map(|place| Ask::Kind(kinds[place].clone()));
-    easier.into_iter().chain(drawn).collect()
+    let settings = &rollout.config.curriculum;
+    if settings.ask == Asking::Nothing {
+        return Vec::new();
+    }
+    let weights: Vec<f64> = kinds.iter().map(|kind| curriculum.needs.kind_weight(kind, settings)).collect();
+    key.weighted_order(&weights).into_iter().map(|place| Ask(kinds[place].clone())).collect()
 }

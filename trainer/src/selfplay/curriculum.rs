@@ -1,12 +1,8 @@
 //! What the Scaffolder is asked for, and what it has lately written. It is saved with the run.
 
-use super::needs::Needs;
+use super::{hints::Hints, history::History, needs::Needs};
 use crate::config::Stretch;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
-
-/// What is left of a kind's count after a step.
-const DECAY: f64 = 0.9;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Curriculum {
@@ -14,11 +10,12 @@ pub struct Curriculum {
     level: usize,
     /// Steps in a row in which they were too easy.
     easy_steps: usize,
-    /// How often each kind of question was lately written.
-    #[serde(default)]
-    kind_counts: BTreeMap<String, f64>,
     #[serde(default)]
     pub needs: Needs,
+    #[serde(default)]
+    pub history: History,
+    #[serde(default)]
+    pub hints: Hints,
 }
 
 impl Curriculum {
@@ -41,20 +38,6 @@ impl Curriculum {
             self.needs.forget_generated_contexts();
             self.easy_steps = 0;
         }
-    }
-
-    /// Takes the kinds of a step's questions.
-    pub fn count_kinds<'a>(&mut self, kinds: impl Iterator<Item = &'a str>) {
-        for count in self.kind_counts.values_mut() {
-            *count *= DECAY;
-        }
-        for kind in kinds {
-            *self.kind_counts.entry(kind.into()).or_default() += 1.0;
-        }
-    }
-
-    pub fn recent_questions(&self, kind: &str) -> f64 {
-        self.kind_counts.get(kind).copied().unwrap_or_default()
     }
 }
 

@@ -4,6 +4,8 @@ pub mod base_models;
 mod candidates;
 mod contexts;
 mod curriculum;
+mod hints;
+mod history;
 mod needs;
 pub mod proposals;
 mod questions;

@@ -21,23 +21,14 @@ pub struct Needs {
 /// How the Learner does at a context as it stands.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Standing {
-    /// When it was last posed. 0 before that.
-    pub success_rate: f64,
     /// Times in a row that every attempt succeeded.
     pub always_solved: usize,
 }
 
-fn weight(need: f64, settings: &Guidance) -> f64 {
-    1.0 - settings.focus + settings.focus * need
-}
-
 impl Needs {
     pub fn kind_weight(&self, kind: &str, settings: &Guidance) -> f64 {
-        weight(self.kinds.get(kind).copied().unwrap_or(1.0), settings)
-    }
-
-    pub fn context_weight(&self, index: usize, settings: &Guidance) -> f64 {
-        weight(1.0 - self.standing(Some(index)).success_rate, settings)
+        let need = self.kinds.get(kind).copied().unwrap_or(1.0);
+        1.0 - settings.focus + settings.focus * need
     }
 
     /// Takes the index of a given context, or `None` for a generated one.
@@ -53,8 +44,8 @@ impl Needs {
         for group in &turn.groups {
             for question in &group.questions {
                 let Some(success_rate) = question.own_success_rate() else { continue };
-                if question.is_bare {
-                    self.observe_context(has_given_contexts.then_some(group.context), success_rate);
+                if question.is_bare && group.lineage.texts.is_empty() {
+                    self.observe_context(has_given_contexts.then_some(group.lineage.index), success_rate);
                 } else if let Some(kind) = question.kind.as_ref().filter(|kind| kinds.contains(kind)) {
                     self.observe_kind(kind, question);
                 }
@@ -73,6 +64,6 @@ impl Needs {
             None => &mut self.generated,
         };
         let always_solved = if success_rate == 1.0 { standing.always_solved + 1 } else { 0 };
-        *standing = Standing { success_rate, always_solved };
+        *standing = Standing { always_solved };
     }
 }

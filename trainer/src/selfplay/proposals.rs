@@ -1,5 +1,6 @@
 //! Questions for contexts, from whoever writes them, checked for validity and audited.
 
+use super::history::Lineage;
 use crate::{
     rollout::{Draws, EncodedQuestion, Rollout, endpoints::SharedEndpoint},
     support::stage::Stage,
@@ -21,8 +22,8 @@ pub enum Author<'a> {
 
 /// A context that fits the model.
 pub struct EncodedContext {
-    /// Its place in the epoch.
-    pub index: usize,
+    pub lineage: Lineage,
+    pub reader: Reader,
     pub context: Box<dyn Context>,
     pub ask: Option<Ask>,
     /// The curriculum's kinds, in its order. Random questions share no prompt, so they take these in turn.
@@ -101,14 +102,15 @@ impl<'a> Proposer<'a> {
     /// With the first of `asks` that the context allows, if any.
     pub fn encode_context(
         &self,
-        index: usize,
+        lineage: Lineage,
         context: Box<dyn Context>,
+        reader: Reader,
         asks: &[Ask],
         key: u64,
     ) -> Result<Option<EncodedContext>> {
-        let (ask, mut chat) = first_allowed(&*context, asks, key)?;
+        let (ask, mut chat) = first_allowed(&*context, reader, asks, key)?;
         if chat.is_empty() && self.domain.modeller().is_some() {
-            return self.encode_bare_only(index, context);
+            return self.encode_bare_only(lineage, context);
         }
         let outsider_prompt = match &ask {
             _ if self.rollout.endpoints.scaffolder.is_none() => Prompt::default(),
@@ -119,9 +121,10 @@ impl<'a> Proposer<'a> {
         if !opening.is_empty() {
             chat.prefill = Some(opening);
         }
-        let kinds = asks.iter().filter_map(Ask::kind).map(String::from).collect();
+        let kinds = asks.iter().map(Ask::kind).map(String::from).collect();
         Ok(self.rollout.encode(&chat)?.map(|prompt| EncodedContext {
-            index,
+            lineage,
+            reader,
             context,
             ask,
             kinds,
@@ -130,10 +133,11 @@ impl<'a> Proposer<'a> {
         }))
     }
 
-    fn encode_bare_only(&self, index: usize, context: Box<dyn Context>) -> Result<Option<EncodedContext>> {
+    fn encode_bare_only(&self, lineage: Lineage, context: Box<dyn Context>) -> Result<Option<EncodedContext>> {
         let can_be_posed = self.pose_bare(&*context)?.is_some();
         Ok(can_be_posed.then(|| EncodedContext {
-            index,
+            lineage,
+            reader: Reader::Policy,
             context,
             ask: None,
             kinds: Vec::new(),
@@ -167,7 +171,7 @@ impl<'a> Proposer<'a> {
     fn random_question(&self, encoded: &EncodedContext, place: usize, key: u64) -> Result<Option<Question>> {
         for kind in encoded.kinds.iter().cycle().skip(place).take(encoded.kinds.len()) {
             if let Some(question) = encoded.context.random_question_of(kind, key)? {
-                return Ok(Ask::Kind(kind.clone()).hold_to(question, &self.kinds).ok());
+                return Ok(Ask(kind.clone()).hold_to(question, &self.kinds).ok());
             }
         }
         encoded.context.random_question(key)
@@ -179,11 +183,12 @@ impl<'a> Proposer<'a> {
         let requests: Vec<_> = orders.iter().map(request).collect();
         let opening = self.opening();
         self.rollout.sample(policy, &requests, Draws { retain, ..self.rollout.draws(1) }, |place, replies| {
-            let encoded = orders[place].encoded;
-            let validate = |(trace, text)| {
-                self.validate(&*encoded.context, encoded.ask.as_ref(), trace, format!("{opening}{text}"))
+            let Order { encoded, keys } = &orders[place];
+            let validate = |((trace, text), key): (_, &u64)| {
+                let text = format!("{opening}{text}");
+                Ok(Proposal { trace, ..self.validate(&*encoded.context, encoded.ask.as_ref(), text, *key)? })
             };
-            replies.into_par_iter().map(validate).collect()
+            replies.into_par_iter().zip(keys).map(validate).collect()
         })
     }
 
@@ -196,12 +201,12 @@ impl<'a> Proposer<'a> {
         let mut replies = self.rollout.meter.sampling.time(|| endpoint.replies(&chats))?.into_iter();
         let by_order: Vec<Vec<_>> =
             orders.iter().map(|order| replies.by_ref().take(order.keys.len()).collect()).collect();
-        let validate = |encoded: &EncodedContext, reply: Option<Reply>| match reply {
-            Some(reply) => self.validate(&*encoded.context, encoded.ask.as_ref(), Trace::default(), reply.text),
+        let validate = |encoded: &EncodedContext, reply: Option<Reply>, key| match reply {
+            Some(reply) => self.validate(&*encoded.context, encoded.ask.as_ref(), reply.text, key),
             None => Ok(Proposal::unwritten(Err(Rejection::Unscored("the endpoint gave no reply".into())))),
         };
         let validate_all = |(order, replies): (&Order, Vec<Option<Reply>>)| {
-            replies.into_iter().map(|reply| validate(order.encoded, reply)).collect()
+            replies.into_iter().zip(&order.keys).map(|(reply, key)| validate(order.encoded, reply, *key)).collect()
         };
         self.rollout.meter.grading.time(|| orders.par_iter().zip(by_order).map(validate_all).collect())
     }
@@ -214,10 +219,10 @@ impl<'a> Proposer<'a> {
     }
 
     /// What the domain makes of a Scaffolder's text, before any audit.
-    pub fn validate(&self, context: &dyn Context, ask: Option<&Ask>, trace: Trace, text: String) -> Result<Proposal> {
-        let question = context.validate(context.heard(&text))?;
+    pub fn validate(&self, context: &dyn Context, ask: Option<&Ask>, text: String, key: u64) -> Result<Proposal> {
+        let question = context.validate_draw(context.heard(&text), key)?;
         let question = question.and_then(|question| self.hold_to(ask, question));
-        Ok(Proposal { trace, text, ..Proposal::unwritten(self.encode_or_reject(question)?) })
+        Ok(Proposal { text, ..Proposal::unwritten(self.encode_or_reject(question)?) })
     }
 
     /// Gives an invalid proposal the question that the domain makes of it, if any.
@@ -264,11 +269,11 @@ impl<'a> Proposer<'a> {
     }
 }
 
-fn first_allowed(context: &dyn Context, asks: &[Ask], key: u64) -> Result<(Option<Ask>, Prompt)> {
+fn first_allowed(context: &dyn Context, reader: Reader, asks: &[Ask], key: u64) -> Result<(Option<Ask>, Prompt)> {
     for ask in asks {
-        if let Some(prompt) = context.asking_prompt(ask, Reader::Policy, key)? {
+        if let Some(prompt) = context.asking_prompt(ask, reader, key)? {
             return Ok((Some(ask.clone()), prompt));
         }
     }
-    Ok((None, context.prompt(Reader::Policy)))
+    Ok((None, context.prompt(reader)))
 }

@@ -10,6 +10,7 @@ use crate::{
     train::transcript::Role,
 };
 use anyhow::Result;
+use stretch_domains::{Answer, Context, Reader};
 
 /// This rank's contexts in a turn, each with its proposals.
 pub struct Questions<'a> {
@@ -26,7 +27,7 @@ impl Questions<'_> {
                 if let Ok(question) = &proposal.question
                     && earlier_copy(proposals, index).is_none()
                 {
-                    questions.push((question, key.at(context.index).at(index)));
+                    questions.push((question, key.at(context.lineage.index).at(index)));
                 }
             }
         }
@@ -40,12 +41,14 @@ impl Questions<'_> {
         let mut groups = Vec::new();
         for (context, proposals) in self.contexts.iter().zip(&self.proposals) {
             let mut questions = records(proposals, &mut attempts);
+            rollout.meter.grading.time(|| add_own_rewards(&*context.context, proposals, &mut questions))?;
             if teaches && rollout.config.curriculum.solutions > 0.0 {
                 add_solutions(rollout, proposals, &mut questions)?;
             }
             groups.push(QuestionGroup {
                 rank: rollout.ranks.rank,
-                context: context.index,
+                lineage: context.lineage.clone(),
+                is_unaided: context.reader == Reader::Unaided,
                 prompt: context.prompt.clone(),
                 ask: context.ask.clone(),
                 questions,
@@ -69,27 +72,49 @@ fn records(proposals: &[Proposal], attempts: &mut impl Iterator<Item = Attempts>
     let mut records: Vec<QuestionRecord> = Vec::new();
     for (index, proposal) in proposals.iter().enumerate() {
         let mut own_attempts = None;
-        let outcome = match (&proposal.question, earlier_copy(proposals, index)) {
+        let copy = earlier_copy(proposals, index);
+        let outcome = match (&proposal.question, copy) {
             (Err(rejection), _) => Err(rejection.clone()),
             (Ok(_), Some(copy)) => records[copy].outcome.clone(),
             (Ok(_), None) => own_attempts.insert(attempts.next().expect("each was attempted")).outcome(),
         };
+        let of_copy = copy.and_then(|copy| records[copy].solution_length);
+        let solution_length = own_attempts.as_ref().map_or(of_copy, Attempts::solution_length);
         let question = proposal.question.as_ref().ok().map(|encoded| &encoded.question);
         records.push(QuestionRecord {
             trace: proposal.trace.clone(),
             text: proposal.text.clone(),
             kind: question.map(|question| question.kind.clone()),
             wording: question.map(|question| question.text().into()),
+            record: question.map(|question| question.record.clone()).unwrap_or_default(),
             audit: proposal.audit,
             is_bare: proposal.is_bare,
             mended: proposal.mended.clone(),
             outcome,
+            solution_length,
             attempts: own_attempts,
             solution: None,
+            own_reward: None,
             reward: None,
         });
     }
     records
+}
+
+/// To each question that has a p.
+fn add_own_rewards(context: &dyn Context, proposals: &[Proposal], records: &mut [QuestionRecord]) -> Result<()> {
+    for (index, proposal) in proposals.iter().enumerate() {
+        let record = &records[index];
+        records[index].own_reward = match (&proposal.question, &record.attempts, record.success_rate()) {
+            (Ok(asked), Some(attempts), Some(p)) => {
+                let answers = attempts.texts.iter().zip(&attempts.verdicts);
+                let answers: Vec<_> = answers.map(|(text, &solved)| Answer { text, solved }).collect();
+                context.own_reward(&asked.question, p, &answers)?
+            }
+            _ => earlier_copy(proposals, index).and_then(|copy| records[copy].own_reward.clone()),
+        };
+    }
+    Ok(())
 }
 
 /// To each question at which every attempt failed.

@@ -1,13 +1,10 @@
 //! What a question earns. docs/method.md has the formulas.
 
-use super::{
-    curriculum::Curriculum,
-    turn::{QuestionRecord, Turn},
-};
+use super::turn::{QuestionRecord, Turn};
 use crate::{
     config::{Reward, Stretch},
     rollout::group::Successes,
-    support::statistics::mean,
+    support::{keys::Key, statistics::mean},
 };
 use std::collections::HashSet;
 use stretch_domains::Rejection;
@@ -17,34 +14,51 @@ const ALIKE: f64 = 0.5;
 /// A text is compared with at most this many others, which keeps the cost linear.
 const MAX_COMPARED: usize = 256;
 
-pub fn reward_questions(turn: &mut Turn, settings: &Stretch, curriculum: &Curriculum) {
-    let can_repeat = |question: &QuestionRecord| question.is_valid() == Some(true) && !question.text.is_empty();
-    let texts: Vec<&str> =
-        turn.questions().filter(|question| can_repeat(question)).map(|question| question.text.as_str()).collect();
+pub fn reward_questions(turn: &mut Turn, settings: &Stretch) {
+    let written = turn.questions().filter(|question| question.is_written());
+    let texts: Vec<&str> = written.map(|question| question.text.as_str()).collect();
     let repetitions = repetition(&texts);
     turn.repetition = mean(repetitions.iter().copied());
 
     let mut repetitions = repetitions.into_iter();
-    for question in turn.questions_mut() {
-        let repetition = if can_repeat(question) { repetitions.next() } else { None };
-        let recent_questions = question.kind.as_deref().map_or(0.0, |kind| curriculum.recent_questions(kind));
-        question.reward = match question.outcome {
-            Ok(_) if question.mended.is_some() => Some(settings.invalid_reward),
-            Ok(successes) => question_reward(settings, successes, recent_questions, repetition.unwrap_or(0.0)),
-            Err(Rejection::Invalid(_)) => Some(settings.invalid_reward),
-            Err(Rejection::Unscored(_)) => None,
-        };
+    for group in &mut turn.groups {
+        let longest = group.questions.iter().filter_map(|question| question.solution_length).fold(0.0, f64::max);
+        for question in &mut group.questions {
+            let repetition = if question.is_written() { repetitions.next() } else { None };
+            let length_share = question.solution_length.map_or(1.0, |length| length / longest);
+            question.reward = reward_of(question, settings, length_share, repetition.unwrap_or(0.0));
+        }
+    }
+}
+
+/// Within each group.
+pub fn shuffle_rewards(turn: &mut Turn, key: Key) {
+    for group in &mut turn.groups {
+        let mut rewards: Vec<_> = group.questions.iter().map(|question| question.reward).collect();
+        key.at(group.lineage.index).shuffle(&mut rewards);
+        for (question, reward) in group.questions.iter_mut().zip(rewards) {
+            question.reward = reward;
+        }
+    }
+}
+
+/// `None` if it is unscored.
+fn reward_of(question: &QuestionRecord, settings: &Stretch, length_share: f64, repetition: f64) -> Option<f64> {
+    match (&question.outcome, &question.own_reward) {
+        (Err(Rejection::Unscored(_)), _) | (_, Some(Err(Rejection::Unscored(_)))) => None,
+        (Err(Rejection::Invalid(_)), _) | (_, Some(Err(Rejection::Invalid(_)))) => Some(settings.invalid_reward),
+        _ if question.mended.is_some() => Some(settings.invalid_reward),
+        (_, Some(Ok(own_reward))) => Some(*own_reward),
+        (Ok(successes), None) => question_reward(settings, *successes, length_share, repetition),
     }
 }
 
 /// For a valid question; `None` if no attempt at it was scored.
-fn question_reward(settings: &Stretch, successes: Successes, recent_questions: f64, repetition: f64) -> Option<f64> {
-    if successes.tried == 0 {
-        return None;
-    }
-    let staleness = 1.0 + settings.novelty * recent_questions;
+fn question_reward(settings: &Stretch, successes: Successes, length_share: f64, repetition: f64) -> Option<f64> {
+    let for_being_solved = settings.solved_reward * successes.rate()?;
+    let for_length = length_share.powf(settings.length_power);
     let penalty = settings.repetition_penalty * repetition;
-    Some((difficulty_reward(settings, successes) / staleness - penalty).max(0.0))
+    Some(((difficulty_reward(settings, successes) + for_being_solved) * for_length - penalty).max(0.0))
 }
 
 fn difficulty_reward(settings: &Stretch, Successes { solved, tried }: Successes) -> f64 {
@@ -92,12 +106,13 @@ fn repetition(texts: &[&str]) -> Vec<f64> {
 mod tests {
     use super::*;
 
+    /// With the paper's reward.
     fn defaults() -> Stretch {
-        crate::config::defaults().unwrap().stretch
+        Stretch { solved_reward: 0.0, length_power: 0.0, ..crate::config::defaults().unwrap().stretch }
     }
 
     fn reward(settings: &Stretch, solved: usize, tried: usize) -> f64 {
-        question_reward(settings, Successes { solved, tried }, 0.0, 0.0).unwrap()
+        question_reward(settings, Successes { solved, tried }, 1.0, 0.0).unwrap()
     }
 
     #[test]
@@ -105,7 +120,7 @@ mod tests {
         assert_eq!([0, 1, 4, 7, 8].map(|solved| reward(&defaults(), solved, 8)), [0.0, 0.109375, 0.25, 0.109375, 0.0]);
         let sharper = Stretch { alpha: 1.3, ..defaults() };
         assert_eq!(reward(&sharper, 1, 6), reward(&sharper, 5, 6));
-        assert_eq!(question_reward(&defaults(), Successes { solved: 0, tried: 0 }, 0.0, 0.0), None);
+        assert_eq!(question_reward(&defaults(), Successes { solved: 0, tried: 0 }, 1.0, 0.0), None);
     }
 
     #[test]
@@ -125,15 +140,15 @@ mod tests {
     }
 
     #[test]
-    fn the_floor_pays_only_at_zero_and_a_common_kind_earns_less() {
+    fn the_floor_pays_only_at_zero() {
         assert_eq!([0, 4, 8].map(|solved| reward(&Stretch { floor: 0.1, ..defaults() }, solved, 8)), [0.1, 0.25, 0.0]);
-        let mut curriculum = Curriculum::default();
-        curriculum.count_kinds(["gap"; 10].into_iter());
-        curriculum.count_kinds(["ratio"].into_iter());
-        let novel = Stretch { novelty: 1.0, ..defaults() };
-        let half = Successes { solved: 4, tried: 8 };
-        let earned = |kind| question_reward(&novel, half, curriculum.recent_questions(kind), 0.0).unwrap();
-        assert_eq!(["gap", "ratio", "budget"].map(earned), [0.025, 0.125, 0.25]);
+    }
+
+    #[test]
+    fn of_questions_that_are_always_solved_the_one_with_the_longer_solution_earns_more() {
+        let settings = Stretch { solved_reward: 0.125, length_power: 2.0, ..defaults() };
+        let earned = |(solved, share)| question_reward(&settings, Successes { solved, tried: 8 }, share, 0.0).unwrap();
+        assert_eq!([(8, 0.5), (8, 1.0), (4, 1.0), (0, 1.0)].map(earned), [0.03125, 0.125, 0.3125, 0.0]);
     }
 
     #[test]
@@ -141,7 +156,7 @@ mod tests {
         assert_eq!(repetition(&["x must be at most 3", "x must be at most 4", "y is fixed at 2"]), [0.5, 0.5, 0.0]);
         assert_eq!((repetition(&["alone"]), repetition(&[])), (vec![0.0], vec![]));
         let penalised = Stretch { reward: Reward::Uncertainty, repetition_penalty: 1.0, ..defaults() };
-        let earned = |share| question_reward(&penalised, Successes { solved: 2, tried: 8 }, 0.0, share);
+        let earned = |share| question_reward(&penalised, Successes { solved: 2, tried: 8 }, 1.0, share);
         assert_eq!([0.25, 1.0].map(earned), [Some(0.25), Some(0.0)]);
     }
 }

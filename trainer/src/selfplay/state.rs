@@ -17,7 +17,6 @@ use crate::{
 };
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
-use std::collections::VecDeque;
 use stretch_model::{Optimiser, Policy};
 
 /// All but the tensors. A field added later needs a default, so that older checkpoints still open.
@@ -86,8 +85,6 @@ pub struct State {
     pub scaffolder: Option<Policy>,
     /// The adapter before the first step, if the KL term measures from that.
     pub start: Option<Policy>,
-    /// The Learner at the start of the last `stretch.snapshot_lag` steps, oldest first.
-    pub past_learners: VecDeque<Policy>,
 }
 
 impl State {
@@ -98,14 +95,7 @@ impl State {
             supervised: Optimiser::new(&policy)?,
             scaffolder_replay: None,
         };
-        Ok(Self {
-            progress: Progress::default(),
-            policy,
-            optimisers,
-            scaffolder: None,
-            start: None,
-            past_learners: VecDeque::new(),
-        })
+        Ok(Self { progress: Progress::default(), policy, optimisers, scaffolder: None, start: None })
     }
 
     pub fn check_finite(&self) -> Result<()> {
@@ -123,11 +113,6 @@ impl State {
         self.scaffolder.as_ref().unwrap_or(&self.policy)
     }
 
-    /// The Learner whose attempts show how hard a question is.
-    pub fn probed_learner(&self) -> &Policy {
-        self.past_learners.front().unwrap_or(&self.policy)
-    }
-
     /// Before the first step, the adapter is copied for a KL term that measures from it.
     pub fn remember_start(&mut self, config: &Config) -> Result<()> {
         if config.optim.needs_starting_adapter() && self.start.is_none() {
@@ -136,22 +121,13 @@ impl State {
         Ok(())
     }
 
-    pub fn remember_learner(&mut self, lag: usize) -> Result<()> {
-        if lag > 0 {
-            self.past_learners.push_back(self.policy.snapshot()?);
-        }
-        let excess = self.past_learners.len().saturating_sub(lag);
-        self.past_learners.drain(..excess);
-        Ok(())
-    }
-
-    pub fn scaffolder_for_grpo(&mut self) -> Trainee<'_> {
+    pub fn scaffolder_for_grpo(&mut self, own_entropy: f64) -> Trainee<'_> {
         let policy = self.scaffolder.as_mut().unwrap_or(&mut self.policy);
-        Trainee { policy, optimiser: &mut self.optimisers.scaffolder, reference: self.start.as_ref() }
+        Trainee { policy, optimiser: &mut self.optimisers.scaffolder, reference: self.start.as_ref(), own_entropy }
     }
 
     pub fn learner_for_grpo(&mut self) -> Trainee<'_> {
-        Trainee { policy: &mut self.policy, optimiser: &mut self.optimisers.learner, reference: self.start.as_ref() }
+        Trainee { reference: self.start.as_ref(), ..Trainee::new(&mut self.policy, &mut self.optimisers.learner) }
     }
 
     pub fn learner_for_sft(&mut self) -> Trainee<'_> {

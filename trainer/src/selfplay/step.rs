@@ -2,10 +2,10 @@
 
 use super::{
     candidates::Search,
-    contexts::{self, Contexts},
+    contexts::Contexts,
     proposals::{Author, EncodedContext, Order, Proposer},
     questions::Questions,
-    reward::reward_questions,
+    reward::{reward_questions, shuffle_rewards},
     state::State,
     turn::Turn,
 };
@@ -18,7 +18,7 @@ use crate::{
     },
     train::{
         metrics::{LearnerMetrics, Metrics, ReplayMetrics, SolutionMetrics},
-        schedule::rate_after,
+        schedule::{context_indices, rate_after},
         transcript::{Line, Role},
         update::{Rollouts, Update, grpo, imitate},
     },
@@ -32,7 +32,7 @@ pub fn step(rollout: &Rollout, domain: &dyn Domain, state: &mut State) -> Result
     let number = state.progress.step + 1;
     let _stage = Stage::begin(format!("step {number}"));
     let proposer = &Proposer::new(rollout, domain);
-    let indices = contexts::indices(proposer, &state.progress.curriculum, number);
+    let indices = context_indices(rollout.config, domain.epoch_size(), number);
     let complete = |modeller| state.progress.base_models.complete(rollout, modeller, &state.policy, &indices, number);
     let base_models = domain.modeller().map(complete).transpose()?;
     let step = Step::next(proposer, state, &indices)?;
@@ -61,8 +61,10 @@ pub fn step(rollout: &Rollout, domain: &dyn Domain, state: &mut State) -> Result
         ..Metrics::new(number, learner.learner_metrics(&taught), measured, step.rate, step.contexts.skipped)
     };
     for turn in [&scaffolder.turn, &learner.turn] {
+        state.progress.curriculum.history.add(turn, step.settings.contexts_per_step);
         state.progress.curriculum.needs.observe(turn, &proposer.kinds, domain.has_given_contexts());
     }
+    state.progress.curriculum.hints.observe(&scaffolder.turn);
     state.progress.curriculum.grow_if_easy(step.settings, metrics.mean_p(), domain.top_level());
 
     let mut lines = scaffolder.turn.transcript(number, Role::Scaffolder);
@@ -122,33 +124,27 @@ impl<'a> Step<'a> {
             rate: rate_after(config, progress.step, progress.generated_tokens),
             contexts: draw(Role::Scaffolder)?,
             learners_contexts: asks_again.then(|| draw(Role::Learner)).transpose()?,
-            probed_learner: config
-                .stretch
-                .has_stale_attempts()
-                .then(|| state.probed_learner().snapshot())
-                .transpose()?,
+            probed_learner: config.stretch.has_stale_attempts().then(|| state.policy.snapshot()).transpose()?,
         })
     }
 
     /// n questions for each context, each probed by m attempts and rewarded for its difficulty.
     fn scaffolder_turn(&self, state: &mut State) -> Result<TrainedTurn> {
-        let Self { rollout, settings, .. } = *self;
+        let rollout = self.rollout;
         let orders = self.scaffolder_orders();
         let proposals = self.proposer.propose(self.author(state), &orders, self.retained_of_questions())?;
         let questions = Questions { contexts: orders.iter().map(|order| order.encoded).collect(), proposals };
 
         // Nothing is updated until the probes are done, so they meet the Learner of a step's start.
         let to_probe = questions.to_attempt(self.key(Phase::Probe));
-        let probes = self.attempt("probes", state.probed_learner(), &to_probe, self.draws())?;
-        state.remember_learner(settings.snapshot_lag)?;
+        let probes = self.attempt("probes", &state.policy, &to_probe, self.draws())?;
         self.train_scaffolder(state, questions.turn(rollout, Role::Scaffolder, probes)?)
     }
 
     /// m attempts at one question for each context, from the Scaffolder as it now is.
     fn learner_turn(&self, state: &mut State, scaffolder: &TrainedTurn) -> Result<TrainedTurn> {
         let rollout = self.rollout;
-        let mut search =
-            Search::start(self.proposer, self.author(state), self.own_contexts(Role::Learner), self.number)?;
+        let mut search = Search::start(self.proposer, self.own_contexts(Role::Learner), self.number)?;
         search.draw(self.author(state))?;
         let questions = search.finish(&state.progress.curriculum.needs)?;
 
@@ -164,7 +160,7 @@ impl<'a> Step<'a> {
         let author = self.author(state);
         let mut orders = self.scaffolder_orders();
         let contexts: Vec<_> = orders.iter().map(|order| order.encoded).collect();
-        let mut search = Search::start(self.proposer, author, self.own_contexts(Role::Learner), self.number)?;
+        let mut search = Search::start(self.proposer, self.own_contexts(Role::Learner), self.number)?;
         orders.extend(search.orders(search.all_draws()));
         let mut proposals = self.proposer.propose(author, &orders, self.retained_of_questions())?;
         search.add(proposals.split_off(contexts.len()));
@@ -198,7 +194,7 @@ impl<'a> Step<'a> {
         }
         let mut orders = Vec::new();
         for encoded in self.own_contexts(Role::Scaffolder).into_iter().filter(|encoded| !encoded.is_bare_only()) {
-            let key = self.key(Phase::Propose).at(encoded.index);
+            let key = self.key(Phase::Propose).at(encoded.lineage.index);
             orders.push(Order { encoded, keys: (0..self.settings.n).map(|question| key.at(question).0).collect() });
         }
         orders
@@ -210,25 +206,27 @@ impl<'a> Step<'a> {
 
     fn train_scaffolder(&self, state: &mut State, mut turn: Turn) -> Result<TrainedTurn> {
         let Self { rollout, settings, .. } = *self;
-        state.progress.curriculum.count_kinds(turn.kinds());
-        reward_questions(&mut turn, settings, &state.progress.curriculum);
+        reward_questions(&mut turn, settings);
+        if settings.shuffle_rewards {
+            shuffle_rewards(&mut turn, self.key(Phase::Shuffle));
+        }
         let groups = if settings.trains_scaffolder() { turn.question_groups() } else { Vec::new() };
         let Rollout { config, ranks, meter, .. } = rollout;
         let rate = self.rate * config.optim.scaffolder_lr_scale;
         let _stage = Stage::begin("the Scaffolder's update");
         let batch = [Rollouts::on_policy(groups.clone())];
-        let update = meter.update.time(|| grpo(config, ranks, state.scaffolder_for_grpo(), &batch, rate))?;
+        let trainee = state.scaffolder_for_grpo(config.optim.scaffolder_entropy);
+        let update = meter.update.time(|| grpo(config, ranks, trainee, &batch, rate))?;
         Ok(TrainedTurn { turn, groups, update })
     }
 
     fn train_learner(&self, state: &mut State, mut turn: Turn, scaffolder: &TrainedTurn) -> Result<TrainedTurn> {
         let Self { rollout, settings, .. } = *self;
         // Nothing trains on these rewards. They are for the metrics and the transcript.
-        reward_questions(&mut turn, settings, &state.progress.curriculum);
+        reward_questions(&mut turn, settings);
 
         let kept_groups = |turn: &Turn| turn.answers().filter_map(|attempts| attempts.kept_group(settings)).collect();
-        let has_moved = scaffolder.update.updated || settings.snapshot_lag > 0;
-        let earlier = self.probed_learner.as_ref().filter(|_| has_moved);
+        let earlier = self.probed_learner.as_ref().filter(|_| scaffolder.update.updated);
         let sampled_by = earlier.filter(|_| settings.turns == Turns::Together);
         let mut batch = vec![Rollouts { groups: kept_groups(&turn), sampled_by }];
         if settings.train_on_probes {

@@ -1,5 +1,6 @@
 //! The record of one turn: the questions for each context, and the Learner's attempts at them. All ranks hold it whole.
 
+use super::history::Lineage;
 use crate::{
     rollout::{
         attempts::Attempts,
@@ -28,6 +29,8 @@ pub struct QuestionRecord {
     pub kind: Option<String>,
     /// Likewise. It is what the Learner reads.
     pub wording: Option<String>,
+    /// As `Question::record`.
+    pub record: String,
     pub audit: Option<bool>,
     /// It is the context as it stands.
     pub is_bare: bool,
@@ -35,10 +38,14 @@ pub struct QuestionRecord {
     pub mended: Option<String>,
     /// `Ok` if it was accepted or mended, and not shown by the attempts to be ambiguous.
     pub outcome: Result<Successes, Rejection>,
+    /// The mean tokens of the attempts that solved it, if any did.
+    pub solution_length: Option<f64>,
     /// Of equal questions only the first has them. The others share its outcome.
     pub attempts: Option<Attempts>,
     /// Its author's, if every attempt failed and the Learner is to learn from that.
     pub solution: Option<Solution>,
+    /// What the domain's own rule pays for it, if there is such a rule.
+    pub own_reward: Option<Result<f64, Rejection>>,
     /// Once the turn is rewarded.
     pub reward: Option<f64>,
 }
@@ -47,6 +54,11 @@ impl QuestionRecord {
     /// `None` if it was not attempted.
     pub fn is_ambiguous(&self) -> Option<bool> {
         self.kind.is_some().then_some(self.outcome.is_err())
+    }
+
+    /// It is valid, and an author's own work: not random, bare or mended.
+    pub fn is_written(&self) -> bool {
+        self.is_valid() == Some(true) && !self.text.is_empty()
     }
 
     /// `None` if it is unscored.
@@ -71,6 +83,9 @@ impl QuestionRecord {
         if let Some(why) = &self.mended {
             return format!("invalid: {why}; the Learner got it with another number");
         }
+        if let Some(Err(Rejection::Invalid(why) | Rejection::Unscored(why))) = &self.own_reward {
+            return format!("valid, but {why}");
+        }
         match (&self.outcome, self.success_rate()) {
             (Ok(_), Some(p)) => format!("valid, p = {p:.2}"),
             (Ok(_), None) => "unscored: no attempt was scored".into(),
@@ -89,8 +104,9 @@ impl QuestionRecord {
 #[derive(Serialize, Deserialize)]
 pub struct QuestionGroup {
     pub rank: usize,
-    /// Its place in the epoch.
-    pub context: usize,
+    pub lineage: Lineage,
+    /// The prompt went without the domain's usual idea.
+    pub is_unaided: bool,
     pub prompt: Vec<u32>,
     pub ask: Option<Ask>,
     pub questions: Vec<QuestionRecord>,
@@ -113,10 +129,6 @@ impl Turn {
 
     pub fn questions(&self) -> impl Iterator<Item = &QuestionRecord> {
         self.groups.iter().flat_map(|group| &group.questions)
-    }
-
-    pub fn questions_mut(&mut self) -> impl Iterator<Item = &mut QuestionRecord> {
-        self.groups.iter_mut().flat_map(|group| &mut group.questions)
     }
 
     /// The kind of each question that was accepted.
@@ -168,6 +180,8 @@ impl Turn {
             ambiguous: fraction_true(self.questions().filter_map(QuestionRecord::is_ambiguous)),
             kinds,
             repetition: self.repetition,
+            grown: fraction_true(self.groups.iter().map(|group| !group.lineage.texts.is_empty())),
+            unaided: fraction_true(self.groups.iter().map(|group| group.is_unaided)),
             sampled: Sampled::new(self.questions().map(|question| &question.trace)),
             update,
         }
@@ -182,10 +196,10 @@ impl Turn {
                     step,
                     turn: Some(whose),
                     role: Role::Scaffolder,
-                    context: group.context,
+                    context: group.lineage.index,
                     index: Some(index),
                     kind: question.kind.clone(),
-                    asked: group.ask.as_ref().map(Ask::name).map(String::from),
+                    asked: group.ask.as_ref().map(Ask::kind).map(String::from),
                     question: question.wording.clone(),
                     text: question.text.clone(),
                     cut_off: is_cut_off(&question.trace),

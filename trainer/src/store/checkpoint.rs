@@ -8,7 +8,6 @@ use crate::{
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use std::{
-    collections::VecDeque,
     fs,
     io::Write,
     path::{Path, PathBuf},
@@ -34,6 +33,7 @@ struct Header {
     optimiser_steps: [u64; OPTIMISERS],
     #[serde(default)]
     scaffolder_replay_steps: Option<u64>,
+    /// Arrays of earlier releases, which are passed over.
     #[serde(default)]
     past_learners: usize,
     #[serde(default)]
@@ -82,7 +82,7 @@ impl Checkpoint {
         for optimiser in optimisers.into_iter().chain(scaffolder_replay) {
             arrays.extend(optimiser.moments()?);
         }
-        for policy in state.past_learners.iter().chain(&state.start).chain(&state.scaffolder) {
+        for policy in state.start.iter().chain(&state.scaffolder) {
             arrays.push(policy.adapter()?.values()?);
         }
         let header = Header {
@@ -92,7 +92,7 @@ impl Checkpoint {
             parameters: arrays[0].len(),
             optimiser_steps: optimisers.map(Optimiser::steps),
             scaffolder_replay_steps: scaffolder_replay.map(Optimiser::steps),
-            past_learners: state.past_learners.len(),
+            past_learners: 0,
             has_start: state.start.is_some(),
             progress: state.progress.clone(),
         };
@@ -247,12 +247,11 @@ impl Checkpoint {
             supervised: optimiser(supervised)?,
             scaffolder_replay: self.header.scaffolder_replay_steps.map(optimiser).transpose()?,
         };
-        let mut past_learners = VecDeque::new();
         for _ in 0..self.header.past_learners {
-            past_learners.push_back(with_weights(next()?)?);
+            next()?;
         }
         let start = self.header.has_start.then(|| with_weights(next()?)).transpose()?;
         let scaffolder = arrays.next().map(with_weights).transpose()?;
-        Ok(State { progress: self.header.progress, policy, optimisers, scaffolder, start, past_learners })
+        Ok(State { progress: self.header.progress, policy, optimisers, scaffolder, start })
     }
 }

@@ -17,13 +17,14 @@ pub enum Phase {
     Heldout = 9,
     Evaluation = 10,
     ScaffolderSft = 11,
-    Chance = 12,
     Trial = 13,
     Ask = 14,
     Bare = 15,
     WarmupQuestion = 16,
-    Choice = 17,
     BaseModel = 18,
+    Growth = 19,
+    Hint = 20,
+    Shuffle = 21,
 }
 
 #[derive(Clone, Copy)]

@@ -79,7 +79,7 @@ impl<'a> Records<'a> {
                 |listings| AnyBenchmark::Negotiation(NegotiationBenchmark::new(config, listings)),
             ),
             DomainName::Grpo => self.of_plain_grpo(),
-            DomainName::File(file) => self.of_domain_file(file),
+            DomainName::Code | DomainName::File(_) => self.of_domain_file(),
         }
     }
 
@@ -97,8 +97,8 @@ impl<'a> Records<'a> {
         Ok(Opened { benchmark: benchmark(scored), all_records, trained_on })
     }
 
-    fn of_domain_file(&self, file: &Path) -> Result<Opened<'a>> {
-        let mut domain = checking_input(|| domain_file::open(self.config, file, None))?;
+    fn of_domain_file(&self) -> Result<Opened<'a>> {
+        let mut domain = checking_input(|| domain_file::open(self.config, &self.config.domain, None))?;
         let all = checking_input(|| domain_file::values(&domain, self.name()))?;
         let all_records = all.len();
         // The file's own held-out questions are sampled as a run samples them.

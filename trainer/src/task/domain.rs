@@ -1,8 +1,8 @@
 //! Builds the task that a run trains on, and chooses the method that goes with it.
 
-use super::{domain_file, overlap, plain};
+use super::{domain_file, overlap, plain, tools::check_sandbox};
 use crate::{
-    config::{Asking, Config, DomainName},
+    config::{Config, DomainName},
     rollout::Rollout,
     selfplay::{
         self,
@@ -12,7 +12,7 @@ use crate::{
     support::{exit::checking_input, progress::note},
     train::{self, metrics::Metrics, plain::Rows, transcript::Line},
 };
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde::Serialize;
 use serde_json::json;
 use std::{
@@ -100,7 +100,7 @@ impl Task {
             DomainName::Math => Self::math(config, contexts)?,
             DomainName::Negotiation => Self::negotiation(config, contexts)?,
             DomainName::Grpo => Self::plain(plain::for_training(config, run)?),
-            DomainName::File(original) => Self::custom(domain_file::for_training(config, original, run, contexts)?),
+            DomainName::Code | DomainName::File(_) => Self::custom(domain_file::for_training(config, run, contexts)?),
         };
         // A stored run must still open. Its next step, if it has one, makes the same check.
         if run.is_none()
@@ -154,10 +154,6 @@ impl Task {
 
     /// Refuses or changes the settings that this task cannot follow.
     pub fn fit_settings(&self, config: &mut Config) -> Result<()> {
-        ensure!(
-            config.curriculum.ask != Asking::Failed || self.domain().is_none_or(Domain::has_given_contexts),
-            "curriculum.ask=failed needs --contexts: a generated problem is never met again"
-        );
         let is_unaudited = match self {
             Self::Custom(domain) => return domain_file::fit_settings(config, domain),
             Self::Plain(_) => return Ok(()),
@@ -192,6 +188,9 @@ impl Task {
 
     /// Sets up what grading needs. A user's file is input; the machine's Python is not.
     pub fn prepare(&self, config: &Config) -> Result<()> {
+        if config.domain == DomainName::Code {
+            check_sandbox(config)?;
+        }
         match self {
             Self::Custom(domain) => checking_input(|| domain.prepare()),
             Self::Plain(plain) => {

@@ -2,19 +2,21 @@
 
 use super::validation::in_fair_order;
 use crate::{
-    config::{Asking, Config, Scaffolder},
+    config::{Config, DomainName, Scaffolder},
     store::layout::{DOMAIN_FILE, HELDOUT_FILE, stored_input},
     support::progress::note,
 };
 use anyhow::{Result, ensure};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use stretch_domains::{
-    custom::{Custom, DomainFile, Verifier},
+    custom::{CODE, Custom, DomainFile, Verifier},
     data::{read_text, read_values},
     sandbox::Sandbox,
 };
 
 pub const HELDOUT: &str = "heldout";
+/// What `--domain code` is called in a traceback. Its folder does not exist, so nothing is imported from there.
+const BUILT_IN: &str = "<stretch>/code.py";
 
 /// A `run` uses its own copy, so that an edit elsewhere cannot change it halfway.
 pub fn read(original: &Path, run: Option<&Path>) -> Result<DomainFile> {
@@ -33,18 +35,28 @@ pub fn read(original: &Path, run: Option<&Path>) -> Result<DomainFile> {
     Ok(DomainFile { source, path, original: original.into() })
 }
 
-pub fn open(config: &Config, original: &Path, run: Option<&Path>) -> Result<Custom> {
-    Custom::open(read(original, run)?, config.custom.clone(), Sandbox::new(config.sandbox.clone()))
+/// A run keeps to its own copy of this one, too, so that a later release cannot change it halfway.
+fn built_in(run: Option<&Path>) -> Result<DomainFile> {
+    let original = PathBuf::from(BUILT_IN);
+    match run.and_then(|run| stored_input(run, DOMAIN_FILE)) {
+        Some(copy) => Ok(DomainFile { source: read_text(&copy)?, path: copy, original }),
+        None => Ok(DomainFile { source: CODE.into(), path: original.clone(), original }),
+    }
+}
+
+pub fn open(config: &Config, domain: &DomainName, run: Option<&Path>) -> Result<Custom> {
+    let file = domain.file().map_or_else(|| built_in(run), |original| read(original, run))?;
+    Custom::open(file, config.custom.clone(), Sandbox::new(config.sandbox.clone()))
 }
 
 /// With its contexts and its held-out questions.
-pub fn for_training(config: &Config, original: &Path, run: Option<&Path>, contexts: Option<&Path>) -> Result<Custom> {
-    let mut domain = open(config, original, run)?;
+pub fn for_training(config: &Config, run: Option<&Path>, contexts: Option<&Path>) -> Result<Custom> {
+    let mut domain = open(config, &config.domain, run)?;
     domain.contexts = contexts.map_or_else(|| domain.list("contexts"), read_values)?;
     ensure!(
         !domain.contexts.is_empty(),
         "there are no contexts: return some from contexts() in {}, or pass --contexts",
-        original.display()
+        domain.file().original.display()
     );
     let stored = run.and_then(|run| stored_input(run, HELDOUT_FILE));
     domain.heldout = match stored {
@@ -81,20 +93,17 @@ pub fn fit_settings(config: &mut Config, domain: &Custom) -> Result<()> {
     if config.judge.is_set() && config.custom.verifier != Verifier::Judge {
         note(&format!("warning: [judge] is never called without custom.verifier=judge: {name} validates and grades"));
     }
-    let poses_contexts = config.curriculum.bare_share > 0.0 || config.curriculum.ask == Asking::Failed;
     ensure!(
-        !poses_contexts || domain.defines("bare_question"),
-        "--ablation bare, curriculum.bare_share and curriculum.ask=failed need bare_question(context) in {name}"
+        config.curriculum.bare_share == 0.0 || domain.defines("bare_question"),
+        "--ablation bare and curriculum.bare_share need bare_question(context) in {name}"
     );
     let stretch = &mut config.stretch;
-    if !domain.defines("random_question") {
-        ensure!(stretch.random_share == 0.0, "stretch.random_share needs random_question(context, seed) in {name}");
-        if stretch.scaffolder == Scaffolder::None && !domain.defines("bare_question") {
-            note(&format!(
-                "warning: {name} has no random_question(context, seed), so the control's questions come from a frozen Scaffolder"
-            ));
-            stretch.scaffolder = Scaffolder::Frozen;
-        }
+    if stretch.scaffolder == Scaffolder::None && !domain.defines("random_question") && !domain.defines("bare_question")
+    {
+        note(&format!(
+            "warning: {name} has no random_question(context, seed), so the control's questions come from a frozen Scaffolder"
+        ));
+        stretch.scaffolder = Scaffolder::Frozen;
     }
     if !domain.defines("demonstration") {
         ensure!(config.warmup.steps == 0, "warmup.steps needs demonstration(context, seed) in {name}");

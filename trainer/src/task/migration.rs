@@ -18,6 +18,13 @@ sampling.thinking = "template"
 custom.sees_thinking = true
 "#;
 
+/// Likewise for a run of either release.
+const BEFORE_GROWTH: &str = r#"
+stretch = { solved_reward = 0.0, length_power = 0.0 }
+curriculum = { grow_share = 0.0, fade_hints = false }
+optim.scaffolder_entropy = 0.0
+"#;
+
 pub fn stored_settings(run: &Path) -> Result<Layers> {
     migrated(&settings_as_written(run)?)
 }
@@ -32,7 +39,13 @@ fn is_of_648bed6(stored: &Layers) -> bool {
 
 fn migrated(stored: &Layers) -> Result<Layers> {
     let mut settings = Layers::from_toml(if is_of_72ab8b1(stored) { IMPLIED } else { "" })?;
+    if is_of_72ab8b1(stored) || is_of_648bed6(stored) {
+        settings.add_toml(BEFORE_GROWTH)?;
+    }
     settings.add_layers(stored);
+    if stored.holds("curriculum.ask", "failed") {
+        settings.set("curriculum.ask", "kind");
+    }
     settings.retain(|key| !REMOVED_SETTINGS.contains(&key));
     if stored.holds("sampling.date", "none") {
         settings.unset("sampling.date");
@@ -87,7 +100,11 @@ pub fn changes_since_begun(run: &Path) -> Result<Vec<&'static str>> {
     let questions = Questions::of(&config);
     let had = |key: &str, value: toml::Value| stored.holds(&format!("{}.{key}", config.domain.table()), value);
     let is_restated = questions.are_audited && questions.have_programs && !config.judge.is_set();
+    let is_on = |value: &toml::Value| value.as_float().or(value.as_integer().map(|count| count as f64)) > Some(0.0);
+    let used_removed = stored.iter().any(|(key, value)| REMOVED_SETTINGS.contains(&key.as_str()) && is_on(value));
     let possible = [
+        (used_removed, "stretch.novelty, random_share, snapshot_lag and flat_after are gone"),
+        (stored.holds("curriculum.ask", "failed"), "the Scaffolder is asked for a kind, and not for an easier problem"),
         (
             questions.are_written && !had("marked_parts", true.into()),
             "the Scaffolder is asked for labelled parts, and only those are read",

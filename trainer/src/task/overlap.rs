@@ -5,7 +5,7 @@ use crate::{
     config::DomainName,
     store::layout::{CONTEXTS_FILE, stored_input},
 };
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::Value;
 use std::{fs, path::Path};
 use stretch_domains::data::{CATALOGUE, PromptSet, chat_of, sha256, were_trained_on};
@@ -42,7 +42,11 @@ pub fn with_run(run: &Path, evaluated: &[String]) -> Result<Vec<bool>> {
         return Ok(shared(&texts(&domain, &file)?, evaluated));
     }
     let rows = PromptSet::open(&file)?;
-    let prompt_of = |row: String| chat_of(&serde_json::from_str::<Value>(&row).ok()?["prompt"]).ok();
-    let prompts = rows.iter().flatten().filter_map(prompt_of).map(|prompt| prompt.last_text().to_string());
-    Ok(were_trained_on(prompts, evaluated.iter().map(String::as_str)))
+    let prompt_of = |row: Result<String>| chat_of(&serde_json::from_str::<Value>(&row?)?["prompt"]);
+    let mut fault = Ok(());
+    let prompts = rows.iter().map_while(|row| prompt_of(row).map_err(|error| fault = Err(error)).ok());
+    let shared =
+        were_trained_on(prompts.map(|prompt| prompt.last_text().to_string()), evaluated.iter().map(String::as_str));
+    fault.with_context(|| format!("cannot read what the run was trained on, in {}", file.display()))?;
+    Ok(shared)
 }

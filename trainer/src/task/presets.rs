@@ -40,6 +40,7 @@ pub fn resolve(layers: &Layers, size: BackboneSize) -> Result<Config> {
         DomainName::Math => math_presets(&chosen, &asked, size)?,
         DomainName::Negotiation => negotiation_presets(size)?,
         DomainName::Grpo => grpo_presets(size)?,
+        DomainName::Code => code_presets(layers, size)?,
         DomainName::File(_) => domain_file_presets(layers, size)?,
     };
     if !asked.adapter.is_empty() {
@@ -116,6 +117,14 @@ fn domain_file_presets(layers: &Layers, size: BackboneSize) -> Result<Layers> {
     Ok(presets)
 }
 
+fn code_presets(layers: &Layers, size: BackboneSize) -> Result<Layers> {
+    let mut presets = domain_file_presets(layers, size)?;
+    if size == BackboneSize::Small {
+        presets.add_toml(preset!("code/small"))?;
+    }
+    Ok(presets)
+}
+
 /// A run's own config.toml. It holds every setting that the run reads, with those of a fork laid over them.
 pub fn resolve_stored(layers: &Layers) -> Result<Config> {
     let domain = layers.over(&Layers::default())?.domain;
@@ -134,7 +143,7 @@ pub fn resolve_for_evaluation(layers: &Layers, run: Option<&Config>, samples: us
     let domain = layers.over(&Layers::default())?.domain;
     let mut presets = Layers::from_toml(match domain {
         DomainName::Grpo => preset!("grpo/eval"),
-        DomainName::File(_) => preset!("custom/eval"),
+        DomainName::Code | DomainName::File(_) => preset!("custom/eval"),
         DomainName::Or | DomainName::Math => preset!("or/eval"),
         DomainName::Negotiation => preset!("negotiation/eval"),
     })?;
@@ -239,7 +248,6 @@ mod tests {
             assert_eq!(recipe(Device::Cpu, &[domain]), (true, Turns::Serial), "{domain}");
             assert_eq!(recipe(Device::Gpus, &[domain, "ablation=paper"]), (false, Turns::Serial), "{domain}");
         }
-        assert_eq!(recipe(Device::Gpus, &["stretch.snapshot_lag=1"]), (true, Turns::Serial));
     }
 
     #[test]

@@ -21,8 +21,8 @@ pub fn write(out: &mut dyn Write, domain: &DomainName, data: &str, renamings: &[
         DomainName::Or => checking_input(|| to_json(read_contexts(&path()?, renamings)?)),
         DomainName::Math => checking_input(|| to_json(read_math_problems(&path()?, renamings, false)?)),
         DomainName::Negotiation => checking_input(|| to_json(read_listings(&path()?, renamings)?)),
-        DomainName::File(file) => {
-            checking_input(|| domain_file::values(&domain_file::open(&defaults()?, file, None)?, data))
+        DomainName::Code | DomainName::File(_) => {
+            checking_input(|| domain_file::values(&domain_file::open(&defaults()?, domain, None)?, data))
         }
         DomainName::Grpo => return checking_input(|| plain::rows(&defaults()?, data, "train"))?.write(out),
     };
@@ -35,6 +35,6 @@ pub(super) fn texts(domain: &DomainName, path: &Path) -> Result<Vec<String>> {
         DomainName::Or => read_problems(path, &[])?.into_iter().map(|problem| problem.question).collect(),
         DomainName::Math => read_math_problems(path, &[], false)?.into_iter().map(|problem| problem.question).collect(),
         DomainName::Negotiation => read_listings(path, &[])?.into_iter().map(|listing| listing.description).collect(),
-        DomainName::Grpo | DomainName::File(_) => Vec::new(),
+        DomainName::Grpo | DomainName::Code | DomainName::File(_) => Vec::new(),
     })
 }

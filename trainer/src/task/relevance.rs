@@ -5,7 +5,7 @@ use anyhow::{Result, ensure};
 use toml::Table;
 
 /// The keys of `[stretch]` that plain GRPO reads too.
-const OF_GROUPS: [&str; 5] = ["m", "contexts_per_step", "keep_p", "flat_after", "patience"];
+const OF_GROUPS: [&str; 4] = ["m", "contexts_per_step", "keep_p", "patience"];
 
 /// These say where things are, so one file gives them to every run.
 const OF_THE_SITE: [&str; 3] = ["custom.python", "seller.", "endpoint."];
@@ -19,12 +19,12 @@ fn other_reader(domain: &DomainName, key: &str) -> Option<&'static str> {
         ("math", _) => (*domain == DomainName::Math, "--domain math"),
         ("negotiation" | "seller", _) => (*domain == DomainName::Negotiation, "--domain negotiation"),
         ("grpo", _) => (!is_self_play, "`stretch grpo`"),
-        ("custom", "verifier") => (domain.file().is_some(), "self-play on a domain file"),
+        ("custom", "verifier") => (domain.is_domain_file(), "self-play on a domain file"),
         ("custom" | "reward", _) => (domain.has_users_rewards(), "a domain file or `stretch grpo`"),
         ("endpoint", _) => (false, "`stretch eval --endpoint`"),
         ("stretch", name) if OF_GROUPS.contains(&name) => return None,
         ("stretch" | "curriculum" | "warmup" | "replay" | "scaffolder" | "judge", _)
-        | ("optim", "scaffolder_lr_scale")
+        | ("optim", "scaffolder_lr_scale" | "scaffolder_entropy")
         | ("lora", "dropout")
         | ("sampling", "max_audit_tokens") => (is_self_play, "self-play, and plain GRPO has no Scaffolder"),
         _ => return None,

@@ -142,6 +142,9 @@ pub struct ScaffolderMetrics {
     pub ambiguous: Option<f64>,
     pub kinds: BTreeMap<String, usize>,
     pub repetition: Option<f64>,
+    /// The shares of contexts that were mastered questions, and that went without the domain's usual idea.
+    pub grown: Option<f64>,
+    pub unaided: Option<f64>,
     #[serde(flatten)]
     pub sampled: Sampled,
     #[serde(flatten)]

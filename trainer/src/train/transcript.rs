@@ -28,7 +28,7 @@ pub struct Line {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub index: Option<usize>,
     pub kind: Option<String>,
-    /// What the curriculum asked for: a kind, or "easier".
+    /// The kind that the curriculum asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub asked: Option<String>,
     /// As the Learner reads it. An attempt's line has none, unless each attempt has its own.

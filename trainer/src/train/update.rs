@@ -15,11 +15,13 @@ pub struct Trainee<'a> {
     pub optimiser: &'a mut Optimiser,
     /// What a KL term measures from, in place of the backbone.
     pub reference: Option<&'a Policy>,
+    /// The weight of its entropy bonus in GRPO, beyond `optim.entropy`.
+    pub own_entropy: f64,
 }
 
 impl<'a> Trainee<'a> {
     pub fn new(policy: &'a mut Policy, optimiser: &'a mut Optimiser) -> Self {
-        Self { policy, optimiser, reference: None }
+        Self { policy, optimiser, reference: None, own_entropy: 0.0 }
     }
 }
 
@@ -63,11 +65,11 @@ impl Rollouts<'_> {
         self.groups.iter().filter(|group| optim.count_flat || group.is_mixed())
     }
 
-    /// Each with the rank that is to compute it. A flat group has no advantage, and so is needed only for a KL term.
-    fn examples(&self, config: &Config, ranks: &Ranks) -> Result<Vec<(usize, Example)>> {
+    /// Each with the rank that is to compute it. A flat group has no advantage, and so is needed only for the other terms.
+    fn examples(&self, config: &Config, ranks: &Ranks, entropy: f64) -> Result<Vec<(usize, Example)>> {
         let optim = &config.optim;
         let mut examples = Vec::new();
-        for group in self.counted(optim).filter(|group| optim.kl > 0.0 || group.is_mixed()) {
+        for group in self.counted(optim).filter(|group| optim.kl > 0.0 || entropy > 0.0 || group.is_mixed()) {
             examples.extend(group.examples(optim).into_iter().map(|example| (group.rank, example)));
         }
         if let Some(sampler) = self.sampled_by {
@@ -81,10 +83,11 @@ impl Rollouts<'_> {
 /// One clipped GRPO step.
 pub fn grpo(config: &Config, ranks: &Ranks, mut trainee: Trainee, batch: &[Rollouts], rate: f64) -> Result<Update> {
     let optim = &config.optim;
+    let entropy = optim.entropy + trainee.own_entropy;
     let counted: Vec<&Group> = batch.iter().flat_map(|rollouts| rollouts.counted(optim)).collect();
     let mut examples = Vec::new();
     for rollouts in batch {
-        examples.extend(rollouts.examples(config, ranks)?);
+        examples.extend(rollouts.examples(config, ranks, entropy)?);
     }
     let loss = Loss {
         temperature: config.sampling.temperature as f32,
@@ -93,6 +96,7 @@ pub fn grpo(config: &Config, ranks: &Ranks, mut trainee: Trainee, batch: &[Rollo
         per_sequence: optim.loss == LossUnit::Sequence,
         divisor: Some(divisor(config, &counted)),
         kl: optim.kl as f32,
+        entropy: entropy as f32,
     };
     trainee.reference = trainee.reference.filter(|_| optim.needs_starting_adapter());
     descend(ranks, &mut trainee, examples, &loss, optim.step_size(rate))
@@ -118,7 +122,7 @@ pub fn imitate(ranks: &Ranks, mut trainee: Trainee, examples: Vec<Example>, size
 /// Every rank passes all the examples, each with the rank that is to compute it.
 pub fn descend(
     ranks: &Ranks,
-    Trainee { policy, optimiser, reference }: &mut Trainee,
+    Trainee { policy, optimiser, reference, .. }: &mut Trainee,
     examples: Vec<(usize, Example)>,
     loss: &Loss,
     size: StepSize,

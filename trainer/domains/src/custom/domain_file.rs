@@ -4,13 +4,15 @@ use super::{
     DomainFile, MAX_KIND_CHARS, Settings, Verifier,
     grading::Loaded,
     pool::{Call, Failure, Pool, Program},
+    reward::Reward,
     tools::Tools,
 };
 use crate::{
-    Ask, Checked, Context, Demonstration, Domain, Episode, Message, Problems, Prompt, Question, Reader, Rejection,
-    context::WRITTEN, sandbox::Sandbox, without_thinking,
+    Answer, Ask, Checked, Context, Demonstration, Domain, Episode, Message, PastQuestion, Problems, Prompt, Question,
+    Reader, Rejection, context::WRITTEN, sandbox::Sandbox, without_thinking,
 };
 use anyhow::{Result, bail, ensure};
+use serde::Deserialize;
 use serde_json::{Value, json};
 use std::sync::Arc;
 
@@ -90,10 +92,19 @@ impl Custom {
         if self.defines(function) { self.loaded.pool.list(function) } else { Ok(Vec::new()) }
     }
 
-    fn given(&self, place: usize, key: u64) -> Result<Given> {
-        let value = self.contexts[place % self.contexts.len()].clone();
-        let chat = self.loaded.pool.make(Call { key, ..Call::new("scaffolder_prompt", &[&value]) })?;
-        Ok(Given { loaded: self.loaded.clone(), prompt: Prompt::of_chat(chat.unwrap_or_default()), value })
+    fn given(&self, past: &[&PastQuestion], place: usize, key: u64) -> Result<Given> {
+        let as_json = |PastQuestion { record, p }: &PastQuestion| format!(r#"{{"question": {record}, "p": {p:?}}}"#);
+        let past: Vec<String> = past.iter().copied().map(as_json).collect();
+        let mut given = Given {
+            loaded: self.loaded.clone(),
+            value: self.contexts[place % self.contexts.len()].clone(),
+            past: format!("[{}]", past.join(",")),
+            key,
+            level: None,
+            prompt: Prompt::default(),
+        };
+        given.prompt = given.scaffolder_prompt(None, key)?.unwrap_or_default();
+        Ok(given)
     }
 }
 
@@ -139,7 +150,9 @@ impl Problems for Custom {
     fn prepare(&self) -> Result<()> {
         let mut last_failure = String::new();
         for context in self.contexts.iter().take(TRIED_CONTEXTS) {
-            match self.loaded.pool.call::<Value>("scaffolder_prompt", &[context])? {
+            let arguments = [context.as_str()];
+            let call = self.loaded.with_what_it_takes(Call::new("scaffolder_prompt", &arguments), "[]", 0);
+            match self.loaded.pool.make::<Value>(call)? {
                 Ok(_) => return Ok(()),
                 Err(failure) => last_failure = failure.why,
             }
@@ -164,8 +177,27 @@ impl Problems for Custom {
 }
 
 impl Domain for Custom {
-    fn context(&self, place: usize, _: Option<usize>, key: u64) -> Result<Box<dyn Context>> {
-        Ok(Box::new(self.given(place, key)?))
+    fn context(&self, place: usize, level: Option<usize>, key: u64) -> Result<Box<dyn Context>> {
+        self.context_after(&[], place, level, key)
+    }
+
+    fn context_after(
+        &self,
+        past: &[&PastQuestion],
+        place: usize,
+        level: Option<usize>,
+        key: u64,
+    ) -> Result<Box<dyn Context>> {
+        let level = level.filter(|_| self.top_level() > 0);
+        Ok(Box::new(Given { level, ..self.given(past, place, key)? }))
+    }
+
+    fn top_level(&self) -> usize {
+        if self.defines("random_question(level)") { usize::MAX } else { 0 }
+    }
+
+    fn can_grow(&self) -> bool {
+        self.defines("as_context")
     }
 
     fn has_given_contexts(&self) -> bool {
@@ -177,7 +209,7 @@ impl Domain for Custom {
     }
 
     fn demonstrations(&self, _: usize, key: u64) -> Result<Vec<Demonstration>> {
-        let context = self.given(key as usize, key)?;
+        let context = self.given(&[], key as usize, key)?;
         let shown = context.demonstrated(None, key)?;
         let [written, replies @ ..] = &shown[..] else { return Ok(vec![]) };
         let question = match context.validate(written)? {
@@ -197,28 +229,54 @@ impl Domain for Custom {
             return Ok(None);
         }
         let kind = &self.kinds[index % self.kinds.len()];
-        let context = self.given(key as usize, key)?;
-        let prompt = context.asking_prompt(&Ask::Kind(kind.clone()), Reader::Policy, key)?;
+        let context = self.given(&[], key as usize, key)?;
+        let prompt = context.asking_prompt(&Ask(kind.clone()), Reader::Policy, key)?;
         let written = context.demonstrated(Some(kind), key)?.into_iter().next();
         Ok(prompt.zip(written).map(|(prompt, written)| Demonstration::of_scaffolder(prompt, written)))
     }
 }
 
 /// One of the file's contexts.
+#[derive(Clone)]
 struct Given {
     loaded: Loaded,
     value: String,
+    /// As JSON text.
+    past: String,
+    key: u64,
+    /// If `random_question` takes one, and levels rise.
+    level: Option<usize>,
     prompt: Prompt,
 }
 
+/// What a function says of a question, if it says anything.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Posed {
+    Record(String),
+    Invalid { invalid: String },
+}
+
 impl Given {
+    fn scaffolder_prompt(&self, kind: Option<&str>, key: u64) -> Result<Option<Prompt>> {
+        let arguments = [&*self.value];
+        let call = Call { kind, key, ..Call::new("scaffolder_prompt", &arguments) };
+        Ok(self.loaded.pool.make(self.loaded.with_what_it_takes(call, &self.past, key))?.ok().map(Prompt::of_chat))
+    }
+
     /// The question that the call returns.
     fn ask_for_question(&self, call: Call) -> Result<Checked<Question>> {
-        Ok(match self.loaded.pool.make::<Option<String>>(call)? {
-            Ok(Some(record)) => question(&self.loaded, &record)?.map_err(Rejection::from),
+        Ok(match self.loaded.pool.make(call)? {
+            Ok(Some(Posed::Record(record))) => question(&self.loaded, &record)?.map_err(Rejection::from),
+            Ok(Some(Posed::Invalid { invalid })) => Err(Rejection::Invalid(invalid)),
             Ok(None) => Err(Rejection::Invalid(format!("{}() returned None", call.function))),
             Err(failure) => Err(failure.into()),
         })
+    }
+
+    fn draw(&self, kind: Option<&str>, key: u64) -> Result<Option<Question>> {
+        let arguments = [&*self.value, &key.to_string()];
+        Ok(self.ask_for_question(Call { kind, level: self.level, ..Call::new("random_question", &arguments) })?.ok())
     }
 
     /// What `demonstration()` has each role say.
@@ -235,12 +293,7 @@ impl Context for Given {
     }
 
     fn asking_prompt(&self, ask: &Ask, _: Reader, key: u64) -> Result<Option<Prompt>> {
-        let function = if *ask == Ask::Easier { "easier_prompt" } else { "scaffolder_prompt" };
-        if !self.loaded.defines(function) {
-            return Ok(None);
-        }
-        let chat = self.loaded.pool.make(Call { kind: ask.kind(), key, ..Call::new(function, &[&self.value]) })?;
-        Ok(chat.ok().map(Prompt::of_chat))
+        self.scaffolder_prompt(Some(ask.kind()), key)
     }
 
     fn heard<'a>(&self, reply: &'a str) -> &'a str {
@@ -248,7 +301,32 @@ impl Context for Given {
     }
 
     fn validate(&self, text: &str) -> Result<Checked<Question>> {
-        self.ask_for_question(Call::new("validate", &[&self.value, &json!(text).to_string()]))
+        self.validate_draw(text, 0)
+    }
+
+    fn validate_draw(&self, text: &str, key: u64) -> Result<Checked<Question>> {
+        let arguments = [&*self.value, &json!(text).to_string()];
+        self.ask_for_question(self.loaded.with_what_it_takes(Call::new("validate", &arguments), &self.past, key))
+    }
+
+    fn grown(&self, _text: &str, record: &str) -> Result<Option<Box<dyn Context>>> {
+        let Ok(Some(value)) = self.loaded.pool.call("as_context", &[record])? else { return Ok(None) };
+        let mut grown = Self { value, ..self.clone() };
+        grown.prompt = grown.scaffolder_prompt(None, self.key)?.unwrap_or_default();
+        Ok(Some(Box::new(grown)))
+    }
+
+    fn own_reward(&self, question: &Question, p: f64, attempts: &[Answer]) -> Result<Option<Checked<f64>>> {
+        const FUNCTION: &str = "scaffolder_reward";
+        if !self.loaded.defines(FUNCTION) {
+            return Ok(None);
+        }
+        let arguments = [&*question.record, &json!(p).to_string(), &json!(attempts).to_string()];
+        let call = self.loaded.with_what_it_takes(Call::new(FUNCTION, &arguments), &self.past, 0);
+        Ok(Some(match self.loaded.pool.make::<Reward>(Call { seed: None, ..call })? {
+            Ok(reward) => reward.total.ok_or_else(|| Rejection::Unscored(format!("{FUNCTION}() returned None"))),
+            Err(failure) => Err(failure.into()),
+        }))
     }
 
     fn bare(&self) -> Result<Option<Question>> {
@@ -263,14 +341,13 @@ impl Context for Given {
         if !self.loaded.defines("random_question") {
             return self.bare();
         }
-        Ok(self.ask_for_question(Call::new("random_question", &[&self.value, &key.to_string()]))?.ok())
+        self.draw(None, key)
     }
 
     fn random_question_of(&self, kind: &str, key: u64) -> Result<Option<Question>> {
         if !self.loaded.defines("random_question(kind)") {
             return Ok(None);
         }
-        let arguments = [&*self.value, &key.to_string()];
-        Ok(self.ask_for_question(Call { kind: Some(kind), ..Call::new("random_question", &arguments) })?.ok())
+        self.draw(Some(kind), key)
     }
 }

@@ -41,6 +41,13 @@ impl Loaded {
         self.functions.iter().any(|name| name == function)
     }
 
+    /// A function gets the past, and a seed from `key`, only if it has an argument of that name.
+    pub fn with_what_it_takes<'a>(&self, call: Call<'a>, past: &'a str, key: u64) -> Call<'a> {
+        let takes = |name: &str| self.defines(&format!("{}({name})", call.function));
+        // NumPy takes no larger seed.
+        Call { past: takes("past").then_some(past), seed: takes("seed").then_some(key as u32), ..call }
+    }
+
     fn ask_file(&self, function: &'static str, question: &Question, dialogue: &[Message]) -> Result<Next> {
         let argument = match function {
             "respond" => json!(question.prompt.followed_by(dialogue).messages),

@@ -17,6 +17,9 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 
+/// The domain file of `--domain code`.
+pub const CODE: &str = include_str!("../code/task.py");
+
 const MAX_KIND_CHARS: usize = 60;
 
 /// The `[custom]` table of a run's settings.

@@ -56,8 +56,11 @@ pub(super) struct Call<'a> {
     pub function: &'static str,
     /// As JSON text.
     pub arguments: &'a [&'a str],
-    /// Passed by name.
+    /// These four are passed by name. The past is JSON text.
     pub kind: Option<&'a str>,
+    pub past: Option<&'a str>,
+    pub seed: Option<u32>,
+    pub level: Option<usize>,
     /// Varies what the function draws at random.
     pub key: u64,
     /// It is for a whole batch or data set.
@@ -66,14 +69,20 @@ pub(super) struct Call<'a> {
 
 impl<'a> Call<'a> {
     pub fn new(function: &'static str, arguments: &'a [&'a str]) -> Self {
-        Self { function, arguments, kind: None, key: 0, is_long: false }
+        Self { function, arguments, kind: None, past: None, seed: None, level: None, key: 0, is_long: false }
     }
 
-    /// The worker seeds itself from this, so a call without a kind must not name one.
+    /// The worker seeds itself from this, so it names only what is passed.
     fn request(self) -> Value {
         let mut request = json!({"function": self.function, "arguments": self.arguments, "key": self.key});
-        if let Some(kind) = self.kind {
-            request["named"] = json!({"kind": kind});
+        let named = [
+            ("kind", json!(self.kind)),
+            ("past", json!(self.past)),
+            ("seed", json!(self.seed)),
+            ("level", json!(self.level)),
+        ];
+        for (name, value) in named.into_iter().filter(|(_, value)| !value.is_null()) {
+            request["named"][name] = value;
         }
         request
     }

@@ -1,4 +1,4 @@
-//! Asking for a kind of step or for an easier problem, and mending a step whose number does not fit.
+//! Asking for a kind of step, and mending a step whose number does not fit.
 
 use super::{Mathematics, Operation, Origin, Settings, Step, Story, Verifier, prompts};
 use crate::{Ask, Prompt, Question};
@@ -14,14 +14,7 @@ impl Mathematics {
     }
 
     pub(super) fn prompt_for_ask(&self, origin: &Origin, ask: &Ask, settings: &Settings, key: u64) -> Option<Prompt> {
-        let Some(kind) = ask.kind() else {
-            // No warm-up teaches it, so it is asked for only with a worked example.
-            let has_example = self.has_marked_parts() && !settings.short_prompts;
-            // It is audited by itself, and is meant for the very problems that are too hard to get a base model.
-            let can_be_checked = !self.lacks_base_model(origin) || origin.answer().is_some();
-            return (has_example && can_be_checked).then(|| self.prompt_for_easier(origin));
-        };
-        let operation = Operation::named(kind).filter(|_| !self.lacks_base_model(origin))?;
+        let operation = Operation::named(ask.kind()).filter(|_| !self.lacks_base_model(origin))?;
         if let Origin::Generated(story) = origin {
             self.draw_step(story, operation, key)?;
         }

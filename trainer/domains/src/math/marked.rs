@@ -17,8 +17,6 @@ const ROLLS: &str = "A baker has 48 rolls. She bakes 24 more. How many does she 
 const HARDER_ROLLS: &str = "A baker has 48 rolls. She bakes 24 more. Then she sells a quarter of them, and packs the \
     rest in bags of 6. How many bags does she fill?";
 const EASY_ROLLS_PROGRAM: &str = "answer = 48 + 24";
-const HARDER: &str = "harder, for a student who should solve about half of them";
-const EASIER: &str = "easier but of the same sort, for a student who cannot solve it yet";
 const ROLLS_PROGRAM: &str = "rolls = 48 + 24\nanswer = (rolls - rolls // 4) // 6";
 
 fn with_answer(problem: &str, answer: Option<&str>) -> String {
@@ -39,13 +37,13 @@ impl Mathematics {
         }
     }
 
-    fn instructions(&self, aim: &str) -> String {
+    fn instructions(&self) -> String {
         let program = match self.settings.verifier {
             Verifier::Reference => ", and then a Python program that computes `answer`. It may import sympy",
             _ => "",
         };
         format!(
-            "You make a problem of mathematics {aim}. Reply \
+            "You make a problem of mathematics harder, for a student who should solve about half of them. Reply \
              exactly as in the example: the whole new problem in one paragraph, with one short answer that it does \
              not give away{program}. Write nothing else."
         )
@@ -81,8 +79,8 @@ impl Mathematics {
         Some([self.with_idea(&example, example_step), reply, self.with_idea(story, step)])
     }
 
-    fn chat_with_example(&self, aim: &str, [example, reply, problem]: [String; 3]) -> Prompt {
-        Prompt::with_examples(&self.instructions(aim), [(example, reply)], problem)
+    fn chat_with_example(&self, [example, reply, problem]: [String; 3]) -> Prompt {
+        Prompt::with_examples(&self.instructions(), [(example, reply)], problem)
     }
 
     pub(super) fn marked_prompt(&self, origin: &Origin, asked: Option<Operation>) -> Prompt {
@@ -90,7 +88,7 @@ impl Mathematics {
             && self.settings.suggest
             && let Some(suggestion) = self.suggestion(story, asked)
         {
-            return self.chat_with_example(HARDER, suggestion);
+            return self.chat_with_example(suggestion);
         }
         let mut example = with_answer(ROLLS, Some("72"));
         let mut problem = with_answer(&origin.text(), origin.answer().as_deref());
@@ -99,15 +97,9 @@ impl Mathematics {
             problem += &its_program(program);
         }
         let reply = self.marked_reply(HARDER_ROLLS, ROLLS_PROGRAM);
-        let chat = self.chat_with_example(HARDER, [example, reply, problem]);
+        let chat = self.chat_with_example([example, reply, problem]);
         let Some(operation) = asked else { return chat };
         let with_instructions = super::Settings { short_prompts: false, ..self.settings.clone() };
         chat.with_line(&prompts::request_for(operation, &with_instructions))
-    }
-
-    pub(super) fn prompt_for_easier(&self, origin: &Origin) -> Prompt {
-        let problem = with_answer(&origin.text(), origin.answer().as_deref());
-        let reply = self.marked_reply(ROLLS, EASY_ROLLS_PROGRAM);
-        self.chat_with_example(EASIER, [with_answer(HARDER_ROLLS, Some("9")), reply, problem])
     }
 }

@@ -134,8 +134,13 @@ impl Mathematics {
         Box::new(BaseProblem { domain: self.clone(), origin })
     }
 
-    fn settings_for(&self, reader: Reader) -> Settings {
-        Settings { short_prompts: self.settings.short_prompts && reader == Reader::Policy, ..self.settings.clone() }
+    fn for_reader(&self, reader: Reader) -> Self {
+        let settings = Settings {
+            short_prompts: self.settings.short_prompts && reader != Reader::Outsider,
+            suggest: self.settings.suggest && reader != Reader::Unaided,
+            ..self.settings.clone()
+        };
+        Self { settings, ..self.clone() }
     }
 
     fn exact(&self, kind: &str, story: &Story) -> Question {
@@ -248,6 +253,14 @@ impl Domain for Mathematics {
         !self.given.is_empty()
     }
 
+    fn has_hints(&self) -> bool {
+        self.settings.suggest && self.given.is_empty() && self.has_marked_parts() && !self.settings.short_prompts
+    }
+
+    fn can_grow(&self) -> bool {
+        self.open_truth().is_none()
+    }
+
     fn top_level(&self) -> usize {
         if self.given.is_empty() { self.settings.max_steps - self.settings.min_steps } else { 0 }
     }
@@ -311,11 +324,13 @@ struct BaseProblem {
 
 impl Context for BaseProblem {
     fn prompt(&self, reader: Reader) -> Prompt {
-        self.domain.prompt_for(&self.origin, &self.domain.settings_for(reader))
+        let domain = self.domain.for_reader(reader);
+        domain.prompt_for(&self.origin, &domain.settings)
     }
 
     fn asking_prompt(&self, ask: &Ask, reader: Reader, key: u64) -> Result<Option<Prompt>> {
-        Ok(self.domain.prompt_for_ask(&self.origin, ask, &self.domain.settings_for(reader), key))
+        let domain = self.domain.for_reader(reader);
+        Ok(domain.prompt_for_ask(&self.origin, ask, &domain.settings, key))
     }
 
     fn validate(&self, text: &str) -> Result<Checked<Question>> {
@@ -328,6 +343,17 @@ impl Context for BaseProblem {
             }
             _ => domain.with_reference(origin, text)?,
         })
+    }
+
+    fn grown(&self, text: &str, _: &str) -> Result<Option<Box<dyn Context>>> {
+        let Self { domain, origin } = self;
+        let grown = match origin {
+            Origin::Generated(story) if domain.settings.verifier == Verifier::Exact => {
+                step_in(text).and_then(|step| domain.harder(story, step)).ok().map(Origin::Generated)
+            }
+            _ => domain.written_as_origin(origin, text)?,
+        };
+        Ok(grown.map(|origin| domain.context_of(origin)))
     }
 
     fn mend(&self, text: &str) -> Option<Question> {

@@ -250,8 +250,7 @@ fn a_given_problem_gets_questions_only_once_the_auditors_program_has_reached_its
     let domain = Mathematics { given: [given].into(), settings, ..plain };
     let context = domain.context(0, None, 0).unwrap();
     let asked = |ask: Ask| context.asking_prompt(&ask, Reader::Policy, 0).unwrap();
-    assert!(context.prompt(Reader::Policy).is_empty() && asked(Ask::Kind(domain.kinds().remove(0))).is_none());
-    assert!(asked(Ask::Easier).is_some());
+    assert!(context.prompt(Reader::Policy).is_empty() && asked(Ask(domain.kinds().remove(0))).is_none());
 
     let mut replies = ["answer = 9 * 4\n```", "# 9 + 4\nn = 13\nanswer = n\nprint(answer)\n```", "answer = 9 +"]
         .map(String::from)
@@ -266,4 +265,18 @@ fn a_given_problem_gets_questions_only_once_the_auditors_program_has_reached_its
     let audit = modelled.validate(reply).unwrap().unwrap().audit.unwrap();
     let shown = format!("{:?}", audit.restatement.unwrap().prompt);
     assert!(shown.contains("answer = 9 + 4") && !shown.contains("- 2"));
+}
+
+#[test]
+fn a_question_grows_by_a_further_step() {
+    let first = domain(Verifier::Exact).context(0, Some(0), 1).unwrap();
+    let grown = first.grown("+ 7", "").unwrap().unwrap().grown("* 3", "").unwrap().unwrap();
+    let question = grown.validate("+ 2").unwrap().unwrap();
+    assert!(question.text().contains("It gets 7 more. Their number grows 3-fold. It gets 2 more."));
+
+    let text = "Problem: A box holds 6 rows of 777 eggs. How many eggs are there?\n```python\nanswer = 6 * 777\n```";
+    let grown = domain(Verifier::Reference).context(0, Some(0), 1).unwrap().grown(text, "").unwrap().unwrap();
+    assert!(grown.prompt(Reader::Outsider).last_text().contains("Its answer is 4662"));
+    let same_answer = grown.validate(&text.replace("box", "crate")).unwrap();
+    assert_eq!(same_answer.unwrap_err(), Rejection::Invalid("it does not change the answer".into()));
 }

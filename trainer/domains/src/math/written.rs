@@ -4,6 +4,7 @@ use super::{Mathematics, Origin, Truth, invalid, prompts};
 use crate::{
     Audit, Checked, Question, Rejection, Restatement,
     context::WRITTEN,
+    data::MathProblem,
     parts::{Parts, first_block},
 };
 use anyhow::Result;
@@ -83,6 +84,13 @@ impl Mathematics {
             return Ok(invalid("it does not change the answer"));
         }
         Ok(self.written(origin, &problem, Some(program), Truth::Reference { answer, base_answer }))
+    }
+
+    /// A valid question as a problem of its own, whose base model is its author's program.
+    pub(super) fn written_as_origin(&self, origin: &Origin, text: &str) -> Result<Option<Origin>> {
+        let Ok((question, program)) = problem_and_program(origin, text) else { return Ok(None) };
+        let modelled = |answer| Origin::Modelled(MathProblem { question, answer: Some(answer) }, program.trim().into());
+        Ok(self.checker.answer_of(program)?.ok().map(modelled))
     }
 
     fn restatement(&self, origin: &Origin, problem: &str, truth: &Truth) -> Option<Restatement> {

@@ -78,6 +78,17 @@ impl Rule {
         Self::all(number).into_iter().find(|rule| number > 0 && plain(&rule.words()) == plain(text))
     }
 
+    /// It is of a new kind, and can be kept together with the others.
+    pub fn adds_to(self, earlier: &[Self]) -> bool {
+        let clashes = |other: &Self| match (self, *other) {
+            (Self::Within(messages), Self::Offers(offers)) | (Self::Offers(offers), Self::Within(messages)) => {
+                offers > messages
+            }
+            _ => other.name() == self.name(),
+        };
+        !earlier.iter().any(clashes)
+    }
+
     pub fn is_kept(self, messages: &[&str], list_price: f64, target: f64) -> bool {
         let offers: Vec<f64> = messages.iter().filter_map(|text| read(text, list_price).price).collect();
         match self {

@@ -75,6 +75,7 @@ pub struct Negotiation {
 }
 
 /// A listing with a draw of its seller. All attempts face that draw, or luck alone could give p = 0.5.
+#[derive(Clone)]
 pub struct Sale {
     pub listing: Listing,
     pub seller_key: u64,
@@ -97,14 +98,19 @@ impl Negotiation {
     }
 
     fn question(&self, sale: &Sale, target: f64, rule: Option<Rule>, written_rule: Option<String>) -> Question {
-        let words = rule.map(Rule::words).or(written_rule.clone());
-        let kind = rule.map_or(if words.is_some() { WRITTEN } else { "bare" }, Rule::name);
-        let prompt = prompts::buyer(&self.settings, &sale.listing, target, &words.unwrap_or_default());
+        self.question_with(sale, target, Vec::from_iter(rule), written_rule)
+    }
+
+    /// Its kind is that of its last rule.
+    fn question_with(&self, sale: &Sale, target: f64, rules: Vec<Rule>, written_rule: Option<String>) -> Question {
+        let words: Vec<String> = rules.iter().map(|rule| rule.words()).chain(written_rule.clone()).collect();
+        let kind = if written_rule.is_some() { WRITTEN } else { rules.last().map_or("bare", |rule| rule.name()) };
+        let prompt = prompts::buyer(&self.settings, &sale.listing, target, &words.join(" "));
         let listing = Listing { buyer_target: target, ..sale.listing.clone() };
         Question::new(
             kind,
             prompt,
-            Terms { domain: self.clone(), listing, seller_key: sale.seller_key, rule, written_rule },
+            Terms { domain: self.clone(), listing, seller_key: sale.seller_key, rules, written_rule },
         )
     }
 
@@ -114,8 +120,12 @@ impl Negotiation {
     }
 
     fn scaffolder_prompt(&self, sale: &Sale, reader: Reader, asked: Option<Rule>) -> Prompt {
-        let short_prompts = self.settings.short_prompts && reader == Reader::Policy;
-        prompts::scaffolder(&Settings { short_prompts, ..self.settings.clone() }, sale, self.has_judge, asked)
+        let settings = Settings {
+            short_prompts: self.settings.short_prompts && reader != Reader::Outsider,
+            suggest: self.settings.suggest && reader != Reader::Unaided,
+            ..self.settings.clone()
+        };
+        prompts::scaffolder(&settings, sale, self.has_judge, asked)
     }
 
     /// A warm-up example in which the Scaffolder sets the listing's own target, and `rule`.
@@ -131,6 +141,11 @@ impl Negotiation {
     }
 
     fn pose(&self, sale: &Sale, text: &str) -> Result<Question, &'static str> {
+        self.pose_after(sale, &[], text)
+    }
+
+    /// The `earlier` rules still hold.
+    fn pose_after(&self, sale: &Sale, earlier: &[Rule], text: &str) -> Result<Question, &'static str> {
         let list_price = sale.listing.list_price;
         let target = labelled_line(text, prompts::TARGET).unwrap_or_default();
         let rule = labelled_line(text, prompts::RULE).unwrap_or_default();
@@ -147,10 +162,14 @@ impl Negotiation {
                 matches!(known, Some(Rule::Offers(count) | Rule::Within(count)) if !(2..=self.settings.max_turns).contains(&count)),
                 "its rule is empty, or cannot be kept",
             ),
+            (known.is_some_and(|rule| !rule.adds_to(earlier)), "its rule repeats or contradicts an earlier one"),
         ];
         match faults.into_iter().find(|(found, _)| *found) {
             Some((_, why)) => Err(why),
-            None => Ok(self.question(sale, target, known, known.is_none().then(|| rule.into()))),
+            None => {
+                let rules = earlier.iter().copied().chain(known).collect();
+                Ok(self.question_with(sale, target, rules, known.is_none().then(|| rule.into())))
+            }
         }
     }
 }
@@ -174,11 +193,20 @@ impl Domain for Negotiation {
     fn context(&self, place: usize, _level: Option<usize>, key: u64) -> Result<Box<dyn Context>> {
         let mut random = randomness(key);
         let listing = self.given.get(place).cloned().unwrap_or_else(|| items::generate(Split::Training, &mut random));
-        Ok(Box::new(OnSale { domain: self.clone(), sale: Sale { listing, seller_key: random.random() } }))
+        let sale = Sale { listing, seller_key: random.random() };
+        Ok(Box::new(OnSale { domain: self.clone(), sale, earlier: Vec::new() }))
     }
 
     fn has_given_contexts(&self) -> bool {
         !self.given.is_empty()
+    }
+
+    fn has_hints(&self) -> bool {
+        self.settings.suggest && !self.settings.short_prompts
+    }
+
+    fn can_grow(&self) -> bool {
+        true
     }
 
     fn opening(&self) -> String {
@@ -215,21 +243,40 @@ impl Domain for Negotiation {
 struct OnSale {
     domain: Negotiation,
     sale: Sale,
+    /// Those of the question that it grew from.
+    earlier: Vec<Rule>,
+}
+
+impl OnSale {
+    fn scaffolder_prompt(&self, reader: Reader, asked: Option<Rule>) -> Prompt {
+        let prompt = self.domain.scaffolder_prompt(&self.sale, reader, asked);
+        if self.earlier.is_empty() { prompt } else { prompt.with_line(&prompts::already_kept(&self.earlier)) }
+    }
 }
 
 impl Context for OnSale {
     fn prompt(&self, reader: Reader) -> Prompt {
-        self.domain.scaffolder_prompt(&self.sale, reader, None)
+        self.scaffolder_prompt(reader, None)
     }
 
     fn asking_prompt(&self, ask: &Ask, reader: Reader, _key: u64) -> Result<Option<Prompt>> {
-        let asked = ask.kind().and_then(Rule::place_of).map(|place| Rule::all(0)[place]);
+        // Here the request for a kind is the idea itself.
+        let asked = Rule::place_of(ask.kind()).filter(|_| reader != Reader::Unaided);
+        let is_new = |rule: &Rule| self.earlier.iter().all(|earlier| earlier.name() != rule.name());
+        let asked = asked.map(|place| Rule::all(0)[place]).filter(is_new);
         let possible = asked.filter(|rule| prompts::idea(*rule, self.domain.settings.max_turns).is_some());
-        Ok(possible.map(|rule| self.domain.scaffolder_prompt(&self.sale, reader, Some(rule))))
+        Ok(possible.map(|rule| self.scaffolder_prompt(reader, Some(rule))))
     }
 
     fn validate(&self, text: &str) -> Result<Checked<Question>> {
-        Ok(self.domain.pose(&self.sale, text).map_err(|why| Rejection::Invalid(why.into())))
+        Ok(self.domain.pose_after(&self.sale, &self.earlier, text).map_err(|why| Rejection::Invalid(why.into())))
+    }
+
+    fn grown(&self, text: &str, _: &str) -> Result<Option<Box<dyn Context>>> {
+        let Some(rule) = labelled_line(text, prompts::RULE).and_then(Rule::parse) else { return Ok(None) };
+        let earlier = [&self.earlier[..], &[rule]].concat();
+        let has_room = earlier.len() < Rule::KINDS;
+        Ok(has_room.then(|| Box::new(Self { domain: self.domain.clone(), sale: self.sale.clone(), earlier }) as _))
     }
 
     fn bare(&self) -> Result<Option<Question>> {

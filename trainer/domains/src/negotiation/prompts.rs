@@ -30,6 +30,11 @@ pub(super) fn posing(target: f64, rule: &str) -> String {
     format!("{TARGET}: {}\n{RULE}: {rule}", dollars(target))
 }
 
+pub(super) fn already_kept(rules: &[Rule]) -> String {
+    let words: Vec<String> = rules.iter().map(|rule| rule.words()).collect();
+    format!("These rules hold already, so set another: {}", words.join(" "))
+}
+
 pub(super) fn buyer(settings: &Settings, listing: &Listing, target: f64, rule: &str) -> Prompt {
     let long = format!(
         "You are buying a second-hand item, and are about to write to its seller. Bargain for a price at or below your target, \

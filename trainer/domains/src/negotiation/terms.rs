@@ -16,7 +16,7 @@ pub(super) struct Terms {
     /// It has the question's target.
     pub listing: Listing,
     pub seller_key: u64,
-    pub rule: Option<Rule>,
+    pub rules: Vec<Rule>,
     /// A rule that only the judge can check.
     pub written_rule: Option<String>,
 }
@@ -52,7 +52,7 @@ impl Terms {
         let Listing { list_price, buyer_target, .. } = self.listing;
         let deal = format!("a deal at {}", dollars(price));
         let said: Vec<&str> = dialogue.iter().step_by(2).map(|said| own_words(&said.content)).collect();
-        let (score, reason) = if self.rule.is_some_and(|rule| !rule.is_kept(&said, list_price, buyer_target)) {
+        let (score, reason) = if self.rules.iter().any(|rule| !rule.is_kept(&said, list_price, buyer_target)) {
             (0.0, format!("{deal}, which broke the rule"))
         } else if price <= buyer_target {
             (1.0, format!("{deal}, which meets the target"))

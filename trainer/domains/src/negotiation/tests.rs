@@ -20,7 +20,7 @@ pub(super) fn bike(seller_key: u64) -> Sale {
 }
 
 fn bike_in(domain: &Negotiation) -> OnSale {
-    OnSale { domain: domain.clone(), sale: bike(0) }
+    OnSale { domain: domain.clone(), sale: bike(0), earlier: Vec::new() }
 }
 
 struct Says<'a>(&'a str);
@@ -236,7 +236,7 @@ fn each_idea_is_a_valid_rule_and_the_ideas_cover_the_kinds() {
 fn each_asked_kind_is_shown_drawn_and_demonstrated() {
     let domain = domain(Seller::Scripted, false);
     for (index, kind) in domain.kinds().into_iter().enumerate() {
-        let asking = bike_in(&domain).asking_prompt(&Ask::Kind(kind.clone()), Reader::Policy, 0).unwrap().unwrap();
+        let asking = bike_in(&domain).asking_prompt(&Ask(kind.clone()), Reader::Policy, 0).unwrap().unwrap();
         let idea = |chat: &Prompt| chat.last_text().lines().last().unwrap().to_string();
         assert!(idea(&asking).contains(&Rule::all(0)[index].words_with('N')));
         assert_eq!(bike_in(&domain).random_question_of(&kind, 1).unwrap().unwrap().kind, kind);
@@ -257,4 +257,23 @@ fn a_buyer_who_makes_the_seller_run_out_of_tokens_has_no_deal() {
     episode.add(&question, Message::assistant("$650")).unwrap();
     consult([(&question, &mut episode)].into_iter(), &CutOff).unwrap();
     assert_eq!(episode.into_grade().score, Some(0.0));
+}
+
+#[test]
+fn a_question_grows_by_a_rule_that_can_be_kept_with_the_earlier_ones() {
+    let text = |rule: Rule| prompts::posing(900.0, &rule.words());
+    let grown = bike_in(&domain(Seller::Scripted, false)).grown(&text(Rule::Within(3)), "").unwrap().unwrap();
+    assert!(grown.prompt(Reader::Policy).last_text().contains(&Rule::Within(3).words()));
+    for clashing in [Rule::Within(4), Rule::Offers(4)] {
+        assert!(grown.validate(&text(clashing)).unwrap().is_err());
+    }
+    let question = grown.validate(&text(Rule::Polite)).unwrap().unwrap();
+    assert!(question.text().ends_with("Close within 3 messages. Say please in every message."));
+    let score =
+        |offers: &[&str]| play(&question, offers.iter().map(|offer| (offer.to_string(), ""))).into_grade().score;
+    assert_eq!(score(&["$899, please.", "$900, please.", "$900, please."]), Some(1.0));
+    assert_eq!(
+        score(&["$600, please.", "$650, please.", "$700, please.", "$900, please.", "$900, please."]),
+        Some(0.0)
+    );
 }

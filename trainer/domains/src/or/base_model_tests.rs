@@ -84,7 +84,7 @@ fn a_context_without_its_model_gets_no_question_and_is_posed_bare() {
     let domain = domain_for(FLEET, Some(LABEL));
     let context = domain.context(0, None, 0).unwrap();
     assert!(context.prompt(Reader::Policy).is_empty() && context.prompt(Reader::Outsider).is_empty());
-    assert!(context.asking_prompt(&Ask::Kind("at-most".into()), Reader::Policy, 0).unwrap().is_none());
+    assert!(context.asking_prompt(&Ask("at-most".into()), Reader::Policy, 0).unwrap().is_none());
     let whole = condition("Hire at most 10 trucks.", &program("Integer", "m += y <= 10\nm.solve()"));
     assert!(verdict(&*context, &whole).contains("no base model"));
     assert!(context.bare().unwrap().is_some());
@@ -94,7 +94,7 @@ fn a_context_without_its_model_gets_no_question_and_is_posed_bare() {
 fn with_its_model_a_context_has_ideas_a_changed_optimum_and_the_audit_by_restatement() {
     let domain = domain_for(FLEET, Some(LABEL));
     let context = context_from(&domain, &[program("Integer", ROWS)]);
-    let prompt = context.asking_prompt(&Ask::Kind("at-least".into()), Reader::Policy, 0).unwrap().unwrap();
+    let prompt = context.asking_prompt(&Ask("at-least".into()), Reader::Policy, 0).unwrap().unwrap();
     assert!(prompt.last_text().contains("Idea: the number of"), "{prompt:?}");
 
     for (words, code, expected) in [
@@ -234,9 +234,8 @@ fn big_m_and_the_worked_example_follow_a_given_problems_scale() {
     let base =
         "// x: the dollars in bonds\n// y: the dollars in shares\nmax: 0.02x + 0.07y; x + y <= 150000; y <= 90000;";
     let (_, context) = with_program(large(Format::Python), "A fund.", base);
-    let ask = |kind: &str| {
-        format!("{:?}", context.asking_prompt(&Ask::Kind(kind.into()), Reader::Policy, 0).unwrap().unwrap())
-    };
+    let ask =
+        |kind: &str| format!("{:?}", context.asking_prompt(&Ask(kind.into()), Reader::Policy, 0).unwrap().unwrap());
     assert!(ask("minimum-batch").contains("<= 10000000*t"));
     assert!(ask("piecewise-cost").contains("taken off the objective") && !ask("piecewise-cost").contains("surcharge"));
 }

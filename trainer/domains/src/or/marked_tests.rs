@@ -133,3 +133,30 @@ fn an_audit_pair_has_one_paragraph_two_valid_programs_and_hides_both_from_the_au
         assert_ne!(verdict(&*context, &matching), verdict(&*context, &mismatched));
     }
 }
+
+#[test]
+fn a_question_grows_by_a_condition_that_changes_its_own_optimum() {
+    let formal = domain_with(settings(Format::Lp, Verifier::Solver), vec![]);
+    for domain in [formal, marked(Format::Lp)] {
+        let text_of = |code: &str| match domain.has_marked_parts() {
+            true => reply(code).replace("three tables", "so many"),
+            false => code.into(),
+        };
+        let first = domain.context_of(workshop());
+        let earlier = first.validate(&text_of("y >= 3;")).unwrap().unwrap();
+        let grown = first.grown(&text_of("y >= 3;"), "").unwrap().unwrap();
+        // With three tables there is wood for five chairs, so this is new to the first problem alone.
+        assert!(verdict(&*first, &text_of("x <= 5;")).starts_with("valid"));
+        assert!(verdict(&*grown, &text_of("x <= 5;").replace("so many", "some")).contains("does not change"));
+        let further = text_of("x <= 2;").replace("so many", "some");
+        assert!(verdict(&*grown, &further).ends_with(" 23"));
+        assert!(grown.validate(&further).unwrap().unwrap().text().starts_with(earlier.text()));
+    }
+}
+
+#[test]
+fn an_unaided_prompt_has_the_best_plan_in_place_of_the_idea() {
+    let context = marked(Format::Lp).context_of(workshop());
+    let [aided, unaided] = [Reader::Policy, Reader::Unaided].map(|reader| format!("{:?}", context.prompt(reader)));
+    assert!(aided.contains("Idea:") && !unaided.contains("Idea:") && unaided.contains("x = 17"));
+}

@@ -12,6 +12,7 @@ mod constraint;
 mod families;
 mod generated;
 mod grading;
+mod growth;
 mod ideas;
 mod legend;
 pub(crate) mod lp;
@@ -127,8 +128,13 @@ impl OperationsResearch {
         Box::new(BaseProblem { domain: self.clone(), origin })
     }
 
-    fn settings_for(&self, reader: Reader) -> Settings {
-        Settings { short_prompts: self.settings.short_prompts && reader == Reader::Policy, ..self.settings.clone() }
+    fn for_reader(&self, reader: Reader) -> Self {
+        let settings = Settings {
+            short_prompts: self.settings.short_prompts && reader != Reader::Outsider,
+            suggest: self.settings.suggest && reader != Reader::Unaided,
+            ..self.settings.clone()
+        };
+        Self { settings, ..self.clone() }
     }
 
     fn validate_formal(&self, problem: &Problem, text: &str) -> Result<Question, Rejection> {
@@ -198,6 +204,14 @@ impl Domain for OperationsResearch {
         !self.given.is_empty()
     }
 
+    fn has_hints(&self) -> bool {
+        self.settings.suggest && self.has_marked_parts() && !self.settings.short_prompts
+    }
+
+    fn can_grow(&self) -> bool {
+        self.open_truth(None).is_none()
+    }
+
     fn top_level(&self) -> usize {
         if self.given.is_empty() { self.settings.max_size - self.settings.min_size } else { 0 }
     }
@@ -249,12 +263,13 @@ struct BaseProblem {
 
 impl Context for BaseProblem {
     fn prompt(&self, reader: Reader) -> Prompt {
-        self.domain.prompt_for(&self.origin, &self.domain.settings_for(reader))
+        let domain = self.domain.for_reader(reader);
+        domain.prompt_for(&self.origin, &domain.settings)
     }
 
     fn asking_prompt(&self, ask: &Ask, reader: Reader, key: u64) -> Result<Option<Prompt>> {
-        let settings = self.domain.settings_for(reader);
-        Ok(ask.kind().and_then(|kind| self.domain.prompt_for_kind(&self.origin, kind, &settings, key)))
+        let domain = self.domain.for_reader(reader);
+        Ok(domain.prompt_for_kind(&self.origin, ask.kind(), &domain.settings, key))
     }
 
     fn validate(&self, text: &str) -> Result<Checked<Question>> {
@@ -267,6 +282,10 @@ impl Context for BaseProblem {
             Some(problem) => domain.validate_reference(problem, text),
             None => Ok(Err(Rejection::Unscored("its context has no base model".into()))),
         }
+    }
+
+    fn grown(&self, text: &str, _: &str) -> Result<Option<Box<dyn Context>>> {
+        Ok(self.domain.grown(&self.origin, text)?.map(|origin| self.domain.context_of(origin)))
     }
 
     fn mend(&self, text: &str) -> Option<Question> {

@@ -321,7 +321,7 @@ fn each_asked_kind_has_a_valid_demonstration_and_a_solution_that_is_graded_corre
             // A written one needs an idea too, which a few draws may not find.
             let Some(shown) = domain.asking_demonstration(index, 5).unwrap() else { continue };
             let question = context.validate(&shown.reply).unwrap().expect(&shown.reply);
-            let question = Ask::Kind(kind.clone()).hold_to(question, &domain.kinds()).unwrap();
+            let question = Ask(kind.clone()).hold_to(question, &domain.kinds()).unwrap();
             assert_eq!(question.kind, kind);
             assert_eq!(grade(&question, question.solution.as_ref().unwrap()).score, Some(1.0));
         }

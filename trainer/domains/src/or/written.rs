@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 type Posed = Result<Question, Rejection>;
 
-fn paragraph_and_code(problem: &Problem, text: &str) -> Result<(String, String), Rejection> {
+pub(super) fn paragraph_and_code(problem: &Problem, text: &str) -> Result<(String, String), Rejection> {
     let parts = Parts::read(text, marked::CONDITION, &problem.text)?;
     let code = reply::unindented(parts.program()?);
     Ok((parts.paragraph, code))
@@ -36,7 +36,7 @@ impl OperationsResearch {
     }
 
     /// Models often rewrite the whole program in place of the added lines. Validity checks that it only adds.
-    fn whole_program(&self, base: &Lp, code: String) -> String {
+    pub(super) fn whole_program(&self, base: &Lp, code: String) -> String {
         let format = self.settings.format;
         if reply::states_a_problem(&code, format) {
             return reply::with_solve(code, format);

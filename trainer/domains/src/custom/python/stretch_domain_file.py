@@ -15,12 +15,15 @@ from typing import Any
 
 from stretch_blame import is_machine_fault
 from stretch_calls import settled
-from stretch_host import Json, WrongReturnError, require
-from stretch_rewards import as_batch, as_reward
+from stretch_host import Invalid, Json, WrongReturnError, require
+from stretch_rewards import as_batch, as_reason, as_reward
 from stretch_tools import Toolbox
 
 ROLES = ("system", "user", "assistant")
 GRADERS = ("grade", "grade_batch", "respond")
+POSERS = ("validate", "random_question", "bare_question")
+# A function gets these by name, if it has them.
+OPTIONAL_ARGUMENTS = ("kind", "past", "seed", "level")
 
 
 def packed(value: Any) -> str:
@@ -81,17 +84,18 @@ RETURNS: dict[str, Callable[[Any], Json]] = {
     "random_question": as_question,
     "demonstration": as_demonstration,
     "question_kinds": as_kinds,
-    "easier_prompt": as_chat,
+    "as_context": as_answer,
+    "scaffolder_reward": as_reward,
     "bare_question": as_question,
     "author_solution": as_solution,
     "final_answer": as_answer,
 }
 
 
-def takes_a_kind(function: Callable[..., Any]) -> bool:
+def optional_arguments(function: Callable[..., Any]) -> list[str]:
     with contextlib.suppress(ValueError):
-        return "kind" in inspect.signature(function).parameters
-    return False
+        return [name for name in inspect.signature(function).parameters if name in OPTIONAL_ARGUMENTS]
+    return []
 
 
 def toolbox_of(learner_tools: Any, timeout_seconds: float) -> Toolbox:
@@ -115,15 +119,22 @@ class DomainFile:
             self.toolbox = toolbox_of(module.learner_tools, timeout_seconds)
 
     def describe(self) -> Json:
-        with_kind = [f"{name}(kind)" for name, function in self.functions.items() if takes_a_kind(function)]
-        return [*self.functions, *with_kind, *(["grade_batch"] if self.grades_concurrently else [])]
+        taken = [f"{name}({own})" for name, function in self.functions.items() for own in optional_arguments(function)]
+        return [*self.functions, *taken, *(["grade_batch"] if self.grades_concurrently else [])]
 
     def call(self, name: str, arguments: list[Any], named: dict[str, Any]) -> Json:
         if name == "grade_batch" and self.grades_concurrently:
             return self.grade_concurrently(*arguments)
         if name not in self.functions:
             return self.toolbox.call(name, arguments)
-        [value] = settled([self.functions[name](*arguments, **named)])
+        if "past" in named:
+            named["past"] = json.loads(named["past"])
+        try:
+            [value] = settled([self.functions[name](*arguments, **named)])
+        except Invalid as why:
+            if name not in POSERS:
+                raise
+            return {"invalid": as_reason(why)}
         if name == "grade_batch":
             return [as_reward(item) for item in as_batch(value, len(arguments[0]))]
         if name == "respond" and isinstance(value, str):

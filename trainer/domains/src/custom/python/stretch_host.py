@@ -20,6 +20,10 @@ class UnscoredError(Exception):
     """The sandbox failed through no fault of the program."""
 
 
+class Invalid(Exception):
+    """Raised by validate(), to say why a text is no question."""
+
+
 class Ran(NamedTuple):
     ok: bool
     output: str

@@ -16,7 +16,7 @@ import types
 
 from stretch_blame import is_machine_fault
 from stretch_domain_file import DomainFile
-from stretch_host import Host, Json, Ran, WrongReturnError, run_python
+from stretch_host import Host, Invalid, Json, Ran, WrongReturnError, run_python
 from stretch_plain import Plain
 from stretch_randomness import ImportSeeder, seed, seed_from
 from stretch_time_limit import INTERRUPT, is_overdue
@@ -26,7 +26,7 @@ POLL_MILLISECONDS = 20
 
 def load(setup: Json) -> types.ModuleType:
     helpers, module = types.ModuleType("stretch"), types.ModuleType("stretch_domain")
-    vars(helpers).update(run_python=functools.partial(run_python, setup["programs"]), Ran=Ran)
+    vars(helpers).update(run_python=functools.partial(run_python, setup["programs"]), Ran=Ran, Invalid=Invalid)
     module.__file__, shown, source = setup["original"], setup["path"], setup["source"]
     sys.modules.update({helpers.__name__: helpers, module.__name__: module})
     sys.path.insert(0, os.path.dirname(setup["original"]))
