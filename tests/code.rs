@@ -20,3 +20,14 @@ fn a_run_takes_its_truth_from_the_sandbox_resumes_and_is_scored_again() {
         lab.json("run/summary.json")["heldout"]["final"]["accuracy"]
     );
 }
+
+#[test]
+fn a_sweep_takes_another_seed() {
+    let lab = Lab::with_replies(&["x): return x + 1\nf(1)\n```", "Answer: 2"]);
+    let sizes =
+        "steps = 1\nwarmup.steps = 0\neval.size = 2\nsampling = { max_new_tokens = 1, max_prompt_tokens = 500 }";
+    lab.write("sweep.toml", format!("ablations = ['full']\nseeds = [1]\ndomain = 'code'\nbackbone = 'model'\n{sizes}"));
+    lab.run("sweep sweep.toml --out sweep");
+    lab.run("sweep sweep.toml --out sweep --seeds 1,2");
+    assert_eq!(lab.metric("sweep/full/seed-2", "/step"), [1]);
+}

@@ -128,6 +128,8 @@ fn a_file_that_cannot_work_is_refused_before_anything_is_written() {
         ("import absent_module", "", "No module named 'absent_module'"),
         ("sys.exit(4)", "", "SystemExit: 4"),
         ("del validate", "", "must define validate()"),
+        ("def as_context(question, past): pass", "", "is called as as_context(question)"),
+        ("def validate(context, past, text): pass", "", "is called as validate(context, text)"),
         ("del grade", "", "must define grade()"),
         ("del contexts", "", "pass --contexts"),
         ("def contexts(): return [{1}]", "", "values that JSON can hold"),

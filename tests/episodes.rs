@@ -1,6 +1,6 @@
 //! Tools in self-play, and episodes that do not wait for each other.
 
-use crate::support::{Lab, mean, text};
+use crate::support::{Lab, PAPERS_REWARD, mean, text};
 use serde_json::{Value, json};
 
 const CALL: &str = r#"<tool_call>{"name": "look", "arguments": {}}</tool_call>"#;
@@ -32,12 +32,12 @@ fn lab(domain_file: &str) -> Lab {
 #[test]
 fn a_learner_in_self_play_learns_to_call_its_tool_and_the_run_repeats() {
     let lab = lab(LOOKING);
-    lab.run(&format!("{TRAIN} --steps 12 --out run"));
+    lab.run(&format!("{TRAIN} {PAPERS_REWARD} --steps 12 --out run"));
     let solved = lab.metric("run", "/learner/solved");
     assert!(mean(&solved[9..]) > mean(&solved[..3]) + 0.1, "{solved:?}");
     assert!(text(&lab.bytes("run/transcripts.jsonl")).contains("Tool: seen"));
 
-    lab.run(&format!("{TRAIN} --steps 12 --stop-after 4 --out half"));
+    lab.run(&format!("{TRAIN} {PAPERS_REWARD} --steps 12 --stop-after 4 --out half"));
     lab.run("train --resume half");
     lab.assert_same_run("run", "half");
 

@@ -1,7 +1,8 @@
 //! What lets a Scaffolder climb: its own past, questions that grow, levels, and a domain file's own rules.
 
-use crate::support::Lab;
+use crate::support::{Lab, text};
 use serde_json::{Value, json};
+use std::collections::HashSet;
 
 /// A question is a count. One above 3 is never solved.
 const COUNTS: &str = r#"
@@ -65,7 +66,7 @@ fn equal_texts_get_seeds_of_their_own() {
     let all = seeds.len();
     seeds.sort_unstable();
     seeds.dedup();
-    assert!(all == 20 && seeds.len() == all, "{seeds:?}");
+    assert!(all == 15 && seeds.len() == all, "{seeds:?}");
 }
 
 #[test]
@@ -93,4 +94,17 @@ fn a_level_rises_while_its_questions_are_solved() {
     rising.dedup();
     assert_eq!(rising, [0, 1, 2, 3, 4]);
     assert!(drawn(0).iter().all(|count| *count == 99));
+}
+
+#[test]
+fn a_grown_contexts_prompt_gets_a_new_seed_in_each_step() {
+    let more = r#"
+def as_context(question): return 0
+def scaffolder_prompt(context, seed):
+    print(seed, file=open("seeds.txt", "a"))
+    return [{"role": "user", "content": "Add"}]
+"#;
+    let (lab, _) = trained(more, "--steps 8 --set curriculum.grow_share=1 --set stretch.contexts_per_step=1");
+    let seeds = text(&lab.bytes("seeds.txt"));
+    assert!(HashSet::<&str>::from_iter(seeds.lines()).len() >= 8, "{seeds}");
 }

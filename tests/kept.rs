@@ -1,6 +1,6 @@
 //! Kept checkpoints: their export, the best step, and forks. Also the options of evaluation.
 
-use crate::support::Lab;
+use crate::support::{Lab, PAPERS_REWARD};
 use serde_json::Value;
 
 const TRAIN: &str = "TRAIN --domain mine.py --steps 6 --set checkpoint.every=1 --set sampling.max_new_tokens=1";
@@ -50,7 +50,7 @@ fn any_kept_step_is_exported_and_the_best_outlives_its_checkpoint() {
 #[test]
 fn the_best_is_the_start_where_training_only_does_harm() {
     let lab = lab();
-    lab.run(&format!("{TRAIN} --set eval.size=60 --set optim.lr=0.05 --out run"));
+    lab.run(&format!("{TRAIN} {PAPERS_REWARD} --set eval.size=60 --set optim.lr=0.05 --out run"));
     assert!(exported(&lab, "run", "best") == lab.bytes("run/warmup/adapter_model.safetensors"));
     lab.run(&format!("{TRAIN} --set eval.size=0 --out blind"));
     lab.says(2, "export blind --step best --out none", "no held-out score");

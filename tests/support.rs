@@ -12,6 +12,10 @@ use std::{
 };
 use stretch_model::mix;
 
+/// For a test of something else that rests on the course of one seed's run.
+pub const PAPERS_REWARD: &str =
+    "--set stretch.solved_reward=0 --set stretch.length_power=0 --set optim.scaffolder_entropy=0";
+
 pub const LP_REPLIES: [&str; 4] = [
     "Make three at most.\n```lp\nmax: 2x; x <= 3;\n```\n",
     "Keep it to three.\n```lp\nmax: 2y; y <= 3;\n```\n",

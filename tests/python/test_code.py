@@ -14,15 +14,22 @@ def posed(code, find="output"):
 
 
 def test_the_truth_is_what_the_call_returns_and_the_learner_sees_no_hint():
-    question = posed("def f(s, n):\n    print('x')  # gives 'bb'\n    return s[1] * n\n\nprint(f('ab', 2))  # 'bb'")
+    question = posed(
+        "def f(s, n):\n    'bb'\n    print('x')  # gives 'bb'\n    return s[1] * n\n\nprint(f('ab', 2))  # 'bb'"
+    )
     assert (question["input"], question["output"]) == ("'ab', 2", "'bb'")
     assert "bb" not in str(TASK["learner_prompt"](question))
 
 
-def test_an_endpoints_whole_block_is_read():
-    assert (
-        TASK["validate"]({"find": "output"}, "Here:\n```python\ndef f(x):\n    return -x\nf(3)\n```")["output"] == "-3"
-    )
+@pytest.mark.parametrize("form", ["Here is `f` (easy):\n```Python\n{}\n```\nEnjoy.", "```\n{}", "{}"])
+def test_an_endpoints_whole_reply_is_read(form):
+    text = form.format("import re\ndef f(input):\n    return re.sub('(a)', r'\\1b', input)\nf('a')")
+    assert TASK["validate"]({"find": "Output"}, text)["output"] == "'ab'"
+
+
+def test_a_context_must_name_its_kind():
+    with pytest.raises(ValueError, match="must be output or input"):
+        TASK["scaffolder_prompt"]({"subject": "a", "technique": "b", "find": "both"}, [])
 
 
 @pytest.mark.parametrize(
@@ -30,7 +37,12 @@ def test_an_endpoints_whole_block_is_read():
     [
         ("import random; return random.randint(0, 1)", "f(1)", "may import only"),
         ("return __import__('os').getpid() % 2", "f(1)", "it uses __import__"),
-        ("return id(x) % 2", "f(1)", "it uses id"),
+        ("return id(x) % 2", "f(1)", "'id' is not defined"),
+        ("import re; return re.enum.bltns.hash(x)", "f('a')", "no attribute 'enum'"),
+        ("from collections import _sys; return _sys.version", "f(1)", "cannot import"),
+        ("return list(set(x))[1]", "f(['ab', 'cd', 'ef'])", "order of a set"),
+        ("return [list(s) for s in map(set, x)]", "f(['abcde'])", "order of a set"),
+        ("d = dict.fromkeys(x).keys(); d -= {'a'}; return list(d)", "f('abcdef')", "order of a set"),
         ("return list(set(x))[0]", "f('ab')", "order of a set"),
         ("return ({'a', 'b'} | {x}).pop()", "f('a')", "order of a set"),
         ("return list(x)", "f({'a', 'b'})", "order of a set"),
@@ -58,6 +70,11 @@ def test_a_set_whose_order_does_not_matter_is_valid():
     [
         ("output", "It doubles.\n**Answer:** `[2, 4]`", 1),
         ("output", "Answer: [1]\nNo, wait.\nAnswer:\n```python\n[2,4]\n```", 1),
+        ("output", "**Final answer**: $\\boxed{[2, 4]}$.", 1),
+        ("output", "ANSWER: ```[2,\n 4]```", 1),
+        ("output", "Answer: f([1, 2]) = [2, 4]", 1),
+        ("input", "Answer: f([1, 2]) = [2, 4]", 1),
+        ("input", "Answer: f([7]) = [2, 4]", 0),
         ("output", "Answer: (2, 4)", 0),
         ("output", "Answer: f([1, 2])", 0),
         ("output", "Answer: [2, 4] or [1, 2]", 0),

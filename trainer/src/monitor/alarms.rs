@@ -23,7 +23,7 @@ const SAMPLER_GAP: f64 = 0.3;
 /// The least rise in training, and the least fall on held-out problems, that count.
 const MOVED: f64 = 0.05;
 const OVERFITTING: &str = "overfitting";
-/// Free text has no kinds to tell apart, and shows a collapse by its wording.
+/// Free text has no kinds to tell apart, and shows a collapse by its wording. Stored runs may have the last.
 const KINDS_OF_FREE_TEXT: [&str; 3] = ["written", "bare", "easier"];
 
 /// One stretch of steps in which something was wrong.

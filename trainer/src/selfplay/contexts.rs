@@ -3,7 +3,7 @@
 use super::{
     base_models::BaseModels,
     curriculum::Curriculum,
-    history::Lineage,
+    lineage::Lineage,
     proposals::{EncodedContext, Proposer},
 };
 use crate::{
@@ -71,7 +71,9 @@ impl Source<'_> {
         }
         let is_free = |lineage: &&Lineage| lineage.index == index || !taken.contains(&lineage.index);
         for lineage in self.curriculum.history.mastered(key).into_iter().filter(is_free) {
-            if let Some(encoded) = self.encode(lineage.clone())? {
+            // A built-in problem follows from its first key. A domain file's is in the record, and its prompt draws anew.
+            let key = if lineage.record.is_empty() { lineage.key } else { self.key(Phase::Context).at(index).0 };
+            if let Some(encoded) = self.encode(Lineage { key, ..lineage.clone() })? {
                 return Ok(Some(encoded));
             }
         }

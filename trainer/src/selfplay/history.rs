@@ -1,6 +1,6 @@
 //! The newest valid questions with their p. A prompt may show them, and a mastered one comes back as a context.
 
-use super::turn::Turn;
+use super::{lineage::Lineage, turn::Turn};
 use crate::support::keys::Key;
 use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
@@ -13,19 +13,6 @@ const KEPT_PER_CONTEXT: usize = 32;
 /// The least p of a question that counts as mastered.
 const MASTERED: f64 = 0.75;
 const CANDIDATES: usize = 8;
-
-/// All that is needed to make a context again.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Lineage {
-    /// Its place in the epoch.
-    pub index: usize,
-    pub level: Option<usize>,
-    pub key: u64,
-    /// The Scaffolder's texts by which it grew from that first context, oldest first.
-    pub texts: Vec<String>,
-    /// Of the question that it last was. A domain file needs no more than this, and so keeps only the last text.
-    pub record: String,
-}
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Entry {

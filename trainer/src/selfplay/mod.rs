@@ -6,6 +6,7 @@ mod contexts;
 mod curriculum;
 mod hints;
 mod history;
+mod lineage;
 mod needs;
 pub mod proposals;
 mod questions;

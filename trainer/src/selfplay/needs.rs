@@ -44,7 +44,11 @@ impl Needs {
         for group in &turn.groups {
             for question in &group.questions {
                 let Some(success_rate) = question.own_success_rate() else { continue };
-                if question.is_bare && group.lineage.texts.is_empty() {
+                let is_grown = !group.lineage.texts.is_empty();
+                if question.is_bare && is_grown {
+                    continue;
+                }
+                if question.is_bare {
                     self.observe_context(has_given_contexts.then_some(group.lineage.index), success_rate);
                 } else if let Some(kind) = question.kind.as_ref().filter(|kind| kinds.contains(kind)) {
                     self.observe_kind(kind, question);

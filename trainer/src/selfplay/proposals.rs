@@ -1,6 +1,6 @@
 //! Questions for contexts, from whoever writes them, checked for validity and audited.
 
-use super::history::Lineage;
+use super::lineage::Lineage;
 use crate::{
     rollout::{Draws, EncodedQuestion, Rollout, endpoints::SharedEndpoint},
     support::stage::Stage,

@@ -47,7 +47,7 @@ pub fn step(rollout: &Rollout, domain: &dyn Domain, state: &mut State) -> Result
     let mut taught = vec![&learner.turn];
     taught.extend(step.settings.train_on_probes.then_some(&scaffolder.turn));
     let solutions = step.learn_solutions(state, &taught)?;
-    let replay = step.replay(state, &scaffolder.groups, &learner.groups)?;
+    let replay = step.replay(state, &scaffolder.valid_groups(), &learner.groups)?;
 
     let measured = rollout.meter.finish(rollout.ranks, started)?;
     // Where the Scaffolder takes no turn, its figures are those of the questions that the Learner got.
@@ -95,6 +95,16 @@ struct TrainedTurn {
 }
 
 impl TrainedTurn {
+    /// The Scaffolder's groups without the rewards of invalid texts, which a shuffle may have made positive.
+    fn valid_groups(&self) -> Vec<Group> {
+        let mut groups = self.groups.clone();
+        let rewards = groups.iter_mut().flat_map(|group| &mut group.rewards);
+        for (reward, question) in rewards.zip(self.turn.questions()) {
+            *reward = reward.filter(|_| question.is_valid() == Some(true));
+        }
+        groups
+    }
+
     /// `taught` is the turns whose attempts the Learner may train on.
     fn learner_metrics(&self, taught: &[&Turn]) -> LearnerMetrics {
         let answers: Vec<&Attempts> = taught.iter().flat_map(|turn| turn.answers()).collect();

@@ -1,6 +1,6 @@
 //! The record of one turn: the questions for each context, and the Learner's attempts at them. All ranks hold it whole.
 
-use super::history::Lineage;
+use super::lineage::Lineage;
 use crate::{
     rollout::{
         attempts::Attempts,

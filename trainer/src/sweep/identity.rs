@@ -2,7 +2,7 @@
 
 use super::layout::WARMUPS;
 use crate::{
-    config::{Config, flatten},
+    config::{Config, DomainName, flatten},
     store::{
         fingerprints::Fingerprints,
         layout::{CONFIG, DOMAIN_FILE, has_checkpoint, stored_input},
@@ -11,7 +11,7 @@ use crate::{
 };
 use anyhow::Result;
 use std::{collections::HashMap, fs, path::Path};
-use stretch_domains::data::read_text;
+use stretch_domains::{custom::CODE, data::read_text};
 use stretch_model::Source;
 use toml::Value;
 
@@ -36,7 +36,11 @@ const OPERATIONAL: [&str; 17] = [
     "token_limit",
 ];
 /// Tables and keys that nothing reads before self-play. A key that is not listed gives its run another warm-up.
-const OF_SELF_PLAY: [&str; 28] = [
+const OF_SELF_PLAY: [&str; 32] = [
+    "grow_share",
+    "fade_hints",
+    "entropy",
+    "scaffolder_entropy",
     "max_audit_tokens",
     "advantages",
     "count_flat",
@@ -83,6 +87,9 @@ fn settings_but(config: &Config, left_out: &[&str]) -> Result<Vec<(String, Value
 }
 
 pub fn domain_source(config: &Config) -> Result<Option<String>> {
+    if config.domain == DomainName::Code {
+        return Ok(Some(CODE.into()));
+    }
     user_file(config)?.map(|path| read_text(&path)).transpose()
 }
 

@@ -6,6 +6,7 @@ The Learner predicts the output, or finds an input that gives it. This is a doma
 from __future__ import annotations
 
 import ast
+import contextlib
 import json
 import random
 import re
@@ -20,47 +21,62 @@ Question = dict[str, str]
 MAX_PROGRAM_CHARS = 4000
 MAX_VALUE_CHARS = 300
 MODULES = ("bisect", "collections", "functools", "heapq", "itertools", "math", "re", "string")
-# What these give does not follow from the program's text.
-BARRED_NAMES = frozenset(
-    "breakpoint compile dir eval exec getattr globals hash id input locals object open setattr vars".split()  # noqa: SIM905
-)
+KINDS = ("output", "input")
+# One that follows a quotation mark is a part of a string.
+LABEL = re.compile(r"""(?<!["'])\banswer\**:""", re.IGNORECASE)
 SHOWN_PAST = 3
 TEST_SIZE = 600
 
 SUBJECTS = ("a list of whole numbers", "a string", "two whole numbers", "a list of words", "a dictionary", "a grid")
 TECHNIQUES = ("a for loop", "a while loop", "slicing", "sorting", "counting", "recursion", "a stack", "conditions")
 
-# It runs in the sandbox. The second run walks each set backwards, which shows whether the output rests on their order.
+# It runs in the sandbox. Two more runs walk each set in other orders, which shows whether the output rests on that.
 RUNNER = """
-import ast, contextlib, io, json, sys
+import ast, builtins, contextlib, io, json, sys, types
 
-def backwards(kind):
-    return type(kind.__name__, (kind,), {"__iter__": lambda self: reversed(list(kind.__iter__(self)))})
+# What these give does not follow from the program's text.
+BARRED = "breakpoint compile dir eval exec getattr globals hash help id input locals open setattr vars".split()
 
-TURNED = {kind: backwards(kind) for kind in (set, frozenset)}
-TURNED[set].pop = lambda self: (first := next(iter(self)), self.remove(first))[0]
+def public_part(*request):
+    module = vars(__import__(*request))
+    is_public = lambda name: name[0] != "_" and not isinstance(module[name], types.ModuleType)
+    return types.SimpleNamespace(**{name: module[name] for name in filter(is_public, module)})
 
-def turned(value):
-    return TURNED[type(value)](value) if type(value) in TURNED else value
+def reordered(kind, order):
+    walk = lambda self: iter(order(list(kind.__iter__(self))))
+    pop = lambda self: (first := next(iter(self)), self.remove(first))[0]
+    return type(kind.__name__, (kind,), {"__iter__": walk, "pop": pop})
 
-class TurnSets(ast.NodeTransformer):
+class ReorderSets(ast.NodeTransformer):
     def wrap(self, node):
-        return ast.Call(ast.Name("_turned", ast.Load()), [self.generic_visit(node)], [])
+        return ast.Call(ast.Name("_reorder", ast.Load()), [self.generic_visit(node)], [])
     visit_Set = visit_SetComp = visit_BinOp = visit_Call = wrap
+    def visit_AugAssign(self, node):
+        name = getattr(node.target, "id", None)
+        return [self.generic_visit(node), *(ast.parse(f"{name} = _reorder({name})").body if name else [])]
 
-def run(tree):
-    names = {"_turned": turned}
+def run(tree, **more):
+    allowed = {name: value for name, value in vars(builtins).items() if name not in BARRED}
+    names = {"__builtins__": {**allowed, "__import__": public_part, **more}, "__name__": "program"}
     with contextlib.redirect_stdout(io.StringIO()):
         exec(compile(ast.fix_missing_locations(tree), "program.py", "exec"), names)
     return names["_output"]
 
+def run_in(order):
+    kinds = {kind: reordered(kind, order) for kind in (set, frozenset)}
+    reorder = lambda value: kinds[type(value)](value) if type(value) in kinds else value
+    return run(ReorderSets().visit(ast.parse(source)), _reorder=reorder, set=kinds[set], frozenset=kinds[frozenset])
+
 source = sys.stdin.read()
 output = run(ast.parse(source))
-print(json.dumps([repr(output), bool(output == run(TurnSets().visit(ast.parse(source))))]))
+orders = (lambda items: items[::-1], lambda items: items[1:] + items[:1])
+print(json.dumps([repr(output), all(output == run_in(order) for order in orders)]))
 """
 
 
 def parsed(text: str, what: str) -> ast.Module:
+    if len(text) > MAX_PROGRAM_CHARS:
+        raise stretch.Invalid(f"{what} is longer than {MAX_PROGRAM_CHARS} characters")
     try:
         return ast.parse(text)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
@@ -83,7 +99,7 @@ def check_determined(tree: ast.Module) -> None:
             modules = [node.module] if isinstance(node, ast.ImportFrom) else [alias.name for alias in node.names]
             if not set(modules) <= set(MODULES):
                 raise stretch.Invalid(f"it may import only {', '.join(MODULES)}")
-        if isinstance(node, ast.Name) and (node.id in BARRED_NAMES or node.id.startswith("__")):
+        if isinstance(node, ast.Name) and node.id.startswith("__"):
             raise stretch.Invalid(f"it uses {node.id}")
         if isinstance(node, ast.Attribute) and node.attr.startswith("_"):
             raise stretch.Invalid(f"it uses {node.attr}")
@@ -113,15 +129,20 @@ def arguments_of(call: ast.Call) -> str:
     return ", ".join(map(ast.unparse, call.args))
 
 
+class WithoutDocstrings(ast.NodeTransformer):
+    def visit_Expr(self, node: ast.Expr) -> ast.stmt:
+        return ast.Pass() if isinstance(node.value, ast.Constant) else node
+
+
 def split(code: str) -> tuple[str, str]:
-    """The program up to the first call of f, and that call's arguments. Comments could give the answer away."""
+    """The program up to the first call of f, and that call's arguments. Its prose could give the answer away."""
     tree = parsed(code, "the program")
     for place, statement in enumerate(tree.body):
         call = None if isinstance(statement, (ast.FunctionDef, ast.ClassDef)) else call_of_f(statement)
         if call:
             program = ast.Module(tree.body[:place], [])
             check_determined(program)
-            return ast.unparse(program), arguments_of(call)
+            return ast.unparse(WithoutDocstrings().visit(program)), arguments_of(call)
     raise stretch.Invalid("it does not call f")
 
 
@@ -138,8 +159,15 @@ def contexts() -> list[dict[str, str]]:
         {"subject": subject, "technique": technique, "find": find}
         for subject in SUBJECTS
         for technique in TECHNIQUES
-        for find in ("output", "input")
+        for find in KINDS
     ]
+
+
+def kind_of(context: dict[str, str]) -> str:
+    kind = context["find"].strip().lower()
+    if kind not in KINDS:
+        raise ValueError(f"`find` must be output or input, in {context}")
+    return kind
 
 
 def as_code(question: Question) -> str:
@@ -147,6 +175,7 @@ def as_code(question: Question) -> str:
 
 
 def scaffolder_prompt(context: dict[str, str], past: list[dict[str, Any]]) -> Chat:
+    kind_of(context)
     rules = (
         "You write puzzles about Python for a student who should solve about half of them. "
         "A puzzle is a function f that returns a short value, and then one call of f with literal arguments. "
@@ -165,13 +194,19 @@ def scaffolder_prompt(context: dict[str, str], past: list[dict[str, Any]]) -> Ch
     ]
 
 
+def code_in(text: str) -> str:
+    """A local model goes on from the start that it was given, and an endpoint writes all of it."""
+    continued = "def f(" + text.partition("```")[0]
+    with contextlib.suppress(stretch.Invalid):
+        parsed(continued, "the program")
+        return continued
+    block = re.search(r"```\w*[ \t]*\n(.*?)(```|\Z)", text, re.DOTALL)
+    whole = block[1] if block else text
+    return whole if "def f(" in whole else continued
+
+
 def validate(context: dict[str, str], text: str) -> Question:
-    # An endpoint writes its whole block, and a local model goes on from the start that it was given.
-    whole = re.search(r"\A[^`]*```(?:python|py)\n(.*?)```", text, re.DOTALL)
-    code = whole[1] if whole else "def f(" + text.partition("```")[0]
-    if len(code) > MAX_PROGRAM_CHARS:
-        raise stretch.Invalid(f"it is longer than {MAX_PROGRAM_CHARS} characters")
-    return posed(context["find"], *split(code))
+    return posed(kind_of(context), *split(code_in(text)))
 
 
 def learner_prompt(question: Question) -> Chat:
@@ -188,20 +223,23 @@ def learner_prompt(question: Question) -> Chat:
 
 
 def stated_answer(text: str) -> str:
-    """The line after the last label. Models put marks of Markdown around either."""
-    _, label, rest = text.rpartition("Answer:")
-    lines = [line.strip("*` \t") for line in re.sub(r"```\w*", "", rest).splitlines()]
-    answer = next(filter(None, lines), "").removesuffix(".").strip("*` ")
-    if not label or not answer:
+    """What follows the last label, without the marks of Markdown and LaTeX that models put around it."""
+    labels = list(LABEL.finditer(text))
+    if not labels:
         raise stretch.Invalid("it has no line with Answer:")
-    return answer
+    rest = text[labels[-1].end() :].lstrip("* \t\n")
+    block = re.match(r"```(?:\w*\n)?(.*?)```", rest, re.DOTALL)
+    answer = (block[1] if block else rest.partition("\n")[0]).strip().removesuffix(".").strip("*`$ ")
+    boxed = re.fullmatch(r"\\boxed\{(.*)\}", answer)
+    return boxed[1] if boxed else answer
 
 
 def outcome_of(question: Question, answer: str) -> str:
-    """The output that the answer stands for."""
+    """The output that the answer stands for. It may state both sides, as in `f(2) = 4`."""
+    sides = re.fullmatch(r"(f\(.*?\))\s*==?\s*(.+)", answer[: 3 * MAX_VALUE_CHARS], re.DOTALL)
     if question["kind"] != "input":
-        return answer
-    statements = parsed(answer[: 2 * MAX_VALUE_CHARS], "the answer").body
+        return sides[2] if sides else answer
+    statements = parsed(sides[1] if sides else answer, "the answer").body
     call = call_of_f(statements[0]) if len(statements) == 1 else None
     if not call or ast.unparse(statements[0]) != ast.unparse(call):
         raise stretch.Invalid("the answer is not one call of f")
@@ -252,7 +290,7 @@ def drawn(seed: int, steps: int, is_test: bool) -> Question:
 
 
 def random_question(context: dict[str, str], seed: int) -> Question:
-    return drawn(seed, steps=1 + seed % MAX_STEPS, is_test=False) | {"kind": context["find"]}
+    return drawn(seed, steps=1 + seed % MAX_STEPS, is_test=False) | {"kind": kind_of(context)}
 
 
 def heldout() -> list[Question]:
@@ -261,5 +299,5 @@ def heldout() -> list[Question]:
 
 def demonstration(context: dict[str, str], seed: int) -> list[str]:
     question = random_question(context, seed)
-    answer = f"f({question['input']})" if context["find"] == "input" else question["output"]
+    answer = f"f({question['input']})" if kind_of(context) == "input" else question["output"]
     return [as_code(question).removeprefix("def f(") + "\n```", f"Answer: {answer}"]

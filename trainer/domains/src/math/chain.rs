@@ -1,5 +1,6 @@
 //! Arithmetic on whole numbers, done from left to right: the formal side of the built-in problems.
 
+use crate::{Split, data::sha256};
 use anyhow::{Context, Result, ensure};
 use rand::Rng;
 use std::fmt;
@@ -104,6 +105,15 @@ impl fmt::Display for Chain {
 impl Chain {
     fn of(start: u64) -> Self {
         Self { start, steps: Vec::new(), value: start }
+    }
+
+    /// A chain belongs to one split, however it is told.
+    pub(super) fn split(&self) -> Split {
+        match sha256(self.to_string()).as_bytes()[0] {
+            b'0' | b'1' => Split::Test,
+            b'2' | b'3' => Split::Dev,
+            _ => Split::Training,
+        }
     }
 
     pub(super) fn in_python(&self) -> String {

@@ -349,7 +349,9 @@ impl Context for BaseProblem {
         let Self { domain, origin } = self;
         let grown = match origin {
             Origin::Generated(story) if domain.settings.verifier == Verifier::Exact => {
-                step_in(text).and_then(|step| domain.harder(story, step)).ok().map(Origin::Generated)
+                let harder = step_in(text).and_then(|step| domain.harder(story, step)).ok();
+                // It may be the base of a held-out problem.
+                harder.filter(|harder| harder.chain.split() == Split::Training).map(Origin::Generated)
             }
             _ => domain.written_as_origin(origin, text)?,
         };

@@ -1,7 +1,7 @@
 //! Built-in word problems: a chain of arithmetic, told as what happens to someone's things.
 
 use super::chain::{Chain, Operation, Step};
-use crate::{Split, data::sha256};
+use crate::Split;
 use rand::Rng;
 use std::fmt::Display;
 
@@ -25,16 +25,10 @@ pub struct Story {
 }
 
 impl Story {
-    /// A chain belongs to one split, however it is told.
     pub fn random(steps: usize, largest: u64, split: Split, random: &mut impl Rng) -> Self {
-        let split_of = |chain: &Chain| match sha256(chain.to_string()).as_bytes()[0] {
-            b'0' | b'1' => Split::Test,
-            b'2' | b'3' => Split::Dev,
-            _ => Split::Training,
-        };
         let chain = loop {
             let chain = Chain::random(Operation::ALL[random.random_range(0..4)], steps, largest, random);
-            if split_of(&chain) == split {
+            if chain.split() == split {
                 break chain;
             }
         };

@@ -269,12 +269,22 @@ fn a_given_problem_gets_questions_only_once_the_auditors_program_has_reached_its
 
 #[test]
 fn a_question_grows_by_a_further_step() {
-    let first = domain(Verifier::Exact).context(0, Some(0), 1).unwrap();
-    let grown = first.grown("+ 7", "").unwrap().unwrap().grown("* 3", "").unwrap().unwrap();
-    let question = grown.validate("+ 2").unwrap().unwrap();
-    assert!(question.text().contains("It gets 7 more. Their number grows 3-fold. It gets 2 more."));
+    let exact = domain(Verifier::Exact);
+    let mut outcomes = HashSet::new();
+    for key in 0..40 {
+        let story = Story::random(1, 99, Split::Training, &mut ChaCha8Rng::seed_from_u64(key));
+        let split = story.chain.then(Step(Operation::Add, 7)).unwrap().split();
+        let grown = exact.context_of(Origin::Generated(story)).grown("+ 7", "").unwrap();
+        assert_eq!(grown.is_some(), split == Split::Training);
+        outcomes.insert(grown.is_some());
+        if let Some(grown) = grown {
+            let question = grown.validate("* 3").unwrap().unwrap();
+            assert!(question.text().contains("It gets 7 more. Their number grows 3-fold."));
+        }
+    }
+    assert_eq!(outcomes.len(), 2);
 
-    let text = "Problem: A box holds 6 rows of 777 eggs. How many eggs are there?\n```python\nanswer = 6 * 777\n```";
+    let text = "Problem: A box holds 6 rows of 777 eggs. How many eggs are there?\n```python\nrows = 6\nanswer = rows * 777\n```";
     let grown = domain(Verifier::Reference).context(0, Some(0), 1).unwrap().grown(text, "").unwrap().unwrap();
     assert!(grown.prompt(Reader::Outsider).last_text().contains("Its answer is 4662"));
     let same_answer = grown.validate(&text.replace("box", "crate")).unwrap();

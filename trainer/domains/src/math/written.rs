@@ -1,8 +1,8 @@
 //! From a Scaffolder's problem, and its program if it has one, to a question.
 
-use super::{Mathematics, Origin, Truth, invalid, prompts};
+use super::{Chain, Mathematics, Origin, Truth, invalid, prompts};
 use crate::{
-    Audit, Checked, Question, Rejection, Restatement,
+    Audit, Checked, Question, Rejection, Restatement, Split,
     context::WRITTEN,
     data::MathProblem,
     parts::{Parts, first_block},
@@ -89,6 +89,11 @@ impl Mathematics {
     /// A valid question as a problem of its own, whose base model is its author's program.
     pub(super) fn written_as_origin(&self, origin: &Origin, text: &str) -> Result<Option<Origin>> {
         let Ok((question, program)) = problem_and_program(origin, text) else { return Ok(None) };
+        let sum = program.trim().trim_start_matches("answer =").replace("//", "/");
+        let may_be_held_out = Chain::parse(&sum).is_ok_and(|chain| chain.split() != Split::Training);
+        if self.given.is_empty() && may_be_held_out {
+            return Ok(None);
+        }
         let modelled = |answer| Origin::Modelled(MathProblem { question, answer: Some(answer) }, program.trim().into());
         Ok(self.checker.answer_of(program)?.ok().map(modelled))
     }

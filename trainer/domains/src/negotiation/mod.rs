@@ -256,7 +256,9 @@ impl OnSale {
 
 impl Context for OnSale {
     fn prompt(&self, reader: Reader) -> Prompt {
-        self.scaffolder_prompt(reader, None)
+        // The sale's own idea is the rule that it has grown by.
+        let has_used_its_idea = reader == Reader::Policy && !self.earlier.is_empty();
+        self.scaffolder_prompt(if has_used_its_idea { Reader::Unaided } else { reader }, None)
     }
 
     fn asking_prompt(&self, ask: &Ask, reader: Reader, _key: u64) -> Result<Option<Prompt>> {

@@ -261,7 +261,7 @@ fn a_buyer_who_makes_the_seller_run_out_of_tokens_has_no_deal() {
 
 #[test]
 fn a_question_grows_by_a_rule_that_can_be_kept_with_the_earlier_ones() {
-    let text = |rule: Rule| prompts::posing(900.0, &rule.words());
+    let text = |rule: Rule| prompts::posing(995.0, &rule.words());
     let grown = bike_in(&domain(Seller::Scripted, false)).grown(&text(Rule::Within(3)), "").unwrap().unwrap();
     assert!(grown.prompt(Reader::Policy).last_text().contains(&Rule::Within(3).words()));
     for clashing in [Rule::Within(4), Rule::Offers(4)] {
@@ -271,9 +271,8 @@ fn a_question_grows_by_a_rule_that_can_be_kept_with_the_earlier_ones() {
     assert!(question.text().ends_with("Close within 3 messages. Say please in every message."));
     let score =
         |offers: &[&str]| play(&question, offers.iter().map(|offer| (offer.to_string(), ""))).into_grade().score;
-    assert_eq!(score(&["$899, please.", "$900, please.", "$900, please."]), Some(1.0));
-    assert_eq!(
-        score(&["$600, please.", "$650, please.", "$700, please.", "$900, please.", "$900, please."]),
-        Some(0.0)
-    );
+    assert_eq!(score(&["$990, please."]), Some(1.0));
+    assert_eq!(score(&["$990."]), Some(0.0));
+    let too_slow = play(&question, [600, 650, 700, 990].map(|offer| (format!("${offer}, please."), "")));
+    assert!(too_slow.into_grade().reason.ends_with("which broke the rule"));
 }

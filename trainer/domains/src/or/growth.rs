@@ -4,6 +4,7 @@ use super::{
     Format, OperationsResearch, Origin, Verifier, addition::Addition, families::Problem, lp::Lp, reply,
     written::paragraph_and_code,
 };
+use crate::Split;
 use anyhow::Result;
 
 impl OperationsResearch {
@@ -25,6 +26,9 @@ impl OperationsResearch {
         let Some(optimum) = model.solve().ok().filter(|_| model.variables.len() == base.model.variables.len()) else {
             return Ok(None);
         };
+        if !base.is_given && Split::of(&model) != Split::Training {
+            return Ok(None);
+        }
         let problem = Problem { text: format!("{} {paragraph}", base.text), model, optimum, ..base.clone() };
         Ok(Some(if base.is_given { Origin::Modelled { problem, label: None } } else { Origin::Generated(problem) }))
     }

@@ -64,7 +64,7 @@ pub struct Workload {
     pub lora: Option<LoraShape>,
     /// 0 if nothing is trained.
     pub optimisers: usize,
-    /// Adapter-sized arrays beyond the usual, such as lagged snapshots.
+    /// Adapter-sized arrays beyond the usual, such as a separate Scaffolder's.
     pub more_arrays: usize,
     /// `None` takes what suits the device.
     pub micro_batch_tokens: Option<usize>,

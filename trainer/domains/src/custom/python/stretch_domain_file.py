@@ -24,6 +24,13 @@ GRADERS = ("grade", "grade_batch", "respond")
 POSERS = ("validate", "random_question", "bare_question")
 # A function gets these by name, if it has them.
 OPTIONAL_ARGUMENTS = ("kind", "past", "seed", "level")
+SIGNATURES = {
+    "scaffolder_prompt": ("context",),
+    "validate": ("context", "text"),
+    "as_context": ("question",),
+    "scaffolder_reward": ("question", "p", "attempts"),
+}
+GIVEN_BY_NAME = {"scaffolder_prompt": ("past", "seed"), "validate": ("past", "seed"), "scaffolder_reward": ("past",)}
 
 
 def packed(value: Any) -> str:
@@ -84,7 +91,7 @@ RETURNS: dict[str, Callable[[Any], Json]] = {
     "random_question": as_question,
     "demonstration": as_demonstration,
     "question_kinds": as_kinds,
-    "as_context": as_answer,
+    "as_context": as_question,
     "scaffolder_reward": as_reward,
     "bare_question": as_question,
     "author_solution": as_solution,
@@ -96,6 +103,16 @@ def optional_arguments(function: Callable[..., Any]) -> list[str]:
     with contextlib.suppress(ValueError):
         return [name for name in inspect.signature(function).parameters if name in OPTIONAL_ARGUMENTS]
     return []
+
+
+def check_signature(name: str, function: Callable[..., Any]) -> None:
+    """Otherwise every call would fail, and count against the model's text."""
+    named = dict.fromkeys(set(optional_arguments(function)) & set(GIVEN_BY_NAME.get(name, ())))
+    try:
+        with contextlib.suppress(ValueError):
+            inspect.signature(function).bind(*SIGNATURES[name], **named)
+    except TypeError as error:
+        raise WrongReturnError(f"{name}() is called as {name}({', '.join(SIGNATURES[name])}): {error}") from None
 
 
 def toolbox_of(learner_tools: Any, timeout_seconds: float) -> Toolbox:
@@ -112,6 +129,8 @@ class DomainFile:
     def __init__(self, module: ModuleType, timeout_seconds: float) -> None:
         found = {name: getattr(module, name, None) for name in (*RETURNS, *GRADERS, "learner_tools")}
         self.functions = {name: function for name, function in found.items() if callable(function)}
+        for name in filter(self.functions.__contains__, SIGNATURES):
+            check_signature(name, self.functions[name])
         if hasattr(module, "heldout") and "heldout" not in self.functions:
             print("warning: `heldout` is not a function, so it is not used")
         self.grades_concurrently = inspect.iscoroutinefunction(found["grade"]) and "grade_batch" not in self.functions
