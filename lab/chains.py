@@ -6,7 +6,6 @@ comes back as a context, and the Scaffolder adds links to its end.
 """
 
 import itertools
-import os
 import random
 import string
 
@@ -89,11 +88,8 @@ def grade_batch(questions: list[Question], texts: list[str]) -> list[float]:
 
 
 def random_question(_context: str, seed: int, level: int | None = None) -> Question:
-    """A level has a window of lengths. by_hand.sh narrows them through LINKS, which has the least and the most."""
-    least, most = map(int, os.environ.get("LINKS", f"{TESTED_LENGTHS[0]},{TESTED_LENGTHS[-1]}").split(","))
-    lengths = range(least, most + 1)
-    if level is not None:
-        lengths = lengths[: level + WINDOW][-WINDOW:]
+    """A level has a window of lengths."""
+    lengths = TESTED_LENGTHS if level is None else TESTED_LENGTHS[: level + WINDOW][-WINDOW:]
     source = random.Random(seed)
     return posed(drawn(source, source.choice(lengths)))
 

@@ -10,7 +10,7 @@ Chat = list[dict[str, str]]
 ALPHABET = string.ascii_lowercase
 TESTED_LENGTHS = range(4, 24)
 TEST_SIZE = 600
-WINDOW = 4
+FIRST_LENGTHS = 4
 # A longer answer would not fit in a reply.
 MAX_LENGTH = 28
 PRETRAINING_STEPS = 1300
@@ -59,8 +59,8 @@ def grade_batch(questions: list[Question], texts: list[str]) -> list[float]:
 
 
 def random_question(_context: str, seed: int, level: int | None = None) -> Question:
-    """A level has a window of lengths."""
-    lengths = TESTED_LENGTHS if level is None else TESTED_LENGTHS[: level + WINDOW][-WINDOW:]
+    """Each level adds a length. If the short ones were dropped, the Learner would forget them."""
+    lengths = TESTED_LENGTHS if level is None else TESTED_LENGTHS[: FIRST_LENGTHS + level]
     source = random.Random(seed)
     return posed(drawn(source, source.choice(lengths)))
 
