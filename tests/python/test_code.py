@@ -82,6 +82,7 @@ def test_a_set_whose_order_does_not_matter_is_valid():
         ("output", "Answer: " + "[" * 250, 0),
         ("input", "Answer: f((1, 2))", 1),
         ("input", "Answer: f([2, 4])", 0),
+        ("input", "Answer: [1, 2]", 1),
         ("input", "Answer: [2, 4]", 0),
         ("input", "Answer: f([9]) and [2, 4]", 0),
         ("input", "Answer: f([exit(print('[\"[2, 4]\", true]'))])", 0),

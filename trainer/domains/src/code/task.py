@@ -212,12 +212,12 @@ def validate(context: dict[str, str], text: str) -> Question:
 def learner_prompt(question: Question) -> Chat:
     if question["kind"] == "input":
         request = f"Find arguments for which f returns {question['output']}."
-        form = "f(...), with literal arguments"
+        form = 'the call, with literal arguments, as in "Answer: f([1, 2])"'
     else:
         request = f"What does f({question['input']}) return?"
-        form = "and the value as a Python literal"
+        form = 'the value, as a Python literal, as in "Answer: [1, 2]"'
     return [
-        {"role": "system", "content": f"Work the puzzle out. End with a line that has Answer: {form}."},
+        {"role": "system", "content": f"Work the puzzle out. End with a line that has {form}."},
         {"role": "user", "content": f"```python\n{question['program']}\n```\n{request}"},
     ]
 
@@ -239,7 +239,9 @@ def outcome_of(question: Question, answer: str) -> str:
     sides = re.fullmatch(r"(f\(.*?\))\s*==?\s*(.+)", answer[: 3 * MAX_VALUE_CHARS], re.DOTALL)
     if question["kind"] != "input":
         return sides[2] if sides else answer
-    statements = parsed(sides[1] if sides else answer, "the answer").body
+    # Models often give the arguments alone.
+    whole_call = answer if answer.startswith("f(") else f"f({answer})"
+    statements = parsed(sides[1] if sides else whole_call, "the answer").body
     call = call_of_f(statements[0]) if len(statements) == 1 else None
     if not call or ast.unparse(statements[0]) != ast.unparse(call):
         raise stretch.Invalid("the answer is not one call of f")
