@@ -88,6 +88,17 @@ pub enum Reader {
     Outsider,
 }
 
+impl Reader {
+    /// Only the policy has had the warm-up that a short prompt relies on.
+    pub(crate) fn knows_short_prompts(self) -> bool {
+        self != Self::Outsider
+    }
+
+    pub(crate) fn gets_ideas(self) -> bool {
+        self != Self::Unaided
+    }
+}
+
 impl Ask {
     pub fn kind(&self) -> &str {
         &self.0

@@ -37,9 +37,13 @@ fn is_of_648bed6(stored: &Layers) -> bool {
     stored.has("stretch.candidates")
 }
 
+fn is_of_earlier_release(stored: &Layers) -> bool {
+    is_of_72ab8b1(stored) || is_of_648bed6(stored)
+}
+
 fn migrated(stored: &Layers) -> Result<Layers> {
     let mut settings = Layers::from_toml(if is_of_72ab8b1(stored) { IMPLIED } else { "" })?;
-    if is_of_72ab8b1(stored) || is_of_648bed6(stored) {
+    if is_of_earlier_release(stored) {
         settings.add_toml(BEFORE_GROWTH)?;
     }
     settings.add_layers(stored);
@@ -52,7 +56,7 @@ fn migrated(stored: &Layers) -> Result<Layers> {
     }
     let config = settings.over(&Layers::default())?;
     settings.retain(|key| is_read(&config.domain, key));
-    if is_of_72ab8b1(stored) || is_of_648bed6(stored) {
+    if is_of_earlier_release(stored) {
         forget_old_defaults(&mut settings, &config)?;
     }
     Ok(settings)
@@ -93,7 +97,7 @@ pub fn without_scaffolder(mut step: Metrics) -> Metrics {
 /// What the run's next step would do otherwise than its earlier ones did.
 pub fn changes_since_begun(run: &Path) -> Result<Vec<&'static str>> {
     let stored = &settings_as_written(run)?;
-    if !is_of_72ab8b1(stored) && !is_of_648bed6(stored) {
+    if !is_of_earlier_release(stored) {
         return Ok(Vec::new());
     }
     let config = migrated(stored)?.over(&Layers::default())?;

@@ -121,8 +121,8 @@ impl Negotiation {
 
     fn scaffolder_prompt(&self, sale: &Sale, reader: Reader, asked: Option<Rule>) -> Prompt {
         let settings = Settings {
-            short_prompts: self.settings.short_prompts && reader != Reader::Outsider,
-            suggest: self.settings.suggest && reader != Reader::Unaided,
+            short_prompts: self.settings.short_prompts && reader.knows_short_prompts(),
+            suggest: self.settings.suggest && reader.gets_ideas(),
             ..self.settings.clone()
         };
         prompts::scaffolder(&settings, sale, self.has_judge, asked)
@@ -263,7 +263,7 @@ impl Context for OnSale {
 
     fn asking_prompt(&self, ask: &Ask, reader: Reader, _key: u64) -> Result<Option<Prompt>> {
         // Here the request for a kind is the idea itself.
-        let asked = Rule::place_of(ask.kind()).filter(|_| reader != Reader::Unaided);
+        let asked = Rule::place_of(ask.kind()).filter(|_| reader.gets_ideas());
         let is_new = |rule: &Rule| self.earlier.iter().all(|earlier| earlier.name() != rule.name());
         let asked = asked.map(|place| Rule::all(0)[place]).filter(is_new);
         let possible = asked.filter(|rule| prompts::idea(*rule, self.domain.settings.max_turns).is_some());

@@ -130,8 +130,8 @@ impl OperationsResearch {
 
     fn for_reader(&self, reader: Reader) -> Self {
         let settings = Settings {
-            short_prompts: self.settings.short_prompts && reader != Reader::Outsider,
-            suggest: self.settings.suggest && reader != Reader::Unaided,
+            short_prompts: self.settings.short_prompts && reader.knows_short_prompts(),
+            suggest: self.settings.suggest && reader.gets_ideas(),
             ..self.settings.clone()
         };
         Self { settings, ..self.clone() }
