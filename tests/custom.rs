@@ -78,6 +78,7 @@ def heldout(): return [{"number": BIG + 9}, {"number": BIG + 8}, {"number": BIG 
     assert!(log.contains("ran out of time") && !log.contains("<string>"), "{log}");
     for cause in ["my own fault", "died with status 3", "it must return a finite number"] {
         assert!(reasons(&lab).iter().any(|(reward, reason)| reward == 0.0 && reason.contains(cause)), "{cause}");
+        assert!(log.contains(cause), "{cause}: {log}");
     }
     let last = &lab.json("run/summary.json")["heldout"]["final"];
     assert_eq!(json!([last["accuracy"], last["n"], last["unscored"]]), json!([0.0, 2, 2]));

@@ -8,14 +8,18 @@ use crate::{Grade, Rejection, printable, sandbox::Sandbox, sandbox::lock};
 use anyhow::{Result, anyhow, bail, ensure};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use std::{collections::BTreeMap, sync::Mutex, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Mutex,
+    time::Duration,
+};
 
 /// Failures in a row that stop a run. A function that has worked gets more: a weak model may feed it much rubbish.
 const MAX_FAILURES: usize = 40;
 const MAX_FAILURES_ONCE_WORKING: usize = 200;
 const FAILURES_PER_TIMEOUT: usize = 10;
-/// After these, a function's failures are logged ever more seldom.
-const SHOWN_FAILURES: usize = 3;
+/// So many causes of a function's failures are each logged at once. Repeats are logged ever more seldom.
+const SHOWN_CAUSES: usize = 10;
 /// Imports, batches and whole data sets get this many times `custom.timeout_seconds`.
 const LOADING_SCALE: u32 = 10;
 /// That one call may run in the sandbox, and one for a whole batch.
@@ -47,6 +51,7 @@ struct Record {
     has_worked: bool,
     in_a_row: usize,
     in_all: usize,
+    shown_causes: BTreeSet<String>,
     /// Once set, every call fails at once.
     verdict: Option<String>,
 }
@@ -217,11 +222,15 @@ impl Pool {
         }
         ensure!(record.verdict.is_none(), self.always_fails(function, &why));
         let is_passing = matches!(fault, Fault::Passing(_));
-        if record.in_all <= SHOWN_FAILURES || record.in_all.is_power_of_two() {
+        let last_line = why.lines().last().unwrap_or_default();
+        // An exception's message often quotes the reply, so only its name tells causes apart.
+        let cause = last_line.split(':').next().unwrap_or_default();
+        let is_new = record.shown_causes.len() < SHOWN_CAUSES && record.shown_causes.insert(cause.into());
+        if is_new || record.in_all.is_power_of_two() {
             let outcome = if is_passing { "is unscored" } else { "counts as a failure" };
             log::warn!("warning: {function}() failed, so its item {outcome} ({} so far): {why}", record.in_all);
         }
-        let why = format!("{function}() failed: {:.200}", why.lines().last().unwrap_or_default());
+        let why = format!("{function}() failed: {last_line:.200}");
         Ok(Err(Failure { why, is_passing }))
     }
 
