@@ -1,8 +1,8 @@
 //! Matrix products on the CPU: cutting them into blocks that fit the caches, and sharing those among threads.
 
-pub(crate) use super::operands::{Left, Packed, Shape};
+pub(crate) use super::operands::{Left, Packed, Right, Shape};
 use super::{
-    Isa, Scratch,
+    Isa, Scratch, amx,
     tile::{PANEL, TALL_ROWS, TILE_COLUMNS, TILE_ROWS, Tile, Words, prefetch},
 };
 use rayon::prelude::*;
@@ -18,6 +18,8 @@ const FEW_ROWS: usize = 2 * TILE_ROWS;
 /// With wide registers, the steps that are summed there before they are added to C.
 const F32_STEPS: usize = 256;
 const PAIR_STEPS: usize = 768;
+/// The rows that pass a transposed block between two fetches of the next. They fill whole tiles of each kind.
+const ROWS_BETWEEN_FETCHES: usize = 96;
 /// How many cache lines ahead a tall tile fetches its weights.
 const STREAM_LINES: usize = 96;
 
@@ -30,17 +32,19 @@ pub(crate) struct Target<'a> {
 }
 
 /// A whole product: the first tile, and the way from it to the others.
-struct Product {
+struct Product<'b> {
     first: Tile,
     batch: usize,
     batch_strides: [usize; 3],
     is_tall: bool,
+    /// If B is this matrix's transpose, each task makes its own block of that.
+    transposed: Option<&'b Packed>,
 }
 
 // SAFETY: tasks write disjoint tiles of C, and only read A and B.
-unsafe impl Sync for Product {}
+unsafe impl Sync for Product<'_> {}
 
-impl Product {
+impl<'b> Product<'b> {
     /// `b` is [batch, panel, step] strides, and is valid for whole panels.
     fn new(words: Words, (a, a_shape): (&[f32], Shape), b: *const f32, b_strides: [usize; 3], to: Target) -> Self {
         let ([batch, rows, columns], [c_batch, c_row, c_column]) = (to.shape.sizes, to.shape.strides);
@@ -63,11 +67,17 @@ impl Product {
             add: to.add,
             upcoming: [b; 2],
         };
-        Self { first, batch, batch_strides: [a_shape.strides[0], b_strides[0], c_batch], is_tall: false }
+        let batch_strides = [a_shape.strides[0], b_strides[0], c_batch];
+        Self { first, batch, batch_strides, is_tall: false, transposed: None }
     }
 
-    fn packed(a: &Left, b: &Packed, to: Target) -> Self {
-        assert!(b.sizes == [1, a.depth, to.shape.sizes[2]] && (b.pairs || !a.pairs));
+    fn packed(a: &Left, right: Right<'b>, to: Target) -> Self {
+        let columns = to.shape.sizes[2];
+        let (b, sizes, transposed) = match right {
+            Right::AsPacked(b) => (b, [1, a.depth, columns], None),
+            Right::Transposed(b) => (b, [1, columns, a.depth], Some(b)),
+        };
+        assert!(b.sizes == sizes && (b.pairs || !a.pairs));
         let (words, depth) = match (a.pairs, b.pairs) {
             (true, _) => (Words::PairsInBoth, a.row_words()),
             (false, true) => (Words::PairsInB, a.row_words()),
@@ -76,22 +86,14 @@ impl Product {
         let strides = if a.is_tall { [0, 1, TALL_ROWS] } else { [0, a.row_words(), 1] };
         let shape = Shape { sizes: [1, a.rows, depth], strides };
         let steps = if b.pairs { a.depth.div_ceil(2) } else { a.depth };
-        let product = Self::new(words, (a.words(), shape), b.lines.as_ptr().cast(), [0, steps * PANEL, PANEL], to);
-        Self { is_tall: a.is_tall, ..product }
+        let product = Self::new(words, (a.words(), shape), b.words().as_ptr().cast(), [0, steps * PANEL, PANEL], to);
+        Self { is_tall: a.is_tall, transposed, ..product }
     }
 
     /// A task does its part of `next` too, while that part of C is in cache.
     fn run(&self, isa: Isa, next: Option<&Self>) {
         let Tile { rows, columns, steps, .. } = self.first;
-        // A task's rows of A fit the second-level cache. Narrow products share out rows more finely.
-        let task_rows = TILE_ROWS
-            * if columns <= TILE_COLUMNS {
-                6
-            } else if isa.is_wide() {
-                32
-            } else {
-                16
-            };
+        let task_rows = self.task_rows(isa);
         let (across, down) = (columns.div_ceil(TILE_COLUMNS), rows.div_ceil(task_rows));
         let products = rows.min(task_rows) * columns.min(TILE_COLUMNS) * steps;
         (0..self.batch * down * across).into_par_iter().with_min_len(TASK_PRODUCTS.div_ceil(products)).for_each(
@@ -99,18 +101,64 @@ impl Product {
                 let (top, left) = (task / across % down * task_rows, task % across * TILE_COLUMNS);
                 for product in [self].into_iter().chain(next) {
                     let block = product.block(task / (across * down), top..rows.min(top + task_rows), left);
-                    let way = if product.is_tall {
-                        by_tall_tiles
-                    } else if isa.is_wide() {
-                        by_tiles
-                    } else {
-                        by_panels
-                    };
                     // SAFETY: `new` checked A and C against their shapes, and its callers B.
-                    unsafe { way(isa, block) }
+                    match product.transposed {
+                        Some(packed) => unsafe { product.multiply_transposed(isa, block, packed, left) },
+                        None => unsafe { product.multiply(isa, block) },
+                    }
                 }
             },
         );
+    }
+
+    /// A task's rows of A fit the second-level cache.
+    fn task_rows(&self, isa: Isa) -> usize {
+        // Narrow products share out rows more finely.
+        if self.first.columns <= TILE_COLUMNS {
+            return if isa.has_tile_registers() { 32 } else { 36 };
+        }
+        // Each task transposes its block anew, so there the cache holds that, and many rows stream past it.
+        if self.transposed.is_some() {
+            return 768;
+        }
+        if isa.is_wide() { 192 } else { 96 }
+    }
+
+    unsafe fn multiply(&self, isa: Isa, block: Tile) {
+        let way = if block.takes_tile_registers(isa) {
+            amx::multiply
+        } else if self.is_tall {
+            by_tall_tiles
+        } else if isa.is_wide() {
+            by_tiles
+        } else {
+            by_panels
+        };
+        unsafe { way(isa, block) }
+    }
+
+    /// `block` starts at that `column` of the transpose. Its own B is not read.
+    unsafe fn multiply_transposed(&self, isa: Isa, block: Tile, packed: &Packed, column: usize) {
+        let most = PAIR_STEPS.min(block.steps.next_multiple_of(PANEL));
+        let mut transposed = Scratch::new(most * TILE_COLUMNS);
+        for first in (0..block.steps).step_by(most) {
+            let part = block.with_steps(first, most);
+            let end = first + part.steps;
+            packed.transpose_into(isa, &mut transposed, column, first..end);
+            let part = Tile { b: transposed.as_ptr(), b_panel: part.steps.next_multiple_of(PANEL) * PANEL, ..part };
+
+            // The source is not contiguous, so the processor would not fetch it ahead by itself.
+            let mut upcoming = match end < block.steps {
+                true => packed.sources(column, end..end + most),
+                false => packed.sources(column + TILE_COLUMNS, 0..most),
+            }
+            .flatten();
+            let lines_to_fetch = (most * TILE_COLUMNS / PANEL).div_ceil(part.rows.div_ceil(ROWS_BETWEEN_FETCHES));
+            for rows in part.by_rows(ROWS_BETWEEN_FETCHES) {
+                upcoming.by_ref().take(lines_to_fetch).for_each(|line| prefetch(line.as_ptr()));
+                unsafe { self.multiply(isa, rows) };
+            }
+        }
     }
 
     /// Some rows, at most a tile's columns, and the whole depth.
@@ -138,10 +186,14 @@ impl Tile {
         Self { columns: self.columns.saturating_sub(panel * PANEL).min(PANEL), b, c, ..self }
     }
 
-    fn by_rows(self) -> impl Iterator<Item = Self> {
-        (0..self.rows).step_by(TILE_ROWS).map(move |row| {
+    fn takes_tile_registers(&self, isa: Isa) -> bool {
+        self.words == Words::PairsInBoth && isa.has_tile_registers()
+    }
+
+    fn by_rows(self, most: usize) -> impl Iterator<Item = Self> {
+        (0..self.rows).step_by(most).map(move |row| {
             let (a, c) = (self.a.wrapping_add(row * self.a_row), self.c.wrapping_add(row * self.c_row));
-            Self { rows: TILE_ROWS.min(self.rows - row), a, c, ..self }
+            Self { rows: most.min(self.rows - row), a, c, ..self }
         })
     }
 }
@@ -154,7 +206,7 @@ unsafe fn by_tiles(isa: Isa, block: Tile) {
         // Past this block's depth comes the next block.
         let next = if first + most < block.steps { block.with_steps(first + most, most) } else { block.with_panel(4) };
         let tiles = part.rows.div_ceil(TILE_ROWS);
-        for (index, tile) in part.by_rows().enumerate() {
+        for (index, tile) in part.by_rows(TILE_ROWS).enumerate() {
             // The first tiles share out the next part's four panels.
             let fetch = |panel: usize| if panel < 4 { next.with_panel(panel).b } else { part.b };
             let upcoming = [fetch(index), fetch(tiles + index)];
@@ -196,14 +248,14 @@ unsafe fn by_panels(isa: Isa, block: Tile) {
     for index in 0..parts * panels {
         let (mut piece, next) = (piece(index), piece(index + 1));
         if few {
-            piece.by_rows().for_each(|tile| unsafe { Tile { upcoming: [next.b; 2], ..tile }.run(isa) });
+            piece.by_rows(TILE_ROWS).for_each(|tile| unsafe { Tile { upcoming: [next.b; 2], ..tile }.run(isa) });
             continue;
         }
         if piece.words == Words::PairsInB || piece.b_step != PANEL {
             piece = unsafe { stage(isa, piece, &mut staged) };
         }
         let share = next.steps.div_ceil(piece.rows.div_ceil(TILE_ROWS));
-        for (index, tile) in piece.by_rows().enumerate() {
+        for (index, tile) in piece.by_rows(TILE_ROWS).enumerate() {
             (index * share..(index + 1) * share).for_each(|step| prefetch(next.b.wrapping_add(step * next.b_step)));
             unsafe { tile.run(isa) };
         }
@@ -261,15 +313,21 @@ pub(crate) fn multiply_lines(isa: Isa, pairs: bool, a: (&[f32], Shape), (b, b_st
     let words = if pairs { Words::PairsInBoth } else { Words::F32 };
     let product = Product::new(words, a, b.as_ptr(), [0, PANEL, b_step], to);
     for column in (0..columns).step_by(TILE_COLUMNS) {
+        let block = product.block(0, 0..rows, column);
         // SAFETY: `new` checked A and C against their shapes, and B is checked above.
-        product.block(0, 0..rows, column).by_rows().for_each(|tile| unsafe { tile.run(isa) });
+        if block.takes_tile_registers(isa) {
+            unsafe { amx::multiply(isa, block) };
+        } else {
+            block.by_rows(TILE_ROWS).for_each(|tile| unsafe { tile.run(isa) });
+        }
     }
 }
 
 /// `a * b`, plus `next`'s product if there is one.
-pub(crate) fn multiply_packed(isa: Isa, (a, b): (&Left, &Packed), next: Option<(&Left, &Packed)>, to: Target) {
+pub(crate) fn multiply_packed(isa: Isa, (a, b): (&Left, Right), next: Option<(&Left, &Packed)>, to: Target) {
     let shape = to.shape;
-    let next = next.map(|(a, b)| Product::packed(a, b, Target { c: to.c, shape, alpha: to.alpha, add: true }));
+    let next = next
+        .map(|(a, b)| Product::packed(a, Right::AsPacked(b), Target { c: to.c, shape, alpha: to.alpha, add: true }));
     let first = Product::packed(a, b, to);
     // Both must write through one pointer.
     first.run(isa, next.map(|next| Product { first: Tile { c: first.first.c, ..next.first }, ..next }).as_ref());

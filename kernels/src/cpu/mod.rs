@@ -2,20 +2,25 @@
 //!
 //! No result depends on the number of threads, or on which other rows share a batch.
 
+mod amx;
+mod choice;
 pub(crate) mod gemm;
 mod lanes;
 pub(crate) mod math;
 pub(crate) mod operands;
+pub(crate) mod over_rows;
 pub(crate) mod pages;
 mod pairs;
 mod scratch;
 mod tile;
+mod tile_registers;
+mod transposed;
 
 pub(crate) use scratch::Scratch;
 
 use rayon::prelude::*;
 
-/// An instruction set. Only this file makes one, so holding one proves that the processor has it.
+/// An instruction set. Only choice.rs makes one, so holding one proves that the processor has it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Isa(Level);
 
@@ -25,57 +30,37 @@ enum Level {
     Portable,
     /// The arithmetic of the bf16 instructions, so that any processor can test the code around them.
     PortableBf16,
+    /// Likewise for AMX.
+    PortableAmx,
     Avx2,
     Avx512,
     Avx512Bf16,
+    Amx,
 }
 
 /// Elements worth handing to another thread.
 const TASK_ELEMENTS: usize = 16 * 1024;
 
 impl Isa {
-    /// From the slowest to the fastest.
-    pub(crate) fn available() -> Vec<Self> {
-        let levels = [
-            (Level::Portable, true),
-            #[cfg(test)]
-            (Level::PortableBf16, true),
-            #[cfg(target_arch = "x86_64")]
-            (Level::Avx2, is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")),
-            #[cfg(target_arch = "x86_64")]
-            (Level::Avx512, is_x86_feature_detected!("avx512f")),
-            #[cfg(target_arch = "x86_64")]
-            (Level::Avx512Bf16, is_x86_feature_detected!("avx512bf16") && is_x86_feature_detected!("avx512bw")),
-        ];
-        levels.into_iter().take_while(|(_, present)| *present).map(|(level, _)| Self(level)).collect()
-    }
-
-    /// Or the one that STRETCH_TEST_INSTRUCTIONS names, so that one processor can stand in for older ones.
-    pub(crate) fn best() -> Self {
-        let all = Self::available();
-        let asked = std::env::var("STRETCH_TEST_INSTRUCTIONS").ok();
-        let named = all.iter().find(|isa| asked.as_deref() == Some(isa.name()));
-        named.or(all.last()).copied().unwrap_or(Self(Level::Portable))
-    }
-
-    /// The best one if it has bf16 instructions, or else their slow imitation.
-    pub(crate) fn with_bf16() -> Self {
-        Some(Self::best()).filter(|isa| isa.has_bf16()).unwrap_or(Self(Level::PortableBf16))
-    }
-
     pub(crate) fn name(self) -> &'static str {
         match self.0 {
             Level::Portable => "portable code",
             Level::PortableBf16 => "portable code with bf16",
+            Level::PortableAmx => "portable code with AMX's tiles",
             Level::Avx2 => "AVX2",
             Level::Avx512 => "AVX-512",
             Level::Avx512Bf16 => "AVX-512 with bf16",
+            Level::Amx => "AMX",
         }
     }
 
     /// Whether it multiplies bf16 by bf16 directly.
     pub(crate) fn has_bf16(self) -> bool {
         !matches!(self.0, Level::Portable | Level::Avx2 | Level::Avx512)
+    }
+
+    fn has_tile_registers(self) -> bool {
+        matches!(self.0, Level::Amx | Level::PortableAmx)
     }
 
     /// Only with bf16 instructions is reading the weights as slow as multiplying a dozen rows by them.
@@ -85,7 +70,7 @@ impl Isa {
 
     /// Whether its registers hold the sums of a whole tile, and not of one panel alone.
     fn is_wide(self) -> bool {
-        matches!(self.0, Level::Avx512 | Level::Avx512Bf16)
+        matches!(self.0, Level::Avx512 | Level::Avx512Bf16 | Level::Amx)
     }
 
     /// Compiles `work` for this instruction set. It, and what it calls, must be `#[inline(always)]`.
@@ -104,7 +89,7 @@ impl Isa {
             // SAFETY: an `Isa` exists only for instructions that the processor has.
             match self.0 {
                 Level::Avx2 => return unsafe { avx2(work) },
-                Level::Avx512 | Level::Avx512Bf16 => return unsafe { avx512(work) },
+                Level::Avx512 | Level::Avx512Bf16 | Level::Amx => return unsafe { avx512(work) },
                 _ => {}
             }
         }

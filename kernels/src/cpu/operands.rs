@@ -32,11 +32,11 @@ impl Shape {
 
 #[derive(Clone, Copy)]
 #[repr(C, align(64))]
-pub(super) struct Line([f32; PANEL]);
+struct Line([f32; PANEL]);
 
 /// Right operands as [batch][panel][step] lines of 16 columns, padded with zeros.
 pub(crate) struct Packed {
-    pub(super) lines: Vec<Line>,
+    lines: Vec<Line>,
     pub(super) sizes: [usize; 3],
     pub(super) pairs: bool,
 }
@@ -58,6 +58,11 @@ impl Packed {
         Self { lines, sizes: shape.sizes, pairs }
     }
 
+    pub(super) fn words(&self) -> &[[f32; PANEL]] {
+        // SAFETY: a `Line` is that array, with a stricter alignment.
+        unsafe { std::slice::from_raw_parts(self.lines.as_ptr().cast(), self.lines.len()) }
+    }
+
     pub(crate) fn from_f32(b: &[f32], shape: Shape) -> Self {
         Self::new(shape, false, |column, k| b[column + k * shape.strides[1]])
     }
@@ -70,6 +75,13 @@ impl Packed {
             f32::from_bits(u32::from(bits(column, 2 * step)) | u32::from(bits(column, 2 * step + 1)) << 16)
         })
     }
+}
+
+/// A packed matrix as the right operand of a product.
+#[derive(Clone, Copy)]
+pub(crate) enum Right<'a> {
+    AsPacked(&'a Packed),
+    Transposed(&'a Packed),
 }
 
 /// A dense left operand, made once for all the packed weights that it meets.

@@ -54,7 +54,7 @@ pub(crate) fn pair_along(isa: Isa, out: &mut [f32], values: &[f32]) {
     let done = match isa.0 {
         // SAFETY: an `Isa` exists only for instructions that the processor has.
         #[cfg(target_arch = "x86_64")]
-        super::Level::Avx512Bf16 => unsafe { x86::along(out, values) },
+        super::Level::Avx512Bf16 | super::Level::Amx => unsafe { x86::along(out, values) },
         _ => 0,
     };
     for (out, values) in out[done..].iter_mut().zip(values[2 * done..].chunks(2)) {
@@ -68,7 +68,7 @@ pub(crate) fn pair_across(isa: Isa, out: &mut [f32], first: &[f32], second: &[f3
     let done = match isa.0 {
         // SAFETY: as above.
         #[cfg(target_arch = "x86_64")]
-        super::Level::Avx512Bf16 => unsafe { x86::across(out, first, second) },
+        super::Level::Avx512Bf16 | super::Level::Amx => unsafe { x86::across(out, first, second) },
         _ => 0,
     };
     for (index, out) in out.iter_mut().enumerate().skip(done) {

@@ -185,15 +185,16 @@ impl Tile {
 
     /// # Safety
     /// A and C are valid for `rows`, B for whole panels, and `PairsInBoth` is used only if `isa.has_bf16()`.
+    /// With tile registers, those go to amx.rs instead.
     /// A tall one needs `isa.has_tall_tiles()`, and has at most `tall_panels`.
     pub(super) unsafe fn run(&self, isa: Isa) {
         match (isa.0, self.words) {
             #[cfg(target_arch = "x86_64")]
             (Level::Avx512Bf16, Words::PairsInBoth) => x86::avx512_bf16(self),
             #[cfg(target_arch = "x86_64")]
-            (Level::Avx512 | Level::Avx512Bf16, Words::F32) => x86::avx512::<{ Words::F32 as u8 }>(self),
+            (Level::Avx512 | Level::Avx512Bf16 | Level::Amx, Words::F32) => x86::avx512::<{ Words::F32 as u8 }>(self),
             #[cfg(target_arch = "x86_64")]
-            (Level::Avx512 | Level::Avx512Bf16, _) => x86::avx512::<{ Words::PairsInB as u8 }>(self),
+            (Level::Avx512 | Level::Avx512Bf16 | Level::Amx, _) => x86::avx512::<{ Words::PairsInB as u8 }>(self),
             #[cfg(target_arch = "x86_64")]
             (Level::Avx2, _) => x86::avx2(self),
             _ => panel_by_panel::<[f32; 16]>(self),

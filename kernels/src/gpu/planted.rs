@@ -42,6 +42,7 @@ pub(crate) const FAULTS: &[Fault] = &[
         "min(splits, ((int)row.prompt_length + PAGE - 1) / PAGE)",
         "min(1, (int)row.prompt_length)",
     ),
+    fault("mma_decode: loses a long answer's pages", "mma_decode.cu", "min(own_splits, read_before / PAGE)", "0"),
     fault("wide_kernels: norm without its weight", "wide.cu", "x.of[i] * scale * w.of[i]", "x.of[i] * scale"),
     fault("wide_kernels: sum without a term", "wide.cu", "left.of[i] + right.of[i]", "left.of[i] + 0.0f"),
     fault("wide_kernels: norm's gradient lacks the bypass", "wide.cu", "bypassed.of[i]", "0.0f"),

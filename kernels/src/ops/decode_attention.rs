@@ -231,6 +231,9 @@ mod tests {
         let prompts = [(323, vec![1, 147]), (64, vec![16, 17, 1, 1, 2, 3, 1, 1, 1, 64]), (0, vec![2])];
         every_group().for_each(|heads| check(&engines, heads, &prompts));
         for width in [64, 128] {
+            // Long answers: one with fewer pages than splits, one with more, and one that ends with its page.
+            let long = [(70, vec![513, 512, 3]), (0, vec![1400, 640])];
+            check(&engines, Heads { kv: 1, group: 7, width }, &long);
             check(
                 &engines,
                 Heads { kv: 8, group: 2, width },

@@ -4,7 +4,7 @@
 use super::frozen::{Fp8Weight, pack};
 use crate::{
     Engine, FastPath, Frozen, Write,
-    cpu::gemm::{self, Left, Shape, Target},
+    cpu::gemm::{self, Left, Right, Shape, Target},
     engine::Backend,
     gpu::{Arg::*, Fp8Call, Launch, stride},
     host,
@@ -70,7 +70,12 @@ impl Engine {
                 let left = Left::new(*isa, &values, x.dim(1)?, false);
                 let shape = Shape::dense(y.dim(0)?, y.dim(1)?);
                 host::write(y, |c| {
-                    gemm::multiply_packed(*isa, (&left, packed), None, Target { c, shape, alpha: 1.0, add: adds })
+                    gemm::multiply_packed(
+                        *isa,
+                        (&left, Right::AsPacked(packed)),
+                        None,
+                        Target { c, shape, alpha: 1.0, add: adds },
+                    )
                 })
             }
             (Backend::Gpu(gpu), Fp8Weight::Gpu(weight)) => {

@@ -4,7 +4,7 @@ use crate::{
     Engine, FastPath, Precision, Write,
     cpu::{
         Isa,
-        gemm::{self, Left, Packed, Shape, Target},
+        gemm::{self, Left, Packed, Right, Shape, Target},
     },
     engine::Backend,
     host,
@@ -31,8 +31,8 @@ impl Frozen {
 }
 
 pub(super) enum Storage {
-    /// Packed once for each `Direction`.
-    Cpu([Packed; 2]),
+    /// `W'`
+    Cpu(Packed),
     Gpu {
         weight: Tensor,
         /// The same memory, with the spare columns if there are any.
@@ -48,6 +48,16 @@ pub(super) enum Direction {
     Forward,
     /// `dy W`
     Backward,
+}
+
+impl Direction {
+    /// The right operand, from a weight that is packed as `W'`.
+    pub(super) fn operand(self, weight: &Packed) -> Right<'_> {
+        match self {
+            Self::Forward => Right::AsPacked(weight),
+            Self::Backward => Right::Transposed(weight),
+        }
+    }
 }
 
 /// A matrix in host memory as a right operand, in bf16 or else in f32.
@@ -75,7 +85,7 @@ impl Engine {
             Storage::Gpu { weight: wide.narrow(1, 0, inputs)?, wide, holds: AtomicU64::new(0) }
         } else {
             let bf16 = weight.dtype() == DType::BF16 || self.precision == Precision::Bf16;
-            Storage::Cpu([pack(weight, true, bf16)?, pack(weight, false, bf16)?])
+            Storage::Cpu(pack(weight, true, bf16)?)
         };
         Ok(Frozen { inputs, storage, fp8: None })
     }
@@ -111,7 +121,7 @@ impl Engine {
                 let left = Left::new(*isa, &values, x.dim(1)?, self.rounds(*isa));
                 host::write(y, |c| {
                     let to = Target { c, shape, alpha: 1.0, add: write == Write::Add };
-                    gemm::multiply_packed(*isa, (&left, &packed[way as usize]), None, to);
+                    gemm::multiply_packed(*isa, (&left, way.operand(packed)), None, to);
                 })
             }
             (Backend::Gpu(_), Storage::Gpu { weight, .. }, Direction::Forward) => {
@@ -133,9 +143,15 @@ mod tests {
     #[test]
     fn both_directions_match_the_reference() {
         for engine in engines() {
-            for (t, inputs, outputs) in
-                [(1, 3584, 80), (3, 33, 14_336), (13, 577, 131), (9, 1601, 50), (197, 8, 70), (20, 4096, 17)]
-            {
+            for (t, inputs, outputs) in [
+                (1, 3584, 80),
+                (3, 33, 14_336),
+                (13, 577, 131),
+                (9, 1601, 50),
+                (197, 8, 70),
+                (20, 4096, 17),
+                (790, 96, 64),
+            ] {
                 let (x, w, dy) = (random(1, t * inputs), random(2, outputs * inputs), random(3, t * outputs));
                 let y: Vec<f64> = x.chunks(inputs).flat_map(|x| w.chunks(inputs).map(|w| dot(x, w))).collect();
                 let dx: Vec<f64> = (0..t * inputs)

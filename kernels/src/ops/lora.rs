@@ -5,7 +5,7 @@
 use super::frozen::{Direction, SPARE_COLUMNS, Storage, pack};
 use crate::{
     Engine, FastPath, Frozen, Mask, Write,
-    cpu::gemm::{Left, Packed, Shape, Target, multiply_packed},
+    cpu::gemm::{Left, Packed, Right, Shape, Target, multiply_packed},
     engine::Backend,
     host,
     precision::Quantised,
@@ -221,10 +221,10 @@ impl Engine {
         drop(timer);
         let _timer = self.timer("lora_gradient");
         for (gradient, (low, dy)) in gradient.b.iter().zip(weights.parts(&input.low, dy)?) {
-            self.matmul(&low.t()?, &dy, 1.0, Write::Add, gradient)?;
+            self.add_product_over_tokens(&low, &dy, gradient)?;
         }
         let kept = dropout.map_or(Ok(input.x.clone()), |dropout| self.dropout(&input.x, dropout))?;
-        self.matmul(&kept.t()?, &d_low, 1.0, Write::Add, &gradient.a)?;
+        self.add_product_over_tokens(&kept, &d_low, &gradient.a)?;
         Ok(dx)
     }
 
@@ -241,7 +241,7 @@ impl Engine {
         host::write(low, |c| {
             multiply_packed(
                 *isa,
-                (&left, down),
+                (&left, Right::AsPacked(down)),
                 None,
                 Target { c, shape: Shape::dense(t, ranks), alpha: lora.scale, add: false },
             );
@@ -250,7 +250,7 @@ impl Engine {
         let low = Left::new(*isa, &low, ranks, self.rounds(*isa));
         host::write(y, |c| {
             let to = Target { c, shape: Shape::dense(t, outputs), alpha: 1.0, add: false };
-            multiply_packed(*isa, (&left, &frozen[way as usize]), Some((&low, up)), to);
+            multiply_packed(*isa, (&left, way.operand(frozen)), Some((&low, up)), to);
         })?;
         Ok(true)
     }

@@ -2,7 +2,10 @@
 
 use crate::{
     Engine,
-    cpu::gemm::{self, Shape, Target},
+    cpu::{
+        gemm::{self, Shape, Target},
+        over_rows,
+    },
     engine::Backend,
     gpu::{BlasCall, BlasMatrix},
     host,
@@ -41,6 +44,19 @@ fn blas_transpose(tensor: &Tensor) -> Result<BlasMatrix> {
 }
 
 impl Engine {
+    /// Adds `a' b` to `c`. Both have a contiguous row for each token, and one of them has few columns.
+    pub(crate) fn add_product_over_tokens(&self, a: &Tensor, b: &Tensor, c: &Tensor) -> Result<()> {
+        let isa = match self.backend {
+            Backend::Cpu(isa) if self.rounds(isa) => isa,
+            _ => return self.matmul(&a.t()?, b, 1.0, Write::Add, c),
+        };
+        let (narrow, wide, c) = if a.dim(1)? <= b.dim(1)? { (a, b, c.clone()) } else { (b, a, c.t()?) };
+        let [narrow_shape, wide_shape, c_shape] = [shape(narrow)?, shape(wide)?, shape(&c)?];
+        let narrow = host::read(narrow)?;
+        let wide = host::read(wide)?;
+        host::write(&c, |c| over_rows::add_product(isa, (&narrow, narrow_shape), (&wide, wide_shape), c, c_shape))
+    }
+
     /// Writes or adds `alpha * a * b` to the view `c`, which must not overlap `a` or `b`, or on a CPU share their storage.
     pub(crate) fn matmul(&self, a: &Tensor, b: &Tensor, alpha: f32, write: Write, c: &Tensor) -> Result<()> {
         let (a_shape, b_shape, c_shape) = (shape(a)?, shape(b)?, shape(c)?);

@@ -1,20 +1,34 @@
 // Decode attention on tensor cores, in two kernels. The first reads a prompt once for all the rows that share it, with
 // their queries stacked. The second reads each row's own keys, and merges the two by their log-sums.
+// Few rows would leave most of the card idle, so then the first kernel also shares out a long answer's full pages.
 // Queries are [J, R G, D], and the cache [J, S, D]. blockIdx.x is the row, and blockIdx.y the key-value head.
 
-// Only the first of the rows that share a prompt has work. blockIdx.z takes every gridDim.z-th page of it.
-// `parts` is [splits, J, R G, D].
+// The second kernel reads so many own keys quickly enough by itself.
+constexpr int SHORT_ANSWER = 8 * PAGE;
+
+// The own keys that the first kernel reads.
+DEVICE int shared_out(const Row& row, int own_splits) {
+  const int length = row.own_length;
+  return own_splits > 0 && length > SHORT_ANSWER ? (length - 1) / PAGE * PAGE : 0;
+}
+
+// The first `splits` of blockIdx.z take turns at the prompt's pages, and only for the first of the rows that share it.
+// The others take turns at the row's own. `parts` is [gridDim.z, J, R G, D].
 template <int D>
 DEVICE void decode_prompt(float* parts, float* log_sums, const bf16* q, const bf16* k, const bf16* v, const Row& row,
-                          const unsigned* pages, int slot_count, int group, float scale) {
+                          const unsigned* pages, int slot_count, int group, int splits, int own_splits, float scale) {
   alignas(16) __shared__ bf16 keys[TILE * PITCH<D>], values[TILE * PITCH<D>];
-  const int count = row.sharers * group, length = row.prompt_length;
-  if (count == 0 || (int)blockIdx.z * PAGE >= length) return;
+  const bool is_own = (int)blockIdx.z >= splits;
+  const int count = is_own ? group : row.sharers * group;
+  const int length = is_own ? shared_out(row, own_splits) : row.prompt_length;
+  const int split = is_own ? blockIdx.z - splits : blockIdx.z;
+  if (count == 0 || split * PAGE >= length) return;
+  pages += is_own ? row.own_pages : row.prompt_pages;
   const long long first = ((long long)blockIdx.y * gridDim.x + blockIdx.x) * group;
   Attention<D> attention;
   load_left<D>(attention.queries, keys, DenseRows<D>{q + first * D, 0, count});
-  for (int start = blockIdx.z * PAGE; start < length; start += gridDim.z * PAGE) {
-    const long long at = ((long long)blockIdx.y * slot_count + slot_in(pages + row.prompt_pages, start)) * D;
+  for (int start = split * PAGE; start < length; start += (is_own ? own_splits : splits) * PAGE) {
+    const long long at = ((long long)blockIdx.y * slot_count + slot_in(pages, start)) * D;
     const int filled = length - start;
     attention.add_tile(keys, values, {k + at, 0, filled}, {v + at, 0, filled}, scale, [=](float (&scores)[TILE / 8][4]) {
       if (filled >= TILE) return;
@@ -96,7 +110,8 @@ template <int D> struct OwnAttention {
 // The warps take turns at 16 keys. blockIdx.z takes eight of the group's heads.
 template <int D, int WARPS>
 DEVICE void decode_own(bf16* y, const float* parts, const float* log_sums, const bf16* q, const bf16* k, const bf16* v,
-                       const Row& row, const unsigned* pages, int slot_count, int group, int y_stride, int splits, float scale) {
+                       const Row& row, const unsigned* pages, int slot_count, int group, int y_stride, int splits,
+                       int own_splits, float scale) {
   __shared__ float blends[WARPS][OWN_HEADS][D + 1], tops[WARPS][OWN_HEADS], masses[WARPS][OWN_HEADS];
   const int warp = threadIdx.x / WARP, quad = lane() / 4, length = row.own_length;
   const int first_head = blockIdx.z * OWN_HEADS, heads = min(OWN_HEADS, group - first_head);
@@ -106,7 +121,8 @@ DEVICE void decode_own(bf16* y, const float* parts, const float* log_sums, const
 #pragma unroll
   for (int piece = 0; piece < D / 32; piece++)
     own.query[piece] = *(const Eight*)(q + (first + min(quad, heads - 1)) * D + 32 * piece + lane() % 4 * 8);
-  for (int start = warp * OWN_KEYS; start < length; start += WARPS * OWN_KEYS) {
+  const int read_before = shared_out(row, own_splits);
+  for (int start = read_before + warp * OWN_KEYS; start < length; start += WARPS * OWN_KEYS) {
     const long long at = ((long long)blockIdx.y * slot_count + slot_in(pages + row.own_pages, start)) * D;
     own.add_keys(k + at, v + at, length - start, scale);
   }
@@ -120,40 +136,47 @@ DEVICE void decode_own(bf16* y, const float* parts, const float* log_sums, const
   __syncthreads();
 
   const int prompt_parts = min(splits, ((int)row.prompt_length + PAGE - 1) / PAGE);
+  const int all_parts = prompt_parts + min(own_splits, read_before / PAGE);
+  const auto place = [=](int part) { return part < prompt_parts ? part : part - prompt_parts + splits; };
   const long long per_part = (long long)gridDim.y * gridDim.x * group;
   y += (long long)blockIdx.x * y_stride + (blockIdx.y * group + first_head) * D;
   for (int i = threadIdx.x; i < heads * D; i += WARPS * WARP) {
     const int head = i / D;
     float highest = FAR_BELOW, total = 0.0f, value = 0.0f;
     for (int w = 0; w < WARPS; w++) highest = fmaxf(highest, tops[w][head]);
-    for (int part = 0; part < prompt_parts; part++) highest = fmaxf(highest, log_sums[part * per_part + first + head]);
+#pragma unroll 4
+    for (int part = 0; part < all_parts; part++) highest = fmaxf(highest, log_sums[place(part) * per_part + first + head]);
     for (int w = 0; w < WARPS; w++) {
       const float share = exp2f(tops[w][head] - highest);
       total += share * masses[w][head];
       value += share * blends[w][head][i % D];
     }
-    for (int part = 0; part < prompt_parts; part++) {
-      const float share = exp2f(log_sums[part * per_part + first + head] - highest);
+#pragma unroll 4
+    for (int part = 0; part < all_parts; part++) {
+      const float share = exp2f(log_sums[place(part) * per_part + first + head] - highest);
       total += share;
-      value += share * parts[(part * per_part + first) * D + i];
+      value += share * parts[(place(part) * per_part + first) * D + i];
     }
     y[i] = value / total;
   }
 }
 
-#define CACHE_PARAMETERS \
-  const bf16 *q, const bf16 *k, const bf16 *v, const unsigned *rows, const unsigned *pages, int slot_count, int group, float scale
-#define DECODE_OWN(D, WARPS)                                                                                             \
-  KERNEL __launch_bounds__(WARPS * WARP, 16 / WARPS)                                                                     \
-      decode_own_##D##_##WARPS(bf16* y, int y_stride, const float* parts, const float* log_sums, int splits, CACHE_PARAMETERS) { \
-    const Row& row = ((const Row*)rows)[blockIdx.x];                                                                     \
-    decode_own<D, WARPS>(y, parts, log_sums, q, k, v, row, pages, slot_count, group, y_stride, splits, scale);           \
+#define CACHE_PARAMETERS                                                                                               \
+  const bf16 *q, const bf16 *k, const bf16 *v, const unsigned *rows, const unsigned *pages, int slot_count, int group, \
+      int splits, int own_splits, float scale
+#define DECODE_OWN(D, WARPS)                                                                                           \
+  KERNEL __launch_bounds__(WARPS * WARP, 16 / WARPS)                                                                   \
+      decode_own_##D##_##WARPS(bf16* y, int y_stride, const float* parts, const float* log_sums, CACHE_PARAMETERS) {   \
+    const Row& row = ((const Row*)rows)[blockIdx.x];                                                                   \
+    decode_own<D, WARPS>(y, parts, log_sums, q, k, v, row, pages, slot_count, group, y_stride, splits, own_splits,     \
+                         scale);                                                                                       \
   }
-#define MMA_DECODE(D)                                                                                              \
-  KERNEL __launch_bounds__(TILE_THREADS, 3) decode_prompt_##D(float* parts, float* log_sums, CACHE_PARAMETERS) {   \
-    decode_prompt<D>(parts, log_sums, q, k, v, ((const Row*)rows)[blockIdx.x], pages, slot_count, group, scale);   \
-  }                                                                                                                \
-  DECODE_OWN(D, 4)                                                                                                 \
+#define MMA_DECODE(D)                                                                                                  \
+  KERNEL __launch_bounds__(TILE_THREADS, 3) decode_prompt_##D(float* parts, float* log_sums, CACHE_PARAMETERS) {       \
+    const Row& row = ((const Row*)rows)[blockIdx.x];                                                                   \
+    decode_prompt<D>(parts, log_sums, q, k, v, row, pages, slot_count, group, splits, own_splits, scale);              \
+  }                                                                                                                    \
+  DECODE_OWN(D, 4)                                                                                                     \
   DECODE_OWN(D, 8)
 MMA_DECODE(64)
 MMA_DECODE(128)

@@ -17,14 +17,25 @@ const STACKED_QUERIES: usize = 64;
 /// Fewer rows than this leave the card idle, so each prompt is split among several blocks.
 pub(super) const BUSY_ROWS: usize = 512;
 const MAX_SPLITS: usize = 4;
+/// Up to this many rows, one block for each row and key-value head leaves half of an H100 idle.
+const FEW_ROWS: usize = 16;
+/// With four key-value heads, so many blocks fill an H100.
+const OWN_BLOCKS: usize = 96;
+/// Each part adds to the time that their merging takes.
+const MAX_OWN_SPLITS: usize = 32;
 
 pub(super) fn splits(rows: usize) -> usize {
     (BUSY_ROWS / rows).clamp(1, MAX_SPLITS)
 }
 
-/// The most of rows x splits, in any batch of up to `rows`.
+/// The blocks that share a long answer's pages, for each key-value head. With 0, its row's one block reads them all.
+pub(super) fn own_splits(rows: usize) -> usize {
+    if rows > FEW_ROWS { 0 } else { (OWN_BLOCKS / rows).min(MAX_OWN_SPLITS) }
+}
+
+/// The most parts in any batch of up to `rows`.
 fn part_rows(rows: usize) -> usize {
-    (MAX_SPLITS * rows).min(BUSY_ROWS.max(rows))
+    (1..=rows).map(|rows| rows * (splits(rows) + own_splits(rows))).max().unwrap_or(1)
 }
 
 /// Cuts the rows into runs that share a prompt, and whose queries one block can stack.
@@ -43,9 +54,9 @@ pub struct Rows {
     /// The cache's pages that they use, in the order in which they count them.
     pub(super) pages: Tensor,
     group: usize,
-    /// What `mma_decode` finds in their prompts.
-    pub(super) prompt_parts: Tensor,
-    pub(super) prompt_log_sums: Tensor,
+    /// What the first kernel of `mma_decode` leaves for the second.
+    pub(super) parts: Tensor,
+    pub(super) log_sums: Tensor,
     /// As of the last `embed_rows`.
     pub at: Rotation,
     uniforms: Tensor,
@@ -107,8 +118,8 @@ impl Engine {
             words: self.output((count, WORDS), DType::U32)?,
             pages: Tensor::zeros(pages, DType::U32, self.device())?,
             group: heads.group,
-            prompt_parts: self.output((parts, heads.query_width()), DType::F32)?,
-            prompt_log_sums: self.log_sums(parts, heads)?,
+            parts: self.output((parts, heads.query_width()), DType::F32)?,
+            log_sums: self.log_sums(parts, heads)?,
             at: Rotation { angles, slots: self.output(count, DType::U32)?, slots_needed: slots, rotates: true },
             uniforms: self.output(count, DType::F64)?,
             draws: self.output((count, 2), DType::U32)?,

@@ -126,14 +126,16 @@ impl Trial<'_> {
 
     fn decode_attention(&self) -> Result<Results> {
         let heads = self.widths.heads;
-        let pages = [7, 2, 5, 0, 6, 1, 3, 4];
+        let pages = [7, 2, 5, 0, 6, 1, 3, 4, 8];
         let cache = Cache(self.key_values(pages.len() * PAGE)?);
         let row = |prompt_length, own_pages, own_length| {
             let mut row = Row::idle();
             (row.prompt_length, row.own_pages, row.own_length) = (prompt_length, own_pages, own_length);
             row
         };
-        let ragged = [row(2 * PAGE as u32 + 3, 3, 1), row(2 * PAGE as u32 + 3, 4, 149), row(0, 7, 18)];
+        let prompt = 2 * PAGE as u32 + 3;
+        let long_answer = 8 * PAGE as u32 + 5;
+        let ragged = [row(prompt, 3, 1), row(prompt, 4, 149), row(0, 7, 18), row(0, 0, long_answer)];
         // A batch with many rows takes another kernel, but only a real card has the time for it.
         let many = if self.engine.device().is_cpu() { 0 } else { 520 };
         let mut results = Vec::new();

@@ -63,8 +63,8 @@ impl Costs<'_> {
         // The head has the embedding's shape.
         let product_parameters = self.architecture.layer_parameters() as f64 + embedding_parameters;
         let product_number = if self.is_bf16() || stays_bf16 { BF16_BYTES } else { F32_BYTES };
-        // A CPU packs each product's weight twice, once for each direction; a GPU adds columns for the adapter.
-        let packing_factor = if self.hardware.gpu { 1.0 + ADAPTER_COLUMNS as f64 / hidden } else { 2.0 };
+        // A GPU adds columns for the adapter.
+        let packing_factor = if self.hardware.gpu { 1.0 + ADAPTER_COLUMNS as f64 / hidden } else { 1.0 };
         let products = product_parameters * product_number * packing_factor;
 
         let fp8_copy = if self.takes(FastPath::Fp8) { self.architecture.layer_parameters() as f64 } else { 0.0 };
