@@ -42,6 +42,78 @@ fn turns_that_are_sampled_together_take_two_passes_train_both_roles_and_resume()
     assert!(lab.bytes("serial/transcripts.jsonl") == lab.bytes("together/transcripts.jsonl"));
 }
 
+const ROUNDS: &str = "--steps 7 --set stretch.steps_at_once=3";
+
+#[test]
+fn a_round_takes_its_passes_once_and_a_resume_or_a_fork_within_it_gives_the_same_bytes() {
+    let lab = Lab::new();
+    for (name, more) in
+        [("shared", ""), ("separate", "--set stretch.adapters=separate --set optim.kl=0.1 --set optim.kl_from=start")]
+    {
+        let train = format!("TRAIN --contexts problems.jsonl {ROUNDS} {more}");
+        lab.run(&format!("{train} --out {name}"));
+        // The last round is cut short by the run's end.
+        assert_eq!(passes(&lab, name), [1, 1, 0, 1, 1, 0, 2]);
+        lab.run(&format!("{train} --stop-after 2 --out parts-{name}"));
+        lab.run(&format!("train --resume parts-{name} --stop-after 4"));
+        lab.run(&format!("train --fork parts-{name} --out fork-{name}"));
+        lab.run(&format!("train --resume parts-{name}"));
+        lab.assert_same_run(name, &format!("parts-{name}"));
+        lab.assert_same_run(name, &format!("fork-{name}"));
+    }
+    let scaffolder = |run: &str| lab.bytes(&format!("{run}/scaffolder/adapter_model.safetensors"));
+    lab.run("TRAIN --contexts problems.jsonl --steps 7 --stop-after 1 --set stretch.steps_at_once=3 --set stretch.scaffolder=frozen --out frozen");
+    let frozen = scaffolder("frozen");
+    lab.run("train --resume frozen --stop-after 5");
+    assert!(scaffolder("frozen") == frozen);
+    lab.says(2, &format!("TRAIN {ROUNDS} --set stretch.turns=serial"), "needs stretch.turns=together");
+}
+
+#[test]
+fn a_round_of_plain_grpo_calls_a_reward_once_for_each_step_and_clips_against_the_weights_that_sampled() {
+    let lab = Lab::new();
+    let rows = (0..6).map(|row| json!({"prompt": "word ".repeat(row + 1)}).to_string());
+    lab.write("rows.jsonl", Vec::from_iter(rows).join("\n"));
+    lab.write(
+        "rewards.py",
+        r#"
+def length(completions, trainer_state, log_extra):
+    log_extra("call", [f"step {trainer_state.global_step + 1} of {len(completions)}"] * len(completions))
+    return [len(text) for text in completions]
+"#,
+    );
+    let grpo = "grpo --backbone model --device cpu --data rows.jsonl --reward rewards.py:length --set eval.size=0 \
+        --set stretch.contexts_per_step=2 --set stretch.m=6 --set sampling.max_new_tokens=3";
+    lab.run(&format!("{grpo} {ROUNDS} --set optim.lr=0.02 --out whole"));
+    lab.run(&format!("{grpo} {ROUNDS} --set optim.lr=0.02 --stop-after 5 --out halves"));
+    lab.run("train --resume halves");
+    lab.assert_same_run("whole", "halves");
+    assert_eq!(passes(&lab, "whole"), [1, 0, 0, 1, 0, 0, 1]);
+    for line in lab.lines("whole/transcripts.jsonl").iter().filter(|line| line["role"] == "learner") {
+        assert_eq!(line["reason"], format!("call: step {} of 12", line["step"]));
+    }
+    // The weights have moved far, and none of that may be taken for the sampler's rounding.
+    assert!(lab.metric("whole", "/learner/logprob_gap").iter().all(|gap| gap.as_f64().unwrap() < 0.01));
+
+    // While the weights stand still, a round samples what single steps do.
+    for (name, steps) in [("still", 3), ("single", 1)] {
+        lab.run(&format!("{grpo} --steps 7 --set stretch.steps_at_once={steps} --set optim.lr=0 --out {name}"));
+    }
+    assert!(lab.bytes("still/transcripts.jsonl") == lab.bytes("single/transcripts.jsonl"));
+    assert_eq!(lab.json("still/summary.json")["generated_tokens"], lab.json("single/summary.json")["generated_tokens"]);
+}
+
+#[test]
+fn sampling_four_steps_at_once_takes_under_half_the_decode_steps_for_a_token() {
+    let lab = Lab::new();
+    let bench = "bench --backbone model --random-weights --ragged --n 4 --prompt-tokens 12 --new-tokens 6 --json";
+    let [single, round] = [1, 4].map(|steps| {
+        let report = lab.run(&format!("{bench} --set stretch.steps_at_once={steps}"));
+        serde_json::from_str::<Value>(&report).unwrap()["sampling"]["mean_rows"].as_f64().unwrap()
+    });
+    assert!(round > 2.0 * single, "{round} and {single}");
+}
+
 #[test]
 fn the_benchmark_takes_a_whole_step_with_ragged_answers() {
     let lab = Lab::new();

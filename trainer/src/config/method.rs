@@ -7,6 +7,11 @@ use super::{
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
+const MAX_STEPS_AT_ONCE: usize = 64;
+/// A step of self-play has nine times the rows of a plain one, so fewer fill a card.
+const GPU_PLAIN_STEPS_AT_ONCE: usize = 4;
+const GPU_SELF_PLAY_STEPS_AT_ONCE: usize = 2;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Stretch {
@@ -16,6 +21,8 @@ pub struct Stretch {
     pub m: usize,
     /// Of all ranks together.
     pub contexts_per_step: usize,
+    /// Steps that are sampled together. 0 leaves it to `choose_schedule`.
+    pub steps_at_once: usize,
     /// The sharpness of the difficulty reward.
     pub alpha: f64,
     /// The success rate at which that reward peaks.
@@ -108,6 +115,7 @@ impl Stretch {
         check_count("stretch.n", self.n, 2..=MAX_GROUP)?;
         check_count("stretch.m", self.m, 2..=MAX_GROUP)?;
         check_count("stretch.contexts_per_step", self.contexts_per_step, 1..=4096)?;
+        check_count("stretch.steps_at_once", self.steps_at_once, 0..=MAX_STEPS_AT_ONCE)?;
         check_count("stretch.scaffolder_sft_steps", self.scaffolder_sft_steps, 0..=MAX_COUNT)?;
         check_count("stretch.redraws", self.redraws, 0..=100)?;
         check_count("stretch.patience", self.patience, 1..=MAX_COUNT)?;
@@ -130,17 +138,30 @@ impl Stretch {
             self.target
         );
         ensure!(
+            self.steps_at_once <= 1 || self.turns != Turns::Serial,
+            "stretch.steps_at_once above 1 samples before any update, so it needs stretch.turns=together"
+        );
+        ensure!(
             self.scaffolder_sft_steps == 0 || self.has_own_adapter(),
             "stretch.scaffolder_sft_steps needs stretch.scaffolder=frozen or stretch.adapters=separate"
         );
         Ok(())
     }
 
-    /// Replaces `turns = "auto"`. An endpoint stays serial, since it charges for candidates that are not needed.
-    pub fn choose_turns(&mut self, device: Device) {
-        let gains = device != Device::Cpu && self.has_scaffolder_turn() && self.scaffolder != Scaffolder::External;
-        if self.turns == Turns::Auto {
-            self.turns = if gains { Turns::Together } else { Turns::Serial };
+    /// Replaces `turns = "auto"` and `steps_at_once = 0`.
+    pub fn choose_schedule(&mut self, device: Device, is_self_play: bool) {
+        let is_gpu = device != Device::Cpu;
+        if self.turns == Turns::Auto && is_self_play {
+            // An endpoint stays serial, since it charges for candidates that are not needed.
+            let gains = is_gpu && self.has_scaffolder_turn() && self.scaffolder != Scaffolder::External;
+            self.turns = if gains || self.steps_at_once > 1 { Turns::Together } else { Turns::Serial };
+        }
+        if self.steps_at_once == 0 {
+            self.steps_at_once = match (is_gpu, is_self_play, self.turns) {
+                (true, false, _) => GPU_PLAIN_STEPS_AT_ONCE,
+                (true, true, Turns::Together) => GPU_SELF_PLAY_STEPS_AT_ONCE,
+                _ => 1,
+            };
         }
     }
 

@@ -126,14 +126,15 @@ impl Config {
         let scaffolder_arrays = if stretch.trains_own_adapter() { 3 } else { 0 };
         let questions = stretch.n + usize::from(stretch.turns == Turns::Together);
         let copies = usize::from(self.optim.needs_starting_adapter()) + usize::from(stretch.has_stale_attempts());
+        let of_round = if stretch.steps_at_once > 1 { 1 + usize::from(stretch.has_own_adapter()) } else { 0 };
         Workload {
             prompt_tokens: self.sampling.max_prompt_tokens,
             new_tokens: self.sampling.max_new_tokens,
             group: stretch.n.max(stretch.m),
-            prompts: stretch.contexts_per_step * questions,
+            prompts: stretch.contexts_per_step * questions * stretch.steps_at_once.max(1),
             lora: Some(self.lora_shape()),
             optimisers: OPTIMISERS,
-            more_arrays: scaffolder_arrays + copies,
+            more_arrays: scaffolder_arrays + copies + of_round,
             micro_batch_tokens: Some(self.memory.micro_batch_tokens).filter(|tokens| *tokens > 0),
             reuse_gib: self.memory.reuse_gib,
         }

@@ -99,7 +99,7 @@ impl Local<'_> {
         let key_at = |place: usize| heldout::key(&self.config, batch.rows[place]);
         let keyed: Vec<_> = fitting.iter().map(|(place, encoded)| (encoded, key_at(*place))).collect();
         let draws = heldout::one_draw(&rollout, self.steps_done);
-        let attempts = rollout.play(&self.policy, &keyed, sample..sample + 1, draws)?;
+        let attempts = rollout.play(&self.policy, &[keyed], sample..sample + 1, draws)?;
         for ((place, _), mut attempt) in fitting.iter().zip(attempts.into_iter().flatten()) {
             attempt.trace.stopped |= self.tokenizer.yields_to_user(&attempt.trace.ids)?;
             played[*place] = Played::new(attempt);

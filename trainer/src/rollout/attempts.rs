@@ -81,24 +81,41 @@ impl Rollout<'_> {
         questions: &[(&EncodedQuestion, Key)],
         draws: Draws,
     ) -> Result<Vec<Attempts>> {
-        let played = self.play(learner, questions, 0..draws.count, draws)?;
-        questions.iter().zip(played).map(|((asked, _), attempts)| self.reward(asked, &attempts)).collect()
+        Ok(self.attempt_for_steps(learner, &[questions.to_vec()], draws)?.remove(0))
     }
 
-    /// The attempts with these indices at each question, played to their end.
+    /// The same for the questions of several steps in a row, all in one pass.
+    pub fn attempt_for_steps(
+        &self,
+        learner: &Policy,
+        steps: &[Vec<(&EncodedQuestion, Key)>],
+        draws: Draws,
+    ) -> Result<Vec<Vec<Attempts>>> {
+        let mut played = self.play(learner, steps, 0..draws.count, draws)?.into_iter();
+        let mut rewarded = Vec::new();
+        for questions in steps {
+            let of_step = questions.iter().zip(&mut played);
+            rewarded.push(of_step.map(|((asked, _), attempts)| self.reward(asked, &attempts)).collect::<Result<_>>()?);
+        }
+        Ok(rewarded)
+    }
+
+    /// The attempts with these indices at each question of each step, played to their end.
     pub fn play<'q>(
         &self,
         learner: &Policy,
-        questions: &[(&'q EncodedQuestion, Key)],
+        steps: &[Vec<(&'q EncodedQuestion, Key)>],
         indices: Range<usize>,
         draws: Draws,
     ) -> Result<Vec<Vec<Attempt<'q>>>> {
         let mut all = Vec::new();
-        for &(asked, key) in questions {
-            for index in indices.clone() {
-                all.push(Attempt::new(&asked.question, key.at(index)));
+        for (steps_ahead, questions) in steps.iter().enumerate() {
+            for &(asked, key) in questions {
+                let attempt = |index| Attempt { steps_ahead, ..Attempt::new(&asked.question, key.at(index)) };
+                all.extend(indices.clone().map(attempt));
             }
         }
+        let questions = steps.concat();
         // The sampler's activations cover one message, so a dialogue's update cannot use them.
         let retain = if self.max_turns > 1 { Retain::Cache } else { draws.retain };
         let draws = Draws { count: indices.len(), retain, ..draws };

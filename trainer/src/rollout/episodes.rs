@@ -21,6 +21,8 @@ pub struct Attempt<'q> {
     pub question: &'q Question,
     /// No other attempt of its batch has the same.
     pub key: Key,
+    /// It is for the step that comes so many after its batch's first.
+    pub steps_ahead: usize,
     /// What its environment added to the prompt as it began.
     pub observation: String,
     /// All that follows the prompt. It has no tokens unless a local policy plays.
@@ -30,7 +32,14 @@ pub struct Attempt<'q> {
 
 impl<'q> Attempt<'q> {
     pub fn new(question: &'q Question, key: Key) -> Self {
-        Self { question, key, observation: String::new(), trace: Trace::default(), episode: Episode::default() }
+        Self {
+            question,
+            key,
+            steps_ahead: 0,
+            observation: String::new(),
+            trace: Trace::default(),
+            episode: Episode::default(),
+        }
     }
 
     /// As the Learner reads it.
@@ -92,7 +101,10 @@ impl Partners<'_> {
             }
             anyhow::Ok(())
         })?;
-        grading.time(|| score_waiting(attempts, self.steps))?;
+        for of_step in attempts.chunk_by_mut(|a, b| a.steps_ahead == b.steps_ahead) {
+            let steps = StepsDone { done: self.steps.done + of_step[0].steps_ahead, ..self.steps };
+            grading.time(|| score_waiting(of_step, steps))?;
+        }
         let grades = attempts.iter_mut().filter_map(|attempt| attempt.episode.grade_mut());
         self.endpoints.judge.as_ref().map_or(Ok(()), |judge| grading.time(|| settle(grades, judge)))
     }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use std::{
     collections::BTreeMap,
     mem,
+    ops::AddAssign,
     sync::{Mutex, MutexGuard, PoisonError},
     time::Instant,
 };
@@ -43,12 +44,51 @@ pub fn add_seconds(total: &mut BTreeMap<&'static str, f64>, more: BTreeMap<&'sta
     }
 }
 
+#[derive(Default)]
 pub struct Measured {
     /// Means over the ranks.
     pub seconds: Seconds,
     pub tokens_by_rank: Vec<usize>,
     /// Of all ranks together.
     pub effort: Effort,
+}
+
+impl Seconds {
+    pub fn add_scaled(&mut self, more: &Self, factor: f64) {
+        self.sampling += factor * more.sampling;
+        self.grading += factor * more.grading;
+        self.update += factor * more.update;
+        self.exchange += factor * more.exchange;
+        self.waiting += factor * more.waiting;
+        self.total += factor * more.total;
+    }
+}
+
+impl Measured {
+    /// One of so many equal parts. Their counts add up to the whole.
+    pub fn part(&self, index: usize, parts: usize) -> Self {
+        let of_count = |count: usize| count / parts + usize::from(index < count % parts);
+        let tokens_by_rank: Vec<usize> = self.tokens_by_rank.iter().copied().map(of_count).collect();
+        let effort = Effort {
+            passes: of_count(self.effort.passes),
+            decode_steps: of_count(self.effort.decode_steps),
+            decode_seconds: self.effort.decode_seconds / parts as f64,
+            drawn_tokens: tokens_by_rank.iter().sum(),
+            read_tokens: of_count(self.effort.read_tokens),
+        };
+        let mut seconds = Seconds::default();
+        seconds.add_scaled(&self.seconds, 1.0 / parts as f64);
+        Self { seconds, tokens_by_rank, effort }
+    }
+}
+
+impl AddAssign for Measured {
+    fn add_assign(&mut self, more: Self) {
+        self.seconds.add_scaled(&more.seconds, 1.0);
+        self.effort += more.effort;
+        self.tokens_by_rank.resize(more.tokens_by_rank.len(), 0);
+        self.tokens_by_rank.iter_mut().zip(more.tokens_by_rank).for_each(|(tokens, more)| *tokens += more);
+    }
 }
 
 impl Meter {
@@ -96,13 +136,16 @@ impl Meter {
         (seconds, mem::take(&mut self.effort()))
     }
 
-    pub fn start(&self, ranks: &Ranks) -> Instant {
+    /// Adds what `work` takes to `total`. Every rank must call it.
+    pub fn measure<T>(&self, ranks: &Ranks, total: &mut Measured, work: impl FnOnce() -> Result<T>) -> Result<T> {
         self.take(ranks);
-        Instant::now()
+        let started = Instant::now();
+        let outcome = work()?;
+        *total += self.since(ranks, started)?;
+        Ok(outcome)
     }
 
-    /// What was measured since `start`.
-    pub fn finish(&self, ranks: &Ranks, started: Instant) -> Result<Measured> {
+    fn since(&self, ranks: &Ranks, started: Instant) -> Result<Measured> {
         let (by_rank, efforts): (Vec<Seconds>, Vec<Effort>) = ranks.gather(&self.take(ranks))?.into_iter().unzip();
         let mean = |part: fn(&Seconds) -> f64| by_rank.iter().map(part).sum::<f64>() / ranks.size as f64;
         let seconds = Seconds {

@@ -2,6 +2,7 @@
 
 pub mod base_models;
 mod candidates;
+mod collection;
 mod contexts;
 mod curriculum;
 mod hints;
@@ -12,6 +13,7 @@ pub mod proposals;
 mod questions;
 pub mod replay;
 mod reward;
+pub mod round;
 pub mod state;
 pub mod step;
 mod turn;

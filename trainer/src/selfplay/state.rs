@@ -1,22 +1,29 @@
-//! Exactly what a checkpoint holds.
+//! What a checkpoint holds, and the batches that were sampled ahead from that.
 
 use super::{
     base_models::BaseModels,
+    collection::{BothTurns, Players},
     curriculum::Curriculum,
     replay::{Buffer, Trainees},
+    round::{Round, RoundStart},
 };
 use crate::{
     config::Config,
     ranks::Ranks,
-    rollout::heldout::Heldout,
-    support::keys::Key,
+    rollout::{Rollout, heldout::Heldout},
+    support::{keys::Key, stage::Stage},
     train::{
         metrics::{Metrics, ReplayMetrics},
+        plain,
+        round::{Ahead, steps_from},
+        schedule::rate_after,
+        transcript::Line,
         update::Trainee,
     },
 };
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
+use std::{mem, ops::RangeInclusive, sync::Arc};
 use stretch_model::{Optimiser, Policy};
 
 /// All but the tensors. A field added later needs a default, so that older checkpoints still open.
@@ -52,7 +59,7 @@ impl Progress {
         self.step > 0 && self.heldout.best.as_ref().is_some_and(|best| best.step == self.step)
     }
 
-    pub fn advance(&mut self, metrics: &Metrics) {
+    fn advance(&mut self, metrics: &Metrics) {
         self.step = metrics.step;
         self.generated_tokens += metrics.generated_tokens();
         self.solution_tokens += metrics.solution_tokens();
@@ -85,6 +92,10 @@ pub struct State {
     pub scaffolder: Option<Policy>,
     /// The adapter before the first step, if the KL term measures from that.
     pub start: Option<Policy>,
+    /// While steps that are sampled together are under way.
+    pub round: Option<Arc<Round>>,
+    pub(super) turns_ahead: Ahead<BothTurns>,
+    rows_ahead: Ahead<plain::Batch>,
 }
 
 impl State {
@@ -95,7 +106,20 @@ impl State {
             supervised: Optimiser::new(&policy)?,
             scaffolder_replay: None,
         };
-        Ok(Self { progress: Progress::default(), policy, optimisers, scaffolder: None, start: None })
+        Ok(Self::with_optimisers(policy, optimisers))
+    }
+
+    pub fn with_optimisers(policy: Policy, optimisers: Optimisers) -> Self {
+        Self {
+            progress: Progress::default(),
+            policy,
+            optimisers,
+            scaffolder: None,
+            start: None,
+            round: None,
+            turns_ahead: Ahead::default(),
+            rows_ahead: Ahead::default(),
+        }
     }
 
     pub fn check_finite(&self) -> Result<()> {
@@ -113,12 +137,76 @@ impl State {
         self.scaffolder.as_ref().unwrap_or(&self.policy)
     }
 
-    /// Before the first step, the adapter is copied for a KL term that measures from it.
-    pub fn remember_start(&mut self, config: &Config) -> Result<()> {
+    /// Has `method` take the run's next step.
+    pub fn take_step(
+        &mut self,
+        config: &Config,
+        method: impl FnOnce(&mut Self) -> Result<(Metrics, Vec<Line>)>,
+    ) -> Result<(Metrics, Vec<Line>)> {
+        let step = self.progress.step + 1;
+        let _stage = Stage::begin(format!("step {step}"));
         if config.optim.needs_starting_adapter() && self.start.is_none() {
             self.start = Some(self.policy.snapshot()?);
         }
-        Ok(())
+        let steps = steps_from(config, step);
+        if self.round.is_none() && *steps.end() > step {
+            self.round = Some(Arc::new(Round {
+                start: RoundStart { steps, curriculum: self.progress.curriculum.clone() },
+                learner: self.policy.snapshot()?,
+                scaffolder: self.scaffolder.as_ref().map(Policy::snapshot).transpose()?,
+            }));
+        }
+        let (metrics, transcript) = method(self)?;
+        self.progress.advance(&metrics);
+        self.round.take_if(|round| *round.start.steps.end() == step);
+        Ok((metrics, transcript))
+    }
+
+    pub fn plain_step(&mut self, rollout: &Rollout, rows: plain::Rows) -> Result<(Metrics, Vec<Line>)> {
+        let mut ahead = mem::take(&mut self.rows_ahead);
+        let sample = || plain::sample(rollout, rows, self.players().learner, self.round_steps());
+        let batch = ahead.next(rollout, self.steps_done_in_round(), sample)?;
+        self.rows_ahead = ahead;
+
+        let earlier = self.earlier_round();
+        let sampled_by = earlier.as_ref().map(|round| &round.learner);
+        let rate = self.rate(rollout.config);
+        plain::learn(rollout, batch, self.learner_for_grpo(), sampled_by, rate)
+    }
+
+    /// The Learner's, in the next step.
+    pub(super) fn rate(&self, config: &Config) -> f64 {
+        rate_after(config, self.progress.step, self.progress.generated_tokens)
+    }
+
+    /// Those that are sampled with the next.
+    pub(super) fn round_steps(&self) -> RangeInclusive<usize> {
+        let next = self.progress.step + 1;
+        self.round.as_ref().map_or(next..=next, |round| round.start.steps.clone())
+    }
+
+    pub(super) fn steps_done_in_round(&self) -> usize {
+        (*self.round_steps().start()..=self.progress.step).count()
+    }
+
+    /// The round, if it began before the next step.
+    pub(super) fn earlier_round(&self) -> Option<Arc<Round>> {
+        self.round.clone().filter(|_| self.steps_done_in_round() > 0)
+    }
+
+    pub(super) fn players(&self) -> Players<'_> {
+        match &self.round {
+            Some(round) => Players {
+                learner: &round.learner,
+                scaffolder: round.scaffolder_policy(),
+                curriculum: &round.start.curriculum,
+            },
+            None => Players {
+                learner: &self.policy,
+                scaffolder: self.scaffolder_policy(),
+                curriculum: &self.progress.curriculum,
+            },
+        }
     }
 
     pub fn scaffolder_for_grpo(&mut self, own_entropy: f64) -> Trainee<'_> {

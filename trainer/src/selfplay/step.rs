@@ -1,55 +1,53 @@
 //! One step of STRETCH. docs/method.md lists where it departs from the paper.
 
 use super::{
-    candidates::Search,
-    contexts::Contexts,
-    proposals::{Author, EncodedContext, Order, Proposer},
-    questions::Questions,
+    collection::{BothTurns, Collection, both_turns},
+    proposals::Proposer,
     reward::{reward_questions, shuffle_rewards},
+    round::Round,
     state::State,
     turn::Turn,
 };
 use crate::{
-    config::{Asking, Scaffolder, Stretch, Turns},
-    rollout::{Draws, EncodedQuestion, Rollout, attempts::Attempts, examples::Solution, group::Group},
+    config::{Stretch, Turns},
+    rollout::{Rollout, attempts::Attempts, examples::Solution, group::Group, meter::Measured},
     support::{
         keys::{Key, Phase},
         stage::Stage,
     },
     train::{
-        metrics::{LearnerMetrics, Metrics, ReplayMetrics, SolutionMetrics},
-        schedule::{context_indices, rate_after},
+        metrics::{BaseModelMetrics, LearnerMetrics, Metrics, ReplayMetrics, SolutionMetrics},
+        schedule::context_indices,
         transcript::{Line, Role},
         update::{Rollouts, Update, grpo, imitate},
     },
 };
 use anyhow::Result;
+use std::{collections::HashSet, mem, sync::Arc};
 use stretch_domains::Domain;
-use stretch_model::{Policy, Retain};
+use stretch_model::Policy;
 
 pub fn step(rollout: &Rollout, domain: &dyn Domain, state: &mut State) -> Result<(Metrics, Vec<Line>)> {
-    let started = rollout.meter.start(rollout.ranks);
-    let number = state.progress.step + 1;
-    let _stage = Stage::begin(format!("step {number}"));
+    let Rollout { ranks, meter, .. } = rollout;
     let proposer = &Proposer::new(rollout, domain);
-    let indices = context_indices(rollout.config, domain.epoch_size(), number);
-    let complete = |modeller| state.progress.base_models.complete(rollout, modeller, &state.policy, &indices, number);
-    let base_models = domain.modeller().map(complete).transpose()?;
-    let step = Step::next(proposer, state, &indices)?;
+    let step = Step::next(proposer, state)?;
+    let number = step.number;
+    let mut measured = Measured::default();
+    let base_models = meter.measure(ranks, &mut measured, || step.find_base_models(state))?;
 
-    let (scaffolder, learner) = if step.settings.turns == Turns::Together {
-        step.both_turns(state)?
+    let TrainedTurns { scaffolder, learner, skipped_contexts } = if step.samples_first {
+        let (turns, of_sampling) = step.sampled_turns(state)?;
+        measured += of_sampling;
+        meter.measure(ranks, &mut measured, || step.train_both(state, turns))?
     } else {
-        let scaffolder = step.scaffolder_turn(state)?;
-        let learner = step.learner_turn(state, &scaffolder)?;
-        (scaffolder, learner)
+        meter.measure(ranks, &mut measured, || step.serial_turns(state))?
     };
     let mut taught = vec![&learner.turn];
     taught.extend(step.settings.train_on_probes.then_some(&scaffolder.turn));
-    let solutions = step.learn_solutions(state, &taught)?;
-    let replay = step.replay(state, &scaffolder.valid_groups(), &learner.groups)?;
+    let solutions = meter.measure(ranks, &mut measured, || step.learn_solutions(state, &taught))?;
+    let replay =
+        meter.measure(ranks, &mut measured, || step.replay(state, &scaffolder.valid_groups(), &learner.groups))?;
 
-    let measured = rollout.meter.finish(rollout.ranks, started)?;
     // Where the Scaffolder takes no turn, its figures are those of the questions that the Learner got.
     let questions = if scaffolder.turn.is_empty() { &learner.turn } else { &scaffolder.turn };
     let metrics = Metrics {
@@ -58,7 +56,7 @@ pub fn step(rollout: &Rollout, domain: &dyn Domain, state: &mut State) -> Result
         solutions: Some(solutions),
         replay: Some(replay),
         level: Some(state.progress.curriculum.level()),
-        ..Metrics::new(number, learner.learner_metrics(&taught), measured, step.rate, step.contexts.skipped)
+        ..Metrics::new(number, learner.learner_metrics(&taught), measured, step.rate, skipped_contexts)
     };
     for turn in [&scaffolder.turn, &learner.turn] {
         state.progress.curriculum.history.add(turn, step.settings.contexts_per_step);
@@ -80,11 +78,18 @@ struct Step<'a> {
     number: usize,
     /// The Learner's.
     rate: f64,
-    contexts: Contexts,
-    /// With other requests, where the curriculum makes any.
-    learners_contexts: Option<Contexts>,
+    /// Both turns are sampled before either role's update.
+    samples_first: bool,
+    /// If weights from before an earlier step sampled this one.
+    earlier_round: Option<Arc<Round>>,
     /// The Learner that the Scaffolder's turn probes, if those attempts may be trained on after its weights have moved.
     probed_learner: Option<Policy>,
+}
+
+struct TrainedTurns {
+    scaffolder: TrainedTurn,
+    learner: TrainedTurn,
+    skipped_contexts: usize,
 }
 
 /// A turn, and what its role learned from it.
@@ -118,100 +123,56 @@ impl TrainedTurn {
 }
 
 impl<'a> Step<'a> {
-    fn next(proposer: &'a Proposer, state: &State, indices: &[usize]) -> Result<Self> {
+    fn next(proposer: &'a Proposer, state: &State) -> Result<Self> {
         let rollout = proposer.rollout;
-        let config = rollout.config;
-        let progress = &state.progress;
-        let number = progress.step + 1;
-        let draw = |turn| Contexts::draw(proposer, &progress.curriculum, &progress.base_models, indices, number, turn);
-        let asks_for_kinds = config.curriculum.ask != Asking::Nothing && !proposer.kinds.is_empty();
-        let asks_again = asks_for_kinds && config.stretch.has_scaffolder_turn();
+        let settings = &rollout.config.stretch;
+        let earlier_round = state.earlier_round();
+        let needs_copy = earlier_round.is_none() && settings.has_stale_attempts();
         Ok(Self {
             rollout,
             proposer,
-            settings: &config.stretch,
-            number,
-            rate: rate_after(config, progress.step, progress.generated_tokens),
-            contexts: draw(Role::Scaffolder)?,
-            learners_contexts: asks_again.then(|| draw(Role::Learner)).transpose()?,
-            probed_learner: config.stretch.has_stale_attempts().then(|| state.policy.snapshot()).transpose()?,
+            settings,
+            number: state.progress.step + 1,
+            rate: state.rate(rollout.config),
+            samples_first: settings.turns == Turns::Together || state.round.is_some(),
+            earlier_round,
+            probed_learner: needs_copy.then(|| state.policy.snapshot()).transpose()?,
         })
     }
 
-    /// n questions for each context, each probed by m attempts and rewarded for its difficulty.
-    fn scaffolder_turn(&self, state: &mut State) -> Result<TrainedTurn> {
-        let rollout = self.rollout;
-        let orders = self.scaffolder_orders();
-        let proposals = self.proposer.propose(self.author(state), &orders, self.retained_of_questions())?;
-        let questions = Questions { contexts: orders.iter().map(|order| order.encoded).collect(), proposals };
-
-        // Nothing is updated until the probes are done, so they meet the Learner of a step's start.
-        let to_probe = questions.to_attempt(self.key(Phase::Probe));
-        let probes = self.attempt("probes", &state.policy, &to_probe, self.draws())?;
-        self.train_scaffolder(state, questions.turn(rollout, Role::Scaffolder, probes)?)
+    /// A round's first step does that for all of them.
+    fn find_base_models(&self, state: &mut State) -> Result<Option<BaseModelMetrics>> {
+        let Proposer { rollout, domain, .. } = self.proposer;
+        let Some(modeller) = domain.modeller().filter(|_| self.earlier_round.is_none()) else { return Ok(None) };
+        let of_step = |step| context_indices(rollout.config, domain.epoch_size(), step);
+        let mut seen = HashSet::new();
+        let contexts: Vec<_> = state.round_steps().flat_map(of_step).filter(|context| seen.insert(*context)).collect();
+        state.progress.base_models.complete(rollout, modeller, &state.policy, &contexts, self.number).map(Some)
     }
 
-    /// m attempts at one question for each context, from the Scaffolder as it now is.
-    fn learner_turn(&self, state: &mut State, scaffolder: &TrainedTurn) -> Result<TrainedTurn> {
-        let rollout = self.rollout;
-        let mut search = Search::start(self.proposer, self.own_contexts(Role::Learner), self.number)?;
-        search.draw(self.author(state))?;
-        let questions = search.finish(&state.progress.curriculum.needs)?;
-
-        let answers = Draws { retain: Retain::Activations, ..self.draws() };
-        let attempts =
-            self.attempt("attempts", &state.policy, &questions.to_attempt(self.key(Phase::Solve)), answers)?;
-        self.train_learner(state, questions.turn(rollout, Role::Learner, attempts)?, scaffolder)
+    /// As in the paper: the Learner's questions come from the Scaffolder after its update.
+    fn serial_turns(&self, state: &mut State) -> Result<TrainedTurns> {
+        let progress = &state.progress;
+        let collection = Collection::new(self.proposer, &progress.curriculum, &progress.base_models, self.number)?;
+        let turn = collection.scaffolder_turn(state.players())?;
+        let scaffolder = self.train_scaffolder(state, turn)?;
+        let turn = collection.learner_turn(state.players())?;
+        let learner = self.train_learner(state, turn, &scaffolder)?;
+        Ok(TrainedTurns { scaffolder, learner, skipped_contexts: collection.skipped_contexts() })
     }
 
-    /// The same two turns, with one pass for all questions, one for their audit and one for all attempts.
-    fn both_turns(&self, state: &mut State) -> Result<(TrainedTurn, TrainedTurn)> {
-        let rollout = self.rollout;
-        let author = self.author(state);
-        let mut orders = self.scaffolder_orders();
-        let contexts: Vec<_> = orders.iter().map(|order| order.encoded).collect();
-        let mut search = Search::start(self.proposer, self.own_contexts(Role::Learner), self.number)?;
-        orders.extend(search.orders(search.all_draws()));
-        let mut proposals = self.proposer.propose(author, &orders, self.retained_of_questions())?;
-        search.add(proposals.split_off(contexts.len()));
-        let scaffolders = Questions { contexts, proposals };
-        let learners = search.finish(&state.progress.curriculum.needs)?;
-
-        let to_solve = learners.to_attempt(self.key(Phase::Solve));
-        let all = [&to_solve[..], &scaffolders.to_attempt(self.key(Phase::Probe))].concat();
-        let mut attempts = self.attempt("attempts", &state.policy, &all, self.draws())?;
-        let probes = attempts.split_off(to_solve.len());
-
-        let scaffolder = self.train_scaffolder(state, scaffolders.turn(rollout, Role::Scaffolder, probes)?)?;
-        let learner = self.train_learner(state, learners.turn(rollout, Role::Learner, attempts)?, &scaffolder)?;
-        Ok((scaffolder, learner))
+    fn sampled_turns(&self, state: &mut State) -> Result<(BothTurns, Measured)> {
+        let mut ahead = mem::take(&mut state.turns_ahead);
+        let sample = || both_turns(self.proposer, state.players(), &state.progress.base_models, state.round_steps());
+        let next = ahead.next(self.rollout, state.steps_done_in_round(), sample);
+        state.turns_ahead = ahead;
+        next
     }
 
-    fn attempt(
-        &self,
-        stage: &str,
-        learner: &Policy,
-        questions: &[(&EncodedQuestion, Key)],
-        draws: Draws,
-    ) -> Result<Vec<Attempts>> {
-        let _stage = Stage::begin(stage);
-        self.rollout.attempt(learner, questions, draws)
-    }
-
-    fn scaffolder_orders(&self) -> Vec<Order<'_>> {
-        if !self.settings.has_scaffolder_turn() {
-            return Vec::new();
-        }
-        let mut orders = Vec::new();
-        for encoded in self.own_contexts(Role::Scaffolder).into_iter().filter(|encoded| !encoded.is_bare_only()) {
-            let key = self.key(Phase::Propose).at(encoded.lineage.index);
-            orders.push(Order { encoded, keys: (0..self.settings.n).map(|question| key.at(question).0).collect() });
-        }
-        orders
-    }
-
-    fn retained_of_questions(&self) -> Retain {
-        if self.settings.trains_scaffolder() { Retain::Activations } else { Retain::Nothing }
+    fn train_both(&self, state: &mut State, turns: BothTurns) -> Result<TrainedTurns> {
+        let scaffolder = self.train_scaffolder(state, turns.scaffolder)?;
+        let learner = self.train_learner(state, turns.learner, &scaffolder)?;
+        Ok(TrainedTurns { scaffolder, learner, skipped_contexts: turns.skipped_contexts })
     }
 
     fn train_scaffolder(&self, state: &mut State, mut turn: Turn) -> Result<TrainedTurn> {
@@ -224,7 +185,8 @@ impl<'a> Step<'a> {
         let Rollout { config, ranks, meter, .. } = rollout;
         let rate = self.rate * config.optim.scaffolder_lr_scale;
         let _stage = Stage::begin("the Scaffolder's update");
-        let batch = [Rollouts::on_policy(groups.clone())];
+        let sampled_by = self.earlier_round.as_deref().map(Round::scaffolder_policy);
+        let batch = [Rollouts { groups: groups.clone(), sampled_by }];
         let trainee = state.scaffolder_for_grpo(config.optim.scaffolder_entropy);
         let update = meter.update.time(|| grpo(config, ranks, trainee, &batch, rate))?;
         Ok(TrainedTurn { turn, groups, update })
@@ -236,8 +198,11 @@ impl<'a> Step<'a> {
         reward_questions(&mut turn, settings);
 
         let kept_groups = |turn: &Turn| turn.answers().filter_map(|attempts| attempts.kept_group(settings)).collect();
-        let earlier = self.probed_learner.as_ref().filter(|_| scaffolder.update.updated);
-        let sampled_by = earlier.filter(|_| settings.turns == Turns::Together);
+        let earlier = match &self.earlier_round {
+            Some(round) => Some(&round.learner),
+            None => self.probed_learner.as_ref().filter(|_| scaffolder.update.updated),
+        };
+        let sampled_by = earlier.filter(|_| self.samples_first);
         let mut batch = vec![Rollouts { groups: kept_groups(&turn), sampled_by }];
         if settings.train_on_probes {
             batch.push(Rollouts { groups: kept_groups(&scaffolder.turn), sampled_by: earlier });
@@ -277,25 +242,7 @@ impl<'a> Step<'a> {
         })
     }
 
-    /// Of the attempts at a question.
-    fn draws(&self) -> Draws {
-        Draws { steps_done: self.number - 1, ..self.rollout.draws(self.settings.m) }
-    }
-
     fn key(&self, phase: Phase) -> Key {
         Key::new(self.rollout.config.seed, phase, self.number)
-    }
-
-    fn own_contexts(&self, turn: Role) -> Vec<&EncodedContext> {
-        let contexts = self.learners_contexts.as_ref().filter(|_| turn == Role::Learner).unwrap_or(&self.contexts);
-        self.rollout.ranks.share(&contexts.encoded).iter().collect()
-    }
-
-    fn author<'s>(&'s self, state: &'s State) -> Author<'s> {
-        match &self.rollout.endpoints.scaffolder {
-            Some(endpoint) => Author::Endpoint(endpoint, &state.policy),
-            None if self.settings.scaffolder == Scaffolder::None => Author::Chance,
-            None => Author::Policy(state.scaffolder_policy()),
-        }
     }
 }

@@ -2,7 +2,10 @@
 
 use crate::{
     config::OPTIMISERS,
-    selfplay::state::{Optimisers, Progress, State},
+    selfplay::{
+        round::{Round, RoundStart},
+        state::{Optimisers, Progress, State},
+    },
     support::files,
 };
 use anyhow::{Context, Result, ensure};
@@ -11,6 +14,7 @@ use std::{
     fs,
     io::Write,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 use stretch_model::{Adapter, Architecture, LoraShape, Optimiser, Policy};
 
@@ -38,7 +42,16 @@ struct Header {
     past_learners: usize,
     #[serde(default)]
     has_start: bool,
+    /// Of a checkpoint within a round.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    round: Option<RoundHeader>,
     progress: Progress,
+}
+
+#[derive(Serialize, Deserialize)]
+struct RoundHeader {
+    start: RoundStart,
+    has_scaffolder: bool,
 }
 
 /// In host memory.
@@ -82,7 +95,8 @@ impl Checkpoint {
         for optimiser in optimisers.into_iter().chain(scaffolder_replay) {
             arrays.extend(optimiser.moments()?);
         }
-        for policy in state.start.iter().chain(&state.scaffolder) {
+        let of_round = state.round.iter().flat_map(|round| [&round.learner].into_iter().chain(&round.scaffolder));
+        for policy in state.start.iter().chain(of_round).chain(&state.scaffolder) {
             arrays.push(policy.adapter()?.values()?);
         }
         let header = Header {
@@ -94,6 +108,10 @@ impl Checkpoint {
             scaffolder_replay_steps: scaffolder_replay.map(Optimiser::steps),
             past_learners: 0,
             has_start: state.start.is_some(),
+            round: state
+                .round
+                .as_ref()
+                .map(|round| RoundHeader { start: round.start.clone(), has_scaffolder: round.scaffolder.is_some() }),
             progress: state.progress.clone(),
         };
         let name = match state.progress.heldout.after_warmup {
@@ -219,8 +237,9 @@ impl Checkpoint {
 
     pub fn scaffolder(&self, architecture: &Architecture) -> Result<Option<Adapter>> {
         let optimisers = OPTIMISERS + usize::from(self.header.scaffolder_replay_steps.is_some());
-        let values =
-            self.arrays.get(1 + 2 * optimisers + self.header.past_learners + usize::from(self.header.has_start));
+        let of_round = self.header.round.as_ref().map_or(0, |round| 1 + usize::from(round.has_scaffolder));
+        let other_adapters = self.header.past_learners + usize::from(self.header.has_start) + of_round;
+        let values = self.arrays.get(1 + 2 * optimisers + other_adapters);
         values.map(|values| Adapter::from_values(architecture, self.lora_shape(), values.clone())).transpose()
     }
 
@@ -250,8 +269,15 @@ impl Checkpoint {
         for _ in 0..self.header.past_learners {
             next()?;
         }
-        let start = self.header.has_start.then(|| with_weights(next()?)).transpose()?;
-        let scaffolder = arrays.next().map(with_weights).transpose()?;
-        Ok(State { progress: self.header.progress, policy, optimisers, scaffolder, start })
+        let mut state = State::with_optimisers(policy, optimisers);
+        state.progress = self.header.progress;
+        state.start = self.header.has_start.then(|| with_weights(next()?)).transpose()?;
+        if let Some(RoundHeader { start, has_scaffolder }) = self.header.round {
+            let learner = with_weights(next()?)?;
+            let scaffolder = has_scaffolder.then(|| with_weights(next()?)).transpose()?;
+            state.round = Some(Arc::new(Round { start, learner, scaffolder }));
+        }
+        state.scaffolder = arrays.next().map(with_weights).transpose()?;
+        Ok(state)
     }
 }

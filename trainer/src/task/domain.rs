@@ -4,13 +4,10 @@ use super::{domain_file, overlap, plain, tools::check_sandbox};
 use crate::{
     config::{Config, DomainName},
     rollout::Rollout,
-    selfplay::{
-        self,
-        state::{Progress, State},
-    },
+    selfplay::{self, state::State},
     store::layout::{CONTEXTS_FILE, DOMAIN_FILE, HELDOUT_FILE, stored_input},
     support::{exit::checking_input, progress::note},
-    train::{self, metrics::Metrics, plain::Rows, transcript::Line},
+    train::{metrics::Metrics, plain::Rows, transcript::Line},
 };
 use anyhow::{Context, Result};
 use serde::Serialize;
@@ -222,20 +219,13 @@ impl Task {
 
     /// Takes the run's next step, of self-play or of plain GRPO.
     pub fn step(&self, rollout: &Rollout, state: &mut State) -> Result<(Metrics, Vec<Line>)> {
-        state.remember_start(rollout.config)?;
-        let (metrics, transcript) = match self {
-            Self::BuiltIn(domain) => selfplay::step::step(rollout, &**domain, state)?,
-            Self::Custom(domain) => selfplay::step::step(rollout, domain, state)?,
+        state.take_step(rollout.config, |state| match self {
+            Self::BuiltIn(domain) => selfplay::step::step(rollout, &**domain, state),
+            Self::Custom(domain) => selfplay::step::step(rollout, domain, state),
             Self::Plain(plain) => {
-                let rows = Rows {
-                    count: plain.contexts.len(),
-                    question_at: &|row, seed| plain.question(&plain.contexts.row(row)?, seed),
-                };
-                let Progress { step, generated_tokens, .. } = state.progress;
-                train::plain::step(rollout, rows, state.learner_for_grpo(), step, generated_tokens)?
+                let question_at = &|row, seed| plain.question(&plain.contexts.row(row)?, seed);
+                state.plain_step(rollout, Rows { count: plain.contexts.len(), question_at })
             }
-        };
-        state.progress.advance(&metrics);
-        Ok((metrics, transcript))
+        })
     }
 }

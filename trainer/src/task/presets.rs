@@ -240,13 +240,13 @@ mod tests {
     fn a_large_preset_trains_on_every_attempt_and_shares_its_passes_on_a_gpu() {
         let recipe = |device, assignments: &[&str]| {
             let mut stretch = config(Large, assignments).stretch;
-            stretch.choose_turns(device);
-            (stretch.train_on_probes, stretch.turns)
+            stretch.choose_schedule(device, true);
+            (stretch.train_on_probes, stretch.turns, stretch.steps_at_once)
         };
         for domain in ["domain=or", "domain=math", "domain=negotiation", "domain=mine.py"] {
-            assert_eq!(recipe(Device::Gpus, &[domain]), (true, Turns::Together), "{domain}");
-            assert_eq!(recipe(Device::Cpu, &[domain]), (true, Turns::Serial), "{domain}");
-            assert_eq!(recipe(Device::Gpus, &[domain, "ablation=paper"]), (false, Turns::Serial), "{domain}");
+            assert_eq!(recipe(Device::Gpus, &[domain]), (true, Turns::Together, 2), "{domain}");
+            assert_eq!(recipe(Device::Cpu, &[domain]), (true, Turns::Serial, 1), "{domain}");
+            assert_eq!(recipe(Device::Gpus, &[domain, "ablation=paper"]), (false, Turns::Serial, 1), "{domain}");
         }
     }
 

@@ -2,6 +2,7 @@
 
 pub mod metrics;
 pub mod plain;
+pub mod round;
 pub mod schedule;
 pub mod transcript;
 pub mod update;

@@ -57,10 +57,6 @@ pub struct Rollouts<'a> {
 }
 
 impl Rollouts<'_> {
-    pub fn on_policy(groups: Vec<Group>) -> Self {
-        Self { groups, sampled_by: None }
-    }
-
     fn counted(&self, optim: &Optim) -> impl Iterator<Item = &Group> {
         self.groups.iter().filter(|group| optim.count_flat || group.is_mixed())
     }

@@ -5,14 +5,17 @@ use crate::{
     config::{Config, Device, Layers, MAX_GROUP, MAX_TOKENS, hardware},
     export::local_model::check_length,
     ranks::{Ranks, together},
-    rollout::{Rollout, endpoints::Endpoints, meter::add_seconds},
+    rollout::{
+        Rollout,
+        endpoints::Endpoints,
+        meter::{Measured, Seconds, add_seconds},
+    },
     selfplay::{self, state::State},
     support::{exit::checking_input, keys::Key, stop::Stop},
     task::presets::{self, BackboneSize},
     train::{
-        metrics::{LearnerMetrics, Metrics},
-        plain::{self, Rows},
-        update::Trainee,
+        metrics::{LearnerMetrics, Metrics, SamplingMetrics},
+        plain::Rows,
     },
 };
 use anyhow::{Result, ensure};
@@ -20,8 +23,7 @@ use clap::builder::RangedU64ValueParser;
 use nix::sys::resource::{UsageWho, getrusage};
 use std::{sync::Arc, time::Instant};
 use stretch_model::{
-    Adapter, Architecture, Base, ChatTokenizer, Engine, FastPath, Optimiser, Plan, Policy, Source, WeightFiles,
-    Workload,
+    Adapter, Architecture, Base, ChatTokenizer, Engine, FastPath, Plan, Policy, Source, WeightFiles, Workload,
 };
 
 const MIB: u64 = 1 << 20;
@@ -107,8 +109,11 @@ impl Bench {
         let mut config = presets::resolve(&layers, BackboneSize::Large)?;
         let device = self.gpus.asked().device(self.device)?.unwrap_or(config.device);
         config.device = device.resolved();
-        config.stretch.choose_turns(config.device);
-        config.steps = 1;
+        // Peers time one step, so more are taken only on request.
+        config.stretch.steps_at_once = config.stretch.steps_at_once.max(1);
+        config.stretch.choose_schedule(config.device, self.whole_step);
+        config.steps = config.stretch.steps_at_once;
+        ensure!(config.steps == 1 || !self.sample_only, "--sample-only takes one step; raise --n instead");
         config.replay.lambda = 0.0;
         config.sampling.max_prompt_tokens = self.prompt_tokens;
         config.sampling.max_new_tokens = self.new_tokens;
@@ -139,9 +144,9 @@ impl Bench {
 
     fn workload(&self, config: &Config, ranks: &Ranks) -> Workload {
         let of_run = config.workload();
-        let (prompts, group) = if self.whole_step { (of_run.prompts, of_run.group) } else { (self.n, self.m) };
-        let optimisers = if self.whole_step { of_run.optimisers } else { 1 };
-        Workload { group, prompts: prompts.div_ceil(ranks.size), optimisers, ..of_run }
+        let (prompts, group) =
+            if self.whole_step { (of_run.prompts, of_run.group) } else { (self.n * config.steps, self.m) };
+        Workload { group, prompts: prompts.div_ceil(ranks.size), ..of_run }
     }
 
     fn prepare(&self, config: &Config, ranks: &Ranks) -> Result<Prepared> {
@@ -193,7 +198,7 @@ impl Bench {
     }
 
     /// Leaves the GPU's peak and the plan for `measure` to fill in.
-    fn step(&self, config: &Config, ranks: &Ranks, mut policy: Policy, tokens: usize) -> Result<Report> {
+    fn step(&self, config: &Config, ranks: &Ranks, policy: Policy, tokens: usize) -> Result<Report> {
         let engine = policy.base().engine().clone();
         let contexts = config.stretch.contexts_per_step;
         let task = RandomTask { contexts, tokens, prompt_tokens: self.prompt_tokens, key: Key(1) };
@@ -202,23 +207,28 @@ impl Bench {
         let never = Stop::default();
         let rollout = Rollout::new(1, &tokenizer, config, ranks, &endpoints, &never);
 
-        let (metrics, step_s) = if self.whole_step {
-            let mut state = State::new(policy)?;
-            state.remember_start(config)?;
-            timed(&engine, ranks, || Ok(selfplay::step::step(&rollout, &task, &mut state)?.0))?
-        } else if self.sample_only {
-            timed(&engine, ranks, || sample_only(&rollout, task, &policy))?
-        } else {
-            let mut optimiser = Optimiser::new(&policy)?;
-            let trainee = Trainee::new(&mut policy, &mut optimiser);
-            let rows = Rows { count: contexts, question_at: &|row, _| Ok(task.at(row).question()) };
-            timed(&engine, ranks, || Ok(plain::step(&rollout, rows, trainee, 0, 0)?.0))?
+        let mut state = State::new(policy)?;
+        let mut take_step = || match (self.whole_step, self.sample_only) {
+            (true, _) => Ok(state.take_step(config, |state| selfplay::step::step(&rollout, &task, state))?.0),
+            (_, true) => sample_only(&rollout, task, &state.policy),
+            _ => {
+                let rows = Rows { count: contexts, question_at: &|row, _| Ok(task.at(row).question()) };
+                Ok(state.take_step(config, |state| state.plain_step(&rollout, rows))?.0)
+            }
         };
-        let generated_tokens = metrics.generated_tokens();
-        let Metrics { learner: LearnerMetrics { update, .. }, seconds, sampling, .. } = metrics;
-        let is_whole = update.updated && (self.whole_step || update.trained_tokens == generated_tokens);
-        ensure!(is_whole || self.sample_only, "the update did not cover every token");
-        let sampling = sampling.unwrap_or_default();
+        let (steps, step_s) = timed(&engine, ranks, || (0..config.steps).map(|_| take_step()).collect())?;
+        let mut seconds = Seconds::default();
+        for step in &steps {
+            let update = step.learner.update;
+            ensure!(update.updated || self.sample_only, "step {} took no update", step.step);
+            seconds.add_scaled(&step.seconds, 1.0);
+        }
+        let generated_tokens = steps.iter().map(Metrics::generated_tokens).sum();
+        let trained_tokens: usize = steps.iter().map(|step| step.learner.update.trained_tokens).sum();
+        let is_whole = trained_tokens == generated_tokens || self.whole_step || self.sample_only;
+        ensure!(is_whole, "the update did not cover every token");
+        let sampling = total_sampling(&steps, generated_tokens);
+        let update = steps[0].learner.update;
         let mut kernels = rollout.meter.kernels().clone();
         add_seconds(&mut kernels.update, engine.take_profile());
 
@@ -249,7 +259,7 @@ impl Bench {
 }
 
 /// All ranks start the clock together, and it stops once the device is idle.
-fn timed(engine: &Engine, ranks: &Ranks, work: impl FnOnce() -> Result<Metrics>) -> Result<(Metrics, f64)> {
+fn timed(engine: &Engine, ranks: &Ranks, work: impl FnOnce() -> Result<Vec<Metrics>>) -> Result<(Vec<Metrics>, f64)> {
     engine.device().synchronize()?;
     ranks.gather(&())?;
     let started = Instant::now();
@@ -260,14 +270,24 @@ fn timed(engine: &Engine, ranks: &Ranks, work: impl FnOnce() -> Result<Metrics>)
 
 fn sample_only(rollout: &Rollout, task: RandomTask, policy: &Policy) -> Result<Metrics> {
     let Rollout { config, ranks, meter, .. } = rollout;
-    let started = meter.start(ranks);
     let mut questions = Vec::new();
     for row in (0..task.contexts).map(|row| task.at(row)) {
         questions.extend(rollout.encode_question(row.question())?.map(|asked| (asked, row.key)));
     }
     let own: Vec<_> = ranks.share(&questions).iter().map(|(asked, key)| (asked, *key)).collect();
-    rollout.attempt(policy, &own, rollout.draws(config.stretch.m))?;
-    Ok(Metrics::new(1, LearnerMetrics::default(), meter.finish(ranks, started)?, 0.0, 0))
+    let mut measured = Measured::default();
+    meter.measure(ranks, &mut measured, || rollout.attempt(policy, &own, rollout.draws(config.stretch.m)))?;
+    Ok(Metrics::new(1, LearnerMetrics::default(), measured, 0.0, 0))
+}
+
+fn total_sampling(steps: &[Metrics], tokens: usize) -> SamplingMetrics {
+    let mut total = SamplingMetrics::default();
+    for sampling in steps.iter().flat_map(|step| &step.sampling) {
+        total.passes += sampling.passes;
+        total.decode_steps += sampling.decode_steps;
+        total.decode_seconds += sampling.decode_seconds;
+    }
+    SamplingMetrics { mean_rows: Some(tokens as f64 / total.decode_steps as f64), ..total }
 }
 
 fn peak_rss_mib() -> Result<i64> {
