@@ -132,6 +132,35 @@ fn the_runs_of_648bed6_report_export_and_resume_and_keep_their_config_file() {
 }
 
 #[test]
+fn a_run_of_648bed6_with_lagged_learners_and_easier_questions_keeps_its_scaffolder() {
+    let lab = format_1_with_more_keys();
+    assert!(Command::new("cp").arg("-r").args([lab.path("separate"), lab.path("lagged")]).status().unwrap().success());
+    let settings = text(&lab.bytes("lagged/config.toml"));
+    let settings =
+        settings.replace("snapshot_lag = 0", "snapshot_lag = 2").replace("ask = \"kind\"", "ask = \"failed\"");
+    lab.write("lagged/config.toml", settings);
+
+    // That release put the lagged adapters before the Scaffolder's, which is the last array.
+    let path = "lagged/checkpoints/step-000002.ckpt";
+    let bytes = lab.bytes(path);
+    let (line, arrays) = bytes[..bytes.len() - 4].split_at(bytes.iter().position(|byte| *byte == b'\n').unwrap() + 1);
+    let array_bytes = 4 * serde_json::from_slice::<Value>(line).unwrap()["parameters"].as_u64().unwrap() as usize;
+    let (earlier, scaffolder) = arrays.split_at(arrays.len() - array_bytes);
+    let line = text(line).replace("\"past_learners\":0", "\"past_learners\":2");
+    let mut lagged = [line.as_bytes(), earlier, &vec![0; 2 * array_bytes], scaffolder].concat();
+    lagged.extend(crc32fast::hash(&lagged).to_le_bytes());
+    fs::write(lab.path(path), lagged).unwrap();
+
+    let told = changes_told(&lab, "lagged").concat();
+    assert!(told.contains("snapshot_lag") && told.contains("not for an easier problem"), "{told}");
+    lab.run("train --resume separate");
+    for adapter in ["adapter", "scaffolder"] {
+        let weights = |run: &str| lab.bytes(&format!("{run}/{adapter}/adapter_model.safetensors"));
+        assert!(weights("lagged") == weights("separate"), "{adapter}");
+    }
+}
+
+#[test]
 fn a_plain_run_of_648bed6_ends_where_that_release_took_it() {
     let lab = format_1_with_more_keys();
     lab.run("train --resume plain");

@@ -4,9 +4,12 @@ use super::{
     Isa, Scratch,
     gemm::{Shape, Target, multiply_lines},
     pairs::{pair_across, pair_along},
-    tile::TILE_COLUMNS,
+    tile::{PANEL, TILE_COLUMNS, prefetch},
 };
 use rayon::prelude::*;
+
+/// A block's rows lie far apart, so the processor would not fetch them ahead by itself.
+const TOKENS_AHEAD: usize = 16;
 
 /// Its numbers, and where they lie. Each row is contiguous.
 type Matrix<'a> = (&'a [f32], Shape);
@@ -25,6 +28,9 @@ pub(crate) fn add_product(isa: Isa, narrow: Matrix, (wide, wide_shape): Matrix, 
         let row = |token| if token < tokens { &wide[token * wide_shape.strides[1] + first..][..width] } else { &[] };
         let mut right = Scratch::new(steps * TILE_COLUMNS);
         for (step, line) in right.chunks_mut(TILE_COLUMNS).enumerate() {
+            for token in [2 * step + TOKENS_AHEAD, 2 * step + TOKENS_AHEAD + 1] {
+                row(token).iter().step_by(PANEL).for_each(|line| prefetch(line));
+            }
             pair_across(isa, &mut line[..width], row(2 * step), row(2 * step + 1));
         }
         let shape = Shape { sizes: [1, ranks, width], strides: [0, TILE_COLUMNS, 1] };

@@ -7,6 +7,7 @@ use super::{
     gemm::{Shape, Target, multiply_lines},
     math::{LANES, bf16_bits},
     pairs::{pair_across, pair_along},
+    tile::prefetch,
 };
 use crate::PAGE;
 
@@ -83,6 +84,20 @@ impl Paging {
                     *out = f32::from_bits(out.to_bits() & kept | bf16_bits(*value) << shift);
                 }
             }
+        }
+    }
+
+    /// Asks for the run's first page ahead of its use. Pages lie apart, so the processor cannot foresee them.
+    #[inline(always)]
+    pub fn fetch(self, store: &[f32], form: Form, run: Run) {
+        let Some((page, _, count)) = run.by_page().next() else { return };
+        let page = &store[page * self.page_words()..][..self.page_words()];
+        let (rows, row_words, filled) = match form {
+            Form::Columns => (self.words(self.width), PAGE, count),
+            Form::Rows => (self.words(count), self.row_words(), self.width),
+        };
+        for row in page.chunks(row_words).take(rows) {
+            row[..filled].iter().step_by(LANES).for_each(|line| prefetch(line));
         }
     }
 

@@ -6,7 +6,7 @@ use crate::{
     cpu::{
         Scratch, each_row,
         math::exp_in_place,
-        pages::{Paging, Run},
+        pages::{Form, Paging, Run},
     },
     engine::Backend,
     gpu::{Arg::*, Launch, WARP, stride},
@@ -52,7 +52,12 @@ impl Cached<'_> {
         paging.score(&mut scores, columns, &queries, self.keys, prompt, heads.scale());
         let mut sums = Scratch::new(rows.len() * g);
         let of_rows = scores.chunks_mut(g * columns).zip(queries.chunks(paging.words(g * d))).zip(sums.chunks_mut(g));
+        let mut upcoming = rows.iter().map(own).skip(1);
         for (((scores, queries), sums), own) in of_rows.zip(rows.iter().map(own)) {
+            if let Some(next) = upcoming.next() {
+                paging.fetch(self.keys, Form::Columns, next);
+            }
+            paging.fetch(self.values, Form::Rows, own);
             paging.score(&mut scores[own_start..], columns, queries, self.keys, own, heads.scale());
             for (scores, sum) in scores.chunks_mut(columns).zip(sums) {
                 let scores = &mut scores[..own_start + own.columns()];
@@ -145,7 +150,6 @@ mod tests {
     use crate::{
         FastPaths, KeyValues, PAGE, Precision,
         check::*,
-        cpu::pages::Form,
         ops::{
             attention::tests::{every_group, reference},
             rope::tests::HEADS,

@@ -107,6 +107,22 @@ template <int D> struct OwnAttention {
   }
 };
 
+struct alignas(16) FourFloats { float of[4]; };
+
+// Four columns of one head's result, from parts that each have their own scale. With one pass, no load waits for another.
+struct Merged {
+  float values[4] = {}, top = FAR_BELOW, mass = 0.0f;
+
+  DEVICE void add(float part_top, float part_mass, const float* part) {
+    const float highest = fmaxf(top, part_top);
+    const float shrink = exp2f(top - highest), share = exp2f(part_top - highest);
+    top = highest;
+    mass = mass * shrink + part_mass * share;
+#pragma unroll
+    for (int element = 0; element < 4; element++) values[element] = values[element] * shrink + part[element] * share;
+  }
+};
+
 // The warps take turns at 16 keys. blockIdx.z takes eight of the group's heads.
 template <int D, int WARPS>
 DEVICE void decode_own(bf16* y, const float* parts, const float* log_sums, const bf16* q, const bf16* k, const bf16* v,
@@ -140,24 +156,18 @@ DEVICE void decode_own(bf16* y, const float* parts, const float* log_sums, const
   const auto place = [=](int part) { return part < prompt_parts ? part : part - prompt_parts + splits; };
   const long long per_part = (long long)gridDim.y * gridDim.x * group;
   y += (long long)blockIdx.x * y_stride + (blockIdx.y * group + first_head) * D;
-  for (int i = threadIdx.x; i < heads * D; i += WARPS * WARP) {
+  for (int i = 4 * threadIdx.x; i < heads * D; i += 4 * WARPS * WARP) {
     const int head = i / D;
-    float highest = FAR_BELOW, total = 0.0f, value = 0.0f;
-    for (int w = 0; w < WARPS; w++) highest = fmaxf(highest, tops[w][head]);
-#pragma unroll 4
-    for (int part = 0; part < all_parts; part++) highest = fmaxf(highest, log_sums[place(part) * per_part + first + head]);
-    for (int w = 0; w < WARPS; w++) {
-      const float share = exp2f(tops[w][head] - highest);
-      total += share * masses[w][head];
-      value += share * blends[w][head][i % D];
-    }
+    Merged merged;
+    for (int w = 0; w < WARPS; w++) merged.add(tops[w][head], masses[w][head], &blends[w][head][i % D]);
 #pragma unroll 4
     for (int part = 0; part < all_parts; part++) {
-      const float share = exp2f(log_sums[place(part) * per_part + first + head] - highest);
-      total += share;
-      value += share * parts[(place(part) * per_part + first) * D + i];
+      const long long at = place(part) * per_part + first;
+      const FourFloats values = *(const FourFloats*)(parts + at * D + i);
+      merged.add(log_sums[at + head], 1.0f, values.of);
     }
-    y[i] = value / total;
+#pragma unroll
+    for (int element = 0; element < 4; element++) y[i + element] = merged.values[element] / merged.mass;
   }
 }
 
