@@ -94,6 +94,11 @@ fn a_level_rises_while_its_questions_are_solved() {
     rising.dedup();
     assert_eq!(rising, [0, 1, 2, 3, 4]);
     assert!(drawn(0).iter().all(|count| *count == 99));
+
+    // A round is drawn at one level, which must not count for the next ones too.
+    let (lab, _) =
+        trained(more, "--steps 7 --ablation static --set stretch.grow_after=1 --set stretch.steps_at_once=3");
+    assert_eq!(lab.metric("run", "/level"), [0, 0, 0, 1, 1, 1, 2]);
 }
 
 #[test]

@@ -69,14 +69,17 @@ fn two_and_three_ranks_take_the_steps_of_one() {
 }
 
 #[test]
-fn a_run_resumes_on_any_number_of_ranks() {
-    let lab = Lab::new();
-    lab.run(&format!("{RUN} --out one"));
-    lab.run(&format!("{RUN} --stop-after 1 --out run"));
-    exits(&lab, 0, &["train --resume run --stop-after 4"; 2]);
-    lab.run("train --resume run");
-    assert_eq!(tokens_by_rank(&lab, "run").iter().map(Vec::len).collect::<Vec<_>>(), [1, 2, 2, 2, 1, 1]);
-    assert_same_training(&lab, "one", "run");
+fn a_run_resumes_on_any_number_of_ranks_also_within_a_round() {
+    for steps_at_once in [1, 3] {
+        let lab = Lab::new();
+        let run = format!("{RUN} --set stretch.steps_at_once={steps_at_once}");
+        lab.run(&format!("{run} --out one"));
+        lab.run(&format!("{run} --stop-after 1 --out run"));
+        exits(&lab, 0, &["train --resume run --stop-after 4"; 2]);
+        lab.run("train --resume run");
+        assert_eq!(tokens_by_rank(&lab, "run").iter().map(Vec::len).collect::<Vec<_>>(), [1, 2, 2, 2, 1, 1]);
+        assert_same_training(&lab, "one", "run");
+    }
 }
 
 #[test]

@@ -61,6 +61,10 @@ fn a_round_takes_its_passes_once_and_a_resume_or_a_fork_within_it_gives_the_same
         lab.assert_same_run(name, &format!("parts-{name}"));
         lab.assert_same_run(name, &format!("fork-{name}"));
     }
+    lab.run(&format!("TRAIN --contexts problems.jsonl {ROUNDS} --stop-after 1 --out begun"));
+    lab.run("train --fork begun --set stretch.steps_at_once=1 --out single");
+    assert_eq!(passes(&lab, "single"), [1, 2, 2, 2, 2, 2, 2]);
+
     let scaffolder = |run: &str| lab.bytes(&format!("{run}/scaffolder/adapter_model.safetensors"));
     lab.run("TRAIN --contexts problems.jsonl --steps 7 --stop-after 1 --set stretch.steps_at_once=3 --set stretch.scaffolder=frozen --out frozen");
     let frozen = scaffolder("frozen");

@@ -117,9 +117,10 @@ impl<'b> Product<'b> {
         if self.first.columns <= TILE_COLUMNS {
             return if isa.has_tile_registers() { 32 } else { 36 };
         }
-        // Each task transposes its block anew, so there the cache holds that, and many rows stream past it.
+        // Each task transposes its block anew, so there as many rows stream past that as leave all threads busy.
         if self.transposed.is_some() {
-            return 768;
+            let across = self.first.columns.div_ceil(TILE_COLUMNS);
+            return 768 / (4 * rayon::current_num_threads()).div_ceil(across).min(4);
         }
         if isa.is_wide() { 192 } else { 96 }
     }

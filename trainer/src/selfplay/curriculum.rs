@@ -28,8 +28,12 @@ impl Curriculum {
         (settings.grow_after > 0).then_some(self.level)
     }
 
-    /// Takes the mean success rate of a step's questions.
-    pub fn grow_if_easy(&mut self, settings: &Stretch, p: Option<f64>, top_level: usize) {
+    /// Takes the mean success rate of a step's questions, and the level at which they were drawn.
+    pub fn grow_if_easy(&mut self, settings: &Stretch, p: Option<f64>, drawn_level: usize, top_level: usize) {
+        // The rest of a round was drawn before the level rose, and says nothing about the new one.
+        if drawn_level < self.level {
+            return self.needs.forget_generated_contexts();
+        }
         let was_easy = p.is_some_and(|p| p > settings.grow_above);
         self.easy_steps = if was_easy { self.easy_steps + 1 } else { 0 };
         let may_grow = settings.grow_after > 0 && self.level < top_level;
@@ -49,7 +53,7 @@ mod tests {
         let settings = Stretch { grow_after, grow_above: 0.8, ..crate::config::defaults().unwrap().stretch };
         let mut curriculum = Curriculum::default();
         let level_after = |p: &f64| {
-            curriculum.grow_if_easy(&settings, Some(*p), 2);
+            curriculum.grow_if_easy(&settings, Some(*p), curriculum.level(), 2);
             curriculum.level()
         };
         success_rates.iter().map(level_after).collect()

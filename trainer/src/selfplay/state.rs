@@ -148,6 +148,8 @@ impl State {
         if config.optim.needs_starting_adapter() && self.start.is_none() {
             self.start = Some(self.policy.snapshot()?);
         }
+        // A fork that asks for shorter rounds leaves its run's at once.
+        self.round.take_if(|round| round.start.steps.clone().count() > config.stretch.steps_at_once);
         let steps = steps_from(config, step);
         if self.round.is_none() && *steps.end() > step {
             self.round = Some(Arc::new(Round {
@@ -186,7 +188,7 @@ impl State {
     }
 
     pub(super) fn steps_done_in_round(&self) -> usize {
-        (*self.round_steps().start()..=self.progress.step).count()
+        self.progress.step + 1 - self.round_steps().start()
     }
 
     /// The round, if it began before the next step.

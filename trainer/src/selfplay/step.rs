@@ -35,7 +35,7 @@ pub fn step(rollout: &Rollout, domain: &dyn Domain, state: &mut State) -> Result
     let mut measured = Measured::default();
     let base_models = meter.measure(ranks, &mut measured, || step.find_base_models(state))?;
 
-    let TrainedTurns { scaffolder, learner, skipped_contexts } = if step.samples_first {
+    let TrainedTurns { scaffolder, learner, skipped_contexts } = if step.settings.turns == Turns::Together {
         let (turns, of_sampling) = step.sampled_turns(state)?;
         measured += of_sampling;
         meter.measure(ranks, &mut measured, || step.train_both(state, turns))?
@@ -50,12 +50,13 @@ pub fn step(rollout: &Rollout, domain: &dyn Domain, state: &mut State) -> Result
 
     // Where the Scaffolder takes no turn, its figures are those of the questions that the Learner got.
     let questions = if scaffolder.turn.is_empty() { &learner.turn } else { &scaffolder.turn };
+    let level = state.players().curriculum.level();
     let metrics = Metrics {
         base_models,
         scaffolder: Some(questions.metrics(&scaffolder.groups, scaffolder.update)),
         solutions: Some(solutions),
         replay: Some(replay),
-        level: Some(state.progress.curriculum.level()),
+        level: Some(level),
         ..Metrics::new(number, learner.learner_metrics(&taught), measured, step.rate, skipped_contexts)
     };
     for turn in [&scaffolder.turn, &learner.turn] {
@@ -63,7 +64,7 @@ pub fn step(rollout: &Rollout, domain: &dyn Domain, state: &mut State) -> Result
         state.progress.curriculum.needs.observe(turn, &proposer.kinds, domain.has_given_contexts());
     }
     state.progress.curriculum.hints.observe(&scaffolder.turn);
-    state.progress.curriculum.grow_if_easy(step.settings, metrics.mean_p(), domain.top_level());
+    state.progress.curriculum.grow_if_easy(step.settings, metrics.mean_p(), level, domain.top_level());
 
     let mut lines = scaffolder.turn.transcript(number, Role::Scaffolder);
     lines.extend(learner.turn.transcript(number, Role::Learner));
@@ -78,8 +79,6 @@ struct Step<'a> {
     number: usize,
     /// The Learner's.
     rate: f64,
-    /// Both turns are sampled before either role's update.
-    samples_first: bool,
     /// If weights from before an earlier step sampled this one.
     earlier_round: Option<Arc<Round>>,
     /// The Learner that the Scaffolder's turn probes, if those attempts may be trained on after its weights have moved.
@@ -134,7 +133,6 @@ impl<'a> Step<'a> {
             settings,
             number: state.progress.step + 1,
             rate: state.rate(rollout.config),
-            samples_first: settings.turns == Turns::Together || state.round.is_some(),
             earlier_round,
             probed_learner: needs_copy.then(|| state.policy.snapshot()).transpose()?,
         })
@@ -202,7 +200,7 @@ impl<'a> Step<'a> {
             Some(round) => Some(&round.learner),
             None => self.probed_learner.as_ref().filter(|_| scaffolder.update.updated),
         };
-        let sampled_by = earlier.filter(|_| self.samples_first);
+        let sampled_by = earlier.filter(|_| settings.turns == Turns::Together);
         let mut batch = vec![Rollouts { groups: kept_groups(&turn), sampled_by }];
         if settings.train_on_probes {
             batch.push(Rollouts { groups: kept_groups(&scaffolder.turn), sampled_by: earlier });

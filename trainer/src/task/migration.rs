@@ -19,7 +19,7 @@ custom.sees_thinking = true
 "#;
 
 /// Likewise for a run of either release.
-const IMPLIED_BY_BOTH: &str = r#"
+const EARLIER_RECIPE: &str = r#"
 stretch = { solved_reward = 0.0, length_power = 0.0, steps_at_once = 1 }
 curriculum = { grow_share = 0.0, fade_hints = false }
 optim.scaffolder_entropy = 0.0
@@ -44,7 +44,7 @@ fn is_of_earlier_release(stored: &Layers) -> bool {
 fn migrated(stored: &Layers) -> Result<Layers> {
     let mut settings = Layers::from_toml(if is_of_72ab8b1(stored) { IMPLIED } else { "" })?;
     if is_of_earlier_release(stored) {
-        settings.add_toml(IMPLIED_BY_BOTH)?;
+        settings.add_toml(EARLIER_RECIPE)?;
     }
     settings.add_layers(stored);
     if stored.holds("curriculum.ask", "failed") {
