@@ -8,9 +8,8 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 const MAX_STEPS_AT_ONCE: usize = 64;
-/// A step of self-play has nine times the rows of a plain one, so fewer fill a card.
-const GPU_PLAIN_STEPS_AT_ONCE: usize = 4;
-const GPU_SELF_PLAY_STEPS_AT_ONCE: usize = 2;
+/// With four, the lab's runs learn less.
+const GPU_STEPS_AT_ONCE: usize = 2;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -157,11 +156,8 @@ impl Stretch {
             self.turns = if gains || self.steps_at_once > 1 { Turns::Together } else { Turns::Serial };
         }
         if self.steps_at_once == 0 {
-            self.steps_at_once = match (is_gpu, is_self_play, self.turns) {
-                (true, false, _) => GPU_PLAIN_STEPS_AT_ONCE,
-                (true, true, Turns::Together) => GPU_SELF_PLAY_STEPS_AT_ONCE,
-                _ => 1,
-            };
+            let samples_first = !is_self_play || self.turns == Turns::Together;
+            self.steps_at_once = if is_gpu && samples_first { GPU_STEPS_AT_ONCE } else { 1 };
         }
     }
 
