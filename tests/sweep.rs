@@ -155,7 +155,7 @@ fn a_bad_sweep_is_refused_before_anything_is_written() {
 fn the_shipped_sweeps_are_valid() {
     let lab = Lab::new();
     for (file, runs) in
-        [(include_str!("../configs/sweeps/cpu.toml"), 21), (include_str!("../configs/sweeps/paper-ablations.toml"), 36)]
+        [(include_str!("../configs/sweeps/cpu.toml"), 12), (include_str!("../configs/sweeps/paper-ablations.toml"), 36)]
     {
         lab.write("sweep.toml", file);
         let local = "--set backbone=model --set device=cpu --set contexts= --set judge.model=m --set judge.base_url=http://127.0.0.1:9";

@@ -48,6 +48,7 @@ fn migrated(stored: &Layers) -> Result<Layers> {
     }
     settings.add_layers(stored);
     if stored.holds("curriculum.ask", "failed") {
+        settings.unset("curriculum.ask");
         settings.set("curriculum.ask", "kind");
     }
     settings.retain(|key| !REMOVED_SETTINGS.contains(&key));
