@@ -85,8 +85,8 @@ impl<'b> Product<'b> {
         };
         let strides = if a.is_tall { [0, 1, TALL_ROWS] } else { [0, a.row_words(), 1] };
         let shape = Shape { sizes: [1, a.rows, depth], strides };
-        let steps = if b.pairs { a.depth.div_ceil(2) } else { a.depth };
-        let product = Self::new(words, (a.words(), shape), b.words().as_ptr().cast(), [0, steps * PANEL, PANEL], to);
+        let product =
+            Self::new(words, (a.words(), shape), b.words().as_ptr().cast(), [0, b.steps() * PANEL, PANEL], to);
         Self { is_tall: a.is_tall, transposed, ..product }
     }
 

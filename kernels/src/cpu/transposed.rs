@@ -18,7 +18,7 @@ impl Packed {
     }
 
     /// The lines of one panel.
-    fn steps(&self) -> usize {
+    pub(super) fn steps(&self) -> usize {
         if self.pairs { self.sizes[1].div_ceil(2) } else { self.sizes[1] }
     }
 

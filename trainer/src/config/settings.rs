@@ -136,7 +136,7 @@ impl Config {
             optimisers: OPTIMISERS,
             more_arrays: scaffolder_arrays + copies + of_round,
             micro_batch_tokens: Some(self.memory.micro_batch_tokens).filter(|tokens| *tokens > 0),
-            // A round keeps none of the sampler's activations.
+            // A round gets no room for the sampler's activations, which a resume within it would lack.
             reuse_gib: if stretch.steps_at_once > 1 { 0.0 } else { self.memory.reuse_gib },
         }
     }

@@ -181,8 +181,7 @@ fn questions_of_both_turns<'c>(
         orders.extend(collection.scaffolder_orders());
         orders.extend(candidates);
     }
-    let retain = if collections.len() == 1 { retained_of_questions(rollout) } else { Retain::Nothing };
-    let mut proposals = proposer.propose(players.author(rollout), &orders, retain)?.into_iter();
+    let mut proposals = proposer.propose(players.author(rollout), &orders, retained_of_questions(rollout))?.into_iter();
 
     let mut questions = Vec::new();
     for (collection, (mut search, candidates)) in collections.iter().zip(searches) {

@@ -53,8 +53,7 @@ pub fn sample(rollout: &Rollout, rows: Rows, policy: &Policy, steps: RangeInclus
     for Batch { step, fitting, .. } in &batches {
         own.push(Vec::from_iter(ranks.share(fitting).iter().map(|(row, asked)| (asked, key(*step, *row).at(0)))));
     }
-    let retain = if batches.len() == 1 { Retain::Activations } else { Retain::Nothing };
-    let draws = Draws { steps_done: steps.start() - 1, retain, ..rollout.draws(config.stretch.m) };
+    let draws = Draws { steps_done: steps.start() - 1, retain: Retain::Activations, ..rollout.draws(config.stretch.m) };
     let _stage = Stage::begin("attempts");
     let attempts = rollout.attempt_for_steps(policy, &own, draws)?;
     for (batch, own) in batches.iter_mut().zip(attempts) {

@@ -144,8 +144,8 @@ impl Bench {
 
     fn workload(&self, config: &Config, ranks: &Ranks) -> Workload {
         let of_run = config.workload();
-        let (prompts, group) =
-            if self.whole_step { (of_run.prompts, of_run.group) } else { (self.n * config.steps, self.m) };
+        let prompts = if self.whole_step { of_run.prompts } else { self.n * config.steps };
+        let group = if self.whole_step { of_run.group } else { self.m };
         Workload { group, prompts: prompts.div_ceil(ranks.size), ..of_run }
     }
 
