@@ -22,7 +22,7 @@ fn main() -> Result<()> {
     println!("{}, gate and up: {h} to {}\n rows   GFLOP/s   weights GB/s", engine.describe(), 2 * f);
     for rows in [1, 8, 64, 512, 4096] {
         let (input, y) = (engine.input(rows, h, 2 * RANK)?, engine.activations(rows, 2 * f)?);
-        engine.swiglu(&input.x, &random(rows, 2 * h)?)?;
+        engine.copy(&input.x, &random(rows, h)?)?;
         let mut turns = weights.iter().cycle();
         let mut per_second = || {
             let (start, mut count) = (Instant::now(), 0.0);

@@ -40,7 +40,7 @@ impl FastPath {
             Self::Graphs | Self::FusedLora => None,
             _ if precision != Precision::Bf16 => Some("it needs bf16"),
             Self::WideKernels | Self::Fp8 => None,
-            _ if ![64, 128].contains(&heads.width) => Some("it needs heads of 64 or 128"),
+            _ if ![64, 128, 256].contains(&heads.width) => Some("it needs heads of 64, 128 or 256"),
             _ => (heads.group > 64).then_some("it needs groups of at most 64 heads"),
         }
     }

@@ -8,9 +8,19 @@ pub struct Heads {
     pub group: usize,
     /// D
     pub width: usize,
+    /// A token sees so many of the latest tokens, of which it is one. With `None` it sees them all.
+    pub window: Option<usize>,
 }
 
 impl Heads {
+    pub const fn new(kv: usize, group: usize, width: usize) -> Self {
+        Self { kv, group, width, window: None }
+    }
+
+    pub const fn with_window(self, window: Option<usize>) -> Self {
+        Self { window, ..self }
+    }
+
     pub fn query_width(self) -> usize {
         self.kv * self.group * self.width
     }
@@ -21,6 +31,16 @@ impl Heads {
 
     pub fn fused_width(self) -> usize {
         self.query_width() + 2 * self.kv_width()
+    }
+
+    /// The first position that the token at `position` sees.
+    pub(crate) fn first_seen(self, position: usize) -> usize {
+        (position + 1).saturating_sub(self.reach())
+    }
+
+    /// The window as a kernel takes it.
+    pub(crate) fn reach(self) -> usize {
+        self.window.unwrap_or(i32::MAX as usize)
     }
 
     pub(crate) fn scale(self) -> f32 {

@@ -22,6 +22,11 @@ pub(crate) fn exp(x: f32) -> f32 {
     if x < -87.0 { 0.0 } else { value }
 }
 
+#[inline(always)]
+pub(crate) fn sigmoid(x: f32) -> f32 {
+    1.0 / (1.0 + exp(-x))
+}
+
 /// Without the barriers the compiler narrows the caller's vectors to suit these last steps, or makes them scalar.
 #[inline(always)]
 fn reduce(lanes: [f32; LANES], join: impl Fn(f32, f32) -> f32) -> f32 {

@@ -16,9 +16,22 @@ use crate::PAGE;
 pub(crate) struct Run<'a> {
     pub pages: &'a [u32],
     pub count: usize,
+    /// The earlier tokens that a window has left behind, and that are no part of it.
+    pub skipped: usize,
 }
 
-impl Run<'_> {
+impl<'a> Run<'a> {
+    /// Of `count` tokens, the pages that hold token `first_seen` and those after it.
+    pub fn new(pages: &'a [u32], count: usize, first_seen: usize) -> Self {
+        let skipped = if first_seen < count { first_seen / PAGE * PAGE } else { count };
+        Self { pages: &pages[skipped / PAGE..], count: count - skipped, skipped }
+    }
+
+    /// How many of its tokens come before token `first_seen`.
+    pub fn before(self, first_seen: usize) -> usize {
+        first_seen.saturating_sub(self.skipped).min(self.count)
+    }
+
     /// The columns that its scores take: whole vectors.
     pub fn columns(self) -> usize {
         self.count.next_multiple_of(LANES)

@@ -37,6 +37,16 @@ DEVICE unsigned long long mix(unsigned long long z) {
   return z ^ (z >> 31);
 }
 
+DEVICE float sigmoid(float x) { return 1.0f / (1.0f + expf(-x)); }
+
+// As in glu.rs: x times the sigmoid of a cubic in x.
+struct Activation {
+  float linear, cubic;
+  DEVICE float logit(float x) const { return x * (linear + cubic * x * x); }
+  DEVICE float opening(float x) const { return sigmoid(logit(x)); }
+  DEVICE float steepness(float x) const { return x * (linear + 3.0f * cubic * x * x); }
+};
+
 struct Sum {
   __device__ float operator()(float a, float b) const { return a + b; }
 };

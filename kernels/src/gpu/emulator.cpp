@@ -114,6 +114,7 @@ static void run_block() {
 #define __forceinline__ inline
 #define __launch_bounds__(...)
 #define __shared__ static
+using std::max;
 using std::min;
 static float rsqrtf(float x) { return 1.0f / sqrtf(x); }
 template <class To, class From> static To same_bits(From from) {
@@ -124,12 +125,12 @@ template <class To, class From> static To same_bits(From from) {
 #define __uint_as_float same_bits<float, unsigned>
 #define __float_as_uint same_bits<unsigned, float>
 
-#include "kernels.cu"
-
-#ifdef FAST
 // Which of planted.rs's faults is on, in a build that has them.
 [[maybe_unused]] static const int planted = getenv("STRETCH_PLANTED_FAULT") ? atoi(getenv("STRETCH_PLANTED_FAULT")) : -1;
 
+#include "kernels.cu"
+
+#ifdef FAST
 // Each of the selector's four digits picks one of the eight bytes.
 static unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
   const unsigned long long bytes = static_cast<unsigned long long>(high) << 32 | low;
@@ -197,17 +198,21 @@ int main() {
 #define ENTRY(kernel) {#kernel, binder(kernel)}
   const std::map<std::string, Binder> kernels = {
       ENTRY(adamw), ENTRY(sum_squares), ENTRY(add), ENTRY(causal_softmax), ENTRY(causal_softmax_backward),
-      ENTRY(decode_attention_4), ENTRY(decode_attention_7), ENTRY(dropout), ENTRY(logprob), ENTRY(logprob_backward),
-      ENTRY(head_norm), ENTRY(head_norm_backward), ENTRY(cut_logits),
+      ENTRY(decode_attention_4_128), ENTRY(decode_attention_7_128), ENTRY(decode_attention_4_256), ENTRY(dropout),
+      ENTRY(logprob), ENTRY(logprob_backward), ENTRY(head_norm), ENTRY(head_norm_backward), ENTRY(cut_logits),
       ENTRY(rms_norm), ENTRY(rms_norm_backward), ENTRY(rope), ENTRY(rope_backward), ENTRY(embed_rows),
-      ENTRY(row_uniforms), ENTRY(record_draws), ENTRY(sample), ENTRY(swiglu), ENTRY(swiglu_backward), ENTRY(transpose),
+      ENTRY(row_uniforms), ENTRY(record_draws), ENTRY(sample), ENTRY(glu), ENTRY(glu_backward), ENTRY(transpose),
+      ENTRY(attention_gate), ENTRY(attention_gate_backward), ENTRY(segment_rows), ENTRY(delta_signals),
+      ENTRY(save_recent_inputs), ENTRY(delta_signals_backward), ENTRY(convolution_backward), ENTRY(delta_rule),
+      ENTRY(delta_forwards), ENTRY(delta_backwards), ENTRY(delta_by_rows), ENTRY(gated_norm), ENTRY(gated_norm_backward),
 #ifdef FAST
-      ENTRY(flash_forward_64), ENTRY(flash_queries_64), ENTRY(flash_keys_64), ENTRY(flash_add_shares),
-      ENTRY(flash_forward_128), ENTRY(flash_queries_128), ENTRY(flash_keys_128),
-      ENTRY(decode_prompt_64), ENTRY(decode_own_64_4), ENTRY(decode_own_64_8),
-      ENTRY(decode_prompt_128), ENTRY(decode_own_128_4), ENTRY(decode_own_128_8),
-      ENTRY(rms_norm_wide), ENTRY(add_rms_norm_wide), ENTRY(rms_norm_backward_wide), ENTRY(swiglu_wide),
-      ENTRY(swiglu_backward_wide), ENTRY(rope_wide), ENTRY(rope_backward_wide), ENTRY(quantise_rows),
+#define ATTENTION_ENTRIES(FORM, D, WINDOWED)                                                                      \
+  ENTRY(flash_forward_##FORM), ENTRY(flash_queries_##FORM), ENTRY(flash_keys_##FORM), ENTRY(decode_prompt_##FORM), \
+      ENTRY(decode_own_4_##FORM),
+      EACH_ATTENTION_FORM(ATTENTION_ENTRIES)
+      ENTRY(flash_add_shares), ENTRY(decode_own_8_64), ENTRY(decode_own_8_128), ENTRY(decode_own_8_128_window),
+      ENTRY(rms_norm_wide), ENTRY(add_rms_norm_wide), ENTRY(rms_norm_backward_wide), ENTRY(glu_wide),
+      ENTRY(glu_backward_wide), ENTRY(rope_wide), ENTRY(rope_backward_wide), ENTRY(quantise_rows),
       ENTRY(instruction_probe),
 #endif
   };

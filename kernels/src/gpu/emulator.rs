@@ -29,8 +29,10 @@ const SOURCES: &[(&str, &str)] = &sources![
     "gpu" "fast_kernels.cu", "gpu" "instruction_probe.cu", "gpu" "tiles.cu", "ops" "adamw.cu", "ops" "add.cu",
     "ops" "attention.cu", "ops" "decode_attention.cu", "ops" "dropout.cu", "ops" "flash_attention.cu", "ops" "fp8.cu",
     "ops" "head_norm.cu", "ops" "logprob.cu", "ops" "mma_decode.cu", "ops" "rms_norm.cu", "ops" "rope.cu",
-    "ops" "rope_place.cu", "ops" "row.cu", "ops" "rows.cu", "ops" "sample.cu", "ops" "swiglu.cu", "ops" "transpose.cu",
-    "ops" "wide.cu", "ops" "cut.cu"
+    "ops" "rope_place.cu", "ops" "row.cu", "ops" "rows.cu", "ops" "sample.cu", "ops" "glu.cu", "ops" "transpose.cu",
+    "ops" "wide.cu", "ops" "cut.cu", "ops" "attention_gate.cu", "ops" "delta_net/shape.cu",
+    "ops" "delta_net/segments.cu", "ops" "delta_net/signals.cu", "ops" "delta_net/rule.cu",
+    "ops" "delta_net/rule_backward.cu", "ops" "delta_net/gated_norm.cu"
 ];
 
 /// Builds the emulator beside the running program, once for each version of the sources.
@@ -48,6 +50,7 @@ fn compile(precision: Precision, with_faults: bool) -> Result<PathBuf> {
         return Ok(program);
     }
     let folder = tempfile::tempdir_in(program.parent().context("the program has no folder")?)?;
+    fs::create_dir(folder.path().join("delta_net"))?;
     for (name, text) in sources {
         fs::write(folder.path().join(name), text)?;
     }

@@ -1,4 +1,4 @@
-//! Faults that can be planted in the emulator's fast kernels, to show that the checks catch them.
+//! Faults that can be planted in the emulator's kernels, to show that the checks catch them.
 
 use anyhow::{Result, ensure};
 
@@ -14,7 +14,7 @@ const fn fault(name: &'static str, file: &'static str, right: &'static str, wron
     Fault { name, file, right, wrong }
 }
 
-/// Each name starts with its fast path's.
+/// Each name starts with its fast path's, or with `delta_net`.
 pub(crate) const FAULTS: &[Fault] = &[
     fault("flash_attention: no wait for the keys", "tiles.cu", "wait_for_copies<1>()", "void()"),
     fault("flash_attention: no shrinking", "tiles.cu", "exp2f(top[half] - new_top)", "1.0f"),
@@ -33,6 +33,10 @@ pub(crate) const FAULTS: &[Fault] = &[
         "(key + 1) * tree.group",
     ),
     fault("flash_attention: loses a share", "flash_attention.cu", "tile.first_item", "tile.end_item - 1"),
+    fault("flash_attention: sees past its window", "flash_attention.cu", "key < own_floors[element / 2]", "false"),
+    fault("flash_attention: dk ignores the window", "flash_attention.cu", "tree.floors[row / tree.group]", "0"),
+    fault("mma_decode: sees too much prompt", "mma_decode.cu", "start + key < own_first[i % 4 / 2]", "false"),
+    fault("mma_decode: sees too many own keys", "mma_decode.cu", "own_column(n, element) >= hidden", "true"),
     fault("mma_decode: unmasked prompt", "mma_decode.cu", "filled >= TILE", "true"),
     fault("mma_decode: unmasked own keys", "mma_decode.cu", "own_column(n, element) < filled", "true"),
     fault("mma_decode: swapped halves", "mma_decode.cu", "n % 2 == 0", "n % 2 == 1"),
@@ -55,6 +59,14 @@ pub(crate) const FAULTS: &[Fault] = &[
     fault("wide_kernels: gate's slope", "wide.cu", "1.0f - open.of[i]", "open.of[i] + 0.0f"),
     fault("wide_kernels: rope without bias", "wide.cu", "added.of[i]", "0.0f"),
     fault("wide_kernels: rope's gradient turns on", "wide.cu", "-1.0f", "1.0f"),
+    fault("delta_net: no fork", "delta_net/rule.cu", "segment.from != NONE", "false"),
+    fault(
+        "delta_net: loses a branch",
+        "delta_net/rule_backward.cu",
+        "segment.first_branch",
+        "segment.first_branch + 1",
+    ),
+    fault("delta_net: forgets its inputs", "delta_net/segments.cu", "slot == NONE", "true"),
     fault("fp8: exponent's bias", "fp8.cu", "120 << 3", "121 << 3"),
 ];
 

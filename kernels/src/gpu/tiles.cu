@@ -8,6 +8,9 @@ static_assert(TILE == PAGE, "a page of the cache is one tile");
 // In shared memory, 16 more bytes a row put the eight rows of a matrix in different banks.
 template <int D> constexpr int PITCH = D + 8;
 
+// The keys that a block takes at a time. A whole tile of the widest heads would not fit its shared memory.
+template <int D> constexpr int KEYS = D > 128 ? TILE / 2 : TILE;
+
 // One 16-byte load or store.
 struct alignas(16) Eight { unsigned pairs[4]; };
 
@@ -70,15 +73,15 @@ template <int D, int N> DEVICE void compare(float (&scores)[N][4], const unsigne
   }
 }
 
-// sums [16, D] += weights [16, 8N] times right [8N, D]
-template <int D, int N> DEVICE void blend(float (&sums)[D / 8][4], const float (&weights)[N][4], const bf16* right) {
+// sums [16, 8C] += weights [16, 8N] times the first 8C columns of right [8N, D]
+template <int D, int C, int N> DEVICE void blend(float (&sums)[C][4], const float (&weights)[N][4], const bf16* right) {
   const bf16* row = right + lane() % 16 * PITCH<D> + lane() / 16 * 8;
 #pragma unroll
   for (int k = 0; k < N; k += 2) {
     const float(&near)[4] = weights[k], (&far)[4] = weights[k + 1];
     const unsigned left[4] = {to_pair(near[0], near[1]), to_pair(near[2], near[3]), to_pair(far[0], far[1]), to_pair(far[2], far[3])};
 #pragma unroll
-    for (int n = 0; n < D / 8; n += 2) {
+    for (int n = 0; n < C; n += 2) {
       unsigned parts[4];
       load_matrices_transposed(parts, row + 8 * k * PITCH<D> + 8 * n);
       mma(sums[n], left, parts[0], parts[1]);
@@ -87,20 +90,20 @@ template <int D, int N> DEVICE void blend(float (&sums)[D / 8][4], const float (
   }
 }
 
-template <int D> DEVICE void store_row(bf16* row, const float (&sums)[D / 8][4], int half, float factor) {
+template <int C> DEVICE void store_row(bf16* row, const float (&sums)[C][4], int half, float factor) {
 #pragma unroll
-  for (int n = 0; n < D / 8; n++)
+  for (int n = 0; n < C; n++)
     *(unsigned*)(row + own_column(n, 0)) = to_pair(sums[n][2 * half] * factor, sums[n][2 * half + 1] * factor);
 }
 
-template <int D> DEVICE void store_row(float* row, const float (&sums)[D / 8][4], int half, float factor) {
+template <int C> DEVICE void store_row(float* row, const float (&sums)[C][4], int half, float factor) {
   struct alignas(8) Two { float values[2]; };
 #pragma unroll
-  for (int n = 0; n < D / 8; n++)
+  for (int n = 0; n < C; n++)
     *(Two*)(row + own_column(n, 0)) = {{sums[n][2 * half] * factor, sums[n][2 * half + 1] * factor}};
 }
 
-// Attention of a block's queries, a tile of keys at a time.
+// Attention of a block's queries, KEYS<D> keys at a time.
 template <int D> struct Attention {
   unsigned queries[D / 16][4];
   float blended[D / 8][4] = {}, top[2] = {FAR_BELOW, FAR_BELOW}, mass[2] = {};
@@ -109,11 +112,11 @@ template <int D> struct Attention {
   template <class Hide>
   DEVICE void add_tile(bf16* keys, bf16* values, DenseRows<D> key_at, DenseRows<D> value_at, float scale, Hide hide) {
     __syncthreads();
-    fetch<D, TILE>(keys, key_at);
-    fetch<D, TILE>(values, value_at);
+    fetch<D, KEYS<D>>(keys, key_at);
+    fetch<D, KEYS<D>>(values, value_at);
     wait_for_copies<1>();  // the keys
     __syncthreads();
-    float scores[TILE / 8][4] = {};
+    float scores[KEYS<D> / 8][4] = {};
     compare<D>(scores, queries, keys);
     hide(scores);
     to_weights(scores, 0, scale);
@@ -124,10 +127,10 @@ template <int D> struct Attention {
   }
 
   // Relative to the row's new top, to which what was summed before shrinks.
-  DEVICE void to_weights(float (&scores)[TILE / 8][4], int half, float scale) {
+  DEVICE void to_weights(float (&scores)[KEYS<D> / 8][4], int half, float scale) {
     float highest = -INFINITY;
 #pragma unroll
-    for (int n = 0; n < TILE / 8; n++) highest = fmaxf(highest, fmaxf(scores[n][2 * half], scores[n][2 * half + 1]));
+    for (int n = 0; n < KEYS<D> / 8; n++) highest = fmaxf(highest, fmaxf(scores[n][2 * half], scores[n][2 * half + 1]));
     const float new_top = fmaxf(top[half], row_reduce(highest, Max()) * scale);
     const float shrink = exp2f(top[half] - new_top);
     top[half] = new_top;
@@ -135,7 +138,7 @@ template <int D> struct Attention {
 #pragma unroll
     for (int element = 2 * half; element < 2 * half + 2; element++) {
 #pragma unroll
-      for (int n = 0; n < TILE / 8; n++) {
+      for (int n = 0; n < KEYS<D> / 8; n++) {
         scores[n][element] = exp2f(scores[n][element] * scale - new_top);
         mass[half] += scores[n][element];
       }
@@ -150,8 +153,24 @@ template <int D> struct Attention {
     for (int half = 0; half < 2; half++) {
       const float total = row_reduce(mass[half], Sum());
       if (own_row(half) >= count) continue;
-      store_row<D>(row_at(own_row(half)), blended, half, 1.0f / total);
+      store_row(row_at(own_row(half)), blended, half, 1.0f / total);
       if (lane() % 4 == 0) log_sums[own_row(half)] = top[half] + log2f(total);
     }
   }
 };
+
+// Shared memory for KEYS<D> keys and as many values. Both together are `load_left`'s scratch.
+template <int D> struct alignas(16) KeysAndValues {
+  bf16 both[2 * KEYS<D> * PITCH<D>];
+  DEVICE bf16* keys() { return both; }
+  DEVICE bf16* values() { return both + KEYS<D> * PITCH<D>; }
+};
+
+// Each attention kernel has these forms, as `form_of` in flash_attention.rs names them: a suffix, D, and whether it
+// takes a window. Those without one are kept apart, so that they spend nothing on it.
+#define EACH_ATTENTION_FORM(DEFINE) \
+  DEFINE(64, 64, false)             \
+  DEFINE(128, 128, false)           \
+  DEFINE(64_window, 64, true)       \
+  DEFINE(128_window, 128, true)     \
+  DEFINE(256_window, 256, true)

@@ -1,18 +1,23 @@
 // A warp for each row of scores [J, T G, width]. A token sees the first visible[0] columns (the prefix), and
-// visible[1] columns from `own_start` on (its branch). Other columns are never read, and are written as 0.
+// visible[1] columns from `own_start` on (its branch). Of those, a window hides the first visible[2].
+// Other columns are never read, and are written as 0.
 
 struct ScoreRow {
   long long row, start;
-  int prefix, own_start, own_end;
+  int prefix, own_start, own_end, first;
 
   __device__ ScoreRow(const unsigned* visible, int tokens, int group, int width, int own_start) : own_start(own_start) {
     row = flat_index() / WARP;
     start = row * width;
     const int token = row / group % tokens;
-    prefix = visible[2 * token];
-    own_end = own_start + visible[2 * token + 1];
+    prefix = visible[3 * token];
+    own_end = own_start + visible[3 * token + 1];
+    const int hidden = visible[3 * token + 2];
+    first = hidden < prefix ? hidden : own_start + hidden - prefix;
   }
-  __device__ bool sees(int column) const { return column < prefix || (column >= own_start && column < own_end); }
+  __device__ bool sees(int column) const {
+    return column >= first && (column < prefix || (column >= own_start && column < own_end));
+  }
 };
 
 KERNEL causal_softmax(act* weights, const float* scores, const unsigned* visible, long long rows, int tokens, int group,

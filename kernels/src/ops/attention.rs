@@ -28,11 +28,11 @@ struct PlacedSpan {
     start: usize,
     /// The prefix's block comes first, and covers every token.
     blocks: Vec<Block>,
-    /// [tokens, 2]: how many keys of the prefix, and of its own branch, a token sees.
+    /// [tokens, 3]: how many keys of the prefix and of its own branch a token follows, and how many its window hides.
     visible: Tensor,
 }
 
-/// The spans of a batch, one after another; the same for every layer.
+/// The spans of a batch, one after another; the same for every layer with these heads.
 pub struct Packing(Layout);
 
 enum Layout {
@@ -68,7 +68,7 @@ impl Engine {
 
     pub(crate) fn packing_in_items(&self, spans: &[Span], heads: Heads, least_item_rows: usize) -> Result<Packing> {
         if self.attends_by(FastPath::FlashAttention, heads) {
-            return Ok(Packing(Layout::Flash(Tree::new(self, spans, heads.group, least_item_rows)?)));
+            return Ok(Packing(Layout::Flash(Tree::new(self, spans, heads, least_item_rows)?)));
         }
         let mut start = 0;
         if !self.is_gpu() {
@@ -82,14 +82,16 @@ impl Engine {
         let mut placed = Vec::new();
         for span in spans.iter().cloned() {
             let mut blocks = vec![Block { tokens: 0..span.tokens(), keys: 0..span.prefix, column: 0 }];
-            let mut visible: Vec<u32> = (1..=span.prefix as u32).flat_map(|seen| [seen, 0]).collect();
+            let seen = |of_prefix: usize, own: usize| [of_prefix, own, heads.first_seen(of_prefix + own - 1)];
+            let mut visible: Vec<_> = (1..=span.prefix).map(|count| seen(count, 0)).collect();
             for &length in span.branches.iter().filter(|length| **length > 0) {
-                let tokens = visible.len() / 2..visible.len() / 2 + length;
+                let tokens = visible.len()..visible.len() + length;
                 blocks.push(Block { keys: tokens.clone(), tokens, column: span.own_start() });
-                visible.extend((1..=length as u32).flat_map(|seen| [span.prefix as u32, seen]));
+                visible.extend((1..=length).map(|count| seen(span.prefix, count)));
             }
             let tokens = span.tokens();
-            placed.push(PlacedSpan { span, start, blocks, visible: self.upload(&visible, (tokens, 2))? });
+            let visible: Vec<u32> = visible.into_iter().flatten().map(|count| count as u32).collect();
+            placed.push(PlacedSpan { span, start, blocks, visible: self.upload(&visible, (tokens, 3))? });
             start += tokens;
         }
         Ok(Packing(Layout::Plain(placed)))
@@ -230,7 +232,7 @@ pub(crate) mod tests {
 
     /// One query at a time, given the slots that each token sees. Returns the output, then dq, dk and dv.
     pub fn reference(heads: Heads, [q, k, v]: [&[f64]; 3], seen: &[Vec<usize>], dy: &[f64]) -> [Vec<f64>; 4] {
-        let Heads { kv: j, group: g, width: d } = heads;
+        let Heads { kv: j, group: g, width: d, .. } = heads;
         let (t, s, scale) = (seen.len(), k.len() / (j * d), 1.0 / (d as f64).sqrt());
         let [mut y, mut dq, mut dk, mut dv] = [q, q, k, v].map(|like| vec![0.0; like.len()]);
         for (token, head) in (0..t * j * g).map(|i| (i / (j * g), i % (j * g))) {
@@ -254,11 +256,14 @@ pub(crate) mod tests {
 
     /// Of the supported models, in turn with each width that the kernels on tensor cores take.
     pub fn every_group() -> impl Iterator<Item = Heads> {
-        [1, 2, 3, 4, 5, 6, 7, 8, 12].into_iter().map(|group| Heads {
-            kv: if group < 3 { 2 } else { 1 },
-            group,
-            width: 64 << (group % 2),
-        })
+        let of_group = |group| Heads::new(if group < 3 { 2 } else { 1 }, group, 64 << (group % 2));
+        [1, 2, 3, 4, 5, 6, 7, 8, 12].into_iter().map(of_group)
+    }
+
+    /// Of the slots that each token follows, those that it sees.
+    pub fn in_window(heads: Heads, followed: Vec<Vec<usize>>) -> Vec<Vec<usize>> {
+        let latest = |all: Vec<usize>| all[all.len().saturating_sub(heads.window.unwrap_or(usize::MAX))..].to_vec();
+        followed.into_iter().map(latest).collect()
     }
 
     #[test]
@@ -272,8 +277,8 @@ pub(crate) mod tests {
     fn on_a_cpu_too_across_blocks_pages_and_parts() {
         let cpus: Vec<_> = engines().into_iter().filter(|engine| !engine.is_gpu()).collect();
         let spans = [(131, vec![1, 140, 0, 63]), (1, vec![]), (64, vec![2, 7])];
-        check(&cpus, Heads { kv: 2, group: 3, width: 24 }, &spans);
-        check(&cpus, Heads { kv: 1, group: 1, width: 80 }, &[(701, vec![70, 9])]);
+        check(&cpus, Heads::new(2, 3, 24), &spans);
+        check(&cpus, Heads::new(1, 1, 80), &[(701, vec![70, 9])]);
     }
 
     #[test]
@@ -282,8 +287,20 @@ pub(crate) mod tests {
         every_group().for_each(|heads| check(&engines, heads, &[(5, vec![3, 0, 1, 9]), (1, vec![])]));
         // Whole tiles that are seen, masked and skipped, and spans that begin within one.
         let spans = [(131, vec![1, 140, 0, 63]), (1, vec![]), (64, vec![2, 7])];
-        check(&engines, Heads { kv: 2, group: 1, width: 64 }, &spans);
-        check(&engines, Heads { kv: 1, group: 3, width: 128 }, &[(67, vec![70, 9]), (3, vec![1])]);
+        check(&engines, Heads::new(2, 1, 64), &spans);
+        check(&engines, Heads::new(1, 3, 128), &[(67, vec![70, 9]), (3, vec![1])]);
+    }
+
+    #[test]
+    fn windows_and_heads_of_256_match_the_reference_on_every_path() {
+        // In f32 a GPU takes the twin.
+        let engines = engines();
+        // Windows that end within the prefix, at its end and within a branch, and that leave whole tiles behind.
+        let spans = [(131, vec![1, 140, 0, 63]), (1, vec![]), (20, vec![2, 55])];
+        check(&engines, Heads::new(1, 1, 64).with_window(Some(70)), &spans);
+        check(&engines, Heads::new(1, 3, 128).with_window(Some(9)), &[(67, vec![20, 8, 9]), (3, vec![1])]);
+        check(&engines, Heads::new(2, 1, 256).with_window(Some(33)), &[(40, vec![37, 1])]);
+        check(&engines, Heads::new(1, 2, 256), &[(67, vec![3, 30]), (3, vec![1])]);
     }
 
     fn check(engines: &[Engine], heads: Heads, spans: &[(usize, Vec<usize>)]) {
@@ -297,7 +314,8 @@ pub(crate) mod tests {
                 seen.extend((start..start + length).map(|token| prefix.clone().chain(start..=token).collect()));
             }
         }
-        let (t, Heads { kv: j, group: g, width: d }) = (seen.len(), heads);
+        let seen = in_window(heads, seen);
+        let (t, Heads { kv: j, group: g, width: d, .. }) = (seen.len(), heads);
         let [q, dy, k, v] = [(1, g), (2, g), (3, 1), (4, 1)].map(|(seed, g)| random(seed, j * t * g * d));
         let [y, dq, dk, dv] = reference(heads, [&q, &k, &v], &seen, &dy);
         let forward = |inputs: [&[f64]; 3]| reference(heads, inputs, &seen, &dy)[0].clone();

@@ -61,11 +61,6 @@ impl Blocks {
         let parts = (span.width() / KEYS_PER_PART).clamp(*PARTS.start(), *PARTS.end());
         Self { tokens: start..start + slots.len(), blocks, slots, pages: (0..page as u32).collect(), parts }
     }
-
-    fn runs(&self, block: &Block) -> [Run<'_>; 2] {
-        let own = Run { pages: &self.pages[block.page..], count: block.before + block.tokens.len() };
-        [Run { pages: &self.pages, count: block.prefix }, own]
-    }
 }
 
 /// One span, on one key-value head.
@@ -76,7 +71,21 @@ struct Head<'a> {
     paging: Paging,
 }
 
-impl Head<'_> {
+impl<'a> Head<'a> {
+    /// The first tokens of the prefix, and of its own part, that the block's token `index` sees.
+    fn first_seen(self, block: &Block, index: usize) -> [usize; 2] {
+        let position = self.heads.first_seen(block.prefix + block.before + index);
+        [position, position.saturating_sub(block.prefix)]
+    }
+
+    /// What any of the block's tokens sees of the prefix, and of its own part.
+    fn runs(self, block: &Block) -> [Run<'a>; 2] {
+        let pages = &self.span.pages;
+        let [of_prefix, of_own] = self.first_seen(block, 0);
+        let own = Run::new(&pages[block.page..], block.before + block.tokens.len(), of_own);
+        [Run::new(pages, block.prefix, of_prefix), own]
+    }
+
     /// Its tokens' keys or values, [tokens, D], on pages.
     fn paged(self, tokens: &[f32], form: Form) -> Scratch {
         let mut store = Scratch::new(self.span.pages.len() * self.paging.page_words());
@@ -98,23 +107,27 @@ impl Head<'_> {
     }
 
     fn columns(self, block: &Block) -> usize {
-        self.span.runs(block).map(Run::columns).iter().sum()
+        self.runs(block).map(Run::columns).iter().sum()
     }
 
     /// A row for each of `rows`: its products with the prefix's tokens and then with its own, or `hidden` for one
     /// that it does not see.
     #[inline(always)]
     fn compare(self, block: &Block, rows: &[f32], store: &[f32], alpha: f32, hidden: f32) -> Scratch {
-        let [prefix, own] = self.span.runs(block);
+        let [prefix, own] = self.runs(block);
         let columns = self.columns(block);
         let mut scores = Scratch::new(rows.len() / self.heads.width * columns);
         let left = self.paging.left(rows);
         self.paging.score(&mut scores, columns, &left, store, prefix, alpha);
         self.paging.score(&mut scores[prefix.columns()..], columns, &left, store, own, alpha);
         for (index, row) in scores.chunks_mut(columns).enumerate() {
-            let seen = block.before + index / self.heads.group + 1;
-            row[prefix.count..prefix.columns()].fill(hidden);
-            row[prefix.columns() + seen..].fill(hidden);
+            let token = index / self.heads.group;
+            let [of_prefix, of_own] = self.first_seen(block, token);
+            let (with_prefix, with_own) = row.split_at_mut(prefix.columns());
+            with_prefix[..prefix.before(of_prefix)].fill(hidden);
+            with_prefix[prefix.count..].fill(hidden);
+            with_own[..own.before(of_own)].fill(hidden);
+            with_own[own.before(block.before + token + 1)..].fill(hidden);
         }
         scores
     }
@@ -133,7 +146,7 @@ impl Head<'_> {
 
     #[inline(always)]
     fn mix(self, out: &mut [f32], block: &Block, weights: &[f32], store: &[f32], alpha: f32) {
-        let [prefix, own] = self.span.runs(block);
+        let [prefix, own] = self.runs(block);
         let paging = self.paging;
         let stride = paging.words(self.columns(block));
         let weights = paging.left(weights);
@@ -144,7 +157,7 @@ impl Head<'_> {
 
     #[inline(always)]
     fn spread(self, sums: &mut [f32], block: &Block, weights: &[f32], rows: &[f32], alpha: f32) {
-        let [prefix, own] = self.span.runs(block);
+        let [prefix, own] = self.runs(block);
         let columns = self.columns(block);
         let rows = self.paging.over_rows(self.of_block(rows, block), self.heads.width);
         let weights = self.paging.over_rows(weights, columns);

@@ -1,13 +1,14 @@
 // A block for each (row, key-value head, up to HEADS query heads), so that a key is read once for the queries that
 // share it. Its warps take turns at tiles of 32 keys, each with a softmax of its own, and are merged at the end.
 
-constexpr int DECODE_WARPS = 8, WIDEST_HEAD = 128, PART = 8, PARTS = WIDEST_HEAD / PART;
+constexpr int DECODE_WARPS = 8, PART = 8;
 struct alignas(16) HeadPart { act values[PART]; };
 
-template <int HEADS>
+template <int HEADS, int WIDEST_HEAD>
 __device__ __forceinline__ void decode_attention(act* out, const act* q, const act* k, const act* v, const Row& row,
                                                  const unsigned* pages, int out_stride, int slot_count, int group,
-                                                 int width, float scale) {
+                                                 int width, int window, float scale) {
+  constexpr int PARTS = WIDEST_HEAD / PART;
   struct alignas(16) ByHead { float of[HEADS]; };
   __shared__ ByHead queries[WIDEST_HEAD], weights[DECODE_WARPS][WARP], tops[DECODE_WARPS], sums[DECODE_WARPS];
   __shared__ float mixes[DECODE_WARPS][HEADS][WIDEST_HEAD];
@@ -30,7 +31,7 @@ __device__ __forceinline__ void decode_attention(act* out, const act* q, const a
 #pragma unroll
   for (int h = 0; h < HEADS; h++) top[h] = -3.0e38f;
   const int column = lane % PARTS * PART;
-  for (int tile = warp * WARP; tile < length; tile += DECODE_WARPS * WARP) {
+  for (int tile = max(0, length - window) + warp * WARP; tile < length; tile += DECODE_WARPS * WARP) {
     // A lane scores one key. Past the end it reads the last one again, and gives it no weight.
     const act* key = k + start_of(min(tile + lane, length - 1));
     float scores[HEADS] = {};
@@ -56,7 +57,7 @@ __device__ __forceinline__ void decode_attention(act* out, const act* q, const a
     }
     weights[warp][lane] = weight;
     __syncwarp();
-    // Each half of the warp mixes every second value; a lane takes one part of it.
+    // A lane takes one part of a value. Up to a width of 128, each half of the warp mixes every second value.
     if (column < width) {
 #pragma unroll 4
       for (int i = lane / PARTS; i < WARP; i += WARP / PARTS) {
@@ -77,7 +78,7 @@ __device__ __forceinline__ void decode_attention(act* out, const act* q, const a
     if (lane == 0) tops[warp].of[h] = top[h], sums[warp].of[h] = total;
 #pragma unroll
     for (int e = 0; e < PART; e++) {
-      const float both = mixed[h][e] + __shfl_xor_sync(0xffffffffu, mixed[h][e], PARTS);
+      const float both = PARTS < WARP ? mixed[h][e] + __shfl_xor_sync(0xffffffffu, mixed[h][e], PARTS) : mixed[h][e];
       if (lane < PARTS) mixes[warp][h][column + e] = both;
     }
   }
@@ -95,14 +96,15 @@ __device__ __forceinline__ void decode_attention(act* out, const act* q, const a
   }
 }
 
-#define DECODE_ATTENTION(HEADS)                                                                                      \
-  KERNEL __launch_bounds__(DECODE_WARPS * WARP, 2)                                                                   \
-      decode_attention_##HEADS(act* out, const act* q, const act* k, const act* v, const unsigned* rows,             \
-                               const unsigned* pages, int out_stride, int slot_count, int group, int width,          \
-                               float scale) {                                                                        \
-    const Row& row = ((const Row*)rows)[blockIdx.x];                                                                 \
-    decode_attention<HEADS>(out, q, k, v, row, pages, out_stride, slot_count, group, width, scale);                  \
+#define DECODE_ATTENTION(HEADS, WIDEST_HEAD)                                                                           \
+  KERNEL __launch_bounds__(DECODE_WARPS * WARP, 2) decode_attention_##HEADS##_##WIDEST_HEAD(                           \
+      act* out, const act* q, const act* k, const act* v, const unsigned* rows, const unsigned* pages, int out_stride, \
+      int slot_count, int group, int width, int window, float scale) {                                                 \
+    const Row& row = ((const Row*)rows)[blockIdx.x];                                                                   \
+    decode_attention<HEADS, WIDEST_HEAD>(out, q, k, v, row, pages, out_stride, slot_count, group, width, window,       \
+                                         scale);                                                                       \
   }
-// The groups of Llama-3.1-8B and Qwen2.5-7B.
-DECODE_ATTENTION(4)
-DECODE_ATTENTION(7)
+// The groups of Llama-3.1-8B, Qwen2.5-7B and Qwen3.5.
+DECODE_ATTENTION(4, 128)
+DECODE_ATTENTION(7, 128)
+DECODE_ATTENTION(4, 256)

@@ -18,7 +18,7 @@ use rayon::prelude::*;
 
 /// As in decode_attention.cu.
 const THREADS: usize = 8 * WARP;
-const WIDEST_HEAD: usize = 128;
+const WIDEST_HEAD: usize = 256;
 /// Rows in one thread's task on a CPU.
 const TASK_ROWS: usize = 8;
 
@@ -33,8 +33,14 @@ struct Cached<'a> {
 }
 
 impl Cached<'_> {
-    fn run(&self, first_page: u32, length: u32) -> Run<'_> {
-        Run { pages: &self.pages[first_page as usize..], count: length as usize }
+    fn run(&self, first_page: u32, length: u32, first_seen: usize) -> Run<'_> {
+        Run::new(&self.pages[first_page as usize..], length as usize, first_seen)
+    }
+
+    /// The first tokens of its prompt, and of its own, that the row sees.
+    fn first_seen(&self, row: &Row) -> [usize; 2] {
+        let position = self.heads.first_seen(row.position());
+        [position, position.saturating_sub(row.prompt_length as usize)]
     }
 
     /// For rows that share a prompt. Their queries meet it together, and then each row's own tokens.
@@ -42,8 +48,9 @@ impl Cached<'_> {
     fn attend(self, out: &mut [f32], queries: &[f32], rows: &[Row]) {
         let Self { heads, paging, .. } = self;
         let Heads { group: g, width: d, .. } = heads;
-        let prompt = self.run(rows[0].prompt_pages, rows[0].prompt_length);
-        let own = |row: &Row| self.run(row.own_pages, row.own_length);
+        let first_of_any = rows.iter().map(|row| self.first_seen(row)[0]).min().unwrap_or(0);
+        let prompt = self.run(rows[0].prompt_pages, rows[0].prompt_length, first_of_any);
+        let own = |row: &Row| self.run(row.own_pages, row.own_length, self.first_seen(row)[1]);
         let own_start = prompt.columns();
         let columns = own_start + rows.iter().map(|row| own(row).columns()).max().unwrap_or(0);
 
@@ -53,7 +60,9 @@ impl Cached<'_> {
         let mut sums = Scratch::new(rows.len() * g);
         let of_rows = scores.chunks_mut(g * columns).zip(queries.chunks(paging.words(g * d))).zip(sums.chunks_mut(g));
         let mut upcoming = rows.iter().map(own).skip(1);
-        for (((scores, queries), sums), own) in of_rows.zip(rows.iter().map(own)) {
+        for (((scores, queries), sums), row) in of_rows.zip(rows) {
+            let own = own(row);
+            let [of_prompt, of_own] = self.first_seen(row);
             if let Some(next) = upcoming.next() {
                 paging.fetch(self.keys, Form::Columns, next);
             }
@@ -61,7 +70,8 @@ impl Cached<'_> {
             paging.score(&mut scores[own_start..], columns, queries, self.keys, own, heads.scale());
             for (scores, sum) in scores.chunks_mut(columns).zip(sums) {
                 let scores = &mut scores[..own_start + own.columns()];
-                scores[prompt.count..own_start].fill(f32::NEG_INFINITY);
+                scores[..prompt.before(of_prompt)].fill(f32::NEG_INFINITY);
+                scores[prompt.count..own_start + own.before(of_own)].fill(f32::NEG_INFINITY);
                 scores[own_start + own.count..].fill(f32::NEG_INFINITY);
                 *sum = exp_in_place(scores);
             }
@@ -100,7 +110,7 @@ impl Engine {
         heads: Heads,
         rows: &Rows,
     ) -> Result<()> {
-        let (_timer, Heads { kv: j, group: g, width: d }) = (self.timer("decode_attention"), heads);
+        let (_timer, Heads { kv: j, group: g, width: d, .. }) = (self.timer("decode_attention"), heads);
         let (r, s) = (rows.words.dim(0)?, cache.keys.dim(1)?);
         match &self.backend {
             Backend::Cpu(isa) => {
@@ -133,11 +143,16 @@ impl Engine {
             Backend::Gpu(gpu) => {
                 ensure!(
                     d <= WIDEST_HEAD && d % 8 == 0,
-                    "on a GPU, head_dim must be a multiple of 8 up to 128, not {d}"
+                    "on a GPU, head_dim must be a multiple of 8 up to {WIDEST_HEAD}, not {d}"
                 );
-                let (k, v, pages, rows) = (In(&cache.keys), In(&cache.values), In(&rows.pages), In(&rows.words));
-                let args = [Out(y), In(q), k, v, rows, pages, stride(y), Int(s), Int(g), Int(d), Float(heads.scale())];
-                let (kernel, block_heads) = if g <= 4 { ("decode_attention_4", 4) } else { ("decode_attention_7", 7) };
+                let tensors = [Out(y), In(q), In(&cache.keys), In(&cache.values), In(&rows.words), In(&rows.pages)];
+                let sizes = [stride(y), Int(s), Int(g), Int(d), Int(heads.reach()), Float(heads.scale())];
+                let args = [tensors, sizes].concat();
+                let (kernel, block_heads) = match (d, g) {
+                    (129.., _) => ("decode_attention_4_256", 4),
+                    (_, ..=4) => ("decode_attention_4_128", 4),
+                    _ => ("decode_attention_7_128", 7),
+                };
                 Launch::new(kernel, [r, j, g.div_ceil(block_heads)], THREADS, &args).run(&**gpu)
             }
         }
@@ -151,7 +166,7 @@ mod tests {
         FastPaths, KeyValues, PAGE, Precision,
         check::*,
         ops::{
-            attention::tests::{every_group, reference},
+            attention::tests::{every_group, in_window, reference},
             rope::tests::HEADS,
         },
     };
@@ -176,7 +191,7 @@ mod tests {
 
     /// Each is a prompt's length, and the own lengths of the rows that share it. Pages are dealt out in a shuffled order.
     fn check(engines: &[Engine], heads: Heads, prompts: &[(usize, Vec<usize>)]) {
-        let Heads { kv: j, group: g, width: d } = heads;
+        let Heads { kv: j, group: g, width: d, .. } = heads;
         let mut state = Vec::new();
         let mut used = 0;
         let mut take = |length: usize| {
@@ -211,9 +226,9 @@ mod tests {
             }
             part
         });
-        let [expected, ..] = reference(heads, [&q, &k, &v], &seen, &q);
+        let [expected, ..] = reference(heads, [&q, &k, &v], &in_window(heads, seen), &q);
         for engine in engines {
-            let rows = engine.rows(r, pages.len(), heads, &[]).unwrap();
+            let rows = engine.rows(r, pages.len(), heads, d, &[]).unwrap();
             rows.write(&mut state, &pages).unwrap();
             let (q, actual) = (activation(engine, &q, (j, r * g, d)), product_input(engine, r, j * g * d));
             engine.decode_attention(&actual, &q, &cache_of(engine, heads, &k, &v), heads, &rows).unwrap();
@@ -229,6 +244,20 @@ mod tests {
     }
 
     #[test]
+    fn a_window_hides_the_prompt_and_then_the_rows_own_tokens_on_every_path() {
+        let twins = Engine::all_for_cuda_kernels(Precision::Bf16).unwrap().into_iter();
+        let all = [engines(), twins.map(|engine| engine.with_fast_paths(FastPaths::NONE)).collect()].concat();
+        // Rows of one prompt that see two of its pages, a part of one, and none.
+        let prompts = [(131, vec![1, 40, 69, 70, 71, 200]), (3, vec![30]), (0, vec![2])];
+        for heads in [Heads::new(2, 2, 64), Heads::new(1, 5, 128), Heads::new(1, 2, 256)] {
+            check(&all, heads.with_window(Some(70)), &prompts);
+        }
+        check(&all, Heads::new(1, 2, 64).with_window(Some(1)), &prompts);
+        check(&all, Heads::new(1, 1, 128).with_window(Some(150)), &[(70, vec![700, 3])]);
+        check(&all, Heads::new(1, 6, 256), &[(70, vec![530, 3]), (20, vec![1])]);
+    }
+
+    #[test]
     fn on_tensor_cores_too_for_every_group_and_for_few_rows_and_many() {
         let engines = Engine::all_for_cuda_kernels(Precision::Bf16).unwrap();
         // More pages than splits, more rows to a prompt than one block stacks, and a row with no prompt.
@@ -237,10 +266,10 @@ mod tests {
         for width in [64, 128] {
             // Long answers: one with fewer pages than splits, one with more, and one that ends with its page.
             let long = [(70, vec![513, 512, 3]), (0, vec![1400, 640])];
-            check(&engines, Heads { kv: 1, group: 7, width }, &long);
+            check(&engines, Heads::new(1, 7, width), &long);
             check(
                 &engines,
-                Heads { kv: 8, group: 2, width },
+                Heads::new(8, 2, width),
                 &[(70, Vec::from_iter((0..65).map(|row| 1 + row % 7 * row % 80)))],
             );
         }

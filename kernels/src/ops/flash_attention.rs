@@ -6,7 +6,7 @@ use crate::{
 };
 use anyhow::Result;
 use candle_core::{DType, Tensor};
-use std::{f32::consts::LOG2_E, iter::repeat_n};
+use std::f32::consts::LOG2_E;
 
 /// As in tiles.cu.
 const TILE: usize = 64;
@@ -16,35 +16,73 @@ pub(crate) const ITEM_ROWS: usize = 4096;
 /// On average, and beyond a tile's first. It bounds the memory of the items' shares.
 pub const EXTRA_ITEMS_PER_TILE: usize = 3;
 
+/// As in flash_attention.cu: the most columns of a gradient that one block takes of heads wider than 128.
+const QUERY_COLUMNS: usize = 128;
+const KEY_COLUMNS: usize = 64;
+
+/// The name of a kernel's form for these heads, as in `EACH_ATTENTION_FORM` of tiles.cu.
+macro_rules! form_of {
+    ($kernel:literal, $heads:expr) => {
+        match ($heads.width, $heads.window) {
+            (64, None) => concat!($kernel, "_64"),
+            (128, None) => concat!($kernel, "_128"),
+            (64, Some(_)) => concat!($kernel, "_64_window"),
+            (128, Some(_)) => concat!($kernel, "_128_window"),
+            _ => concat!($kernel, "_256_window"),
+        }
+    };
+}
+pub(super) use form_of;
+
+/// The blocks that share a head's gradient.
+fn column_parts(heads: Heads, columns: usize) -> usize {
+    if heads.width > 128 { heads.width / columns } else { 1 }
+}
+
 /// The spans of a batch, as flash_attention.cu reads them.
 pub(super) struct Tree {
-    /// For each key, the first token that no longer sees it.
+    /// For each key, the token after the last that sees it.
     ends: Tensor,
-    /// For each token, the first of its span.
-    roots: Tensor,
+    /// For each token, the first key that it sees.
+    floors: Tensor,
     /// `KeyTile`s.
     tiles: Tensor,
     /// `Item`s.
     items: Tensor,
 }
 
-fn ends_and_roots(spans: &[Span]) -> (Vec<u32>, Vec<u32>) {
+fn ends_and_floors(spans: &[Span], heads: Heads) -> (Vec<u32>, Vec<u32>) {
     let mut ends = Vec::new();
-    let mut roots = Vec::new();
+    let mut floors = Vec::new();
     for span in spans {
         let root = ends.len();
-        roots.extend(repeat_n(root as u32, span.tokens()));
-        ends.extend(repeat_n((root + span.tokens()) as u32, span.prefix));
+        let last_branch = span.branches.iter().rfind(|length| **length > 0).copied().unwrap_or(0);
+        let last_branch_start = root + span.tokens() - last_branch;
+        for position in 0..span.prefix {
+            let reach = position + heads.reach();
+            ends.push(match reach.saturating_sub(span.prefix) {
+                0 => root + reach,
+                past_prefix => last_branch_start + past_prefix.min(last_branch),
+            });
+            floors.push(root + heads.first_seen(position));
+        }
         for &length in &span.branches {
-            ends.extend(repeat_n((ends.len() + length) as u32, length));
+            let start = ends.len();
+            for index in 0..length {
+                let first_seen = heads.first_seen(span.prefix + index);
+                ends.push(start + length.min(index + heads.reach()));
+                floors.push(first_seen.checked_sub(span.prefix).map_or(root + first_seen, |own| start + own));
+            }
         }
     }
-    (ends, roots)
+    let as_words = |tokens: Vec<usize>| tokens.into_iter().map(|token| token as u32).collect();
+    (as_words(ends), as_words(floors))
 }
 
 impl Tree {
-    pub fn new(engine: &Engine, spans: &[Span], group: usize, least_item_rows: usize) -> Result<Self> {
-        let (ends, roots) = ends_and_roots(spans);
+    pub fn new(engine: &Engine, spans: &[Span], heads: Heads, least_item_rows: usize) -> Result<Self> {
+        let group = heads.group;
+        let (ends, floors) = ends_and_floors(spans, heads);
         let greatest = |tile: &[u32]| tile.iter().copied().max().unwrap_or(0);
         let rows_that_see = |(index, tile)| index * TILE * group..greatest(tile) as usize * group;
         let runs: Vec<_> = ends.chunks(TILE).enumerate().map(rows_that_see).collect();
@@ -63,7 +101,7 @@ impl Tree {
         }
         Ok(Self {
             ends: engine.upload(&ends, ends.len())?,
-            roots: engine.upload(&roots, roots.len())?,
+            floors: engine.upload(&floors, floors.len())?,
             tiles: engine.upload(tiles.as_flattened(), (tiles.len(), 4))?,
             items: engine.upload(items.as_flattened(), (items.len(), 3))?,
         })
@@ -75,19 +113,18 @@ impl Tree {
 
     /// The last arguments of each kernel.
     fn args<'a>(&'a self, q: &'a Tensor, kv: &'a KeyValues, heads: Heads) -> [Arg<&'a Tensor>; 9] {
-        let (ends, roots, tiles) = (In(&self.ends), In(&self.roots), In(&self.tiles));
+        let [ends, floors, tiles] = [&self.ends, &self.floors, &self.tiles].map(In);
         let scale = Float(heads.scale() * LOG2_E);
-        [In(q), In(&kv.keys), In(&kv.values), ends, roots, tiles, Int(self.tokens()), Int(heads.group), scale]
+        [In(q), In(&kv.keys), In(&kv.values), ends, floors, tiles, Int(self.tokens()), Int(heads.group), scale]
     }
 
-    fn query_grid(&self, heads: Heads) -> [usize; 3] {
-        [(self.tokens() * heads.group).div_ceil(TILE), heads.kv, 1]
+    fn query_grid(&self, heads: Heads, column_parts: usize) -> [usize; 3] {
+        [(self.tokens() * heads.group).div_ceil(TILE), heads.kv, column_parts]
     }
 
     pub fn forward(&self, gpu: &dyn Gpu, out: Attended, q: &Tensor, kv: &KeyValues, heads: Heads) -> Result<()> {
         let args = [&[Out(out.y), Out(out.log_sums), stride(out.y)][..], &self.args(q, kv, heads)].concat();
-        let kernel = if heads.width == 64 { "flash_forward_64" } else { "flash_forward_128" };
-        Launch::new(kernel, self.query_grid(heads), THREADS, &args).run_fast(gpu)
+        Launch::new(form_of!("flash_forward", heads), self.query_grid(heads, 1), THREADS, &args).run_fast(gpu)
     }
 
     pub fn backward(
@@ -109,13 +146,13 @@ impl Tree {
         let means = &engine.output(log_sums.shape(), DType::F32)?;
         let args =
             [&[Out(&dq), Out(dy_by_head), Out(means), In(dy), In(y), stride(y), In(log_sums)][..], &shared].concat();
-        let kernel = if d == 64 { "flash_queries_64" } else { "flash_queries_128" };
-        Launch::new(kernel, self.query_grid(heads), THREADS, &args).run_fast(gpu)?;
+        let grid = self.query_grid(heads, column_parts(heads, QUERY_COLUMNS));
+        Launch::new(form_of!("flash_queries", heads), grid, THREADS, &args).run_fast(gpu)?;
 
         let shares = &engine.output((j, items, 2 * TILE * d), DType::F32)?;
         let args = [&[Out(shares), In(&self.items), In(dy_by_head), In(means), In(log_sums)][..], &shared].concat();
-        let kernel = if d == 64 { "flash_keys_64" } else { "flash_keys_128" };
-        Launch::new(kernel, [items, j, 1], THREADS, &args).run_fast(gpu)?;
+        let grid = [items, j, column_parts(heads, KEY_COLUMNS)];
+        Launch::new(form_of!("flash_keys", heads), grid, THREADS, &args).run_fast(gpu)?;
 
         let dkv = engine.key_values(heads, t)?;
         let args = [Out(&dkv.keys), Out(&dkv.values), In(shares), In(&self.tiles), Int(items), Int(t), Int(d)];

@@ -12,12 +12,17 @@ DEVICE int shared_out(const Row& row, int own_splits) {
   return own_splits > 0 && length > SHORT_ANSWER ? (length - 1) / PAGE * PAGE : 0;
 }
 
+// The first of the row's own keys that it sees. Below 0, it also sees so many of the prompt's last ones.
+DEVICE int first_own_seen(const Row& row, int window) { return (int)row.own_length - window; }
+
 // The first `splits` of blockIdx.z take turns at the prompt's pages, and only for the first of the rows that share it.
 // The others take turns at the row's own. `parts` is [gridDim.z, J, R G, D].
-template <int D>
+template <int D, bool WINDOWED>
 DEVICE void decode_prompt(float* parts, float* log_sums, const bf16* q, const bf16* k, const bf16* v, const Row& row,
-                          const unsigned* pages, int slot_count, int group, int splits, int own_splits, float scale) {
-  alignas(16) __shared__ bf16 keys[TILE * PITCH<D>], values[TILE * PITCH<D>];
+                          const unsigned* pages, int slot_count, int group, int splits, int own_splits, int window,
+                          float scale) {
+  __shared__ KeysAndValues<D> shared;
+  bf16 *keys = shared.keys(), *values = shared.values();
   const bool is_own = (int)blockIdx.z >= splits;
   const int count = is_own ? group : row.sharers * group;
   const int length = is_own ? shared_out(row, own_splits) : row.prompt_length;
@@ -27,16 +32,37 @@ DEVICE void decode_prompt(float* parts, float* log_sums, const bf16* q, const bf
   const long long first = ((long long)blockIdx.y * gridDim.x + blockIdx.x) * group;
   Attention<D> attention;
   load_left<D>(attention.queries, keys, DenseRows<D>{q + first * D, 0, count});
-  for (int start = split * PAGE; start < length; start += (is_own ? own_splits : splits) * PAGE) {
+
+  // The first key that one of the stacked queries sees.
+  const auto first_seen = [&](int query) {
+    if (!WINDOWED) return 0;
+    return first_own_seen((&row)[min(query, count - 1) / group], window) + (is_own ? 0 : length);
+  };
+  const int own_first[2] = {first_seen(own_row(0)), first_seen(own_row(1))};
+  int lowest = first_seen(0);
+  for (int query = group; WINDOWED && query < count; query += group) lowest = min(lowest, first_seen(query));
+
+  const auto add_keys = [&](int start) {
     const long long at = ((long long)blockIdx.y * slot_count + slot_in(pages, start)) * D;
     const int filled = length - start;
-    attention.add_tile(keys, values, {k + at, 0, filled}, {v + at, 0, filled}, scale, [=](float (&scores)[TILE / 8][4]) {
-      if (filled >= TILE) return;
+    attention.add_tile(keys, values, {k + at, 0, filled}, {v + at, 0, filled}, scale, [&](float (&scores)[KEYS<D> / 8][4]) {
+      if (filled >= TILE && !WINDOWED) return;
 #pragma unroll
-      for (int i = 0; i < TILE / 2; i++)
-        if (own_column(i / 4, i % 4) >= filled) scores[i / 4][i % 4] = -INFINITY;
+      for (int i = 0; i < KEYS<D> / 2; i++) {
+        const int key = own_column(i / 4, i % 4);
+        if (key >= filled || (WINDOWED && start + key < own_first[i % 4 / 2])) scores[i / 4][i % 4] = -INFINITY;
+      }
     });
+  };
+  for (int page = split * PAGE; page < length; page += (is_own ? own_splits : splits) * PAGE) {
+#pragma unroll 1
+    for (int part = 0; part < PAGE / KEYS<D>; part++) {
+      const int start = page + part * KEYS<D>;
+      if (!WINDOWED || (start < length && start + KEYS<D> > lowest)) add_keys(start);
+    }
   }
+  // A query that saw none of these keys must not divide by 0. Its part weighs nothing in the merge.
+  for (int half = 0; WINDOWED && half < 2; half++) attention.mass[half] = fmaxf(attention.mass[half], 1e-30f);
   const long long out = (long long)blockIdx.z * gridDim.y * gridDim.x * group + first;
   attention.store([=](int own) { return parts + (out + own) * D; }, log_sums + out, count);
 }
@@ -52,8 +78,8 @@ template <int D> struct OwnAttention {
 
   static DEVICE int column(int n, int element) { return n / 8 * 64 + own_column(0, element) * 8 + n % 8; }
 
-  // `filled` of the 16 keys exist.
-  DEVICE void add_keys(const bf16* __restrict__ k, const bf16* __restrict__ v, int filled, float scale) {
+  // `filled` of the 16 keys exist, and a window hides the first `hidden`.
+  DEVICE void add_keys(const bf16* __restrict__ k, const bf16* __restrict__ v, int filled, int hidden, float scale) {
     Eight keys[2][D / 32], values[4][D / 64];
 #pragma unroll
     for (int i = 0; i < 2 * D / 32; i++) {
@@ -77,7 +103,8 @@ template <int D> struct OwnAttention {
       }
 #pragma unroll
       for (int element = 0; element < 2; element++) {
-        weights[2 * n + element] = own_column(n, element) < filled ? scores[element] * scale : -INFINITY;
+        const bool sees = own_column(n, element) < filled && own_column(n, element) >= hidden;
+        weights[2 * n + element] = sees ? scores[element] * scale : -INFINITY;
         highest = fmaxf(highest, weights[2 * n + element]);
       }
     }
@@ -124,10 +151,10 @@ struct Merged {
 };
 
 // The warps take turns at 16 keys. blockIdx.z takes eight of the group's heads.
-template <int D, int WARPS>
+template <int D, int WARPS, bool WINDOWED>
 DEVICE void decode_own(bf16* y, const float* parts, const float* log_sums, const bf16* q, const bf16* k, const bf16* v,
                        const Row& row, const unsigned* pages, int slot_count, int group, int y_stride, int splits,
-                       int own_splits, float scale) {
+                       int own_splits, int window, float scale) {
   __shared__ float blends[WARPS][OWN_HEADS][D + 1], tops[WARPS][OWN_HEADS], masses[WARPS][OWN_HEADS];
   const int warp = threadIdx.x / WARP, quad = lane() / 4, length = row.own_length;
   const int first_head = blockIdx.z * OWN_HEADS, heads = min(OWN_HEADS, group - first_head);
@@ -138,9 +165,11 @@ DEVICE void decode_own(bf16* y, const float* parts, const float* log_sums, const
   for (int piece = 0; piece < D / 32; piece++)
     own.query[piece] = *(const Eight*)(q + (first + min(quad, heads - 1)) * D + 32 * piece + lane() % 4 * 8);
   const int read_before = shared_out(row, own_splits);
-  for (int start = read_before + warp * OWN_KEYS; start < length; start += WARPS * OWN_KEYS) {
+  const int first_seen = WINDOWED ? max(read_before, first_own_seen(row, window)) : read_before;
+  const int first_read = WINDOWED ? first_seen / OWN_KEYS * OWN_KEYS : first_seen;
+  for (int start = first_read + warp * OWN_KEYS; start < length; start += WARPS * OWN_KEYS) {
     const long long at = ((long long)blockIdx.y * slot_count + slot_in(pages + row.own_pages, start)) * D;
-    own.add_keys(k + at, v + at, length - start, scale);
+    own.add_keys(k + at, v + at, length - start, WINDOWED ? first_seen - start : 0, scale);
   }
   const float mass = row_reduce(own.mass, Sum());
   if (lane() % 4 == 0) {
@@ -173,20 +202,24 @@ DEVICE void decode_own(bf16* y, const float* parts, const float* log_sums, const
 
 #define CACHE_PARAMETERS                                                                                               \
   const bf16 *q, const bf16 *k, const bf16 *v, const unsigned *rows, const unsigned *pages, int slot_count, int group, \
-      int splits, int own_splits, float scale
-#define DECODE_OWN(D, WARPS)                                                                                           \
-  KERNEL __launch_bounds__(WARPS * WARP, 16 / WARPS)                                                                   \
-      decode_own_##D##_##WARPS(bf16* y, int y_stride, const float* parts, const float* log_sums, CACHE_PARAMETERS) {   \
+      int splits, int own_splits, int window, float scale
+#define DECODE_OWN(NAME, D, WARPS, WINDOWED)                                                                           \
+  KERNEL __launch_bounds__(WARPS * WARP, D > 128 ? 2 : 16 / WARPS)                                                     \
+      NAME(bf16* y, int y_stride, const float* parts, const float* log_sums, CACHE_PARAMETERS) {                       \
     const Row& row = ((const Row*)rows)[blockIdx.x];                                                                   \
-    decode_own<D, WARPS>(y, parts, log_sums, q, k, v, row, pages, slot_count, group, y_stride, splits, own_splits,     \
-                         scale);                                                                                       \
+    decode_own<D, WARPS, WINDOWED>(y, parts, log_sums, q, k, v, row, pages, slot_count, group, y_stride, splits,       \
+                                   own_splits, window, scale);                                                         \
   }
-#define MMA_DECODE(D)                                                                                                  \
-  KERNEL __launch_bounds__(TILE_THREADS, 3) decode_prompt_##D(float* parts, float* log_sums, CACHE_PARAMETERS) {       \
+#define MMA_DECODE(FORM, D, WINDOWED)                                                                                  \
+  KERNEL __launch_bounds__(TILE_THREADS, D > 128 ? 2 : 3)                                                              \
+      decode_prompt_##FORM(float* parts, float* log_sums, CACHE_PARAMETERS) {                                          \
     const Row& row = ((const Row*)rows)[blockIdx.x];                                                                   \
-    decode_prompt<D>(parts, log_sums, q, k, v, row, pages, slot_count, group, splits, own_splits, scale);              \
+    decode_prompt<D, WINDOWED>(parts, log_sums, q, k, v, row, pages, slot_count, group, splits, own_splits, window,    \
+                               scale);                                                                                 \
   }                                                                                                                    \
-  DECODE_OWN(D, 4)                                                                                                     \
-  DECODE_OWN(D, 8)
-MMA_DECODE(64)
-MMA_DECODE(128)
+  DECODE_OWN(decode_own_4_##FORM, D, 4, WINDOWED)
+EACH_ATTENTION_FORM(MMA_DECODE)
+// Shared memory would not hold the blends of eight warps for heads of 256.
+DECODE_OWN(decode_own_8_64, 64, 8, false)
+DECODE_OWN(decode_own_8_128, 128, 8, false)
+DECODE_OWN(decode_own_8_128_window, 128, 8, true)

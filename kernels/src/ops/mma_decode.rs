@@ -1,6 +1,9 @@
 //! Launches decode attention on tensor cores. decode_attention.rs has its twin, and the tests of both.
 
-use super::rows::{BUSY_ROWS, own_splits, splits};
+use super::{
+    flash_attention::form_of,
+    rows::{BUSY_ROWS, own_splits, splits},
+};
 use crate::{
     Heads, KeyValues, Rows,
     gpu::{Arg::*, Gpu, Launch, WARP, stride},
@@ -20,7 +23,7 @@ pub(super) fn launch(
     heads: Heads,
     rows: &Rows,
 ) -> Result<()> {
-    let Heads { kv: j, group: g, width: d } = heads;
+    let Heads { kv: j, group: g, width: d, .. } = heads;
     let r = rows.words.dim(0)?;
     let all_splits = splits(r) + own_splits(r);
     let parts = &rows.parts.narrow(0, 0, all_splits * r)?;
@@ -37,19 +40,20 @@ pub(super) fn launch(
         Int(g),
         Int(splits(r)),
         Int(own_splits(r)),
+        Int(heads.reach()),
         scale,
     ];
 
     let args = [&[Out(parts), Out(log_sums)][..], &of_cache].concat();
-    let kernel = if d == 64 { "decode_prompt_64" } else { "decode_prompt_128" };
-    Launch::new(kernel, [r, j, all_splits], 4 * WARP, &args).run_fast(gpu)?;
+    Launch::new(form_of!("decode_prompt", heads), [r, j, all_splits], 4 * WARP, &args).run_fast(gpu)?;
 
     // With many rows, smaller blocks spend less on merging their warps.
-    let (kernel, warps) = match (d, r * j > BUSY_ROWS) {
-        (64, true) => ("decode_own_64_4", 4),
-        (64, false) => ("decode_own_64_8", 8),
-        (_, true) => ("decode_own_128_4", 4),
-        (_, false) => ("decode_own_128_8", 8),
+    let is_busy = r * j > BUSY_ROWS;
+    let (kernel, warps) = match (d, heads.window) {
+        (64, None) if !is_busy => ("decode_own_8_64", 8),
+        (128, None) if !is_busy => ("decode_own_8_128", 8),
+        (128, Some(_)) if !is_busy => ("decode_own_8_128_window", 8),
+        _ => (form_of!("decode_own_4", heads), 4),
     };
     let args = [&[Out(y), stride(y), In(parts), In(log_sums)][..], &of_cache].concat();
     Launch::new(kernel, [r, j, g.div_ceil(OWN_HEADS)], warps * WARP, &args).run_fast(gpu)

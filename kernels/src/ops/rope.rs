@@ -8,11 +8,12 @@ use crate::{
         pages::{Form, Paging},
     },
     engine::Backend,
-    gpu::{Arg::*, Launch},
+    gpu::{Arg, Arg::*, Launch, WIDE},
     host,
 };
 use anyhow::{Result, bail, ensure};
 use candle_core::Tensor;
+use std::ops::Range;
 
 const THREADS: usize = 256;
 
@@ -35,20 +36,43 @@ pub enum Store<'a> {
 
 #[derive(Clone, Debug)]
 pub struct Frequencies {
-    /// For each of a head's D/2 pairs, the angle of one position.
+    /// For each pair that turns, the angle of one position. A head's columns past those pairs stay as they are.
     pub radians: Vec<f32>,
     /// Of the cosines and sines.
     pub amplitude: f32,
+    /// LongRoPE's second set, with a number N. The place N + p stands for position p with these angles.
+    pub long: Option<(u32, Vec<f32>)>,
+}
+
+impl Frequencies {
+    pub fn plain(radians: Vec<f32>) -> Self {
+        Self { radians, amplitude: 1.0, long: None }
+    }
+
+    /// A head's columns that turn, and so a token's cosines and sines.
+    pub fn width(&self) -> usize {
+        2 * self.radians.len()
+    }
+
+    fn append_angles(&self, place: u32, angles: &mut Vec<f32>) {
+        let (position, radians) = match &self.long {
+            Some((start, radians)) if place >= *start => (place - start, radians),
+            _ => (place, &self.radians),
+        };
+        angles.extend(radians.iter().map(|angle| self.amplitude * (position as f32 * angle).cos()));
+        angles.extend(radians.iter().map(|angle| self.amplitude * (position as f32 * angle).sin()));
+    }
 }
 
 /// Each token's angles and cache slot; the same for every layer.
 #[derive(Clone)]
 pub struct Rotation {
-    /// [T, D]: cosines, then sines.
+    /// A row for each token: the cosines and then the sines, for each of the model's `Frequencies` in turn.
     pub(super) angles: Tensor,
+    /// Those that the layer at hand takes.
+    pub(super) columns: Range<usize>,
     pub(super) slots: Tensor,
     pub(super) slots_needed: usize,
-    pub(super) rotates: bool,
 }
 
 impl Rotation {
@@ -58,15 +82,29 @@ impl Rotation {
         Ok(Self { slots: engine.upload(slots, slots.len())?, slots_needed, ..self.clone() })
     }
 
-    /// The same slots, for a layer that has no RoPE.
-    pub fn without_angles(&self) -> Self {
-        Self { rotates: false, ..self.clone() }
+    /// The same slots, for a layer that takes these columns of the angles. A layer without RoPE takes none.
+    pub fn by(&self, columns: Range<usize>) -> Self {
+        Self { columns, ..self.clone() }
+    }
+
+    fn of_token<'a>(&self, angles: &'a [f32], token: usize) -> &'a [f32] {
+        &angles[token * self.angles.dims()[1]..][self.columns.clone()]
+    }
+
+    /// As `Turn` in rope_place.cu.
+    fn args(&self) -> [Arg<&Tensor>; 4] {
+        [In(&self.angles), Int(self.angles.dims()[1]), Int(self.columns.start), Int(self.columns.len())]
+    }
+
+    /// Whether eight pairs at a time are alike, and their angles aligned.
+    fn suits_wide_kernels(&self) -> bool {
+        [self.angles.dims()[1], self.columns.start, self.columns.len() / 2].iter().all(|size| size.is_multiple_of(WIDE))
     }
 }
 
 #[inline(always)]
 fn rotate(head: &mut [f32], angles: &[f32], direction: f32) {
-    let (first, second) = head.split_at_mut(head.len() / 2);
+    let (first, second) = head[..angles.len()].split_at_mut(angles.len() / 2);
     let (cos, sin) = angles.split_at(first.len());
     for ((a, b), (cos, sin)) in first.iter_mut().zip(second).zip(cos.iter().zip(sin)) {
         (*a, *b) = (*a * cos - *b * sin * direction, *b * cos + *a * sin * direction);
@@ -94,18 +132,17 @@ impl Engine {
     }
 
     /// Angles are f32 in every precision: bf16 cannot tell position 257 from 256.
-    pub fn rotation(&self, frequencies: &Frequencies, positions: &[u32], slots: &[u32]) -> Result<Rotation> {
-        let Frequencies { radians, amplitude } = frequencies;
-        let mut angles = Vec::with_capacity(2 * positions.len() * radians.len());
-        for &position in positions {
-            angles.extend(radians.iter().map(|angle| amplitude * (position as f32 * angle).cos()));
-            angles.extend(radians.iter().map(|angle| amplitude * (position as f32 * angle).sin()));
+    pub fn rotation(&self, ropes: &[Frequencies], places: &[u32], slots: &[u32]) -> Result<Rotation> {
+        let width: usize = ropes.iter().map(Frequencies::width).sum();
+        let mut angles = Vec::with_capacity(places.len() * width);
+        for &place in places {
+            ropes.iter().for_each(|rope| rope.append_angles(place, &mut angles));
         }
         Ok(Rotation {
-            angles: self.upload(&angles, (positions.len(), 2 * radians.len()))?,
-            slots: self.upload(slots, positions.len())?,
+            angles: self.upload(&angles, (places.len(), width))?,
+            columns: 0..width,
+            slots: self.upload(slots, places.len())?,
             slots_needed: slots.iter().max().map_or(0, |last| *last as usize + 1),
-            rotates: true,
         })
     }
 
@@ -120,12 +157,13 @@ impl Engine {
         at: &Rotation,
     ) -> Result<()> {
         let _timer = self.timer("rope");
-        let Heads { kv: j, group: g, width: d } = heads;
+        let Heads { kv: j, group: g, width: d, .. } = heads;
         let (Store::Batch(cache) | Store::Cache(Cache(cache))) = store;
         let is_paged = matches!(store, Store::Cache(_)) && !self.is_gpu();
         let s = cache.keys.dim(1)? * if is_paged { PAGE } else { 1 };
         let (t, fused) = (qkv.dim(0)?, heads.fused_width());
-        ensure!(at.slots_needed <= s && at.angles.dims() == [t, d], "the rotation is for another batch");
+        let fits = at.slots_needed <= s && at.angles.dim(0)? == t && at.columns.len() <= d;
+        ensure!(fits, "the rotation is for another batch");
 
         match &self.backend {
             Backend::Cpu(isa) => {
@@ -134,8 +172,8 @@ impl Engine {
                 each_row!(isa, q, g * d, g * d, |row, q| {
                     let (column, token) = (row / t * g * d, row % t);
                     add_into(q, &qkv[token * fused + column..], &bias[column..]);
-                    for head in q.chunks_mut(d).filter(|_| at.rotates) {
-                        rotate(head, &angles[token * d..], 1.0);
+                    for head in q.chunks_mut(d) {
+                        rotate(head, at.of_token(angles, token), 1.0);
                     }
                 });
                 let paging = self.paging(heads)?;
@@ -147,8 +185,8 @@ impl Engine {
                         let mut out = Scratch::new(d);
                         for (token, slot) in slots.iter().enumerate() {
                             add_into(&mut out, &qkv[token * fused + column..], &bias[column..]);
-                            if part == 0 && at.rotates {
-                                rotate(&mut out, &angles[token * d..], 1.0);
+                            if part == 0 {
+                                rotate(&mut out, at.of_token(angles, token), 1.0);
                             }
                             if is_paged {
                                 paging.put(stored, form, *slot as usize, &out);
@@ -160,10 +198,9 @@ impl Engine {
                 }
             }
             Backend::Gpu(gpu) => {
-                let (k, v, angles, slots) = (Out(&cache.keys), Out(&cache.values), In(&at.angles), In(&at.slots));
-                let rotates = Int(at.rotates.into());
-                let args = [Out(q), k, v, In(qkv), In(bias), angles, slots, Int(s), Int(j), Int(g), Int(d), rotates];
-                if self.is_wide(d / 2) {
+                let tensors = [Out(q), Out(&cache.keys), Out(&cache.values), In(qkv), In(bias), In(&at.slots)];
+                let args = [&tensors[..], &[Int(s), Int(j), Int(g), Int(d)], &at.args()].concat();
+                if self.is_wide(d / 2) && at.suits_wide_kernels() {
                     Launch::wide("rope_wide", t, fused / 2, &args).run_fast(&**gpu)?;
                 } else {
                     Launch::new("rope", [t, (fused / 2).div_ceil(THREADS), 1], THREADS, &args).run(&**gpu)?;
@@ -175,7 +212,7 @@ impl Engine {
 
     /// For a batch whose slots are its token indices, as in training.
     pub fn rope_backward(&self, dq: &Tensor, dkv: &KeyValues, heads: Heads, at: &Rotation) -> Result<Tensor> {
-        let Heads { kv: j, group: g, width: d } = heads;
+        let Heads { kv: j, group: g, width: d, .. } = heads;
         let _timer = self.timer("rope");
         let (t, fused) = (dkv.keys.dim(1)?, heads.fused_width());
         let dqkv = self.output((t, fused), self.dtype())?;
@@ -190,15 +227,15 @@ impl Engine {
                                 .copy_from_slice(&from[(head * t + token) * width..][..width]);
                         }
                     }
-                    for head in row[..j * (g + 1) * d].chunks_mut(d).filter(|_| at.rotates) {
-                        rotate(head, &angles[token * d..], -1.0);
+                    for head in row[..j * (g + 1) * d].chunks_mut(d) {
+                        rotate(head, at.of_token(angles, token), -1.0);
                     }
                 });
             }
             Backend::Gpu(gpu) => {
-                let (dk, dv) = (In(&dkv.keys), In(&dkv.values));
-                let args = [Out(&dqkv), In(dq), dk, dv, In(&at.angles), Int(j), Int(g), Int(d), Int(at.rotates.into())];
-                if self.is_wide(d / 2) {
+                let tensors = [Out(&dqkv), In(dq), In(&dkv.keys), In(&dkv.values)];
+                let args = [&tensors[..], &[Int(j), Int(g), Int(d)], &at.args()].concat();
+                if self.is_wide(d / 2) && at.suits_wide_kernels() {
                     Launch::wide("rope_backward_wide", t, fused / 2, &args).run_fast(&**gpu)?;
                 } else {
                     Launch::new("rope_backward", [t, (fused / 2).div_ceil(THREADS), 1], THREADS, &args).run(&**gpu)?;
@@ -216,28 +253,28 @@ pub(crate) mod tests {
     use candle_core::DType;
 
     /// Qwen2.5-7B, Llama-3.1-8B, and a shape that divides nothing evenly.
-    pub const HEADS: [Heads; 3] = [
-        Heads { kv: 4, group: 7, width: 128 },
-        Heads { kv: 8, group: 4, width: 128 },
-        Heads { kv: 1, group: 11, width: 24 },
-    ];
+    pub const HEADS: [Heads; 3] = [Heads::new(4, 7, 128), Heads::new(8, 4, 128), Heads::new(1, 11, 24)];
 
-    pub fn one_radian() -> Frequencies {
-        Frequencies { radians: vec![1.0], amplitude: 1.0 }
+    pub fn one_radian() -> [Frequencies; 1] {
+        [Frequencies::plain(vec![1.0])]
     }
 
     #[test]
     fn value_and_gradient_match_the_reference() {
         let (positions, slots, t) = ([0, 257, 4000], [2, 0, 1], 3);
         for engine in engines() {
-            // Plain at each shape, then sharpened as by YaRN, and then not rotated.
-            let cases = HEADS.map(|heads| (heads, Some(1.0))).into_iter().chain([
-                (HEADS[2], Some(1.25)),
-                (HEADS[2], None),
-                (HEADS[0], None),
+            // Whole at each shape; sharpened as by YaRN; not rotated; and in part, as in Phi-4-mini and Qwen3.5.
+            let cases = HEADS.map(|heads| (heads, heads.width, 1.0)).into_iter().chain([
+                (HEADS[2], 24, 1.25),
+                (HEADS[2], 0, 1.0),
+                (HEADS[0], 0, 1.0),
+                (HEADS[2], 10, 1.0),
+                (Heads::new(2, 3, 128), 96, 1.25),
+                (Heads::new(1, 2, 256), 64, 1.0),
             ]);
-            for (heads @ Heads { kv: j, group: g, width: d }, amplitude) in cases {
-                let frequencies: Vec<f32> = (0..d / 2).map(|i| 0.5f32.powi(i as i32 / 4)).collect();
+            for (heads @ Heads { kv: j, group: g, width: d, .. }, turned, amplitude) in cases {
+                let half = turned / 2;
+                let frequencies: Vec<f32> = (0..half).map(|i| 0.5f32.powi(i as i32 / 4)).collect();
                 let fused = heads.fused_width();
                 let (x, bias, dy) = (random(1, t * fused), random(2, fused), random(3, t * fused));
                 // For each element of q, k and v in turn: its token and its head in the fused row.
@@ -246,13 +283,13 @@ pub(crate) mod tests {
                     queries.chain((0..2 * j * t).map(|i| (order[i % t], j * g + i / t))).collect()
                 };
                 let turn = |x: &[f64], token: usize, head: usize, sign: f64| -> Vec<f64> {
-                    let Some(amplitude) = amplitude.filter(|_| head < j * (g + 1)) else { return x[..d].into() };
+                    let turned = if head < j * (g + 1) { turned } else { 0 };
                     let position = sign * f64::from(positions[token]);
                     let element = |i: usize| {
-                        let (sin, cos) = (position * f64::from(frequencies[i % (d / 2)])).sin_cos();
-                        amplitude * (x[i] * cos + if i < d / 2 { -x[i + d / 2] } else { x[i - d / 2] } * sin)
+                        let (sin, cos) = (position * f64::from(frequencies[i % half])).sin_cos();
+                        amplitude * (x[i] * cos + if i < half { -x[i + half] } else { x[i - half] } * sin)
                     };
-                    (0..d).map(element).collect()
+                    (0..turned).map(element).chain(x[turned..d].iter().copied()).collect()
                 };
                 let forward = |x: &[f64], order| -> Vec<f64> {
                     let x: Vec<f64> = x.iter().zip(bias.iter().cycle()).map(|(x, b)| x + b).collect();
@@ -264,10 +301,10 @@ pub(crate) mod tests {
                 }
                 assert_is_gradient(|x| forward(x, [0, 1, 2]), &x, &dy, &dx);
 
-                let frequencies =
-                    Frequencies { radians: frequencies.clone(), amplitude: amplitude.unwrap_or(1.0) as f32 };
-                let at = engine.rotation(&frequencies, &positions, &slots).unwrap();
-                let at = if amplitude.is_some() { at } else { at.without_angles() };
+                // Another layer's angles come first.
+                let own = Frequencies { amplitude: amplitude as f32, ..Frequencies::plain(frequencies.clone()) };
+                let ropes = [Frequencies::plain(vec![0.3; 8]), own];
+                let at = engine.rotation(&ropes, &positions, &slots).unwrap().by(16..16 + turned);
                 let (cache, bias) = (engine.key_values(heads, t).unwrap(), typed(&engine, &bias, fused, DType::F32));
                 let q = engine.output((j, t * g, d), engine.dtype()).unwrap();
                 engine.rope(&q, Store::Batch(&cache), &activation(&engine, &x, (t, fused)), &bias, heads, &at).unwrap();

@@ -1,7 +1,8 @@
 // As `Row` in row.rs.
 constexpr int ROW_DRAWS = 16, PAGE = 64;
 struct Row {
-  unsigned prompt_pages, prompt_length, own_pages, own_length, last_id, sharers, drawn, limit, stopped, key[2], draws[ROW_DRAWS][2];
+  unsigned prompt_pages, prompt_length, own_pages, own_length, last_id, first_place, prompt_state, own_state;
+  unsigned sharers, drawn, limit, stopped, key[2], draws[ROW_DRAWS][2];
 };
 
 // The cache slot of the `index`th token on these pages.

@@ -14,6 +14,11 @@ pub struct Row {
     /// Its tokens after that prompt, up to the one that the next step reads.
     pub own_length: u32,
     pub last_id: u32,
+    /// Where the angles of its position 0 are among those of all places. Only LongRoPE moves that.
+    pub first_place: u32,
+    /// In a model with delta nets, the slots of the state after its prompt, and of its own.
+    pub prompt_state: u32,
+    pub own_state: u32,
     /// If it leads a run of rows that read their prompt together, how many they are.
     pub(crate) sharers: u32,
     drawn: u32,

@@ -1,10 +1,10 @@
 KERNEL embed_rows(act* x, float* angles, unsigned* slots, const unsigned* rows, const unsigned* pages, const act* embedding,
-                  const float* table, int hidden, int width) {
+                  const float* table, int hidden, int width, float scale) {
   const Row& row = ((const Row*)rows)[blockIdx.x];
   const long long last = row.own_length - 1, id = row.last_id, out = blockIdx.x;
-  for (int i = threadIdx.x; i < hidden; i += blockDim.x) x[out * hidden + i] = embedding[id * hidden + i];
+  for (int i = threadIdx.x; i < hidden; i += blockDim.x) x[out * hidden + i] = embedding[id * hidden + i] * scale;
   for (int i = threadIdx.x; i < width; i += blockDim.x)
-    angles[out * width + i] = table[(row.prompt_length + last) * width + i];
+    angles[out * width + i] = table[(row.first_place + row.prompt_length + last) * width + i];
   if (threadIdx.x == 0) slots[out] = slot_in(pages + row.own_pages, last);
 }
 

@@ -71,7 +71,7 @@ impl Rows {
         let first = |tensor: &Tensor| tensor.narrow(0, 0, count);
         Ok(Self {
             words: first(&self.words)?,
-            at: Rotation { angles: first(&self.at.angles)?, slots: first(&self.at.slots)?, ..self.at },
+            at: Rotation { angles: first(&self.at.angles)?, slots: first(&self.at.slots)?, ..self.at.clone() },
             uniforms: first(&self.uniforms)?,
             draws: first(&self.draws)?,
             ..self.clone()
@@ -108,11 +108,18 @@ fn overwrite(tensor: &Tensor, words: &[u32]) -> Result<()> {
 }
 
 impl Engine {
-    /// Room for `count` rows in a cache of `pages`.
-    pub fn rows(&self, count: usize, pages: usize, heads: Heads, stop_tokens: &[u32]) -> Result<Rows> {
+    /// Room for `count` rows in a cache of `pages`. A token has `angle_width` cosines and sines.
+    pub fn rows(
+        &self,
+        count: usize,
+        pages: usize,
+        heads: Heads,
+        angle_width: usize,
+        stop_tokens: &[u32],
+    ) -> Result<Rows> {
         let slots = pages * PAGE;
         ensure!(i32::try_from(slots).is_ok(), "the cache has too many slots");
-        let angles = self.output((count, heads.width), DType::F32)?;
+        let angles = self.output((count, angle_width), DType::F32)?;
         let parts = if self.attends_by(FastPath::MmaDecode, heads) { part_rows(count) } else { 1 };
         Ok(Rows {
             words: self.output((count, WORDS), DType::U32)?,
@@ -120,15 +127,27 @@ impl Engine {
             group: heads.group,
             parts: self.output((parts, heads.query_width()), DType::F32)?,
             log_sums: self.log_sums(parts, heads)?,
-            at: Rotation { angles, slots: self.output(count, DType::U32)?, slots_needed: slots, rotates: true },
+            at: Rotation {
+                angles,
+                slots: self.output(count, DType::U32)?,
+                slots_needed: slots,
+                columns: 0..angle_width,
+            },
             uniforms: self.output(count, DType::F64)?,
             draws: self.output((count, 2), DType::U32)?,
             stop_tokens: self.upload(&[stop_tokens, &[u32::MAX]].concat(), stop_tokens.len() + 1)?,
         })
     }
 
-    /// Starts a step: embeds each row's last token into `x`, and sets `rows.at` from the angles of every position.
-    pub fn embed_rows(&self, x: &Tensor, rows: &Rows, embedding: &Tensor, positions: &Rotation) -> Result<()> {
+    /// Starts a step: embeds each row's last token into `x`, times `scale`, and sets `rows.at` from the angles of every place.
+    pub fn embed_rows(
+        &self,
+        x: &Tensor,
+        rows: &Rows,
+        embedding: &Tensor,
+        scale: f32,
+        positions: &Rotation,
+    ) -> Result<()> {
         let _timer = self.timer("embed");
         let ((r, h), d, Rotation { angles, slots, .. }) = (x.dims2()?, positions.angles.dim(1)?, &rows.at);
         match &self.backend {
@@ -141,23 +160,27 @@ impl Engine {
                     each_row!(isa, x, h, h, |row, x| for (x, value) in
                         x.iter_mut().zip(&embedding[rows[row].last_id as usize * h..])
                     {
-                        *x = value.to_f32();
+                        *x = value.to_f32() * scale;
                     });
                 } else {
                     let embedding: &[f32] = &host::read(embedding)?;
-                    each_row!(isa, x, h, h, |row, x| x
-                        .copy_from_slice(&embedding[rows[row].last_id as usize * h..][..h]));
+                    each_row!(isa, x, h, h, |row, x| for (x, value) in
+                        x.iter_mut().zip(&embedding[rows[row].last_id as usize * h..])
+                    {
+                        *x = value * scale;
+                    });
                 }
                 each_row!(isa, angles, d, d, |row, angles| {
-                    angles.copy_from_slice(&table[rows[row].position() * d..][..d]);
+                    let place = rows[row].first_place as usize + rows[row].position();
+                    angles.copy_from_slice(&table[place * d..][..d]);
                 });
                 each_row!(isa, slots, 1, 1, |row, slot: u32| slot[0] = rows[row].slot(pages));
                 Ok(())
             }
             Backend::Gpu(gpu) => {
-                let (words, table) = (In(&rows.words), In(&positions.angles));
-                let args =
-                    [Out(x), Out(angles), Out(slots), words, In(&rows.pages), In(embedding), table, Int(h), Int(d)];
+                let outputs = [x, angles, slots].map(Out);
+                let inputs = [&rows.words, &rows.pages, embedding, &positions.angles].map(In);
+                let args = [&outputs[..], &inputs, &[Int(h), Int(d), Float(scale)]].concat();
                 Launch::new("embed_rows", [r, 1, 1], 256, &args).run(&**gpu)
             }
         }
@@ -195,7 +218,7 @@ impl Engine {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{check::*, mix, ops::rope::tests::one_radian};
+    use crate::{Frequencies, check::*, mix, ops::rope::tests::one_radian};
 
     #[test]
     fn rows_draw_by_their_keys_until_they_stop_and_feed_their_last_token() {
@@ -211,7 +234,8 @@ mod tests {
             };
             let mut state =
                 Vec::from_iter([(2, 1, 50, 20), (2, 3, 1, 20), (7, 4, 1, 2)].into_iter().zip(keys).map(place));
-            let rows = engine.rows(5, 5, Heads { kv: 1, group: 1, width: 2 }, &[999, stop]).unwrap().first(3).unwrap();
+            let rows = engine.rows(5, 5, Heads::new(1, 1, 2), 2, &[999, stop]).unwrap().first(3).unwrap();
+            state[1].first_place = 72;
             rows.write(&mut state, &[0, 4, 2, 1, 3]).unwrap();
             let logits = typed(&engine, &[0.0; 3 * 256], (3, 256), DType::F32);
             (0..18).for_each(|_| engine.draw(&rows, &logits, Softmax { vocabulary: 256, temperature: 1.0 }).unwrap());
@@ -226,13 +250,15 @@ mod tests {
                 [(false, 2), (true, 0), (false, 0)]
             );
 
-            let (embedding, x, all) = (random(1, 256 * h), engine.activations(3, h).unwrap(), Vec::from_iter(0..72));
-            let positions = engine.rotation(&one_radian(), &all, &all).unwrap();
-            engine.embed_rows(&x, &rows, &activation(&engine, &embedding, (256, h)), &positions).unwrap();
+            let (embedding, x, all) = (random(1, 256 * h), engine.activations(3, h).unwrap(), Vec::from_iter(0..80));
+            let [plain] = one_radian();
+            let rope = Frequencies { long: Some((72, vec![0.5])), ..plain };
+            let positions = engine.rotation(&[rope], &all, &all).unwrap();
+            engine.embed_rows(&x, &rows, &activation(&engine, &embedding, (256, h)), 3.0, &positions).unwrap();
             let last =
                 keys.into_iter().zip(lengths).map(|(key, length)| &embedding[id(key, length - 1) as usize * h..][..h]);
-            assert_close(&engine, &x, &last.collect::<Vec<_>>().concat());
-            assert_close(&engine, &rows.at.angles, [69f64, 5.0, 9.0].map(|at| [at.cos(), at.sin()]).as_flattened());
+            assert_close(&engine, &x, &last.flatten().map(|value| 3.0 * value).collect::<Vec<_>>());
+            assert_close(&engine, &rows.at.angles, [69f64, 2.5, 9.0].map(|at| [at.cos(), at.sin()]).as_flattened());
             assert_eq!(values(&rows.at.slots), [131.0, 67.0, 194.0]);
         }
     }

@@ -50,7 +50,12 @@ impl Engine {
     }
 
     /// Stores the first rows of `parts` side by side, one for each of `slots`, which must rise.
-    pub fn save(&self, Stash(stash): &Stash, parts: &[&Tensor], slots: &[u32]) -> Result<()> {
+    pub fn save<'a>(
+        &self,
+        Stash(stash): &Stash,
+        parts: impl IntoIterator<Item = &'a Tensor>,
+        slots: &[u32],
+    ) -> Result<()> {
         let (_timer, isa, (count, width), mut column) = (self.timer("stash"), self.stash_isa()?, stash.dims2()?, 0);
         ensure!(
             slots.is_sorted_by(|a, b| a < b) && slots.last().is_none_or(|last| (*last as usize) < count),
@@ -80,7 +85,12 @@ impl Engine {
     }
 
     /// Fills `parts` with what `save` stored in `slots`, in any order.
-    pub fn restore(&self, parts: &[&Tensor], Stash(stash): &Stash, slots: &[u32]) -> Result<()> {
+    pub fn restore<'a>(
+        &self,
+        parts: impl IntoIterator<Item = &'a Tensor>,
+        Stash(stash): &Stash,
+        slots: &[u32],
+    ) -> Result<()> {
         let (_timer, isa, width, mut column) = (self.timer("stash"), self.stash_isa()?, stash.dim(1)?, 0);
         for part in parts {
             let (w, start) = (part.dim(1)?, |row: usize| slots[row] as usize * width + column);
@@ -109,13 +119,13 @@ mod tests {
         for engine in engines().iter().filter(|engine| !engine.is_gpu()) {
             let (stash, saved) = (engine.stash(60, 40, false).unwrap(), [37, 3].map(|w| random(w as u64, 21 * w)));
             let [wide, narrow] = saved.each_ref().map(|values| activation(engine, values, (21, values.len() / 21)));
-            engine.save(&stash, &[&wide, &narrow], &slots).unwrap();
+            engine.save(&stash, [&wide, &narrow], &slots).unwrap();
             let restored = [37, 3].map(|w| engine.activations(2, w).unwrap());
-            engine.restore(&restored.each_ref(), &stash, &[58, 4]).unwrap();
+            engine.restore(&restored, &stash, &[58, 4]).unwrap();
             for ((restored, saved), w) in restored.iter().zip(saved).zip([37, 3]) {
                 assert_eq!(values(restored), [&saved[19 * w..][..w], &saved[w..][..w]].concat());
             }
-            assert!(engine.save(&stash, &[&wide], &[2, 2]).is_err());
+            assert!(engine.save(&stash, [&wide], &[2, 2]).is_err());
         }
     }
 }

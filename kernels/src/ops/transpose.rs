@@ -11,9 +11,18 @@ use anyhow::Result;
 use candle_core::Tensor;
 
 impl Engine {
+    /// `y` may be some columns of a wider matrix.
+    pub fn copy(&self, y: &Tensor, x: &Tensor) -> Result<()> {
+        let (rows, columns) = x.dims2()?;
+        self.transpose_as(y, x, (1, rows, columns))
+    }
+
     /// [A, B, C] to [B, A C]
     pub(crate) fn transpose(&self, y: &Tensor, x: &Tensor) -> Result<()> {
-        let (a, b, c) = x.dims3()?;
+        self.transpose_as(y, x, x.dims3()?)
+    }
+
+    fn transpose_as(&self, y: &Tensor, x: &Tensor, (a, b, c): (usize, usize, usize)) -> Result<()> {
         match &self.backend {
             Backend::Cpu(isa) => {
                 let x: &[f32] = &host::read(x)?;

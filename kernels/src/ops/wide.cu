@@ -78,63 +78,63 @@ KERNEL __launch_bounds__(1024) rms_norm_backward_wide(bf16* dx, const bf16* inpu
   Values::each([&](int i) { return bypassed.of[i] + scale * (weighted.of[i] - pull * x.of[i]); }).store(dx + wide_index(width));
 }
 
-DEVICE Values sigmoid(const Values& x) {
-  return Values::each([&](int i) { return 1.0f / (1.0f + expf(-x.of[i])); });
+DEVICE Values opening(const Values& gate, Activation activation) {
+  return Values::each([&](int i) { return activation.opening(gate.of[i]); });
 }
 
-KERNEL swiglu_wide(bf16* y, const bf16* gate_up, int y_stride, int width) {
+KERNEL glu_wide(bf16* y, const bf16* gate_up, int y_stride, int width, float linear, float cubic) {
   if (wide_column() >= width) return;
   const Values gate = Values::at(gate_up + wide_index(2 * width)), up = Values::at(gate_up + wide_index(2 * width) + width);
-  const Values open = sigmoid(gate);
+  const Values open = opening(gate, {linear, cubic});
   Values::each([&](int i) { return gate.of[i] * open.of[i] * up.of[i]; }).store(y + wide_index(y_stride));
 }
 
-KERNEL swiglu_backward_wide(bf16* d_gate_up, const bf16* gate_up, const bf16* dy, int width) {
+KERNEL glu_backward_wide(bf16* d_gate_up, const bf16* gate_up, const bf16* dy, int width, float linear, float cubic) {
   if (wide_column() >= width) return;
   const long long at = wide_index(2 * width);
   const Values gate = Values::at(gate_up + at), up = Values::at(gate_up + at + width), d = Values::at(dy + wide_index(width));
-  const Values open = sigmoid(gate);
-  const auto d_gate = [&](int i) { return d.of[i] * up.of[i] * open.of[i] * (1.0f + gate.of[i] * (1.0f - open.of[i])); };
+  const Activation activation{linear, cubic};
+  const Values open = opening(gate, activation);
+  const auto d_gate = [&](int i) {
+    return d.of[i] * up.of[i] * open.of[i] * (1.0f + activation.steepness(gate.of[i]) * (1.0f - open.of[i]));
+  };
   Values::each(d_gate).store(d_gate_up + at);
   Values::each([&](int i) { return d.of[i] * gate.of[i] * open.of[i]; }).store(d_gate_up + at + width);
 }
 
-// Eight of rope.cu's pairs: eight columns of a head's first half, and those across from them.
+// Eight of rope.cu's pairs: eight neighbouring columns, and those across from them.
 struct WidePairs {
   RopePlace place;
   Values cos, sin;
 
-  DEVICE WidePairs(const float* angles, long long slot, int slot_count, int kv_heads, int group, int width, bool rotates)
-      : place(wide_column(), slot, slot_count, kv_heads, group, width) {
-    const bool turns = rotates && place.part != 2;
-    cos = turns ? Values::at(angles + place.angle) : Values::each([](int) { return 1.0f; });
-    sin = turns ? Values::at(angles + place.angle + width / 2) : Values{};
+  DEVICE WidePairs(long long slot, int slot_count, int kv_heads, int group, int width, Turn turn)
+      : place(wide_column(), slot, slot_count, kv_heads, group, width, turn) {
+    cos = place.cosine ? Values::at(place.cosine) : Values::each([](int) { return 1.0f; });
+    sin = place.cosine ? Values::at(place.cosine + place.apart) : Values{};
   }
 
-  DEVICE void turn(bf16* out, int half, const Values& a, const Values& b, float direction) const {
+  DEVICE void turn(bf16* out, const Values& a, const Values& b, float direction) const {
     Values::each([&](int i) { return a.of[i] * cos.of[i] - direction * b.of[i] * sin.of[i]; }).store(out);
-    Values::each([&](int i) { return b.of[i] * cos.of[i] + direction * a.of[i] * sin.of[i]; }).store(out + half);
+    Values::each([&](int i) { return b.of[i] * cos.of[i] + direction * a.of[i] * sin.of[i]; }).store(out + place.apart);
   }
 };
 
-KERNEL rope_wide(bf16* q, bf16* k, bf16* v, const bf16* qkv, const float* bias, const float* angles, const unsigned* slots,
-                 int slot_count, int kv_heads, int group, int width, int rotates) {
-  const int half = width / 2;
-  if (wide_column() >= kv_heads * (group + 2) * half) return;
-  const WidePairs pairs(angles, slots[blockIdx.x], slot_count, kv_heads, group, width, rotates);
+KERNEL rope_wide(bf16* q, bf16* k, bf16* v, const bf16* qkv, const float* bias, const unsigned* slots, int slot_count,
+                 int kv_heads, int group, int width, TURN_PARAMETERS) {
+  if (wide_column() >= kv_heads * (group + 2) * (width / 2)) return;
+  const WidePairs pairs(slots[blockIdx.x], slot_count, kv_heads, group, width, TURN);
   const RopePlace& place = pairs.place;
   const auto biased = [&](int offset) {
     const Values x = Values::at(qkv + place.packed + offset), added = Values::at(bias + place.column + offset);
     return Values::each([&](int i) { return x.of[i] + added.of[i]; });
   };
-  pairs.turn((place.part == 0 ? q : place.part == 1 ? k : v) + place.split, half, biased(0), biased(half), 1.0f);
+  pairs.turn((place.part == 0 ? q : place.part == 1 ? k : v) + place.split, biased(0), biased(place.apart), 1.0f);
 }
 
-KERNEL rope_backward_wide(bf16* dqkv, const bf16* dq, const bf16* dk, const bf16* dv, const float* angles, int kv_heads,
-                          int group, int width, int rotates) {
-  const int half = width / 2;
-  if (wide_column() >= kv_heads * (group + 2) * half) return;
-  const WidePairs pairs(angles, blockIdx.x, gridDim.x, kv_heads, group, width, rotates);
+KERNEL rope_backward_wide(bf16* dqkv, const bf16* dq, const bf16* dk, const bf16* dv, int kv_heads, int group, int width,
+                          TURN_PARAMETERS) {
+  if (wide_column() >= kv_heads * (group + 2) * (width / 2)) return;
+  const WidePairs pairs(blockIdx.x, gridDim.x, kv_heads, group, width, TURN);
   const bf16* in = (pairs.place.part == 0 ? dq : pairs.place.part == 1 ? dk : dv) + pairs.place.split;
-  pairs.turn(dqkv + pairs.place.packed, half, Values::at(in), Values::at(in + half), -1.0f);
+  pairs.turn(dqkv + pairs.place.packed, Values::at(in), Values::at(in + pairs.place.apart), -1.0f);
 }

@@ -1,8 +1,8 @@
-//! Tries each fast path beside its plain twin before anything relies on it.
+//! Tries each fast path beside its plain twin before anything relies on it. A delta net's twin is the CPU.
 
 mod trials;
 
-use crate::{Engine, FastPath, FastPaths, Heads};
+use crate::{Activation, DeltaHeads, Engine, FastPath, FastPaths, Heads, Precision};
 use anyhow::{Context, Result, ensure};
 use candle_core::{DType, Tensor};
 use std::fmt;
@@ -14,9 +14,14 @@ const FP8_TOLERANCE: f64 = 0.08;
 /// The widths of the model that is to run.
 #[derive(Clone, Copy)]
 pub struct Widths {
+    /// With a window if any layer has one.
     pub heads: Heads,
+    /// A head's columns that RoPE turns.
+    pub turned: usize,
     pub hidden: usize,
     pub feed_forward: usize,
+    pub activation: Activation,
+    pub delta_heads: Option<DeltaHeads>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -46,6 +51,14 @@ fn distance(fast: &Tensor, twin: &Tensor) -> Result<f64> {
     Ok((squared_gap / twin.iter().map(|b| f64::from(*b).powi(2)).sum::<f64>()).sqrt())
 }
 
+fn compare(results: &trials::Results, twins: &trials::Results, tolerance: f64) -> Result<()> {
+    for ((name, result), (_, twin)) in results.iter().zip(twins) {
+        let distance = distance(result, twin)?;
+        ensure!(distance <= tolerance, "its {name} is off by {distance:.3} of the twin's");
+    }
+    Ok(())
+}
+
 impl Engine {
     fn compare_with_twin(&self, path: FastPath, widths: Widths) -> Result<()> {
         let with = |paths| self.clone().with_fast_paths(paths);
@@ -56,11 +69,12 @@ impl Engine {
         let fast = FastPaths::those(goes_along).with(path);
         let twins = trials::run(&with(FastPaths::NONE), path, widths).context("its twin cannot run")?;
         let tolerance = if path == FastPath::Fp8 { FP8_TOLERANCE } else { TOLERANCE };
-        for ((name, fast), (_, twin)) in trials::run(&with(fast), path, widths)?.iter().zip(&twins) {
-            let distance = distance(fast, twin)?;
-            ensure!(distance <= tolerance, "its {name} is off by {distance:.3} of the twin's");
-        }
-        Ok(())
+        compare(&trials::run(&with(fast), path, widths)?, &twins, tolerance)
+    }
+
+    fn compare_delta_net_with_cpu(&self, widths: Widths) -> Result<()> {
+        let twins = trials::run_delta_net(&Self::cpu(Precision::F32), widths)?;
+        compare(&trials::run_delta_net(self, widths)?, &twins, TOLERANCE)
     }
 
     /// The engine with only those of its fast paths that work here, and what was found of each. A CPU has none to try.
@@ -85,6 +99,11 @@ impl Engine {
             }
             findings.push((path, finding));
         }
+        if self.is_gpu() {
+            self.compare_delta_net_with_cpu(widths).context(
+                "this GPU does not compute the model's delta nets as a CPU does, so only device = \"cpu\" is safe",
+            )?;
+        }
         Ok((self, findings))
     }
 }
@@ -92,29 +111,45 @@ impl Engine {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Precision, gpu::planted::FAULTS};
+    use crate::gpu::planted::FAULTS;
 
-    const SMALL: Widths = Widths { heads: Heads { kv: 1, group: 2, width: 64 }, hidden: 80, feed_forward: 48 };
+    const SMALL: Widths = Widths {
+        heads: Heads::new(1, 2, 64).with_window(Some(1024)),
+        turned: 48,
+        hidden: 80,
+        feed_forward: 48,
+        activation: Activation::GELU_TANH,
+        delta_heads: None,
+    };
+    const WITH_DELTA_NET: Widths = Widths {
+        delta_heads: Some(DeltaHeads { keys: 1, values: 2, key_width: 16, value_width: 24, taps: 4 }),
+        ..SMALL
+    };
 
     #[test]
     fn every_sound_path_agrees_with_its_twin() {
         let all = FastPaths::default().with(FastPath::Fp8);
         for engine in Engine::all_for_cuda_kernels(Precision::Bf16).unwrap() {
-            let (engine, findings) = engine.with_fast_paths(all).checked(SMALL).unwrap();
+            let (engine, findings) = engine.with_fast_paths(all).checked(WITH_DELTA_NET).unwrap();
             let expected = if engine.has_fp8() { all } else { FastPaths::default() };
             assert_eq!(engine.fast_paths(), expected, "{findings:?}");
         }
     }
 
     #[test]
-    fn every_planted_fault_switches_its_path_off() {
+    fn every_planted_fault_switches_its_path_off_or_stops_the_start() {
         if std::env::var_os("STRETCH_TEST_DEVICE").is_some() {
             return;
         }
         for fault in FAULTS {
             let own = FastPaths::those(|path| fault.name.starts_with(path.name()));
-            let (engine, findings) =
-                Engine::emulated_with_fault(fault.name).unwrap().with_fast_paths(own).checked(SMALL).unwrap();
+            let broken = Engine::emulated_with_fault(fault.name).unwrap().with_fast_paths(own);
+            if own == FastPaths::NONE {
+                let refusal = broken.checked(WITH_DELTA_NET).err().expect(fault.name);
+                assert!(format!("{refusal:#}").contains("is off by"), "{}: {refusal:#}", fault.name);
+                continue;
+            }
+            let (engine, findings) = broken.checked(SMALL).unwrap();
             let differs = |(_, finding): &(_, Finding)| finding.to_string().contains("is off by");
             assert!(
                 engine.fast_paths() == FastPaths::NONE && findings.iter().any(differs),

@@ -2,8 +2,8 @@
 
 use super::Widths;
 use crate::{
-    Attended, Cache, Engine, FP8_MULTIPLE, FastPath, Frequencies, Graph, Heads, KeyValues, LoraWeights, PAGE, Row,
-    Span, Store, mix,
+    Attended, Cache, DeltaHeads, DeltaNet, Engine, FP8_MULTIPLE, FastPath, Frequencies, Graph, Heads, KeyValues,
+    LoraWeights, PAGE, Row, Span, Store, mix,
 };
 use anyhow::{Result, ensure};
 use candle_core::{Device, Shape, Tensor};
@@ -11,8 +11,10 @@ use std::cell::Cell;
 
 const RANK: usize = 8;
 const EPSILON: f32 = 1e-5;
+/// Short enough for the trials' tokens to outrun it.
+const WINDOW: usize = 40;
 
-type Results = Vec<(&'static str, Tensor)>;
+pub(super) type Results = Vec<(&'static str, Tensor)>;
 
 struct Trial<'a> {
     engine: &'a Engine,
@@ -25,13 +27,28 @@ pub(super) fn run(engine: &Engine, path: FastPath, widths: Widths) -> Result<Res
     match path {
         FastPath::Graphs => trial.graph(),
         FastPath::FusedLora | FastPath::Fp8 => trial.product(),
-        FastPath::FlashAttention => trial.attention(),
-        FastPath::MmaDecode => trial.decode_attention(),
-        FastPath::WideKernels => Ok([trial.norms()?, trial.swiglu()?, trial.rope()?].concat()),
+        FastPath::FlashAttention => trial.with_and_without_window(Trial::attention),
+        FastPath::MmaDecode => trial.with_and_without_window(Trial::decode_attention),
+        FastPath::WideKernels => Ok([trial.norms()?, trial.glu()?, trial.rope()?].concat()),
     }
 }
 
+/// Nothing for a model that has none.
+pub(super) fn run_delta_net(engine: &Engine, widths: Widths) -> Result<Results> {
+    let trial = Trial { engine, widths, draws: Cell::new(0) };
+    widths.delta_heads.map_or(Ok(Vec::new()), |heads| trial.delta_net(heads))
+}
+
 impl Trial<'_> {
+    fn with_and_without_window(&self, run: fn(&Self, Heads) -> Result<Results>) -> Result<Results> {
+        let heads = self.widths.heads;
+        let mut results = run(self, heads.with_window(None))?;
+        if heads.window.is_some() {
+            results.extend(run(self, heads.with_window(Some(WINDOW)))?);
+        }
+        Ok(results)
+    }
+
     /// From -2 to 2, and the same for the path and its twin.
     fn on_host(&self, shape: impl Into<Shape>) -> Result<Tensor> {
         let key = mix(self.draws.replace(self.draws.get() + 1));
@@ -96,7 +113,7 @@ impl Trial<'_> {
         let lora = engine.lora(LoraWeights { a: self.random((inputs, 2 * RANK))?, b }, 0.125, false)?;
         let input = engine.input_for_sampling(rows, inputs, 2 * RANK)?;
         let x = self.uneven(rows, inputs)?.to_device(engine.device())?.to_dtype(engine.dtype())?;
-        engine.transpose(&input.x, &x.unsqueeze(0)?)?;
+        engine.copy(&input.x, &x)?;
         let (with, without) = (self.spoilt((rows, outputs))?, self.spoilt((rows, outputs))?);
         let both = || {
             engine.project(&with, &input, &weight, Some(&lora), None)?;
@@ -109,8 +126,7 @@ impl Trial<'_> {
         Ok(vec![("product with an adapter", with), ("product", without)])
     }
 
-    fn attention(&self) -> Result<Results> {
-        let heads = self.widths.heads;
+    fn attention(&self, heads: Heads) -> Result<Results> {
         let spans = [Span { prefix: 70, branches: vec![1, 67, 9] }, Span { prefix: 3, branches: vec![] }];
         let t: usize = spans.iter().map(Span::tokens).sum();
         let packing = self.engine.packing_in_items(&spans, heads, 1)?;
@@ -124,8 +140,7 @@ impl Trial<'_> {
         Ok(vec![("output", y), ("dq", dq), ("dk", dkv.keys), ("dv", dkv.values)])
     }
 
-    fn decode_attention(&self) -> Result<Results> {
-        let heads = self.widths.heads;
+    fn decode_attention(&self, heads: Heads) -> Result<Results> {
         let pages = [7, 2, 5, 0, 6, 1, 3, 4, 8];
         let cache = Cache(self.key_values(pages.len() * PAGE)?);
         let row = |prompt_length, own_pages, own_length| {
@@ -140,7 +155,7 @@ impl Trial<'_> {
         let many = if self.engine.device().is_cpu() { 0 } else { 520 };
         let mut results = Vec::new();
         for count in [ragged.len(), many].into_iter().filter(|count| *count > 0) {
-            let rows = self.engine.rows(count, pages.len(), heads, &[])?;
+            let rows = self.engine.rows(count, pages.len(), heads, heads.width, &[])?;
             rows.write(&mut Vec::from_iter(ragged.into_iter().cycle().take(count)), &pages)?;
             let y = self.columns(count, heads.query_width())?;
             self.engine.decode_attention(
@@ -166,17 +181,58 @@ impl Trial<'_> {
         Ok(vec![("norm", normed), ("sum", sum), ("sum's norm", of_sum), ("norm's gradient", gradient)])
     }
 
-    fn swiglu(&self) -> Result<Results> {
-        let (t, f) = (3, self.widths.feed_forward);
-        let (gate_up, y) = (self.random((t, 2 * f))?, self.columns(t, f)?);
-        self.engine.swiglu(&y, &gate_up)?;
-        Ok(vec![("SwiGLU", y), ("SwiGLU's gradient", self.engine.swiglu_backward(&gate_up, &self.random((t, f))?)?)])
+    fn glu(&self) -> Result<Results> {
+        let Widths { feed_forward, activation, .. } = self.widths;
+        let gate_up = self.random((3, 2 * feed_forward))?;
+        let y = self.columns(3, feed_forward)?;
+        self.engine.glu(&y, &gate_up, activation)?;
+        let gradient = self.engine.glu_backward(&gate_up, &self.random((3, feed_forward))?, activation)?;
+        Ok(vec![("gated unit", y), ("gated unit's gradient", gradient)])
+    }
+
+    /// Forwards and backwards through a fork and past a chunk, and then a step from a prompt's state.
+    fn delta_net(&self, heads: DeltaHeads) -> Result<Results> {
+        let engine = self.engine;
+        let net = DeltaNet {
+            heads,
+            convolution: self.floats((heads.taps, heads.channels()))?,
+            decay: (self.on_host((2, heads.values))?.abs()? / 16.0)?.to_device(engine.device())?,
+            norm: self.floats(heads.value_width)?,
+            epsilon: EPSILON,
+        };
+        let states = engine.states(heads, 3)?;
+        let forward = |tokens: usize, segments| {
+            let projected = self.random((tokens, heads.projected_width()))?;
+            let y = self.spoilt((tokens, heads.value_columns()))?;
+            let now = engine.delta_activations(tokens, heads)?;
+            engine.delta_net(&y, &projected, &now, &net, segments, Some(&states))?;
+            anyhow::Ok((y, projected, now))
+        };
+        let span = Span { prefix: 66, branches: vec![9, 1] };
+        let segments = engine.segments(std::slice::from_ref(&span), heads, Some(&[1]))?;
+        let (y, projected, now) = forward(span.tokens(), &segments)?;
+        let gradient = engine.delta_net_backward(&projected, &now, &net, &segments, &self.random(y.shape())?)?;
+
+        let row = |(own_state, own_length)| {
+            let mut row = Row::new(0, 1);
+            row.prompt_length = span.prefix as u32;
+            row.prompt_state = 1;
+            row.own_state = own_state;
+            row.own_length = own_length;
+            row
+        };
+        let rows = engine.rows(3, 1, self.widths.heads, self.widths.turned, &[])?;
+        rows.write(&mut [(0, 1), (2, 1), (2, 2)].map(row), &[0])?;
+        let of_rows = engine.segments_for_rows(3, heads)?;
+        engine.segment_rows(&of_rows, &rows)?;
+        let (step, ..) = forward(3, &of_rows)?;
+        Ok(vec![("output", y), ("gradient", gradient), ("step", step)])
     }
 
     fn rope(&self) -> Result<Results> {
         let (engine, heads) = (self.engine, self.widths.heads);
-        let radians = (0..heads.width / 2).map(|pair| 0.9f32.powi(pair as i32)).collect();
-        let at = engine.rotation(&Frequencies { radians, amplitude: 1.0 }, &[1, 257, 4000], &[2, 0, 1])?;
+        let radians = (0..self.widths.turned / 2).map(|pair| 0.9f32.powi(pair as i32)).collect();
+        let at = engine.rotation(&[Frequencies::plain(radians)], &[1, 257, 4000], &[2, 0, 1])?;
         let (q, kv) = (self.spoilt((heads.kv, 3 * heads.group, heads.width))?, self.key_values(3)?);
         let bias = self.floats(heads.fused_width())?;
         engine.rope(&q, Store::Batch(&kv), &self.random((3, heads.fused_width()))?, &bias, heads, &at)?;
