@@ -13,10 +13,11 @@ pub struct Episode {
 
 impl Episode {
     pub fn add(&mut self, question: &Question, mut message: Message) -> Result<()> {
-        if message.role == Role::Assistant && question.prompt.tools.is_some() {
+        if let Some(schemas) = question.prompt.tools.as_ref().filter(|_| message.role == Role::Assistant) {
             // A call may start in the prefill. None counts within the thinking.
             let prefill = question.prompt.prefill.as_deref().filter(|_| self.dialogue.is_empty());
-            message.calls = Calls::find(without_thinking(&[prefill.unwrap_or_default(), &message.content].concat()));
+            let reply = [prefill.unwrap_or_default(), &message.content].concat();
+            message.calls = Calls::find(without_thinking(&reply), schemas);
         }
         self.dialogue.push(message);
         match question.environment.step(question, &self.heard(question))? {

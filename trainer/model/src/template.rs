@@ -2,7 +2,7 @@
 
 use crate::{
     source::Source,
-    tools::{CALL_ID, DESCRIBE_TOOLS, string, tojson},
+    tools::{CALL_ID, DESCRIBE_TOOLS, RESULTS_FROM_USER, TOOLS_IN_SYSTEM_MESSAGE, string, tojson},
 };
 use anyhow::{Context, Result};
 use chrono::{Local, NaiveDate, NaiveDateTime};
@@ -13,6 +13,8 @@ use std::{fmt::Write, fs};
 
 pub(crate) const TEMPLATE_FILE: &str = "chat_template.jinja";
 const TOOL_USE_FILE: &str = "additional_chat_templates/tool_use.jinja";
+/// Names a tool, and is its result, where a template is tried.
+const TRIED_TOOL: &str = "tried_tool";
 /// Instructions that a template may run for one chat.
 const FUEL: u64 = 10_000_000;
 
@@ -98,7 +100,7 @@ fn strftime(time: NaiveDateTime, format: &str) -> Result<String, minijinja::Erro
 
 pub(crate) struct Template {
     environment: Environment<'static>,
-    /// With what it needs in order to take a system message and tools.
+    /// With what it needs in order to take a system message, tools and their results.
     text: String,
     clock: Clock,
     /// bos_token and the like.
@@ -126,7 +128,10 @@ impl Template {
             template.put_first(JOIN_SYSTEM)?;
         }
         if template.ignores_tools() {
-            template.put_first(DESCRIBE_TOOLS)?;
+            template.teach_tools()?;
+        }
+        if template.loses_results() {
+            template.put_first(RESULTS_FROM_USER)?;
         }
         Ok(template)
     }
@@ -138,7 +143,8 @@ impl Template {
     }
 
     fn trial(&self, roles: &[&str], tools: Option<Value>) -> Option<String> {
-        let chat: Vec<_> = roles.iter().map(|role| (role.to_string(), "?".into())).collect();
+        let content = |role: &str| if role == "tool" { TRIED_TOOL } else { "?" };
+        let chat: Vec<_> = roles.iter().map(|role| (role.to_string(), content(role).into())).collect();
         self.render(&chat, tools, true, None).ok()
     }
 
@@ -146,10 +152,29 @@ impl Template {
         self.trial(&["system", "user"], None).is_none()
     }
 
-    fn ignores_tools(&self) -> bool {
+    fn trial_with_a_tool(&self) -> Option<String> {
         let parameters = json!({"type": "object", "properties": {}});
-        let tool = json!({"type": "function", "function": {"name": "f", "description": "?", "parameters": parameters}});
-        self.trial(&["user"], Some(json!([tool]))) == self.trial(&["user"], None)
+        let function = json!({"name": TRIED_TOOL, "description": "?", "parameters": parameters});
+        self.trial(&["user"], Some(json!([{"type": "function", "function": function}])))
+    }
+
+    fn ignores_tools(&self) -> bool {
+        self.trial_with_a_tool() == self.trial(&["user"], None)
+    }
+
+    /// In the template's own form if it has one, and else in our words.
+    fn teach_tools(&mut self) -> Result<()> {
+        let untaught = self.text.clone();
+        self.put_first(TOOLS_IN_SYSTEM_MESSAGE)?;
+        if self.trial_with_a_tool().is_some_and(|prompt| prompt.contains(TRIED_TOOL)) {
+            return Ok(());
+        }
+        self.text = untaught;
+        self.put_first(DESCRIBE_TOOLS)
+    }
+
+    fn loses_results(&self) -> bool {
+        !self.trial(&["user", "assistant", "tool"], None).is_some_and(|prompt| prompt.contains(TRIED_TOOL))
     }
 
     /// Its text with the date and the switch written in, so that any program writes the prompts that this one does.
@@ -183,7 +208,9 @@ impl Template {
         if let Some(thinking) = thinking {
             variables.insert("enable_thinking".into(), thinking.into());
         }
-        variables.extend(tools.map(|tools| ("tools".into(), tools)));
+        // transformers gives both, as None where there are none, and OLMo 3's template counts on that.
+        variables.insert("tools".into(), tools.into());
+        variables.insert("documents".into(), Value::Null);
         let message = |(role, content): &(String, String)| match role.as_str() {
             "tool" => json!({"role": role, "content": content, "tool_call_id": CALL_ID}),
             _ => json!({"role": role, "content": content}),

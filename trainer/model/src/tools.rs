@@ -84,3 +84,30 @@ pub(crate) const DESCRIBE_TOOLS: &str = r#"{%- if tools %}
 {%- endif %}
 {%- endif %}
 "#;
+
+/// Goes before a template that takes the schemas as text, under `tools` in the system message. Phi-4-mini's does.
+pub(crate) const TOOLS_IN_SYSTEM_MESSAGE: &str = r#"{%- if tools %}
+{%- set has_own_system = messages[0].role == 'system' %}
+{%- set opening = {'role': 'system', 'content': messages[0].content if has_own_system else 'You may call these tools.',
+    'tools': tools | map(attribute='function') | list | tojson} %}
+{%- set messages = [opening] + (messages[1:] if has_own_system else messages) %}
+{%- endif %}
+"#;
+
+/// Goes before a template that refuses or drops a tool's message. The results of one reply's calls become one user's message.
+pub(crate) const RESULTS_FROM_USER: &str = r#"{%- if messages | selectattr('role', 'equalto', 'tool') | list %}
+{%- set retold = namespace(messages=[], results='') %}
+{%- for message in messages %}
+{%- if message.role == 'tool' %}
+{%- set retold.results = retold.results ~ '<tool_response>\n' ~ message.content ~ '\n</tool_response>\n' %}
+{%- if loop.last or loop.nextitem.role != 'tool' %}
+{%- set retold.messages = (retold.messages + [{'role': 'user', 'content': retold.results | trim}]) | list %}
+{%- set retold.results = '' %}
+{%- endif %}
+{%- else %}
+{%- set retold.messages = (retold.messages + [message]) | list %}
+{%- endif %}
+{%- endfor %}
+{%- set messages = retold.messages %}
+{%- endif %}
+"#;

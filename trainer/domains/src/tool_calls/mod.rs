@@ -1,11 +1,17 @@
 //! Finds the calls in a reply, in the form of any supported family.
 
+mod python_syntax;
+mod xml;
+
+use regex::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Deserializer, value::RawValue};
 
 patterns! {
     /// Qwen's and SmolLM3's, and ours for a template without tools.
     TAGGED = r"(?s)<tool_call>(.*?)</tool_call>";
+    OF_PHI = r"(?s)<\|tool_call\|>(.*?)(?:<\|/tool_call\|>|$)";
+    OF_OLMO = r"(?s)<function_calls>(.*?)</function_calls>";
     /// Of Mistral's newer models, after the control token.
     NAME_AND_ARGUMENTS = r"(?s)^\s*([\w.-]+)\s*(?:\[CALL_ID\][^\[]*)?\[ARGS\](.*)$";
 }
@@ -31,9 +37,16 @@ pub struct Calls {
 }
 
 impl Calls {
-    /// `None` if the reply has no call. A malformed call stays text.
-    pub(crate) fn find(reply: &str) -> Option<Self> {
-        of_mistral(reply).or_else(|| of_llama(reply)).or_else(|| tagged(reply))
+    /// `None` if the reply has no call. A malformed call stays text. `schemas` is the JSON list of the tools.
+    pub(crate) fn find(reply: &str, schemas: &str) -> Option<Self> {
+        let in_json_or_xml = |block: &str| Some(vec![one_in_json(block).or_else(|| xml::call(block, schemas))?]);
+        of_mistral(reply)
+            .or_else(|| of_llama(reply))
+            .or_else(|| in_blocks(reply, &TAGGED, in_json_or_xml))
+            .or_else(|| {
+                in_blocks(reply, &OF_PHI, |block| list_in_json(block).or_else(|| Some(vec![one_in_json(block)?])))
+            })
+            .or_else(|| in_blocks(reply, &OF_OLMO, python_syntax::calls))
     }
 
     fn if_any(words: &str, calls: Vec<ToolCall>) -> Option<Self> {
@@ -65,14 +78,23 @@ impl Written<'_> {
     }
 }
 
-fn tagged(reply: &str) -> Option<Calls> {
+fn one_in_json(text: &str) -> Option<ToolCall> {
+    serde_json::from_str(text).ok().and_then(Written::into_call)
+}
+
+fn list_in_json(text: &str) -> Option<Vec<ToolCall>> {
+    serde_json::from_str::<Vec<Written>>(text).ok()?.into_iter().take(MAX_CALLS).map(Written::into_call).collect()
+}
+
+/// `read` gets what stands between a pair of tags.
+fn in_blocks(reply: &str, tags: &Regex, read: impl Fn(&str) -> Option<Vec<ToolCall>>) -> Option<Calls> {
     let mut calls = Vec::new();
-    let words = TAGGED.replacen(reply, MAX_CALLS, |found: &regex::Captures| {
-        let call = serde_json::from_str(&found[1]).ok().and_then(Written::into_call);
-        let left = if call.is_some() { String::new() } else { found[0].into() };
-        calls.extend(call);
-        left
+    let words = tags.replacen(reply, MAX_CALLS, |found: &regex::Captures| {
+        let Some(more) = read(&found[1]).filter(|_| calls.len() < MAX_CALLS) else { return found[0].to_string() };
+        calls.extend(more);
+        String::new()
     });
+    calls.truncate(MAX_CALLS);
     Calls::if_any(&words, calls)
 }
 
@@ -80,10 +102,7 @@ fn tagged(reply: &str) -> Option<Calls> {
 fn of_mistral(reply: &str) -> Option<Calls> {
     let (words, rest) = reply.split_once(MISTRAL)?;
     let named = |call: &str| NAME_AND_ARGUMENTS.captures(call).and_then(|found| ToolCall::new(&found[1], &found[2]));
-    let calls: Option<Vec<_>> = match serde_json::from_str::<Vec<Written>>(rest) {
-        Ok(list) => list.into_iter().take(MAX_CALLS).map(Written::into_call).collect(),
-        Err(_) => rest.split(MISTRAL).take(MAX_CALLS).map(named).collect(),
-    };
+    let calls = list_in_json(rest).or_else(|| rest.split(MISTRAL).take(MAX_CALLS).map(named).collect());
     Calls::if_any(words, calls?)
 }
 
@@ -118,12 +137,17 @@ mod tests {
             (r#"{"name": "Ann", "age": 3}"#.into(), r#"{"name": "Ann", "age": 3}"#, 0),
             (format!("<|python_tag|>{add}; {add};{add}"), "", 3),
             (r#"Well.[TOOL_CALLS]add[ARGS]{"a": 1}[TOOL_CALLS]add[CALL_ID]x1[ARGS]{"a": 1}"#.into(), "Well.", 2),
+            (format!("Well.<|tool_call|>[{add}, {add}]<|/tool_call|>"), "Well.", 2),
+            (format!("<|tool_call|>{add}"), "", 1),
+            ("So: <function_calls>add(a=1)\nadd(a = 1)</function_calls>".into(), "So:", 2),
+            ("<function_calls>add(1)</function_calls>".into(), "<function_calls>add(1)</function_calls>", 0),
+            ("<tool_call>\n<function=add>\n<parameter=a>\n1\n</parameter>\n</function>\n</tool_call>".into(), "", 1),
             ("[TOOL_CALLS] [".into(), "[TOOL_CALLS] [", 0),
         ] {
             let (found_words, calls) =
-                Calls::find(&reply).map_or((reply.clone(), vec![]), |found| (found.words, found.calls));
+                Calls::find(&reply, "[]").map_or((reply.clone(), vec![]), |found| (found.words, found.calls));
             assert_eq!((&*found_words, calls.len()), (words, count), "{reply}");
-            assert!(calls.iter().all(|call| call.name == "add" && call.arguments == r#"{"a": 1}"#));
+            assert!(calls.iter().all(|call| call.name == "add" && call.arguments.replace(' ', "") == r#"{"a":1}"#));
         }
     }
 
@@ -133,7 +157,7 @@ mod tests {
         for (given, expected) in
             [("", "{}"), (r#", "arguments": null"#, "{}"), (&format!(r#", "arguments": {long}"#), long)]
         {
-            let found = Calls::find(&format!(r#"<tool_call>{{"name": "f"{given}}}</tool_call>"#)).unwrap();
+            let found = Calls::find(&format!(r#"<tool_call>{{"name": "f"{given}}}</tool_call>"#), "[]").unwrap();
             assert_eq!(found.calls[0].arguments, expected);
         }
     }

@@ -62,7 +62,8 @@ impl ChatTokenizer {
         let config: Value = read_json(&source.required("tokenizer_config.json")?)?;
         let mut stop_lists = Vec::new();
         for path in [source.optional("generation_config.json")?, source.local("config.json")].into_iter().flatten() {
-            stop_lists.push(read_json::<Value>(&path)?["eos_token_id"].clone());
+            let json: Value = read_json(&path)?;
+            stop_lists.extend([&json, &json["text_config"]].map(|config| config["eos_token_id"].clone()));
         }
         let definition = read_json(&source.required("tokenizer.json")?)?;
         let template = match &options.text {
@@ -72,10 +73,20 @@ impl ChatTokenizer {
         if template.is_none() {
             log::warn!("warning: no chat template was found for {}, so chats are written as plain text", source.name());
         }
-        let tokenizer = Self::new(definition, &config, template, &stop_lists, options)
+        let mut tokenizer = Self::new(definition, &config, template, &stop_lists, options)
             .with_context(|| format!("cannot use the tokenizer of {}", source.name()))?;
-        let (tokens, rows) = (tokenizer.tokens, architecture.vocabulary);
-        ensure!(tokens <= rows, "the tokenizer of {} has {tokens} tokens, and its model only {rows}", source.name());
+        let tokens = tokenizer.tokens;
+        let rows = architecture.vocabulary;
+        // The small Gemma 3 models have no row for the token that stands for an image. No text gives a control token.
+        let added = tokenizer.tokenizer.get_added_tokens_decoder();
+        let is_spare =
+            |id: u32| added.get(&id).is_some_and(|token| token.special) && !tokenizer.stop_tokens.contains(&id);
+        ensure!(
+            (rows as u32..tokens as u32).all(is_spare),
+            "the tokenizer of {} has {tokens} tokens, and its model only {rows}",
+            source.name()
+        );
+        tokenizer.tokens = tokens.min(rows);
         Ok(tokenizer)
     }
 
