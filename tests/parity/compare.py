@@ -19,6 +19,11 @@ TEMPERATURE, CLIP = 0.7, 0.2
 # As ratios, two of these are past the clip, and the last is truncated.
 SAMPLER_GAPS = [-0.4, 0.0, 0.1, 0.5, 1.0]
 
+# Of each group: the prompt's tokens, those that its answers start with, and the rest of each answer's.
+SHORT_GROUPS = [(3, 0, [1, 6, 4]), (40, 2, [5, 2]), (7, 0, [9])]
+# The last has a prompt and an answer that are longer than a delta net's chunk and a tile of keys.
+GROUPS = [*SHORT_GROUPS, (70, 0, [66, 3])]
+
 
 def write_chats(folder):
     path = folder / "chats.jsonl"
@@ -32,9 +37,17 @@ def split(tokenizer, messages):
     return prompt, reply[: reply.index(tokenizer.eos_token_id) + 1]
 
 
+def next_logits(reference, ids):
+    """After each token, as `generate` would have them: with LongRoPE, early tokens do not get the long angles."""
+    logits = reference(torch.tensor([ids], device=reference.device)).logits[0]
+    short_context = getattr(reference.config, "original_max_position_embeddings", len(ids))
+    if len(ids) <= short_context:
+        return logits
+    return torch.cat([next_logits(reference, ids[:short_context]), logits[short_context:]])
+
+
 def logprobs(reference, tokenizer, prompt, reply, temperature=1.0):
-    logits = reference(torch.tensor([prompt + reply], device=reference.device)).logits
-    logits = logits[0, len(prompt) - 1 : -1, : len(tokenizer)].cpu().double()
+    logits = next_logits(reference, prompt + reply[:-1])[len(prompt) - 1 :, : len(tokenizer)].cpu().double()
     return (logits / temperature).log_softmax(-1)[range(len(reply)), reply]
 
 
@@ -48,11 +61,11 @@ def our_scores(tokenizer, chats, *arguments):
     return torch.tensor([logprob for line in lines for logprob in line["logprobs"]], dtype=torch.float64)
 
 
-def random_groups(reference, tokenizer, log_ratios, sampler_gaps=(0.0,)):
+def random_groups(reference, tokenizer, log_ratios, sampler_gaps=(0.0,), sizes=SHORT_GROUPS):
     """Prompts, each with its answers' ids, advantage, and log-probabilities before the step and in the sampler."""
     draw, groups = random.Random(0), []
     draw_gap = random.Random(1)
-    for prompt_length, shared, lengths in [(3, 0, [1, 6, 4]), (40, 2, [5, 2]), (7, 0, [9])]:
+    for prompt_length, shared, lengths in sizes:
         prompt, answers = draw.choices(range(len(tokenizer)), k=prompt_length), []
         opening = draw.choices(range(len(tokenizer)), k=shared)
         for length in lengths:
@@ -96,6 +109,11 @@ def our_gradients(device, precision, backbone, adapter, groups, folder, per_sequ
     return load_file(folder / "adapter_model.safetensors")
 
 
+def in_text_model(tensors):
+    return {name.replace("language_model.", ""): tensor for name, tensor in tensors.items()}
+
+
 def relative_errors(actual, expected):
+    actual, expected = in_text_model(actual), in_text_model(expected)
     assert actual.keys() == expected.keys()
     return torch.stack([(actual[name] - gradient).norm() / gradient.norm() for name, gradient in expected.items()])

@@ -3,10 +3,22 @@ import torch
 import transformers
 from models import save_random_adapter, save_random_model
 
+FAMILIES = [
+    "qwen2",
+    "llama",
+    "qwen3",
+    "smollm3",
+    "mistral",
+    "mistral-window",
+    "gemma3",
+    "olmo2",
+    "olmo3",
+    "phi3",
+    "qwen3.5",
+]
 
-@pytest.fixture(
-    scope="session", params=["qwen2", "llama", "qwen3", "smollm3", "mistral", "yarn", "smollm3-yarn", "smollm2"]
-)
+
+@pytest.fixture(scope="session", params=[*FAMILIES, "yarn", "smollm3-yarn", "smollm2"])
 def model(request, tmp_path_factory):
     """The backbone, an adapter for it, and its tokenizer."""
     adapter = tmp_path_factory.mktemp("adapter")

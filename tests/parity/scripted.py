@@ -19,9 +19,11 @@ TEMPLATE = (
 WIDTH = 32
 
 
-def save_scripted_model(replies_by_cue, folder):
-    """Each reply is one token, and after any token that is no cue the model ends. Returns the tokenizer."""
+def save_scripted_model(replies_by_cue, folder, ends=("<end>",)):
+    """Each reply is one token, and after any token that is no cue comes the last of `ends`. Returns the tokenizer."""
     tokenizer = byte_tokenizer()
+    tokenizer.add_special_tokens({"eos_token": ends[0], "extra_special_tokens": list(ends[1:])})
+    end_ids = tokenizer.convert_tokens_to_ids(list(ends))
     tokenizer.chat_template = TEMPLATE
     tokenizer.add_tokens(list(replies_by_cue.values()))
     config = transformers.LlamaConfig(
@@ -32,7 +34,7 @@ def save_scripted_model(replies_by_cue, folder):
         num_attention_heads=2,
         max_position_embeddings=8192,
         bos_token_id=tokenizer.bos_token_id,
-        eos_token_id=tokenizer.eos_token_id,
+        eos_token_id=end_ids,
     )
     model = transformers.LlamaForCausalLM(config)
     for name, parameter in model.named_parameters():
@@ -40,7 +42,7 @@ def save_scripted_model(replies_by_cue, folder):
     embeddings = model.model.embed_tokens.weight.data
     head = model.lm_head.weight.data
     embeddings[:, 0] = 1.0
-    head[tokenizer.eos_token_id, 0] = 10.0
+    head[end_ids[-1], 0] = 10.0
     for place, (cue, reply) in enumerate(replies_by_cue.items(), 1):
         embeddings[tokenizer.convert_tokens_to_ids(cue)] = torch.eye(WIDTH)[place]
         head[tokenizer.convert_tokens_to_ids(reply), place] = 10.0

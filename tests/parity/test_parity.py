@@ -5,8 +5,11 @@ import pytest
 import torch
 import transformers
 from compare import (
+    GROUPS,
     MESSAGES,
     SAMPLER_GAPS,
+    SHORT_GROUPS,
+    in_text_model,
     logprobs,
     our_gradients,
     our_scores,
@@ -53,14 +56,15 @@ def test_every_grpo_gradient(model, device, tmp_path):
         pytest.skip("the emulator is too slow for a real model")
     reference = load(backbone, adapter, exactness(backbone))
     # Some ratios fall inside the clip range, and some well outside it.
-    groups = random_groups(reference, tokenizer, [-0.4, -0.1, 0.0, 0.1, 0.4], SAMPLER_GAPS)
+    sizes = SHORT_GROUPS if isinstance(backbone, str) else GROUPS
+    groups = random_groups(reference, tokenizer, [-0.4, -0.1, 0.0, 0.1, 0.4], SAMPLER_GAPS, sizes)
     ours = our_gradients(device, "f32", backbone, adapter, groups, tmp_path)
     errors = relative_errors(ours, their_gradients(reference, tokenizer, groups))
     print(f"largest relative error of {len(errors)} gradients {errors.max():.1e}")
     assert errors.max() < (1e-3 if isinstance(backbone, str) else 1e-4)
 
 
-@pytest.mark.parametrize("family", ["head-64", "head-128"])
+@pytest.mark.parametrize("family", ["head-64", "head-128", "window-128", "gemma3-256", "qwen3.5-256"])
 def test_the_fast_kernels_in_bf16_are_as_near_as_pytorch_in_bf16(family, tmp_path):
     backbone, adapter = tmp_path / "model", tmp_path / "adapter"
     tokenizer = save_random_model(family, backbone, adapter)
@@ -71,7 +75,7 @@ def test_the_fast_kernels_in_bf16_are_as_near_as_pytorch_in_bf16(family, tmp_pat
     rounded = their_gradients(load(backbone, adapter, torch.bfloat16), tokenizer, groups)
     theirs = relative_errors(rounded, gradients).max()
     print(f"largest relative error {ours:.1e}, and PyTorch's {theirs:.1e}")
-    assert ours <= 2 * theirs
+    assert ours <= 2 * theirs < 0.5
 
 
 @pytest.mark.parametrize(("per_sequence", "kl"), [(True, 0.0), (False, 0.5), (True, 0.5)])
@@ -102,8 +106,8 @@ def test_three_sft_steps(model, chats, tmp_path):
     out = tmp_path / "out"
     settings = ["--steps", 3, "--batch", 2, "--lr", 1e-3, "--device", "cpu", "--out", out]
     run("stretch", "sft", "--backbone", backbone, "--adapter", adapter, "--data", chats, *settings)
-    start, ours = (load_file(folder / "adapter_model.safetensors") for folder in (adapter, out))
-    theirs = peft.get_peft_model_state_dict(reference)
+    start, ours = (in_text_model(load_file(folder / "adapter_model.safetensors")) for folder in (adapter, out))
+    theirs = in_text_model(peft.get_peft_model_state_dict(reference))
     error, moved = (torch.cat([(other[name] - theirs[name]).flatten() for name in start]) for other in (ours, start))
     print(f"error as a share of the distance moved {error.norm() / moved.norm():.1e}")
     assert error.norm() < 1e-3 * moved.norm()
@@ -131,7 +135,7 @@ def test_exports_load_elsewhere(model, chats, tmp_path):
     assert score_gap(load(backbone), tokenizer, chats, "--run", trained) > 1e-2
 
 
-@pytest.mark.parametrize("options", [{"target_modules": ["q_proj", "v_proj"]}, {"use_rslora": True}])
+@pytest.mark.parametrize("options", [{"target_modules": ["o_proj", "down_proj"]}, {"use_rslora": True}])
 def test_a_peft_adapter_starts_a_run(model, chats, tmp_path, options):
     backbone, _, tokenizer = model
     if isinstance(backbone, str):

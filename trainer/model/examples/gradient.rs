@@ -38,9 +38,10 @@ fn main() -> Result<()> {
         adapter.shape,
         Limits {
             micro_batch_tokens: 40,
-            group_tokens: 100,
+            group_tokens: 250,
             kept_tokens: 30,
             cache_tokens: 0,
+            states: 0,
             rows: 0,
             reused_tokens: 0,
             head_rows: 7,

@@ -25,6 +25,7 @@ fn count(name: &str, fast: FastPaths, architecture: &Architecture) -> Result<()>
         group_tokens,
         kept_tokens: group_tokens,
         cache_tokens: 2 * PROMPTS as usize * group_tokens,
+        states: 72,
         rows: 64,
         reused_tokens: 0,
         head_rows: 1024,

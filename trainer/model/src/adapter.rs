@@ -1,9 +1,9 @@
-//! One LoRA adapter on all seven projections, as a single flat f32 tensor.
+//! One LoRA adapter on every projection of every layer, as a single flat f32 tensor.
 //!
 //! The order is part of the checkpoint format. For each layer and each fused product: the projections' A
 //! transposed and side by side, [inputs, parts x rank]; then each projection's B transposed, [rank, outputs].
 
-use crate::{Architecture, architecture::Fused, base::uniform};
+use crate::{Architecture, base::uniform, layer::Product};
 use anyhow::{Result, ensure};
 use candle_core::{Device, Tensor};
 use stretch_kernels::{LoraWeights, mix};
@@ -27,9 +27,8 @@ impl LoraShape {
     }
 
     pub(crate) fn parameters(self, architecture: &Architecture) -> usize {
-        architecture.layers
-            * self.rank
-            * architecture.projection_sizes().map(|(inputs, outputs)| inputs + outputs).sum::<usize>()
+        let of_product = |product: Product| product.parts.len() * product.inputs + product.outputs();
+        self.rank * architecture.products().map(of_product).sum::<usize>()
     }
 }
 
@@ -44,14 +43,10 @@ impl Adapter {
     /// As PEFT starts one: A uniform within 1/sqrt(inputs), B zero.
     pub fn fresh(architecture: &Architecture, shape: LoraShape, seed: u64) -> Result<Self> {
         let mut values = Vec::with_capacity(shape.parameters(architecture));
-        for (fused, index) in Fused::ALL.into_iter().cycle().take(4 * architecture.layers).zip(0..) {
-            let (inputs, parts) = architecture.projections(fused);
-            values.extend(uniform(
-                mix(seed) ^ index,
-                inputs * parts.len() * shape.rank,
-                (inputs as f32).sqrt().recip(),
-            ));
-            values.resize(values.len() + shape.rank * parts.iter().map(|(_, outputs)| outputs).sum::<usize>(), 0.0);
+        for (product, index) in architecture.products().zip(0..) {
+            let bound = (product.inputs as f32).sqrt().recip();
+            values.extend(uniform(mix(seed) ^ index, product.inputs * product.parts.len() * shape.rank, bound));
+            values.resize(values.len() + shape.rank * product.outputs(), 0.0);
         }
         Self::from_values(architecture, shape, values)
     }
@@ -79,10 +74,10 @@ pub(crate) fn views(flat: &Tensor, architecture: &Architecture, rank: usize) -> 
         next += rows * columns;
         flat.narrow(0, next - rows * columns, rows * columns)?.reshape((rows, columns))
     };
-    let mut product = |fused| {
-        let (inputs, parts) = architecture.projections(fused);
+    let mut of_product = |Product { inputs, parts }| {
         let a = take(inputs, parts.len() * rank)?;
         Ok(LoraWeights { a, b: parts.iter().map(|(_, outputs)| take(rank, *outputs)).collect::<Result<_, _>>()? })
     };
-    (0..architecture.layers).map(|_| Fused::ALL.into_iter().map(&mut product).collect()).collect()
+    let of_layer = |mixer: &_| architecture.products_of(*mixer).into_iter().map(&mut of_product).collect();
+    architecture.layers.iter().map(of_layer).collect()
 }

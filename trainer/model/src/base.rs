@@ -2,23 +2,36 @@
 
 use crate::{
     Architecture, WeightFiles,
-    architecture::Fused,
-    weight_files::{EMBEDDING, HEAD, expected_tensors},
+    layer::{Fused, Mixer, Norms},
+    tensor_names::{
+        CONVOLUTION, DECAY_BIAS, EMBEDDING, FINAL_NORM, GATED_NORM, HEAD, KEY_NORM, LOG_DECAY_RATE, QUERY_NORM,
+        expected_tensors, in_layer,
+    },
 };
 use anyhow::{Context, Result, ensure};
 use candle_core::{DType, Device, Tensor};
 use half::bf16;
 use rayon::prelude::*;
-use std::collections::HashMap;
-use stretch_kernels::{Engine, Frozen, mix};
+use std::{collections::HashMap, ops::Range};
+use stretch_kernels::{DeltaHeads, DeltaNet, Engine, Frozen, HeadNorm, Heads, mix};
+
+pub(crate) struct Attention {
+    pub heads: Heads,
+    /// The columns of a token's angles that it takes.
+    pub angles: Range<usize>,
+    /// Zeros where the model has none.
+    pub bias: Tensor,
+    pub norm: Option<HeadNorm>,
+}
+
+pub(crate) enum MixerWeights {
+    Attention(Attention),
+    DeltaNet(DeltaNet),
+}
 
 pub(crate) struct Layer {
-    pub attention_norm: Tensor,
-    pub feed_forward_norm: Tensor,
-    /// Zeros where the model has none.
-    pub qkv_bias: Tensor,
-    /// [2, D], where the family has it: the queries' weight, then the keys'.
-    pub head_norm: Option<Tensor>,
+    pub norms: Norms<Tensor>,
+    pub mixer: MixerWeights,
     /// Indexed by `Fused`.
     pub products: Vec<Frozen>,
 }
@@ -42,6 +55,79 @@ pub(crate) fn uniform(key: u64, count: usize, bound: f32) -> Vec<f32> {
 fn each_uniform(key: u64, count: usize, bound: f32) -> impl IndexedParallelIterator<Item = f32> {
     let key = mix(key);
     (0..count).into_par_iter().map(move |i| ((mix(key ^ i as u64) >> 40) as f32 / (1 << 23) as f32 - 1.0) * bound)
+}
+
+/// Puts a checkpoint's tensors on the device, in the form that the operations take.
+struct Loader<'a> {
+    engine: &'a Engine,
+    architecture: &'a Architecture,
+    read: &'a dyn Fn(&str) -> Result<Tensor>,
+}
+
+impl Loader<'_> {
+    fn floats(&self, name: &str) -> Result<Tensor> {
+        Ok((self.read)(name)?.to_dtype(DType::F32)?.to_device(self.engine.device())?)
+    }
+
+    /// What an RMSNorm multiplies by.
+    fn norm(&self, name: &str) -> Result<Tensor> {
+        let weight = self.floats(name)?;
+        Ok(if self.architecture.family.norms_add_one { (weight + 1.0)? } else { weight })
+    }
+
+    /// The weights or biases of a product's projections, one under another, in host memory.
+    fn stacked(&self, layer: usize, fused: Fused, kind: &str) -> Result<Tensor> {
+        let product = self.architecture.product(self.architecture.layers[layer], fused);
+        let parts = product.parts.iter().map(|(name, _)| (self.read)(&in_layer(layer, &format!("{name}.{kind}"))));
+        Ok(Tensor::cat(&parts.collect::<Result<Vec<_>>>()?, 0)?)
+    }
+
+    fn attention(&self, layer: usize, heads: Heads, rope: Option<usize>) -> Result<Attention> {
+        let architecture = self.architecture;
+        let bias = match architecture.family.qkv_bias {
+            true => self.stacked(layer, Fused::IntoMixer, "bias")?.to_dtype(DType::F32)?,
+            false => Tensor::zeros(heads.fused_width(), DType::F32, &Device::Cpu)?,
+        };
+        let norm = |span| {
+            let of_queries = (self.norm(&in_layer(layer, QUERY_NORM))? * f64::from(architecture.query_scale))?;
+            let weight = Tensor::cat(&[of_queries, self.norm(&in_layer(layer, KEY_NORM))?], 0)?;
+            anyhow::Ok(HeadNorm { weight, span, epsilon: architecture.norm_epsilon })
+        };
+        Ok(Attention {
+            heads,
+            angles: rope.map_or(0..0, |rope| architecture.angles_of(rope)),
+            bias: bias.to_device(self.engine.device())?,
+            norm: architecture.family.head_norm.map(norm).transpose()?,
+        })
+    }
+
+    fn delta_net(&self, layer: usize, heads: DeltaHeads) -> Result<DeltaNet> {
+        let floats = |name: &str| self.floats(&in_layer(layer, name));
+        Ok(DeltaNet {
+            heads,
+            convolution: floats(CONVOLUTION)?.squeeze(1)?.t()?.contiguous()?,
+            decay: Tensor::stack(&[floats(LOG_DECAY_RATE)?.exp()?, floats(DECAY_BIAS)?], 0)?,
+            // Unlike its family's other norms, this one has its weight as it is.
+            norm: floats(GATED_NORM)?,
+            epsilon: self.architecture.norm_epsilon,
+        })
+    }
+
+    fn layer(&self, layer: usize) -> Result<Layer> {
+        let freeze = |fused| self.engine.freeze_for_sampling(&self.stacked(layer, fused, "weight")?);
+        Ok(Layer {
+            norms: self
+                .architecture
+                .family
+                .norms
+                .try_map(|name| self.norm(&in_layer(layer, &format!("{name}.weight"))))?,
+            mixer: match self.architecture.layers[layer] {
+                Mixer::Attention { heads, rope } => MixerWeights::Attention(self.attention(layer, heads, rope)?),
+                Mixer::DeltaNet(heads) => MixerWeights::DeltaNet(self.delta_net(layer, heads)?),
+            },
+            products: Fused::ALL.into_iter().map(freeze).collect::<Result<_>>()?,
+        })
+    }
 }
 
 impl Base {
@@ -68,37 +154,13 @@ impl Base {
         tokens: usize,
         read: impl Fn(&str) -> Result<Tensor>,
     ) -> Result<Self> {
-        let vector = |tensor: Tensor| anyhow::Ok(tensor.to_dtype(DType::F32)?.to_device(engine.device())?);
-        let layer = |index: usize| {
-            let read = |name: &str| read(&format!("model.layers.{index}.{name}"));
-            let stacked = |fused, kind: &str| {
-                let parts =
-                    architecture.projections(fused).1.into_iter().map(|(name, _)| read(&format!("{name}.{kind}")));
-                anyhow::Ok(Tensor::cat(&parts.collect::<Result<Vec<_>>>()?, 0)?)
-            };
-            let qkv_bias = match architecture.family.qkv_bias {
-                true => stacked(Fused::Qkv, "bias")?,
-                false => Tensor::zeros(architecture.heads.fused_width(), DType::F32, &Device::Cpu)?,
-            };
-            let head_norm =
-                || vector(Tensor::stack(&[read("self_attn.q_norm.weight")?, read("self_attn.k_norm.weight")?], 0)?);
-            Ok(Layer {
-                head_norm: architecture.family.head_norm.then(head_norm).transpose()?,
-                attention_norm: vector(read("input_layernorm.weight")?)?,
-                feed_forward_norm: vector(read("post_attention_layernorm.weight")?)?,
-                qkv_bias: vector(qkv_bias)?,
-                products: Fused::ALL
-                    .into_iter()
-                    .map(|f| engine.freeze_for_sampling(&stacked(f, "weight")?))
-                    .collect::<Result<_>>()?,
-            })
-        };
-        let layers = (0..architecture.layers).map(layer).collect::<Result<_>>()?;
+        let loader = Loader { engine: &engine, architecture: &architecture, read: &read };
+        let layers = (0..architecture.layers.len()).map(|layer| loader.layer(layer)).collect::<Result<_>>()?;
+        let final_norm = loader.norm(FINAL_NORM)?;
         let embedding = read(EMBEDDING)?;
         let head = engine.freeze(&if architecture.tied { embedding.clone() } else { read(HEAD)? })?;
         let kept_as = if embedding.dtype() == DType::BF16 && !engine.is_gpu() { DType::BF16 } else { engine.dtype() };
-        let (embedding, final_norm) =
-            (embedding.to_dtype(kept_as)?.to_device(engine.device())?, vector(read("model.norm.weight")?)?);
+        let embedding = embedding.to_dtype(kept_as)?.to_device(engine.device())?;
         Ok(Self { engine, architecture, tokens, embedding, layers, final_norm, head })
     }
 

@@ -1,31 +1,26 @@
 //! The decoder's layers, forward and backward. Only the adapter gets gradients.
 
-use crate::{Architecture, Base, activations::Activations, architecture::Fused, ready_adapter::ReadyAdapter};
-use anyhow::{Context, Result};
-use candle_core::{DType, Tensor};
-use stretch_kernels::{
-    Cache, Engine, KeyValues, LoraWeights, Mask, Packing, Rotation, Rows, Softmax, Span, Stash, Store,
+use crate::{
+    Base,
+    activations::{Activations, Pass},
+    context::{Context, Packed},
+    layer::Fused,
+    ready_adapter::ReadyAdapter,
 };
-
-/// What a batch's tokens attend to.
-pub(crate) enum Attend<'a> {
-    /// Each other, as packed.
-    Packed(&'a KeyValues, &'a Rotation, &'a Packing),
-    /// Their rows' earlier tokens in the cache.
-    Cached(&'a Cache, &'a Rows),
-}
+use anyhow::{Context as _, Result};
+use candle_core::{DType, Tensor};
+use stretch_kernels::{Engine, LoraWeights, Mask, Softmax, Stash};
 
 /// What one layer's backward pass needs.
 pub(crate) struct Tape {
     pub input: Tensor,
     pub activations: Activations,
-    pub key_values: KeyValues,
 }
 
 pub(crate) struct Decoder<'a> {
     pub base: &'a Base,
     pub engine: &'a Engine,
-    adapter: &'a ReadyAdapter,
+    pub adapter: &'a ReadyAdapter,
     /// For the batch at hand.
     pub dropout: Option<Mask>,
 }
@@ -39,23 +34,18 @@ impl<'a> Decoder<'a> {
         Softmax { vocabulary: self.base.tokens, temperature }
     }
 
-    /// For tokens whose keys and values are stored in their order.
-    pub fn rotation(&self, positions: &[u32]) -> Result<Rotation> {
-        let slots: Vec<u32> = (0..positions.len() as u32).collect();
-        self.engine.rotation(&self.base.architecture.frequencies, positions, &slots)
-    }
-
-    pub fn packing(&self, spans: &[Span]) -> Result<Packing> {
-        self.engine.packing(spans, self.base.architecture.heads)
-    }
-
     pub fn select(&self, x: &Tensor, rows: &[u32]) -> Result<Tensor> {
         Ok(x.index_select(&self.engine.upload(rows, rows.len())?, 0)?)
     }
 
     pub fn embed(&self, ids: &[u32]) -> Result<Tensor> {
         self.base.check_tokens(ids)?;
-        Ok(self.select(&self.base.embedding, ids)?.to_dtype(self.engine.dtype())?)
+        let mut x = self.select(&self.base.embedding, ids)?;
+        let scale = self.base.architecture.embedding_scale;
+        if scale != 1.0 {
+            x = (x.to_dtype(DType::F32)? * f64::from(scale))?;
+        }
+        Ok(x.to_dtype(self.engine.dtype())?)
     }
 
     /// Uninitialised, [T, H].
@@ -63,10 +53,12 @@ impl<'a> Decoder<'a> {
         self.engine.activations(tokens, self.base.architecture.hidden)
     }
 
-    pub fn tape(&self, input: Tensor) -> Result<Tape> {
-        let tokens = input.dim(0)?;
-        let key_values = self.engine.key_values(self.base.architecture.heads, tokens)?;
-        Ok(Tape { input, activations: Activations::new(self.base, self.adapter.rank, tokens)?, key_values })
+    pub fn tape(&self, index: usize, input: Tensor) -> Result<Tape> {
+        let mixer = self.base.architecture.layers[index];
+        Ok(Tape {
+            activations: Activations::new(self.base, mixer, self.adapter.rank, input.dim(0)?, Pass::Packed)?,
+            input,
+        })
     }
 
     /// Uninitialised, for `logits`: [R, H] and [R, V].
@@ -86,60 +78,65 @@ impl<'a> Decoder<'a> {
         self.engine.rms_norm_backward(hidden, &self.base.final_norm, epsilon, &d_normed, &hidden.zeros_like()?)
     }
 
-    fn rotation_in(&self, layer: usize, at: &Rotation) -> Rotation {
-        if self.base.architecture.has_rope[layer] { at.clone() } else { at.without_angles() }
+    /// Without a `weight` there is no norm, and `y` is a copy.
+    fn norm(&self, y: &Tensor, x: &Tensor, weight: &Option<Tensor>) -> Result<()> {
+        match weight {
+            Some(weight) => self.engine.rms_norm(y, x, weight, self.base.architecture.norm_epsilon),
+            None => self.engine.copy(y, x),
+        }
     }
 
-    /// From the fused projection to attention's queries, keys and values.
-    pub fn split_heads(&self, index: usize, now: &Activations, store: Store, at: &Rotation) -> Result<()> {
-        let layer = &self.base.layers[index];
-        let Architecture { heads, norm_epsilon, .. } = self.base.architecture;
-        if let Some((normed, weight)) = now.normed_qkv.as_ref().zip(layer.head_norm.as_ref()) {
-            self.engine.head_norm(normed, &now.qkv, weight, heads, norm_epsilon)?;
+    fn add_and_norm(&self, sum: &Tensor, [a, b]: [&Tensor; 2], y: &Tensor, weight: &Option<Tensor>) -> Result<()> {
+        if let Some(weight) = weight {
+            return self.engine.add_rms_norm(sum, [a, b], y, weight, self.base.architecture.norm_epsilon);
         }
-        let qkv = now.normed_qkv.as_ref().unwrap_or(&now.qkv);
-        self.engine.rope(&now.queries, store, qkv, &layer.qkv_bias, heads, &self.rotation_in(index, at))
+        self.engine.add(sum, a, b)?;
+        self.engine.copy(y, sum)
+    }
+
+    /// The gradient of `x`, added to the one that `bypassed` the norm.
+    fn norm_backward(&self, x: &Tensor, weight: &Option<Tensor>, dy: &Tensor, bypassed: &Tensor) -> Result<Tensor> {
+        if let Some(weight) = weight {
+            return self.engine.rms_norm_backward(x, weight, self.base.architecture.norm_epsilon, dy, bypassed);
+        }
+        let dx = self.hidden(x.dim(0)?)?;
+        self.engine.add(&dx, dy, bypassed)?;
+        Ok(dx)
     }
 
     /// Norms the layer's input `x`. Given the layer `before`, it first writes that one's output there.
     pub fn begin_layer(&self, index: usize, x: &Tensor, now: &Activations, before: Option<&Activations>) -> Result<()> {
-        let normed = &now.input(Fused::Qkv).x;
-        let weight = &self.base.layers[index].attention_norm;
-        let epsilon = self.base.architecture.norm_epsilon;
+        let normed = &now.input(Fused::IntoMixer).x;
+        let weight = &self.base.layers[index].norms.before_mixer;
         match before {
-            Some(before) => self.engine.add_rms_norm(x, [&before.middle, &before.update], normed, weight, epsilon),
-            None => self.engine.rms_norm(normed, x, weight, epsilon),
+            Some(before) => self.add_and_norm(x, [&before.middle, &before.update], normed, weight),
+            None => self.norm(normed, x, weight),
         }
     }
 
     /// The rest of the layer, but for its last sum, which is left to the next `begin_layer` or to `finish`.
-    pub fn layer(&self, index: usize, x: &Tensor, now: &Activations, attend: &Attend) -> Result<()> {
+    pub fn layer(&self, index: usize, x: &Tensor, now: &Activations, context: Context) -> Result<()> {
         let engine = self.engine;
         let layer = &self.base.layers[index];
-        let Architecture { heads, norm_epsilon, .. } = self.base.architecture;
         let project = |y: &Tensor, fused: Fused| {
             let weight = &layer.products[fused as usize];
             engine.project(y, now.input(fused), weight, self.adapter.of(index, fused), self.mask(index, fused).as_ref())
         };
+        let write_update = |fused: Fused, unnormed: &Option<Tensor>, weight: &Option<Tensor>| match unnormed {
+            Some(unnormed) => project(unnormed, fused).and_then(|()| self.norm(&now.update, unnormed, weight)),
+            None => project(&now.update, fused),
+        };
+        let [of_mixer, of_feed_forward] = &now.unnormed;
 
-        project(&now.qkv, Fused::Qkv)?;
-        match attend {
-            Attend::Packed(key_values, at, packing) => {
-                self.split_heads(index, now, Store::Batch(key_values), at)?;
-                engine.attention(now.attended(), &now.queries, key_values, heads, packing)?;
-            }
-            Attend::Cached(cache, rows) => {
-                self.split_heads(index, now, Store::Cache(cache), &rows.at)?;
-                engine.decode_attention(now.attended().y, &now.queries, cache, heads, rows)?;
-            }
-        }
-        project(&now.update, Fused::Output)?;
+        project(&now.projected, Fused::IntoMixer)?;
+        layer.mixer.forward(engine, now, context)?;
+        write_update(Fused::OutOfMixer, of_mixer, &layer.norms.after_mixer)?;
 
         let normed = &now.input(Fused::GateUp).x;
-        engine.add_rms_norm(&now.middle, [x, &now.update], normed, &layer.feed_forward_norm, norm_epsilon)?;
+        self.add_and_norm(&now.middle, [x, &now.update], normed, &layer.norms.before_feed_forward)?;
         project(&now.gate_up, Fused::GateUp)?;
-        engine.swiglu(&now.input(Fused::Down).x, &now.gate_up)?;
-        project(&now.update, Fused::Down)
+        engine.glu(&now.input(Fused::Down).x, &now.gate_up, self.base.architecture.activation)?;
+        write_update(Fused::Down, of_feed_forward, &layer.norms.after_feed_forward)
     }
 
     /// Writes the last layer's output, which may replace its input.
@@ -148,16 +145,16 @@ impl<'a> Decoder<'a> {
     }
 
     /// A layer's tape from what the sampler kept of it in `slots`.
-    pub fn restore_layer(&self, index: usize, stash: &Stash, slots: &[u32], at: &Rotation) -> Result<Tape> {
+    pub fn restore_layer(&self, index: usize, stash: &Stash, slots: &[u32], packed: &Packed) -> Result<Tape> {
         let engine = self.engine;
-        let tape = self.tape(self.hidden(slots.len())?)?;
+        let layer = &self.base.layers[index];
+        let tape = self.tape(index, self.hidden(slots.len())?)?;
         let now = &tape.activations;
-        engine.restore(&now.costly(&tape.input), stash, slots)?;
+        engine.restore(now.costly(&tape.input), stash, slots)?;
         self.begin_layer(index, &tape.input, now, None)?;
-        self.split_heads(index, now, Store::Batch(&tape.key_values), at)?;
-        let weight = &self.base.layers[index].feed_forward_norm;
-        engine.rms_norm(&now.input(Fused::GateUp).x, &now.middle, weight, self.base.architecture.norm_epsilon)?;
-        engine.swiglu(&now.input(Fused::Down).x, &now.gate_up)?;
+        layer.mixer.restore(engine, now, packed)?;
+        self.norm(&now.input(Fused::GateUp).x, &now.middle, &layer.norms.before_feed_forward)?;
+        engine.glu(&now.input(Fused::Down).x, &now.gate_up, self.base.architecture.activation)?;
         Ok(tape)
     }
 
@@ -165,34 +162,35 @@ impl<'a> Decoder<'a> {
     pub fn layer_backward(
         &self,
         index: usize,
-        Tape { input, activations: now, key_values }: &Tape,
-        (at, packing): (&Rotation, &Packing),
+        Tape { input, activations: now }: &Tape,
+        packed: &Packed,
         dy: &Tensor,
         gradients: &[LoraWeights],
     ) -> Result<Tensor> {
         let engine = self.engine;
         let layer = &self.base.layers[index];
-        let Architecture { heads, norm_epsilon: epsilon, .. } = self.base.architecture;
         let back = |fused: Fused, dy: &Tensor| {
             let weight = &layer.products[fused as usize];
             let lora = self.adapter.of(index, fused).context("the policy has no adapter")?;
             let mask = self.mask(index, fused);
             engine.project_backward(dy, now.input(fused), weight, lora, mask.as_ref(), &gradients[fused as usize])
         };
+        let back_from_update =
+            |fused: Fused, unnormed: &Option<Tensor>, weight: &Option<Tensor>, dy: &Tensor| match unnormed {
+                Some(unnormed) => back(fused, &self.norm_backward(unnormed, weight, dy, &dy.zeros_like()?)?),
+                None => back(fused, dy),
+            };
+        let [of_mixer, of_feed_forward] = &now.unnormed;
 
-        let d_gate_up = engine.swiglu_backward(&now.gate_up, &back(Fused::Down, dy)?)?;
+        let d_gated = back_from_update(Fused::Down, of_feed_forward, &layer.norms.after_feed_forward, dy)?;
+        let d_gate_up = engine.glu_backward(&now.gate_up, &d_gated, self.base.architecture.activation)?;
+        drop(d_gated);
         let d_normed = back(Fused::GateUp, &d_gate_up)?;
-        let d_middle = engine.rms_norm_backward(&now.middle, &layer.feed_forward_norm, epsilon, &d_normed, dy)?;
+        let d_middle = self.norm_backward(&now.middle, &layer.norms.before_feed_forward, &d_normed, dy)?;
 
-        let d_attended = back(Fused::Output, &d_middle)?;
-        let (dq, dkv) =
-            engine.attention_backward(now.attended(), &now.queries, key_values, heads, packing, &d_attended)?;
-        let d_qkv = engine.rope_backward(&dq, &dkv, heads, &self.rotation_in(index, at))?;
-        if let Some(weight) = &layer.head_norm {
-            engine.head_norm_backward(&d_qkv, &now.qkv, weight, heads, epsilon)?;
-        }
-        let d_normed = back(Fused::Qkv, &d_qkv)?;
-        engine.rms_norm_backward(input, &layer.attention_norm, epsilon, &d_normed, &d_middle)
+        let d_mixed = back_from_update(Fused::OutOfMixer, of_mixer, &layer.norms.after_mixer, &d_middle)?;
+        let d_normed = back(Fused::IntoMixer, &layer.mixer.backward(engine, now, packed, &d_mixed)?)?;
+        self.norm_backward(input, &layer.norms.before_mixer, &d_normed, &d_middle)
     }
 
     fn mask(&self, layer: usize, fused: Fused) -> Option<Mask> {

@@ -1,6 +1,6 @@
 //! The sampler's activations, kept so that an update on the same weights needs no forward pass.
 
-use crate::{Architecture, Place, Request, Retain, Sampling, ready_adapter::Weights};
+use crate::{Place, Request, Retain, Sampling, activations::Activations, ready_adapter::Weights};
 use anyhow::Result;
 use std::collections::HashMap;
 use stretch_kernels::{FastPath, Stash};
@@ -26,12 +26,6 @@ pub(crate) struct Kept {
 }
 
 impl Kept {
-    /// Numbers for one token in one layer: the widths of `Activations::costly`.
-    pub fn width(architecture: &Architecture, rank: usize) -> usize {
-        let heads = architecture.heads;
-        2 * architecture.hidden + heads.fused_width() + heads.query_width() + 2 * architecture.feed_forward + 7 * rank
-    }
-
     /// `None` if nothing is to be kept, or can be.
     pub fn for_requests(policy: Weights, requests: &[Request], sampling: &Sampling) -> Result<Option<Self>> {
         let engine = &policy.base.engine;
@@ -45,7 +39,9 @@ impl Kept {
         for request in requests {
             let answers = slots + request.prompt.len();
             let end = answers + request.keys.len() * sampling.max_new_tokens;
-            if end > policy.limits.reused_tokens || !request.so_far.is_empty() {
+            let longest = request.prompt.len() + sampling.max_new_tokens;
+            let may_change_angles = architecture.short_context().is_some_and(|context| longest > context + 1);
+            if end > policy.limits.reused_tokens || !request.so_far.is_empty() || may_change_angles {
                 break;
             }
             starts.push(Starts { prompt: slots as u32, answers: answers as u32 });
@@ -54,9 +50,10 @@ impl Kept {
         if starts.is_empty() {
             return Ok(None);
         }
-        let width = Self::width(architecture, adapter.shape.rank);
+        let stash =
+            |mixer: &_| engine.stash(slots, Activations::costly_width(architecture, *mixer, adapter.shape.rank), false);
         Ok(Some(Self {
-            layers: (0..architecture.layers).map(|_| engine.stash(slots, width, false)).collect::<Result<_>>()?,
+            layers: architecture.layers.iter().map(stash).collect::<Result<_>>()?,
             hidden: engine.stash(slots, architecture.hidden, true)?,
             starts,
             new_tokens: sampling.max_new_tokens as u32,

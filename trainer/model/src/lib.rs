@@ -7,24 +7,29 @@ mod adapter;
 mod architecture;
 mod base;
 mod batch;
+mod config;
+mod context;
 mod decoder;
 mod example;
 mod family;
+#[cfg(test)]
+mod family_tests;
 #[cfg(test)]
 mod fast_path_tests;
 mod fingerprint;
 mod hub;
 mod kept;
+mod layer;
 mod loss;
 mod memory;
 mod merge;
+mod mixer;
 mod objective;
 mod optimiser;
 mod peft;
 mod policy;
 mod ready_adapter;
 mod rescore;
-mod rope;
 mod safetensors_header;
 mod sampler;
 #[cfg(test)]
@@ -32,11 +37,13 @@ mod sampler_gap_tests;
 mod source;
 mod stored;
 mod template;
+mod tensor_names;
 #[cfg(test)]
 mod tests;
 mod tokenizer;
 mod tools;
 mod trace;
+mod tree;
 mod weight_files;
 
 pub use activity::{ACTIVITY, WorkDone};
@@ -57,7 +64,9 @@ pub use sampler::{ByRequest, Effort, Listener, NextTurn, Place, Request, Retain,
 pub use source::Source;
 #[cfg(feature = "cuda")]
 pub use stretch_kernels::Nccl;
-pub use stretch_kernels::{Counter, Counts, Cut, Engine, FastPath, FastPaths, Finding, Heads, Precision, Widths, mix};
+pub use stretch_kernels::{
+    Activation, Counter, Counts, Cut, Engine, FastPath, FastPaths, Finding, Heads, Precision, Widths, mix,
+};
 pub use template::{Clock, TemplateOptions};
 pub use tokenizer::{Chat, ChatTokenizer};
 pub use trace::Trace;

@@ -5,13 +5,14 @@ use crate::{
     Count, Example, Loss, Policy,
     activity::ACTIVITY,
     adapter::views,
-    batch::{Batch, Prediction, Tree},
+    batch::{Batch, Prediction},
     decoder::{Decoder, Tape},
     kept::Kept,
     objective::{LogRatios, Sequence, divergence, entropy, sequences},
     policy::batches,
     ready_adapter::ReadyAdapter,
     stored::Stored,
+    tree::Group,
 };
 use anyhow::Result;
 use candle_core::{DType, Tensor};
@@ -137,10 +138,12 @@ impl Sum<'_> {
 
     fn add_kept(&mut self, batch: &Batch, kept: &Kept, slots: &[u32]) -> Result<()> {
         let x = self.decoder.hidden(slots.len())?;
-        self.decoder.engine.restore(&[&x], &kept.hidden, slots)?;
+        self.decoder.engine.restore([&x], &kept.hidden, slots)?;
         let terms = batch.predictions.iter().flat_map(|prediction| &prediction.terms);
         self.total.reused_tokens += terms.map(|term| term.count).sum::<usize>();
-        self.backward(batch, &x, |decoder, index| decoder.restore_layer(index, &kept.layers[index], slots, &batch.at))
+        self.backward(batch, &x, |decoder, index| {
+            decoder.restore_layer(index, &kept.layers[index], slots, &batch.packed)
+        })
     }
 
     /// From the last layer's output `x`. `tape` gives each layer's, from the last to the first.
@@ -181,7 +184,7 @@ impl Sum<'_> {
         let rows = engine.upload(&rows, rows.len())?;
         let mut dx = x.zeros_like()?.index_add(&rows, &Tensor::cat(&d_rows, 0)?, 0)?;
         for (index, parts) in self.parts.iter().enumerate().rev() {
-            dx = decoder.layer_backward(index, &tape(decoder, index)?, (&batch.at, &batch.packing), &dx, parts)?;
+            dx = decoder.layer_backward(index, &tape(decoder, index)?, &batch.packed, &dx, parts)?;
         }
         ACTIVITY.add(|counts| counts.trained_tokens += batch.ids.len());
         Ok(())
@@ -195,7 +198,8 @@ impl Policy {
             let adapter = ReadyAdapter::for_forward(self.weights())?;
             let decoder = Decoder::new(&self.base, &adapter);
             let example = Example::supervised(prompt.into(), ids.into());
-            let batch = Batch::new(&decoder, &Tree::of(&example, usize::MAX)?)?;
+            let batch =
+                Batch::new(&decoder, &Group::of(&example, usize::MAX, self.base.architecture.short_context())?)?;
             predicted(&decoder, &batch, &batch.forward(&decoder, |_| Ok(()))?, 1.0, self.limits.head_rows)
         })
     }
@@ -240,27 +244,27 @@ impl Policy {
             let decoder = Decoder::new(&self.base, &ready);
             let mut sum = Sum { policy: self, decoder, loss, reference, divisor, total, parts };
 
-            let mut trees = Vec::new();
+            let mut groups = Vec::new();
             for example in examples {
-                trees.extend(Tree::of(example, self.limits.group_tokens)?);
+                groups.extend(Group::of(example, self.limits.group_tokens, self.base.architecture.short_context())?);
             }
-            let is_kept = |tree: &Tree| kept.as_ref().is_some_and(|kept| tree.kept_slots(kept).is_some());
-            let (reused, computed): (Vec<_>, Vec<_>) = trees.into_iter().partition(is_kept);
-            let packed_tokens: usize = reused.iter().chain(&computed).map(|tree| tree.span().tokens()).sum();
-            ACTIVITY.add(|counts| counts.tokens_to_train += packed_tokens);
-            let split = |trees| batches(trees, self.limits.micro_batch_tokens, |tree: &Tree| tree.span().tokens());
+            ACTIVITY.add(|counts| counts.tokens_to_train += groups.iter().map(Group::tokens).sum::<usize>());
+            let is_kept = |group: &Group| kept.as_ref().is_some_and(|kept| group.kept_slots(kept).is_some());
+            let (reused, computed): (Vec<_>, Vec<_>) = groups.into_iter().partition(is_kept);
+            let split = |groups| batches(groups, self.limits.micro_batch_tokens, Group::tokens);
             if let Some(kept) = kept {
-                for trees in split(&reused) {
-                    let slots: Vec<u32> = trees.iter().filter_map(|tree| tree.kept_slots(&kept)).flatten().collect();
-                    sum.add_kept(&Batch::new(&sum.decoder, trees)?, &kept, &slots)?;
+                for groups in split(&reused) {
+                    let slots: Vec<u32> = groups.iter().filter_map(|group| group.kept_slots(&kept)).flatten().collect();
+                    sum.add_kept(&Batch::new(&sum.decoder, groups)?, &kept, &slots)?;
                 }
             }
-            for trees in split(&computed) {
+            for groups in split(&computed) {
                 if let Some(dropout) = loss.dropout {
-                    let keyed = trees.iter().map(|tree| (tree.dropout_key(dropout.key), tree.span().tokens()));
+                    let trees = groups.iter().flat_map(|group| &group.trees);
+                    let keyed = trees.map(|tree| (tree.dropout_key(dropout.key), tree.span().tokens()));
                     sum.decoder.dropout = Some(self.base.engine.mask(dropout.rate, keyed)?);
                 }
-                sum.add_computed(&Batch::new(&sum.decoder, trees)?)?;
+                sum.add_computed(&Batch::new(&sum.decoder, groups)?)?;
             }
             Ok(sum.total)
         })

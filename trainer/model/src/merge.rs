@@ -1,23 +1,25 @@
 //! Writes the base with an adapter added in, as a model that transformers loads.
 //!
 //! The result is f32: a trained update is often smaller than the gap between two bf16 numbers.
+//! A vision tower is copied as it is, so that the result loads wherever the base does.
 
 use crate::{
-    Adapter, Architecture, Source, WeightFiles,
-    source::read_json,
-    weight_files::{INDEX, expected_tensors},
+    Adapter, Architecture, Source, WeightFiles, source::read_json, tensor_names::expected_tensors, weight_files::INDEX,
 };
 use anyhow::Result;
 use candle_core::DType;
 use serde_json::{Map, Value, json};
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     fs::{self, File},
     path::Path,
 };
 
 /// Few enough that a shard of an 8B model takes some 5 GiB of memory.
 const TENSORS_PER_SHARD: usize = 24;
+/// What transformers and vLLM need of a model with a vision tower, even for text.
+const PROCESSOR_FILES: [&str; 3] =
+    ["preprocessor_config.json", "video_preprocessor_config.json", "processor_config.json"];
 const GENERATION_CONFIG: &str = "generation_config.json";
 
 pub fn save_merged(
@@ -30,19 +32,31 @@ pub fn save_merged(
     let updates: HashMap<_, _> =
         adapter.modules(architecture)?.into_iter().map(|(name, a, b)| (name + ".weight", (a, b))).collect();
     let architecture = &files.as_saved(architecture);
-    let tensors = expected_tensors(architecture);
+    let mut tensors: Vec<String> = expected_tensors(architecture).into_iter().map(|(name, _)| name).collect();
+    let of_text_model: HashSet<String> = tensors.iter().cloned().collect();
+    let mut copied_files = vec![(GENERATION_CONFIG, source.local(GENERATION_CONFIG))];
+    if architecture.has_vision_tower {
+        tensors.extend(files.names().filter(|name| !of_text_model.contains(*name)).map(String::from));
+        for name in PROCESSOR_FILES {
+            copied_files.push((name, source.optional(name)?));
+        }
+    }
     let usual_mode = File::create(out.join(INDEX))?.metadata()?.permissions();
     let (mut weight_map, mut total_size) = (Map::new(), 0);
     for (index, shard) in tensors.chunks(TENSORS_PER_SHARD).enumerate() {
         let file = format!("model-{:05}-of-{:05}.safetensors", index + 1, tensors.len().div_ceil(TENSORS_PER_SHARD));
         let mut merged = Vec::new();
-        for (name, _) in shard {
-            let mut weight = files.read(name)?.to_dtype(DType::F32)?;
+        for name in shard {
+            let mut weight = files.read(name)?;
+            if of_text_model.contains(name) {
+                weight = weight.to_dtype(DType::F32)?;
+            }
             if let Some((a, b)) = updates.get(name) {
                 weight = (weight + (b.matmul(a)? * f64::from(adapter.shape.scale()))?)?;
             }
-            total_size += 4 * weight.elem_count();
-            weight_map.insert(name.clone(), json!(file));
+            let name = if architecture.has_vision_tower { files.saved_name(name)? } else { name };
+            total_size += weight.dtype().size_in_bytes() * weight.elem_count();
+            weight_map.insert(name.into(), json!(file));
             merged.push((name, weight));
         }
         let metadata = HashMap::from([("format".into(), "pt".into())]);
@@ -54,11 +68,20 @@ pub fn save_merged(
     fs::write(out.join(INDEX), serde_json::to_vec_pretty(&index)?)?;
 
     let mut config: Value = read_json(&source.required("config.json")?)?;
-    (config["dtype"], config["torch_dtype"]) = (json!("float32"), json!("float32"));
-    config["tie_word_embeddings"] = architecture.tied.into();
+    let describe_weights = |config: &mut Value| {
+        config["dtype"] = json!("float32");
+        config["torch_dtype"] = json!("float32");
+        config["tie_word_embeddings"] = architecture.tied.into();
+    };
+    describe_weights(&mut config);
+    if architecture.has_vision_tower {
+        describe_weights(&mut config["text_config"]);
+    }
     fs::write(out.join("config.json"), serde_json::to_vec_pretty(&config)?)?;
-    if let Some(path) = source.local(GENERATION_CONFIG) {
-        fs::write(out.join(GENERATION_CONFIG), fs::read(path)?)?;
+    for (name, path) in copied_files {
+        if let Some(path) = path {
+            fs::write(out.join(name), fs::read(path)?)?;
+        }
     }
     Ok(())
 }

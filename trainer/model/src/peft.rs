@@ -1,19 +1,52 @@
 //! Adapters as PEFT saves them.
 
-use crate::{Adapter, Architecture, LoraShape, WeightFiles, adapter::views, architecture::Fused, source::read_json};
+use crate::{
+    Adapter, Architecture, LoraShape, WeightFiles,
+    adapter::views,
+    source::read_json,
+    tensor_names::{beside_vision_tower, in_layer, without_vision_tower},
+};
 use anyhow::{Context, Result, bail, ensure};
 use candle_core::{DType, Device, Tensor};
 use serde_json::{Value, json};
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, HashMap},
     path::Path,
 };
 
 const CONFIG: &str = "adapter_config.json";
 const WEIGHTS: &str = "adapter_model.safetensors";
 
+const PREFIX: &str = "base_model.model.";
+/// In the names of a vision tower's modules, and of those that join it to the text model.
+const OF_VISION: [&str; 3] = ["vision_tower.", "visual.", "multi_modal_projector."];
+
 fn key(module: &str, matrix: &str) -> String {
-    format!("base_model.model.{module}.lora_{matrix}.weight")
+    format!("{PREFIX}{module}.lora_{matrix}.weight")
+}
+
+/// One for each class that loads the model. PEFT passes over names that it does not find, and leaves those modules untrained.
+fn names_in_transformers(module: String, architecture: &Architecture) -> Vec<String> {
+    match (architecture.has_vision_tower, architecture.family.loads_without_vision) {
+        (false, _) => vec![module],
+        (true, false) => vec![beside_vision_tower(&module)],
+        (true, true) => vec![beside_vision_tower(&module), module],
+    }
+}
+
+/// The projections' names, or a pattern where a vision tower has modules of the same names.
+fn target_modules(architecture: &Architecture) -> Value {
+    let mut names = Vec::new();
+    for (module, _) in architecture.products().flat_map(|product| product.parts) {
+        let name = module.rsplit_once('.').map_or(module, |(_, name)| name);
+        if !names.contains(&name) {
+            names.push(name);
+        }
+    }
+    match architecture.has_vision_tower {
+        true => json!(format!(r"model\.(language_model\.)?layers\.\d+\.\w+\.({})", names.join("|"))),
+        false => json!(names),
+    }
 }
 
 /// An adapter's two files, not yet written.
@@ -26,10 +59,10 @@ impl Adapter {
     pub(crate) fn modules(&self, architecture: &Architecture) -> Result<Vec<(String, Tensor, Tensor)>> {
         let (rank, mut modules) = (self.shape.rank, Vec::new());
         for (layer, products) in views(&self.weights.to_device(&Device::Cpu)?, architecture, rank)?.iter().enumerate() {
-            for (fused, lora) in Fused::ALL.into_iter().zip(products) {
-                for (part, (name, _)) in architecture.projections(fused).1.iter().enumerate() {
+            for (product, lora) in architecture.products_of(architecture.layers[layer]).iter().zip(products) {
+                for (part, (name, _)) in product.parts.iter().enumerate() {
                     let (a, b) = (lora.a.narrow(1, part * rank, rank)?.t()?, lora.b[part].t()?);
-                    modules.push((format!("model.layers.{layer}.{name}"), a.contiguous()?, b.contiguous()?));
+                    modules.push((in_layer(layer, name), a.contiguous()?, b.contiguous()?));
                 }
             }
         }
@@ -37,10 +70,12 @@ impl Adapter {
     }
 
     pub fn to_peft(&self, architecture: &Architecture, base_name: &str) -> Result<PeftAdapter> {
-        let tensors = self
-            .modules(architecture)?
-            .into_iter()
-            .flat_map(|(name, a, b)| [(key(&name, "A"), a), (key(&name, "B"), b)]);
+        let mut tensors = Vec::new();
+        for (module, a, b) in self.modules(architecture)? {
+            for name in names_in_transformers(module, architecture) {
+                tensors.extend([(key(&name, "A"), a.clone()), (key(&name, "B"), b.clone())]);
+            }
+        }
         let weights = safetensors::serialize(tensors, Some(HashMap::from([("format".into(), "pt".into())])))?;
         let alpha = self.shape.alpha;
         let config = json!({
@@ -52,7 +87,7 @@ impl Adapter {
             "lora_dropout": 0.0,
             "bias": "none",
             "inference_mode": true,
-            "target_modules": ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"],
+            "target_modules": target_modules(architecture),
         });
         Ok(PeftAdapter { files: [(CONFIG, serde_json::to_vec_pretty(&config)?), (WEIGHTS, weights)] })
     }
@@ -99,6 +134,19 @@ fn refuse_variants(config: &Value) -> Result<()> {
     Ok(())
 }
 
+/// The names in the file, by those that they would have without a vision tower. No text goes through that tower.
+fn of_text_model<'a>(files: &'a WeightFiles, folder: &Path) -> BTreeMap<String, &'a str> {
+    let (of_vision, of_text): (Vec<_>, Vec<_>) =
+        files.names().partition(|name| OF_VISION.iter().any(|part| name.contains(part)));
+    if !of_vision.is_empty() {
+        log::warn!("warning: what the adapter in {} has for the vision tower is left out", folder.display());
+    }
+    let ours = |name: &str| {
+        name.strip_prefix(PREFIX).map_or(name.into(), |module| format!("{PREFIX}{}", without_vision_tower(module)))
+    };
+    of_text.into_iter().map(|name| (ours(name), name)).collect()
+}
+
 fn read(folder: &Path, architecture: &Architecture) -> Result<Adapter> {
     let config: Value = read_json(&folder.join(CONFIG))?;
     refuse_variants(&config)?;
@@ -113,24 +161,26 @@ fn read(folder: &Path, architecture: &Architecture) -> Result<Adapter> {
         LoraShape { rank, alpha: if config["use_rslora"] == true { alpha * (rank as f64).sqrt() } else { alpha } };
 
     let files = WeightFiles::from_paths(&[folder.join(WEIGHTS)])?;
-    let mut unused: BTreeSet<&str> = files.names().collect();
-    ensure!(!unused.is_empty(), "it holds no tensor");
+    let mut unused = of_text_model(&files, folder);
+    ensure!(!unused.is_empty(), "it holds no tensor for a text model");
     // A projection that it leaves alone starts as in a new adapter: B is 0, and A lets it learn.
     let mut modules = Adapter::fresh(architecture, shape, 0)?.modules(architecture)?;
     for (module, a, b) in &mut modules {
-        if unused.remove(&*key(module, "A")) | unused.remove(&*key(module, "B")) {
-            for (name, matrix) in [(key(module, "A"), a), (key(module, "B"), b)] {
-                files.expect(&name, matrix.dims()).context("it has another shape than a LoRA of this model")?;
-                *matrix = files.read(&name)?.to_dtype(DType::F32)?;
+        let names = ["A", "B"].map(|matrix| key(module, matrix));
+        if names.iter().any(|name| unused.contains_key(name)) {
+            for (name, matrix) in names.iter().zip([a, b]) {
+                let name = unused.remove(name).unwrap_or(name);
+                files.expect(name, matrix.dims()).context("it has another shape than a LoRA of this model")?;
+                *matrix = files.read(name)?.to_dtype(DType::F32)?;
             }
         }
     }
-    if let Some(name) = unused.first() {
-        bail!("it has another shape than a LoRA on this model's seven projections: {name} has no place there");
+    if let Some(name) = unused.values().next() {
+        bail!("it has another shape than a LoRA on the projections of this model's layers: {name} has no place there");
     }
     let (mut values, mut modules) = (Vec::new(), modules.iter());
-    for fused in (0..architecture.layers).flat_map(|_| Fused::ALL) {
-        let parts = modules.by_ref().take(architecture.projections(fused).1.len());
+    for product in architecture.products() {
+        let parts = modules.by_ref().take(product.parts.len());
         let (a, b): (Vec<_>, Vec<_>) = parts.map(|(_, a, b)| (a, b)).unzip();
         for matrix in [&Tensor::cat(&a, 0)?].into_iter().chain(b) {
             values.extend(matrix.t()?.flatten_all()?.to_vec1::<f32>()?);

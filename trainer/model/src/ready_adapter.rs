@@ -1,6 +1,6 @@
 //! A policy's adapter as of now, in the form that products take.
 
-use crate::{Adapter, Base, Limits, adapter::views, architecture::Fused};
+use crate::{Adapter, Base, Limits, adapter::views, layer::Fused};
 use anyhow::Result;
 use stretch_kernels::Lora;
 

@@ -1,12 +1,8 @@
 //! The trainer's own log-probabilities for answers that will be trained on after the weights have moved.
 
 use crate::{
-    Continuation, Example, Policy,
-    activity::ACTIVITY,
-    batch::{Batch, Tree},
-    decoder::Decoder,
-    loss::predicted,
-    ready_adapter::ReadyAdapter,
+    Continuation, Example, Policy, activity::ACTIVITY, batch::Batch, decoder::Decoder, loss::predicted,
+    ready_adapter::ReadyAdapter, tree::Group,
 };
 use anyhow::Result;
 
@@ -45,12 +41,12 @@ impl Policy {
         temperature: f32,
     ) -> Result<Vec<(Continuation, Vec<f32>)>> {
         let mut scored = Vec::new();
-        for tree in Tree::of(example, self.limits.group_tokens)? {
+        for group in Group::of(example, self.limits.group_tokens, self.base.architecture.short_context())? {
             let first = scored.len();
-            for &(continuation, _) in &tree.continuations {
+            for &continuation in &group.continuations {
                 scored.push((continuation.clone(), vec![0.0; continuation.ids.len()]));
             }
-            let batch = Batch::new(decoder, &[tree])?;
+            let batch = Batch::new(decoder, &[group])?;
             let hidden = batch.forward(decoder, |_| Ok(()))?;
             let logprobs = predicted(decoder, &batch, &hidden, temperature, self.limits.head_rows)?;
             for (prediction, logprob) in batch.predictions.iter().zip(logprobs) {

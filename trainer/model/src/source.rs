@@ -8,11 +8,17 @@ use std::{
     path::{Path, PathBuf},
 };
 
-const SHORT_NAMES: [(&str, &str); 8] = [
+const SHORT_NAMES: [(&str, &str); 14] = [
     ("qwen2.5-7b", "Qwen/Qwen2.5-7B-Instruct"),
     ("qwen3-0.6b", "Qwen/Qwen3-0.6B"),
     ("qwen3-4b", "Qwen/Qwen3-4B"),
     ("qwen3-8b", "Qwen/Qwen3-8B"),
+    ("qwen3.5-0.8b", "Qwen/Qwen3.5-0.8B"),
+    ("qwen3.5-4b", "Qwen/Qwen3.5-4B"),
+    ("qwen3.5-9b", "Qwen/Qwen3.5-9B"),
+    ("gemma-3-4b", "google/gemma-3-4b-it"),
+    ("olmo-3-7b", "allenai/Olmo-3-7B-Instruct"),
+    ("phi-4-mini", "microsoft/Phi-4-mini-instruct"),
     ("llama-3.1-8b", "meta-llama/Llama-3.1-8B-Instruct"),
     ("smollm2-135m", "HuggingFaceTB/SmolLM2-135M-Instruct"),
     ("smollm2-360m", "HuggingFaceTB/SmolLM2-360M-Instruct"),

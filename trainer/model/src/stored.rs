@@ -25,17 +25,17 @@ impl Stored {
         if decoder.engine.is_gpu() {
             return Ok(Self::Tape(Box::new(tape)));
         }
-        let costly = tape.activations.costly(&tape.input);
-        let width = costly.iter().map(|part| part.dims()[1]).sum();
+        let costly = || tape.activations.costly(&tape.input);
+        let width = costly().map(|part| part.dims()[1]).sum();
         let stash = decoder.engine.stash(batch.ids.len(), width, false)?;
-        decoder.engine.save(&stash, &costly, &all_slots(batch))?;
+        decoder.engine.save(&stash, costly(), &all_slots(batch))?;
         Ok(Self::Costly(stash))
     }
 
     pub fn into_tape(self, decoder: &Decoder, batch: &Batch, layer: usize) -> Result<Tape> {
         match self {
             Self::Tape(tape) => Ok(*tape),
-            Self::Costly(stash) => decoder.restore_layer(layer, &stash, &all_slots(batch), &batch.at),
+            Self::Costly(stash) => decoder.restore_layer(layer, &stash, &all_slots(batch), &batch.packed),
             // It is rounded as a stored one is, so that free memory changes no result.
             Self::Input(x) => Self::new(decoder, batch, batch.forward_layer(decoder, layer, x, None)?)?
                 .into_tape(decoder, batch, layer),

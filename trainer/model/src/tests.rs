@@ -9,6 +9,7 @@ pub const LIMITS: Limits = Limits {
     group_tokens: 1000,
     kept_tokens: 1000,
     cache_tokens: 1000,
+    states: 100,
     rows: 100,
     reused_tokens: 1000,
     head_rows: 1000,
@@ -23,16 +24,11 @@ pub const SAMPLING: Sampling = Sampling {
     cut: Cut::NONE,
 };
 
-/// Every family has an adapter of the same shape.
-fn of_family(family: &str) -> Architecture {
-    Architecture::from_json(&json!({"model_type": family, "num_hidden_layers": 2, "hidden_size": 32, "head_dim": 8,
-        "intermediate_size": 43, "num_attention_heads": 4, "num_key_value_heads": 2, "vocab_size": 50,
-        "max_position_embeddings": 64, "no_rope_layers": [0, 1]}))
-    .unwrap()
-}
-
 pub fn architecture() -> Architecture {
-    of_family("qwen2")
+    Architecture::from_json(&json!({"model_type": "qwen2", "num_hidden_layers": 2, "hidden_size": 32, "head_dim": 8,
+        "intermediate_size": 43, "num_attention_heads": 4, "num_key_value_heads": 2, "vocab_size": 50,
+        "max_position_embeddings": 64}))
+    .unwrap()
 }
 
 pub fn weights() -> Vec<f32> {
@@ -58,7 +54,7 @@ pub fn sampled_examples(policy: &Policy) -> Vec<Example> {
     examples_by(policy, &SAMPLING)
 }
 
-fn examples_by(policy: &Policy, sampling: &Sampling) -> Vec<Example> {
+pub fn examples_by(policy: &Policy, sampling: &Sampling) -> Vec<Example> {
     let traces = policy.sample(&requests(), sampling).unwrap();
     let continuation = |(i, trace): (usize, Trace)| Continuation {
         ids: trace.ids,
@@ -339,24 +335,4 @@ fn a_decode_step_on_a_cpu_allocates_nothing() {
         allocations(100);
         assert_eq!(allocations(100), allocations(3));
     });
-}
-
-#[test]
-fn head_norms_and_layers_without_rope_agree_in_the_sampler_the_update_and_on_the_cuda_path() {
-    for family in ["qwen3", "smollm3"] {
-        let on = |engine| {
-            let base = Base { tokens: 47, ..Base::random(engine, of_family(family)).unwrap() };
-            let adapter = Adapter::from_values(&architecture(), LORA, weights()).unwrap();
-            Policy::new(Arc::new(base), Some(adapter), LIMITS).unwrap()
-        };
-        let cpu = on(Engine::cpu(Precision::F32));
-        let examples = examples_by(&cpu, &Sampling { retain: Retain::Activations, ..SAMPLING });
-        let [reused, computed] = [(); 2].map(|()| cpu.gradient(&examples, &GRPO).unwrap());
-        assert!(computed.logprob_gap < 1e-4, "{family}");
-        assert_near(&flat(&reused), &flat(&computed), 1e-4);
-        for gpu in Engine::all_for_cuda_kernels(Precision::F32).unwrap().into_iter().map(on) {
-            assert!(cpu.gradient(&sampled_examples(&gpu), &GRPO).unwrap().logprob_gap < 1e-4, "{family}");
-            assert_near(&flat(&gpu.gradient(&examples, &GRPO).unwrap()), &flat(&computed), 1e-4);
-        }
-    }
 }

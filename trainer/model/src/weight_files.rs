@@ -2,9 +2,9 @@
 
 use crate::{
     Architecture,
-    architecture::Fused,
     safetensors_header::header,
     source::{Source, read_json},
+    tensor_names::{EMBEDDING, HEAD, expected_tensors, without_vision_tower},
 };
 use anyhow::{Context, Result, ensure};
 use candle_core::{DType, Device, Tensor};
@@ -19,15 +19,15 @@ use std::{
 
 const SINGLE: &str = "model.safetensors";
 pub(crate) const INDEX: &str = "model.safetensors.index.json";
-pub(crate) const EMBEDDING: &str = "model.embed_tokens.weight";
-pub(crate) const HEAD: &str = "lm_head.weight";
 
 struct Entry {
+    saved_as: String,
     file: PathBuf,
     data_start: u64,
     info: TensorInfo,
 }
 
+/// By the names that a checkpoint without a vision tower has.
 pub struct WeightFiles(BTreeMap<String, Entry>);
 
 #[derive(Deserialize)]
@@ -42,34 +42,6 @@ fn shards(source: &Source) -> Result<Vec<PathBuf>> {
     let Some(index) = source.optional(INDEX)? else { return Ok(vec![source.required(SINGLE)?]) };
     let names: BTreeSet<String> = read_json::<Index>(&index)?.weight_map.into_values().collect();
     names.iter().map(|name| source.required(name).context("a shard is missing")).collect()
-}
-
-/// The name and shape of each tensor that the decoder reads.
-pub(crate) fn expected_tensors(architecture: &Architecture) -> Vec<(String, Vec<usize>)> {
-    let (h, table) = (architecture.hidden, vec![architecture.vocabulary, architecture.hidden]);
-    let mut tensors = vec![(EMBEDDING.into(), table.clone()), ("model.norm.weight".into(), vec![h])];
-    if !architecture.tied {
-        tensors.push((HEAD.into(), table));
-    }
-    for layer in 0..architecture.layers {
-        let mut add = |name: String, shape| tensors.push((format!("model.layers.{layer}.{name}"), shape));
-        add("input_layernorm.weight".into(), vec![h]);
-        add("post_attention_layernorm.weight".into(), vec![h]);
-        if architecture.family.head_norm {
-            add("self_attn.q_norm.weight".into(), vec![architecture.heads.width]);
-            add("self_attn.k_norm.weight".into(), vec![architecture.heads.width]);
-        }
-        for fused in Fused::ALL {
-            let (inputs, parts) = architecture.projections(fused);
-            for (name, outputs) in parts {
-                add(format!("{name}.weight"), vec![outputs, inputs]);
-                if architecture.family.qkv_bias && matches!(fused, Fused::Qkv) {
-                    add(format!("{name}.bias"), vec![outputs]);
-                }
-            }
-        }
-    }
-    tensors
 }
 
 impl WeightFiles {
@@ -98,7 +70,10 @@ impl WeightFiles {
             let (data_start, metadata) =
                 header(file).with_context(|| format!("{} is unreadable or incomplete", file.display()))?;
             for (name, info) in metadata.tensors() {
-                entries.insert(name, Entry { file: file.clone(), data_start, info: info.clone() });
+                entries.insert(
+                    without_vision_tower(&name),
+                    Entry { saved_as: name, file: file.clone(), data_start, info: info.clone() },
+                );
             }
         }
         Ok(Self(entries))
@@ -122,8 +97,12 @@ impl WeightFiles {
         self.0.keys().map(String::as_str)
     }
 
+    pub(crate) fn saved_name(&self, name: &str) -> Result<&str> {
+        Ok(&self.entry(name)?.saved_as)
+    }
+
     pub(crate) fn bytes(&self, name: &str) -> Result<Vec<u8>> {
-        let Entry { file, data_start, info } = self.entry(name)?;
+        let Entry { file, data_start, info, .. } = self.entry(name)?;
         let mut bytes = vec![0; info.data_offsets.1 - info.data_offsets.0];
         File::open(file)?.read_exact_at(&mut bytes, data_start + info.data_offsets.0 as u64)?;
         Ok(bytes)

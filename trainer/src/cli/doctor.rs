@@ -19,13 +19,20 @@ use stretch_domains::{
     endpoint::{self, Endpoint},
     printable,
 };
-use stretch_model::{Engine, Finding, Heads, Widths};
+use stretch_model::{Activation, Engine, Finding, Heads, Widths};
 
 /// What the default run needs on a CPU, and what a 7B run needs at least on a GPU.
 const CPU_GIB: f64 = 4.0;
 const GPU_GIB: f64 = 23.0;
 /// Qwen2.5-7B's. A run tries the fast paths again, at its own backbone's.
-const WIDTHS: Widths = Widths { heads: Heads { kv: 4, group: 7, width: 128 }, hidden: 3584, feed_forward: 18_944 };
+const WIDTHS: Widths = Widths {
+    heads: Heads::new(4, 7, 128),
+    turned: 128,
+    hidden: 3584,
+    feed_forward: 18_944,
+    activation: Activation::SILU,
+    delta_heads: None,
+};
 
 fn check_device(device: Device, needed_gib: f64) -> Result<String> {
     let engine = device.open(Precision::Bf16)?;

@@ -13,7 +13,7 @@ pub struct SettingArgs {
     /// The task: or (operations research), negotiation, math, code, or your own FILE.py
     #[arg(long, required_unless_present_any = ["stored", "config"])]
     domain: Option<String>,
-    /// qwen2.5-7b, qwen3-0.6b, qwen3-4b, qwen3-8b, llama-3.1-8b, smollm2-135m, smollm2-360m, smollm3-3b, a hub id or a folder [default: qwen2.5-7b on a GPU, else smollm2-135m]
+    /// qwen2.5-7b, qwen3-0.6b, qwen3-4b, qwen3-8b, qwen3.5-0.8b, qwen3.5-4b, qwen3.5-9b, gemma-3-4b, olmo-3-7b, phi-4-mini, llama-3.1-8b, smollm2-135m, smollm2-360m, smollm3-3b, a hub id or a folder [default: qwen2.5-7b on a GPU, else smollm2-135m]
     #[arg(long, value_name = "NAME|HUB_ID|DIR")]
     backbone: Option<String>,
     /// A PEFT adapter to start from, in place of a warm-up

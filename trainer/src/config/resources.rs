@@ -57,7 +57,7 @@ pub struct Gpu {
     pub flash_attention: bool,
     /// Attend in a decode step on tensor cores, and read a prompt once for the rows that share it.
     pub mma_decode: bool,
-    /// Norm, RoPE and SwiGLU with 16-byte loads, and each sum within the norm that follows it.
+    /// Norm, RoPE and the gated unit with 16-byte loads, and each sum within the norm that follows it.
     pub wide_kernels: bool,
     /// Sample with a second copy of the layers' weights in FP8. The update stays bf16.
     pub fp8: bool,

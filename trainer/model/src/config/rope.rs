@@ -1,11 +1,14 @@
-//! RoPE's frequencies: plain, or scaled as by Llama 3 or YaRN.
+//! RoPE's frequencies: plain, or scaled linearly or as by Llama 3, YaRN or LongRoPE.
 
 use anyhow::{Context, Result, bail, ensure};
+use serde::Deserialize;
 use serde_json::Value;
 use std::f64::consts::TAU;
 use stretch_kernels::Frequencies;
 
-pub(crate) struct Rope {
+const USUAL_THETA: f64 = 1e4;
+
+pub(super) struct Rope {
     pub frequencies: Frequencies,
     /// The positions that the model can take, which YaRN may extend.
     pub positions: usize,
@@ -22,6 +25,12 @@ impl Parameters<'_> {
     fn required(&self, key: &str) -> Result<f64> {
         self.optional(key).with_context(|| format!("RoPE scaling lacks {key}"))
     }
+
+    fn list(&self, key: &str, length: usize) -> Result<Vec<f32>> {
+        let list: Option<Vec<f32>> = Vec::deserialize(&self.0[key]).ok();
+        let list = list.filter(|list| list.len() == length && list.iter().all(|number| *number > 0.0));
+        list.with_context(|| format!("RoPE's {key} must be {length} numbers above 0"))
+    }
 }
 
 /// Between the frequency itself, at `kept` = 1, and one that is `factor` times as slow.
@@ -30,28 +39,66 @@ fn slowed(frequency: f32, factor: f64, kept: f64) -> f32 {
 }
 
 impl Rope {
-    pub fn read(config: &Value, head_width: usize, default_theta: f64, positions: usize) -> Result<Self> {
-        let table = &config[if config["rope_scaling"].is_object() { "rope_scaling" } else { "rope_parameters" }];
-        let number = |key: &str| table[key].as_f64().or(config[key].as_f64());
-        ensure!(
-            number("partial_rotary_factor").is_none_or(|share| share == 1.0),
-            "unsupported architecture: partial_rotary_factor is set"
-        );
-        let theta = number("rope_theta").unwrap_or(default_theta);
+    /// `table` may be null. The rest of the `config` and `theta` serve where it is silent.
+    pub fn read(
+        table: &Value,
+        config: &Value,
+        theta: Option<f64>,
+        head_width: usize,
+        positions: usize,
+    ) -> Result<Self> {
+        let theta = table["rope_theta"].as_f64().or(theta).unwrap_or(USUAL_THETA);
         ensure!(theta > 1.0, "rope_theta must be above 1, not {theta}");
+        let share = [table, config].iter().find_map(|json| json["partial_rotary_factor"].as_f64()).unwrap_or(1.0);
+        let turned = (head_width as f64 * share) as usize;
+        ensure!(
+            (2..=head_width).contains(&turned) && turned.is_multiple_of(2),
+            "a partial_rotary_factor of {share} does not give whole pairs of a head's {head_width} columns"
+        );
 
         // In f32, as transformers computes them.
-        let frequency = |pair: usize| 1.0 / (theta as f32).powf((2 * pair) as f32 / head_width as f32);
-        let radians = (0..head_width / 2).map(frequency).collect();
-        let plain = Self { frequencies: Frequencies { radians, amplitude: 1.0 }, positions };
+        let period = |pair: usize| (theta as f32).powf((2 * pair) as f32 / turned as f32);
+        let periods: Vec<f32> = (0..turned / 2).map(period).collect();
+        let plain =
+            Self { frequencies: Frequencies::plain(periods.iter().map(|period| 1.0 / period).collect()), positions };
+        let parameters = &Parameters(table);
         match table["rope_type"].as_str().or(table["type"].as_str()).unwrap_or("default") {
             "default" => Ok(plain),
-            "llama3" => plain.llama3(&Parameters(table)),
-            "yarn" => plain.yarn(&Parameters(table), theta),
-            other => {
-                bail!("unsupported architecture: RoPE scaling of type `{other}`; supported: default, llama3, yarn")
-            }
+            "linear" => plain.linear(parameters),
+            "llama3" => plain.llama3(parameters),
+            // The first Phi-3 configs gave LongRoPE the other two names.
+            "longrope" | "su" | "yarn" if !table["short_factor"].is_null() => plain.long(parameters, config, &periods),
+            "yarn" => plain.yarn(parameters, theta),
+            "longrope" => bail!("RoPE scaling of type longrope lacks short_factor"),
+            other => bail!(
+                "unsupported architecture: RoPE scaling of type `{other}`; supported: default, linear, llama3, yarn, longrope"
+            ),
         }
+    }
+
+    fn linear(mut self, parameters: &Parameters) -> Result<Self> {
+        let factor = parameters.required("factor")? as f32;
+        self.frequencies.radians.iter_mut().for_each(|frequency| *frequency /= factor);
+        Ok(self)
+    }
+
+    /// Each pair has a factor for sequences that fit the original context, and one for longer ones.
+    fn long(self, parameters: &Parameters, config: &Value, periods: &[f32]) -> Result<Self> {
+        const CONTEXT: &str = "original_max_position_embeddings";
+        let context = Parameters(config).optional(CONTEXT).map_or_else(|| parameters.required(CONTEXT), Ok)?;
+        ensure!((2.0..f64::from(1 << 24)).contains(&context), "{CONTEXT} is {context}");
+        let radians = |key: &str| {
+            let factors = parameters.list(key, periods.len())?;
+            anyhow::Ok(factors.iter().zip(periods).map(|(factor, period)| 1.0 / (factor * period)).collect())
+        };
+        let factor = parameters.optional("factor").unwrap_or(self.positions as f64 / context);
+        let sharpening = (1.0 + factor.max(1.0).ln() / context.ln()).sqrt();
+        let frequencies = Frequencies {
+            radians: radians("short_factor")?,
+            amplitude: parameters.optional("attention_factor").unwrap_or(sharpening) as f32,
+            long: Some((context as u32, radians("long_factor")?)),
+        };
+        Ok(Self { frequencies, ..self })
     }
 
     /// Waves that turn fewer than `low` times in the original context are slowed; more than `high`, kept.

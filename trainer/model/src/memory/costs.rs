@@ -1,7 +1,7 @@
 //! The terms of a plan. Every `f64` is in bytes, unless its name says otherwise.
 
 use super::{GIB, Hardware, Workload};
-use crate::{Architecture, kept::Kept};
+use crate::{Architecture, activations::Activations, layer::Mixer};
 use stretch_kernels::{EXTRA_ITEMS_PER_TILE, FastPath, Precision, Span};
 
 /// What a GPU adds to each product's input for the adapter.
@@ -43,8 +43,17 @@ impl Costs<'_> {
         Span { prefix: self.work.prompt_tokens, branches: vec![self.work.new_tokens; answers] }
     }
 
+    /// What an update packs of the longest prompt with so many of the longest answers.
+    pub fn packed_tokens(&self, answers: usize) -> usize {
+        let Workload { prompt_tokens, new_tokens, .. } = self.work;
+        // Where LongRoPE changes its angles on the way, all that came before is computed with both.
+        let outgrown = self.architecture.short_context().filter(|context| prompt_tokens + new_tokens > context + 1);
+        let twice = outgrown.map_or(0, |context| context + answers.saturating_sub(1) * new_tokens.min(context));
+        self.span(answers).tokens() + twice
+    }
+
     pub fn largest_group_tokens(&self) -> usize {
-        self.span(self.work.group).tokens()
+        self.packed_tokens(self.work.group)
     }
 
     /// One number of an activation.
@@ -96,26 +105,35 @@ impl Costs<'_> {
         gib * GIB
     }
 
-    /// One token's keys and values, in all layers.
+    /// One token's keys and values, in all layers. A window frees none of them.
     pub fn cache_slot(&self) -> f64 {
-        let layers = self.architecture.layers as f64;
-        2.0 * layers * self.architecture.heads.kv_width() as f64 * self.activation()
+        let numbers: usize = self.architecture.attention_layers().map(|heads| 2 * heads.kv_width()).sum();
+        numbers.max(1) as f64 * self.activation()
     }
 
-    /// What one layer leaves of one token for the backward pass.
+    /// One sequence's states, in all delta nets.
+    pub fn state_slot(&self) -> f64 {
+        F32_BYTES * self.architecture.delta_nets().map(|heads| heads.slot_size()).sum::<usize>() as f64
+    }
+
+    fn of_each_layer(&self, cost: impl Fn(Mixer) -> f64) -> impl Iterator<Item = f64> {
+        self.architecture.layers.iter().copied().map(cost)
+    }
+
+    /// What all layers leave of one token for the backward pass.
     pub fn stored_per_token(&self) -> f64 {
         if self.hardware.gpu {
-            return self.tape_per_token();
+            return self.tapes_per_token();
         }
         let number = if self.is_bf16() { BF16_BYTES } else { F32_BYTES };
-        Kept::width(self.architecture, self.rank()) as f64 * number
+        self.of_each_layer(|mixer| Activations::costly_width(self.architecture, mixer, self.rank()) as f64 * number)
+            .sum()
     }
 
     /// What `Kept` holds for one token.
     fn reused_per_token(&self) -> f64 {
-        let all_layers = self.architecture.layers as f64 * self.stored_per_token();
         let last_output = F32_BYTES * self.architecture.hidden as f64;
-        all_layers + last_output
+        self.stored_per_token() + last_output
     }
 
     pub fn reused_tokens(&self) -> usize {
@@ -131,21 +149,37 @@ impl Costs<'_> {
     }
 
     /// What one layer's `Tape` holds for one token.
-    pub fn tape_per_token(&self) -> f64 {
-        let heads = self.architecture.heads;
-        // The input, the outputs of the two norms, `update` and `middle`.
-        let residual_stream = 5 * self.architecture.hidden;
-        // Gate, up and their product.
-        let feed_forward = 3 * self.architecture.feed_forward;
-        // Before and after the rotation.
-        let qkv = 2 * heads.fused_width();
-        let normed_qkv = if self.architecture.family.head_norm { heads.fused_width() } else { 0 };
-        let attended = heads.query_width();
-        // A layer has seven projections, fused into four products.
-        let low_rank = 7 * self.rank();
+    fn tape_of(&self, mixer: Mixer) -> f64 {
+        let architecture = self.architecture;
+        let family = architecture.family;
+        let costly = Activations::costly_width(architecture, mixer, self.rank());
+        // The outputs of two norms, `update`, and the product of gate and up.
+        let derived = 3 * architecture.hidden + architecture.feed_forward;
         let added_columns = 4 * ADAPTER_COLUMNS;
-        let width = residual_stream + feed_forward + qkv + normed_qkv + attended + low_rank + added_columns;
-        self.activation() * width as f64
+        let (of_mixer, in_f32) = match mixer {
+            Mixer::Attention { heads, .. } => {
+                let rotated_and_normed = heads.fused_width() * (1 + usize::from(family.head_norm.is_some()));
+                (rotated_and_normed + heads.query_width() * usize::from(family.gates_attention()), 0)
+            }
+            Mixer::DeltaNet(heads) => (heads.value_columns(), heads.signal_width()),
+        };
+        self.activation() * (costly + derived + added_columns + of_mixer) as f64 + F32_BYTES * in_f32 as f64
+    }
+
+    /// Of the layer that has the largest.
+    fn tape_per_token(&self) -> f64 {
+        self.of_each_layer(|mixer| self.tape_of(mixer)).fold(0.0, f64::max)
+    }
+
+    /// Of all layers.
+    pub fn tapes_per_token(&self) -> f64 {
+        self.of_each_layer(|mixer| self.tape_of(mixer)).sum()
+    }
+
+    /// What the sampler's `Workspace` holds for one token, or a little more.
+    fn workspace_per_token(&self) -> f64 {
+        let kinds = 1 + self.architecture.delta_nets().take(1).count();
+        kinds as f64 * self.tape_per_token()
     }
 
     /// Attention's scores in f32, and its probabilities, for `tokens` of `span`.
@@ -167,6 +201,11 @@ impl Costs<'_> {
 
     /// What the backward pass needs for each token, beside the tapes.
     pub fn working_per_token(&self) -> f64 {
+        let of_delta_net = self.architecture.delta_nets().next().map_or(0, |heads| heads.working_size());
+        self.working_of_attention() + F32_BYTES * of_delta_net as f64
+    }
+
+    fn working_of_attention(&self) -> f64 {
         if self.takes(FastPath::FlashAttention) {
             let tape_and_gradients = 2.0 * self.tape_per_token();
             let items = 1 + EXTRA_ITEMS_PER_TILE;
@@ -187,6 +226,6 @@ impl Costs<'_> {
 
     /// The buffers of a step: activations with the adapter and without it, and logits.
     pub fn decode_per_row(&self) -> f64 {
-        2.0 * self.tape_per_token() + F32_BYTES * self.architecture.vocabulary as f64
+        2.0 * self.workspace_per_token() + F32_BYTES * self.architecture.vocabulary as f64
     }
 }

@@ -35,6 +35,8 @@ pub struct Limits {
     pub kept_tokens: usize,
     /// Slots in the sampler's cache, unless one answer needs more.
     pub cache_tokens: usize,
+    /// The sampler's slots for the states of delta nets. Each running answer takes one, and so does its prompt.
+    pub states: usize,
     /// Answers that advance together.
     pub rows: usize,
     /// Tokens whose activations the sampler keeps for the update.
@@ -127,6 +129,7 @@ impl Plan {
                 group_tokens: update.group_tokens,
                 kept_tokens: update.kept_tokens,
                 cache_tokens: sampler.cache_tokens,
+                states: sampler.states,
                 rows: sampler.rows,
                 reused_tokens: costs.reused_tokens(),
                 head_rows,
@@ -175,8 +178,9 @@ fn write_line(f: &mut fmt::Formatter, name: &str, bytes: f64, note: &str) -> fmt
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Limits { micro_batch_tokens, kept_tokens, cache_tokens, rows, .. } = self.limits;
-        let sampling_note = format!("a cache of {cache_tokens} tokens, for up to {rows} rows");
+        let Limits { micro_batch_tokens, kept_tokens, cache_tokens, states, rows, .. } = self.limits;
+        let states = if states > 0 { format!(" and {states} states") } else { String::new() };
+        let sampling_note = format!("a cache of {cache_tokens} tokens{states}, for up to {rows} rows");
         let update_note = if self.recomputes {
             format!("batches of {micro_batch_tokens} tokens, recomputed by layer above {kept_tokens}")
         } else {

@@ -1,7 +1,7 @@
 //! How large sampling and the update may grow in the memory that each is given.
 
 use super::costs::Costs;
-use crate::sampler::{LOOKAHEAD, padded_rows};
+use crate::sampler::{LOOKAHEAD, MIN_STATES, padded_rows};
 use stretch_kernels::{FastPath, PAGE};
 
 /// On a GPU, a pass of this many tokens fills the card, and a longer one gains nothing.
@@ -9,6 +9,9 @@ const GPU_BATCH_TOKENS: usize = 16_384;
 const GPU_MIN_BATCH_TOKENS: usize = 512;
 /// Fewer cost hardly less, and a dialogue's new tokens are read so many at a time.
 const GPU_MIN_ROWS: usize = 64;
+
+/// The most of the sampler's cache that the states of delta nets may take.
+const STATE_SHARE: f64 = 0.5;
 
 const CPU_BATCH_TOKENS: usize = 768;
 const CPU_MIN_GROUP_TOKENS: usize = 4096;
@@ -25,6 +28,7 @@ pub(super) struct UpdatePlan {
 pub(super) struct SamplerPlan {
     pub rows: usize,
     pub cache_tokens: usize,
+    pub states: usize,
     /// The cache and the buffers of a step.
     pub bytes: f64,
 }
@@ -42,13 +46,11 @@ impl Costs<'_> {
         if !self.hardware.gpu {
             return CPU_BATCH_TOKENS;
         }
-        let tapes_per_token = self.architecture.layers as f64 * self.tape_per_token();
-        let fitting = (room / (self.working_per_token() + tapes_per_token)) as usize;
+        let fitting = (room / (self.working_per_token() + self.tapes_per_token())) as usize;
         fitting.clamp(GPU_MIN_BATCH_TOKENS, GPU_BATCH_TOKENS)
     }
 
     pub fn plan_update(&self, spare: f64, head_rows: usize) -> UpdatePlan {
-        let layers = self.architecture.layers as f64;
         let head = self.head(head_rows);
         let room = spare - head;
 
@@ -56,16 +58,17 @@ impl Costs<'_> {
         let group_tokens =
             if self.hardware.gpu { micro_batch_tokens } else { micro_batch_tokens.max(CPU_MIN_GROUP_TOKENS) };
         let group_part_tokens = self.largest_group_tokens().min(group_tokens);
-        let one_answer_tokens = self.span(1).tokens();
+        let one_answer_tokens = self.packed_tokens(1);
         let batch_tokens = micro_batch_tokens.max(group_part_tokens).max(one_answer_tokens) as f64;
 
         let working = self.working_per_token() * batch_tokens;
-        let fitting_tokens = (room - working) / (layers * self.stored_per_token());
+        let fitting_tokens = (room - working) / self.stored_per_token();
         let kept_tokens = fitting_tokens.clamp(0.0, batch_tokens).round();
         // A layer stores its tape or, where it will be recomputed, only its input.
-        let tape = kept_tokens * self.stored_per_token();
-        let input = batch_tokens * self.architecture.hidden as f64 * self.activation();
-        let stored = tape.max(input) * layers;
+        let tapes = kept_tokens * self.stored_per_token();
+        let inputs =
+            batch_tokens * (self.architecture.layers.len() * self.architecture.hidden) as f64 * self.activation();
+        let stored = tapes.max(inputs);
 
         UpdatePlan {
             micro_batch_tokens,
@@ -86,7 +89,8 @@ impl Costs<'_> {
             return CPU_ROWS;
         }
         let first_tokens = in_pages(1 + self.work.new_tokens.min(LOOKAHEAD));
-        let fitting = (room / (self.decode_per_row() + first_tokens as f64 * self.cache_slot())) as usize;
+        let cached = f64::max(first_tokens as f64 * self.cache_slot(), self.state_slot() / STATE_SHARE);
+        let fitting = (room / (self.decode_per_row() + cached)) as usize;
         // Half of the logits that a 32-bit index can reach, to leave room for padding.
         let indexable = i32::MAX as usize / 2 / self.architecture.vocabulary;
         self.answers().min(fitting).min(indexable).max(GPU_MIN_ROWS)
@@ -102,9 +106,13 @@ impl Costs<'_> {
         let answer_tokens = in_pages(1 + self.work.new_tokens);
         let running_groups = self.work.prompts.min(rows.div_ceil(group));
         let useful_tokens = running_groups * (prompt_tokens + group * answer_tokens);
-        let fitting_tokens = ((room - buffers) / self.cache_slot()) as usize / PAGE * PAGE;
-        let cache_tokens = fitting_tokens.min(useful_tokens).max(prompt_tokens + answer_tokens);
+        let useful_states = running_groups * (1 + group);
+        let fitting_states = (STATE_SHARE * (room - buffers) / self.state_slot()) as usize;
+        let states = if self.state_slot() > 0.0 { fitting_states.min(useful_states).max(MIN_STATES) } else { 0 };
+        let beside_cache = buffers + states as f64 * self.state_slot();
 
-        SamplerPlan { rows, cache_tokens, bytes: buffers + cache_tokens as f64 * self.cache_slot() }
+        let fitting_tokens = ((room - beside_cache) / self.cache_slot()) as usize / PAGE * PAGE;
+        let cache_tokens = fitting_tokens.min(useful_tokens).max(prompt_tokens + answer_tokens);
+        SamplerPlan { rows, cache_tokens, states, bytes: beside_cache + cache_tokens as f64 * self.cache_slot() }
     }
 }

@@ -49,3 +49,28 @@ fn the_7b_preset_fits_23_gib_and_long_answers_fit_80_gb() {
     assert!(Plan::new(&qwen, Hardware { fast: FastPaths::NONE, ..h100 }, long).check().is_err());
     assert_eq!(Plan::new(&qwen, h100, Workload { prompts: 128, ..preset }).limits.rows, 1024);
 }
+
+#[test]
+fn the_newer_families_fit_80_gb_with_long_answers_too() {
+    let lora = Some(LoraShape { rank: 16, alpha: 32.0 });
+    let preset = Workload {
+        prompt_tokens: 3072,
+        new_tokens: 1024,
+        group: 8,
+        prompts: 64,
+        lora,
+        optimisers: 3,
+        ..Workload::default()
+    };
+    for name in ["qwen3.5-4b", "qwen3.5-9b", "gemma-3-4b", "olmo-3-7b", "phi-4-mini"] {
+        for new_tokens in [1024, 16_384] {
+            let plan = Plan::new(
+                &crate::config::tests::published(name),
+                card(80_000_000_000),
+                Workload { new_tokens, ..preset },
+            );
+            assert!(plan.check().is_ok(), "{name}\n{plan}");
+            assert_eq!(plan.limits.states > 200, name.starts_with("qwen"), "{name}\n{plan}");
+        }
+    }
+}

@@ -40,7 +40,7 @@ pub(super) fn run(
     let max_rows = sampler.capacity.rows;
     let mut call = Call {
         requests,
-        scheduler: Scheduler::new(requests, sampling, policy.version, max_rows, &mut sampler.pages),
+        scheduler: Scheduler::new(requests, sampling, policy.weights(), max_rows, &mut sampler.pages),
         batch: Batch::with_capacity(max_rows, sampler.capacity.pages),
         passes: Passes {
             cache: &sampler.cache,
@@ -104,7 +104,7 @@ impl Call<'_> {
     /// One step on a CPU, where a finished row should leave at once. A GPU takes several before the host looks.
     fn advance(&mut self) -> Result<()> {
         let engine = self.passes.decoder.engine;
-        let max_steps = if engine.is_gpu() { Row::DRAWS } else { 1 };
+        let max_steps = self.scheduler.steps_possible(if engine.is_gpu() { Row::DRAWS } else { 1 });
         self.scheduler.fill_for_steps(&mut self.batch, max_steps);
         let steps = self.batch.rows.iter().map(Row::draws_left).max().unwrap_or(0).min(max_steps);
         self.effort.decode_steps += steps;

@@ -11,12 +11,12 @@ mod scheduler;
 mod sequence;
 mod state;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 pub use listener::{ByRequest, Listener, NextTurn, Place};
 pub use request::{Effort, Request, Retain, Sampling};
 pub(crate) use scheduler::LOOKAHEAD;
-pub(crate) use state::{Sampler, padded_rows};
+pub(crate) use state::{MIN_STATES, Sampler, padded_rows};
 
 use crate::{Policy, Trace};
 use anyhow::{Result, ensure};

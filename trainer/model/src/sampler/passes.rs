@@ -2,13 +2,14 @@
 
 use super::{sequence::Prompt, state::Buffers};
 use crate::{
-    activations::Activations,
-    decoder::{Attend, Decoder},
+    activations::{Pass, Workspace},
+    context::{Context, LayerCache, Packed},
+    decoder::Decoder,
     kept::Kept,
 };
 use anyhow::Result;
 use candle_core::Tensor;
-use stretch_kernels::{Cache, Cut, Rotation, Softmax, Span, Store};
+use stretch_kernels::{Cut, Rotation, Softmax, Span};
 
 /// Where a pass saves the activations of its first rows.
 #[derive(Clone, Copy)]
@@ -26,32 +27,34 @@ impl<'a> Saving<'a> {
 
 pub(super) struct Passes<'a> {
     pub decoder: Decoder<'a>,
-    pub cache: &'a [Cache],
+    pub cache: &'a [LayerCache],
     pub positions: &'a Rotation,
     pub softmax: Softmax,
     pub cut: Cut,
 }
 
 impl Passes<'_> {
-    /// Turns `x` into the last layer's output. `layer` does the work of the one with that index.
-    fn forward(
-        &self,
+    /// Turns `x` into the last layer's output. `context` gives a layer's, from its cache.
+    fn forward<'c>(
+        &'c self,
         x: &Tensor,
-        now: &Activations,
+        workspace: &Workspace,
         saving: Option<Saving>,
-        layer: impl Fn(usize) -> Result<()>,
+        context: impl Fn(&'c LayerCache) -> Context<'c>,
     ) -> Result<()> {
         let decoder = &self.decoder;
-        for index in 0..self.cache.len() {
-            decoder.begin_layer(index, x, now, (index > 0).then_some(now))?;
-            layer(index)?;
+        let mut before = None;
+        for (index, (mixer, cache)) in decoder.base.architecture.layers.iter().zip(self.cache).enumerate() {
+            let now = workspace.of(*mixer);
+            decoder.begin_layer(index, x, now, before.replace(now))?;
+            decoder.layer(index, x, now, context(cache))?;
             if let Some(Saving { kept, slots }) = saving {
-                decoder.engine.save(&kept.layers[index], &now.costly(x), slots)?;
+                decoder.engine.save(&kept.layers[index], now.costly(x), slots)?;
             }
         }
-        decoder.finish(x, now)?;
+        before.map_or(Ok(()), |last| decoder.finish(x, last))?;
         if let Some(Saving { kept, slots }) = saving {
-            decoder.engine.save(&kept.hidden, &[x], slots)?;
+            decoder.engine.save(&kept.hidden, [x], slots)?;
         }
         Ok(())
     }
@@ -59,14 +62,14 @@ impl Passes<'_> {
     /// Prompts attend to their keys and values in one piece, as in an update. The pages get a copy.
     pub fn prefill(&self, prompts: &[&Prompt], kept: Option<&Kept>) -> Result<()> {
         let mut ids: Vec<u32> = Vec::new();
-        let mut positions: Vec<u32> = Vec::new();
+        let mut places: Vec<u32> = Vec::new();
         let mut cache_slots: Vec<u32> = Vec::new();
         let mut kept_slots: Vec<u32> = Vec::new();
         let mut spans = Vec::new();
         for prompt in prompts {
             let length = prompt.ids.len();
             ids.extend(prompt.ids);
-            positions.extend(0..length as u32);
+            places.extend((prompt.first_place..).take(length));
             cache_slots.extend(prompt.slots());
             if let Some(first) = kept.and_then(|kept| kept.prompt_slot(prompt.request)) {
                 kept_slots.extend((first..).take(length));
@@ -75,25 +78,24 @@ impl Passes<'_> {
         }
 
         let decoder = &self.decoder;
-        let tape = decoder.tape(decoder.embed(&ids)?)?;
-        let now = &tape.activations;
-        let in_batch = decoder.rotation(&positions)?;
-        let in_pages = in_batch.in_slots(decoder.engine, &cache_slots)?;
-        let packing = decoder.packing(&spans)?;
-        self.forward(&tape.input, now, Saving::new(kept, &kept_slots), |index| {
-            decoder.layer(index, &tape.input, now, &Attend::Packed(&tape.key_values, &in_batch, &packing))?;
-            decoder.split_heads(index, now, Store::Cache(&self.cache[index]), &in_pages)
-        })
+        let state_slots: Vec<u32> = prompts.iter().filter_map(|prompt| prompt.held.state).collect();
+        let packed = &Packed::new(decoder.base, &spans, &places, Some(&state_slots))?;
+        let in_pages = &packed.at.in_slots(decoder.engine, &cache_slots)?;
+        let workspace = Workspace::new(decoder.base, decoder.adapter.rank, ids.len(), Pass::Packed)?;
+        let saving = Saving::new(kept, &kept_slots);
+        self.forward(&decoder.embed(&ids)?, &workspace, saving, |cache| Context::Prompts { packed, in_pages, cache })
     }
 
     /// Each row reads its last token into the cache.
     pub fn read(&self, buffers: &Buffers, saving: Option<Saving>) -> Result<()> {
-        let Buffers { rows, x, activations, .. } = buffers;
-        let decoder = &self.decoder;
-        decoder.engine.embed_rows(x, rows, &decoder.base.embedding, self.positions)?;
-        self.forward(x, activations, saving, |index| {
-            decoder.layer(index, x, activations, &Attend::Cached(&self.cache[index], rows))
-        })
+        let Buffers { rows, segments, x, workspace, .. } = buffers;
+        let Decoder { base, engine, .. } = self.decoder;
+        engine.embed_rows(x, rows, &base.embedding, base.architecture.embedding_scale, self.positions)?;
+        let segments = segments.as_ref();
+        if let Some(segments) = segments {
+            engine.segment_rows(segments, rows)?;
+        }
+        self.forward(x, workspace, saving, |cache| Context::Rows { rows, segments, cache })
     }
 
     /// And draws the next.

@@ -2,7 +2,7 @@
 
 use super::{
     listener::{NextTurn, Place},
-    pages::{IDLE_PAGE, pages_for},
+    pages::{Held, IDLE_PAGE, pages_for},
 };
 use crate::{Trace, activity::ACTIVITY};
 use stretch_kernels::{PAGE, Row};
@@ -11,15 +11,17 @@ pub(super) struct Prompt<'a> {
     pub ids: &'a [u32],
     /// The first that has it.
     pub request: usize,
-    /// Empty while no running sequence has it.
-    pub pages: Vec<u32>,
+    /// Of the angles of position 0. With LongRoPE each prompt is followed by a twin, which has the long ones.
+    pub first_place: u32,
+    /// Nothing while no running sequence has it.
+    pub held: Held,
     pub running: usize,
 }
 
 impl Prompt<'_> {
     pub fn slots(&self) -> impl Iterator<Item = u32> {
         let page_slots = |page: &u32| (page * PAGE as u32..).take(PAGE);
-        self.pages.iter().flat_map(page_slots).take(self.ids.len())
+        self.held.pages.iter().flat_map(page_slots).take(self.ids.len())
     }
 }
 
@@ -31,9 +33,11 @@ pub(super) struct Sequence {
     given: Vec<u32>,
     pub row: Row,
     pub trace: Trace,
-    pub pages: Vec<u32>,
-    /// How many of its own tokens they hold.
+    pub held: Held,
+    /// How many of its own tokens the cache holds.
     pub cached: usize,
+    /// Whether its state has read tokens past its end. A GPU draws on until the host sees a stop string.
+    pub has_overrun: bool,
 }
 
 impl Sequence {
@@ -42,7 +46,16 @@ impl Sequence {
         let mut row = Row::new(turn.key, new_tokens);
         row.own_length = given.len() as u32;
         row.last_id = given[given.len() - 1];
-        Self { place: turn.place, prompt, given, row, trace: Trace::default(), pages: Vec::new(), cached: 0 }
+        Self {
+            place: turn.place,
+            prompt,
+            given,
+            row,
+            trace: Trace::default(),
+            held: Held::default(),
+            cached: 0,
+            has_overrun: false,
+        }
     }
 
     /// The place of the token that the next step reads.
@@ -74,7 +87,7 @@ impl Sequence {
     /// So that a step allocates nothing.
     pub fn reserve(&mut self) {
         let draws = self.row.draws_left();
-        self.pages.reserve(pages_for(self.length_after(draws)));
+        self.held.pages.reserve(pages_for(self.length_after(draws)));
         self.trace.ids.reserve(draws);
         self.trace.logprobs.reserve(draws);
     }
@@ -95,8 +108,8 @@ impl Sequence {
             }
         }
         self.row = row;
-        // A GPU may have drawn past a stop string.
         self.row.own_length = (self.given.len() + self.trace.ids.len()) as u32;
+        self.has_overrun = self.held.state.is_some() && row.own_length > self.row.own_length;
         self.cached = self.last();
         true
     }
@@ -128,10 +141,13 @@ impl Batch {
         row.prompt_length = prompt.ids.len() as u32;
         row.prompt_pages = match self.listed {
             Some((listed, start)) if listed == sequence.prompt => start,
-            _ => self.append(&prompt.pages),
+            _ => self.append(&prompt.held.pages),
         };
         self.listed = Some((sequence.prompt, row.prompt_pages));
-        row.own_pages = self.append(&sequence.pages);
+        row.own_pages = self.append(&sequence.held.pages);
+        row.first_place = prompt.first_place;
+        row.prompt_state = prompt.held.state.unwrap_or(0);
+        row.own_state = sequence.held.state.unwrap_or(0);
         row
     }
 

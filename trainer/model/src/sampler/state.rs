@@ -6,17 +6,21 @@ use super::{
 };
 use crate::{
     Base, LoraShape,
-    activations::Activations,
+    activations::{Pass, Workspace},
+    context::LayerCache,
     decoder::Decoder,
     ready_adapter::{ReadyAdapter, Weights},
 };
 use anyhow::Result;
 use candle_core::Tensor;
 use std::collections::{HashMap, hash_map::Entry};
-use stretch_kernels::{Cache, Cut, Engine, FP8_MULTIPLE, FastPath, Graph, Rotation, Rows};
+use stretch_kernels::{Cut, Engine, FP8_MULTIPLE, FastPath, Graph, Rotation, Rows, Segments};
 
 /// A GPU starts with the angles of so many positions, since more of them mean new graphs.
 const GPU_POSITIONS: usize = 32_768;
+
+/// A prompt's and an answer's.
+pub(crate) const MIN_STATES: usize = 2;
 
 /// A GPU has a graph for each batch size, so it takes few sizes.
 pub(crate) fn padded_rows(rows: usize, is_fp8: bool) -> usize {
@@ -36,6 +40,8 @@ pub(super) fn batch_size(engine: &Engine, rows: usize) -> usize {
 pub(super) struct Capacity {
     pub rows: usize,
     pub pages: usize,
+    /// 0 for a model without delta nets.
+    states: usize,
     stop_tokens: Vec<u32>,
 }
 
@@ -44,30 +50,46 @@ impl Capacity {
     pub fn needed(policy: Weights, requests: &[Request], sampling: &Sampling, longest_dialogue: usize) -> Self {
         let mut longest = 0;
         let mut total = 0;
+        let mut total_states = 0;
         for request in requests {
             let shared = pages_for(request.shared().len());
             let own = pages_for(request.own_tokens(sampling.max_new_tokens, longest_dialogue));
             longest = longest.max(shared + own);
             total += shared + request.keys.len() * own;
+            total_states += 1 + request.keys.len();
         }
         let limit = pages_for(policy.limits.cache_tokens).max(longest);
         let lasts = policy.base.engine.is_gpu() || sampling.retain == Retain::Cache;
         let pages = if lasts { limit } else { limit.min(total) };
         let idle_page = 1;
-        Self { rows: policy.limits.rows.max(1), pages: idle_page + pages, stop_tokens: sampling.stop_tokens.into() }
+        let state_limit = policy.limits.states.max(MIN_STATES);
+        let states = match policy.base.architecture.delta_nets().next() {
+            None => 0,
+            Some(_) if lasts => state_limit,
+            Some(_) => state_limit.min(total_states),
+        };
+        Self {
+            rows: policy.limits.rows.max(1),
+            pages: idle_page + pages,
+            states,
+            stop_tokens: sampling.stop_tokens.into(),
+        }
     }
 
     pub fn covers(&self, needed: &Self) -> bool {
-        self.rows == needed.rows && self.pages >= needed.pages && self.stop_tokens == needed.stop_tokens
+        let has_room = self.pages >= needed.pages && self.states >= needed.states;
+        has_room && self.rows == needed.rows && self.stop_tokens == needed.stop_tokens
     }
 }
 
 /// The buffers of a step.
 pub(super) struct Buffers {
     pub rows: Rows,
+    /// Where the model has delta nets.
+    pub segments: Option<Segments>,
     pub x: Tensor,
     pub head: [Tensor; 2],
-    pub activations: Activations,
+    pub workspace: Workspace,
 }
 
 impl Buffers {
@@ -75,9 +97,10 @@ impl Buffers {
         let [normed, logits] = &self.head;
         Ok(Self {
             rows: self.rows.first(count)?,
+            segments: self.segments.as_ref().map(|segments| segments.first(count)).transpose()?,
             x: self.x.narrow(0, 0, count)?,
             head: [normed.narrow(0, 0, count)?, logits.narrow(0, 0, count)?],
-            activations: self.activations.first(count)?,
+            workspace: self.workspace.first(count)?,
         })
     }
 }
@@ -116,9 +139,9 @@ pub(crate) struct Sampler {
     /// First, so that graphs are dropped first.
     pub(super) variants: Vec<Variant>,
     pub(super) capacity: Capacity,
-    pub(super) cache: Vec<Cache>,
+    pub(super) cache: Vec<LayerCache>,
     pub(super) pages: Pages,
-    /// The angles of the first `position_count` positions.
+    /// The angles of the first `position_count` places.
     pub(super) positions: Rotation,
     position_count: usize,
     rows: Rows,
@@ -129,22 +152,28 @@ pub(crate) struct Sampler {
 impl Sampler {
     pub(super) fn new(base: &Base, capacity: Capacity) -> Result<Self> {
         let engine = &base.engine;
-        let heads = base.architecture.heads;
+        let architecture = &base.architecture;
         let no_adapter = ReadyAdapter::default();
         let decoder = Decoder::new(base, &no_adapter);
         let mut cache = Vec::new();
-        for _ in &base.layers {
-            cache.push(engine.cache(heads, capacity.pages)?);
+        for mixer in &architecture.layers {
+            cache.push(LayerCache::new(engine, *mixer, capacity.pages, capacity.states)?);
         }
         let rows = batch_size(engine, capacity.rows);
         let position_count = if engine.is_gpu() { GPU_POSITIONS.min(base.architecture.max_positions) } else { 1 };
         Ok(Self {
             variants: Vec::new(),
             cache,
-            pages: Pages::new(capacity.pages),
+            pages: Pages::new(capacity.pages, capacity.states),
             positions: angles(base, position_count)?,
             position_count,
-            rows: engine.rows(rows, capacity.pages, heads, &capacity.stop_tokens)?,
+            rows: engine.rows(
+                rows,
+                capacity.pages,
+                architecture.heads,
+                architecture.angle_width(),
+                &capacity.stop_tokens,
+            )?,
             x: decoder.hidden(rows)?,
             head: decoder.head(rows)?,
             capacity,
@@ -152,6 +181,7 @@ impl Sampler {
     }
 
     pub(super) fn cover_positions(&mut self, base: &Base, count: usize) -> Result<()> {
+        let count = count + base.architecture.short_context().filter(|context| count > *context).unwrap_or(0);
         if count > self.position_count {
             self.variants.iter_mut().for_each(|variant| variant.steps.taken.clear());
             self.position_count = count.next_power_of_two();
@@ -182,11 +212,18 @@ impl Sampler {
 
     fn new_variant(&self, policy: Weights, shape: Option<LoraShape>) -> Result<Variant> {
         let adapter = ReadyAdapter::for_forward(policy)?;
+        let Base { engine, architecture, .. } = policy.base;
+        let rows = self.x.dim(0)?;
         let buffers = Buffers {
             rows: self.rows.clone(),
+            segments: architecture
+                .delta_nets()
+                .next()
+                .map(|heads| engine.segments_for_rows(rows, heads))
+                .transpose()?,
             x: self.x.clone(),
             head: self.head.clone(),
-            activations: Activations::for_decode_step(policy.base, adapter.rank, self.x.dim(0)?)?,
+            workspace: Workspace::new(policy.base, adapter.rank, rows, Pass::Step)?,
         };
         Ok(Variant { steps: Steps { taken: HashMap::new(), buffers }, adapter, shape, version: policy.version })
     }
@@ -194,5 +231,5 @@ impl Sampler {
 
 fn angles(base: &Base, count: usize) -> Result<Rotation> {
     let positions: Vec<u32> = (0..count as u32).collect();
-    base.engine.rotation(&base.architecture.frequencies, &positions, &positions)
+    base.engine.rotation(&base.architecture.ropes, &positions, &positions)
 }

@@ -3,7 +3,7 @@ use crate::{tests::*, *};
 const ENDLESS: Sampling = Sampling { max_new_tokens: 400, stop_tokens: &[], ..SAMPLING };
 const IN_DIALOGUE: Sampling = Sampling { max_new_tokens: 40, retain: Retain::Cache, ..ENDLESS };
 
-fn counted(policy: &Policy, requests: &[Request], sampling: &Sampling) -> (Vec<Vec<Trace>>, Effort) {
+pub fn counted(policy: &Policy, requests: &[Request], sampling: &Sampling) -> (Vec<Vec<Trace>>, Effort) {
     let mut all = vec![Vec::new(); requests.len()];
     let effort = policy.stream(requests, sampling, &mut ByRequest::new(requests, |index, traces| all[index] = traces));
     (all, effort.unwrap())
@@ -26,7 +26,7 @@ fn a_full_cache_makes_the_youngest_wait_and_changes_no_answer() {
 }
 
 /// Four dialogues of three messages. Between two, the backbone samples as the other side would.
-fn converse(policy: &Policy, sampling: &Sampling) -> (Vec<Vec<u32>>, usize) {
+pub fn converse(policy: &Policy, sampling: &Sampling) -> (Vec<Vec<u32>>, usize) {
     let backbone = policy.with_adapter(None).unwrap();
     let prompt: Vec<u32> = (0..70).map(|index| 7 + index % 40).collect();
     let mut dialogues = vec![Vec::new(); 4];

@@ -1,0 +1,149 @@
+"""What the newer families bring besides their layers: vision towers, LongRoPE, templates and tool calls."""
+
+import json
+import warnings
+from pathlib import Path
+
+import peft
+import pytest
+import torch
+import transformers
+import trl
+from compare import MESSAGES, next_logits, our_scores, their_scores, write_chats
+from models import SHORT_CONTEXT, load, run, save_random_model
+from scripted import save_scripted_model
+
+PUBLISHED_TEMPLATES = Path(trl.__file__).parent / "chat_templates"
+CLASSES = [transformers.AutoModelForCausalLM, transformers.AutoModelForImageTextToText]
+
+
+@pytest.mark.parametrize("family", ["gemma3", "qwen3.5"])
+def test_exports_load_with_and_without_the_vision_tower(family, tmp_path):
+    backbone, adapter, trained = tmp_path / "model", tmp_path / "adapter", tmp_path / "run"
+    tokenizer = save_random_model(family, backbone, tmp_path / "unused")
+    (backbone / "preprocessor_config.json").write_text("{}")
+    # As TRL would make one, with the tower's modules too.
+    whole = peft.get_peft_model(load(backbone, models=CLASSES[1]), peft.LoraConfig(target_modules="all-linear"))
+    for name, parameter in whole.named_parameters():
+        if "lora_B" in name:
+            torch.nn.init.normal_(parameter, 0.0, 0.1)
+    whole.save_pretrained(adapter)
+    start = ["--adapter", adapter, "--stop-after", 0, "--set", "eval.size=0", "--out", trained]
+    run("stretch-train", "--domain", "or", "--backbone", backbone, *start)
+    run("stretch", "export", trained, "--out", tmp_path / "lora")
+    run("stretch", "export", trained, "--out", tmp_path / "merged", "--merge")
+
+    ours = our_scores(tokenizer, write_chats(tmp_path), "--run", trained)
+    assert (their_scores(whole, tokenizer) - ours).abs().max() < 1e-4
+    for models in CLASSES:
+        with warnings.catch_warnings():
+            # PEFT only warns of an adapter whose names it does not find.
+            warnings.filterwarnings("error", message=".*missing adapter keys.*")
+            exports = [load(backbone, tmp_path / "lora", models=models), load(tmp_path / "merged", models=models)]
+        assert all((their_scores(export, tokenizer) - ours).abs().max() < 1e-4 for export in exports)
+    merged = load(tmp_path / "merged", models=CLASSES[1]).state_dict()
+    tower = {name: weight for name, weight in load(backbone, models=CLASSES[1]).state_dict().items() if ".vis" in name}
+    assert tower and all(merged[name].equal(weight) for name, weight in tower.items())
+    assert (tmp_path / "merged" / "preprocessor_config.json").exists()
+
+
+def test_the_reference_changes_longropes_angles_where_generate_does(tmp_path):
+    tokenizer = save_random_model("phi3", tmp_path / "model", tmp_path / "adapter")
+    reference = load(tmp_path / "model")
+    question = [{"role": "user", "content": "Count on. " * 6}]
+    prompt = tokenizer.apply_chat_template(question, add_generation_prompt=True, return_dict=False)
+    drawn = reference.generate(
+        torch.tensor([prompt]), max_new_tokens=30, output_logits=True, return_dict_in_generate=True
+    )
+    ids = drawn.sequences[0].tolist()
+    assert len(prompt) < SHORT_CONTEXT < len(ids) - 5
+    assert (torch.cat(drawn.logits) - next_logits(reference, ids[:-1])[len(prompt) - 1 :]).abs().max() < 1e-4
+
+
+ADD = '''
+def add(a: int, label: str) -> str:
+    """Adds one.
+
+    Args:
+        a: A number.
+        label: Its name.
+    """
+    return f"{label!r} is {a + 1}"
+
+def seen(completions, log_extra, **_):
+    log_extra("results", [[turn["content"] for turn in turns if turn["role"] == "tool"] for turns in completions])
+    return [0] * len(completions)
+'''
+IN_JSON = json.dumps({"name": "add", "arguments": {"a": 6, "label": "12"}})
+IN_XML = "<function=add>\n<parameter=a>\n6\n</parameter>\n<parameter=label>\n12\n</parameter>\n</function>"
+QWEN_CALL = f"<tool_call>\n{IN_XML}\n</tool_call>"
+# By template: the tokens that end a turn, of which the first is the tokenizer's own; a call; and what shows the tools.
+TEMPLATES = {
+    "qwen3_5_think": (["<|im_end|>"], QWEN_CALL, "<tools>"),
+    "qwen3_5_nothink": (["<|im_end|>"], QWEN_CALL, "<tools>"),
+    "olmo3_instruct": (
+        ["<|endoftext|>", "<|im_end|>"],
+        '<function_calls>add(a=6, label="12")</function_calls>',
+        "<functions>[",
+    ),
+    "phi4_mini": (["<|endoftext|>", "<|end|>"], f"<|tool_call|>[{IN_JSON}]<|/tool_call|>", '<|tool|>[{"name": "add"'),
+    "gemma3": (["<eos>", "<end_of_turn>"], f"<tool_call>{IN_JSON}</tool_call>", "You may call these tools"),
+    "mistral": (["</s>"], f"<tool_call>{IN_JSON}</tool_call>", "You may call these tools"),
+}
+
+
+def save_caller(name, folder):
+    """A model with a published template, which calls a tool twice in every reply."""
+    ends, call, _ = TEMPLATES[name]
+    template = (PUBLISHED_TEMPLATES / f"{name}.jinja").read_text()
+    cue = {"phi4_mini": ">", "mistral": "]"}.get(name, "\u010a")
+    tokenizer = save_scripted_model({cue: call + call}, folder, ends)
+    tokenizer.chat_template = template
+    tokenizer.save_pretrained(folder)
+    return tokenizer
+
+
+@pytest.mark.parametrize("name", TEMPLATES)
+def test_a_published_template_gives_the_tokens_of_transformers(name, tmp_path):
+    tokenizer = save_caller(name, tmp_path)
+    lines = run(
+        "stretch", "score", "--backbone", tmp_path, "--data", write_chats(tmp_path), "--device", "cpu"
+    ).splitlines()
+    for line, messages in zip(map(json.loads, lines), MESSAGES, strict=True):
+        prompt = tokenizer.apply_chat_template(
+            messages[:-1], add_generation_prompt=True, tokenize=False, enable_thinking=False
+        )
+        whole = tokenizer.apply_chat_template(messages, tokenize=False, enable_thinking=False)
+        reply = tokenizer.decode(line["ids"])
+        assert whole.startswith(prompt + reply) and reply.endswith(tuple(TEMPLATES[name][0]))
+
+
+@pytest.mark.parametrize("name", TEMPLATES)
+def test_each_familys_calls_are_run_and_their_results_read(name, tmp_path):
+    backbone, trained, exported = tmp_path / "model", tmp_path / "run", tmp_path / "lora"
+    save_caller(name, backbone)
+    question = [{"role": "user", "content": "Go on."}]
+    (tmp_path / "rows.jsonl").write_text(json.dumps({"prompt": question}))
+    (tmp_path / "mine.py").write_text(ADD)
+    task = [
+        "--data",
+        tmp_path / "rows.jsonl",
+        "--reward",
+        f"{tmp_path}/mine.py:seen",
+        "--tools",
+        f"{tmp_path}/mine.py:add",
+    ]
+    run("stretch", "grpo", "--backbone", backbone, "--out", trained, *task, "--steps", 1, "--set", "custom.max_turns=2")
+    run("stretch", "export", trained, "--out", exported)
+    transcripts = "".join(path.read_text() for path in trained.rglob("*.jsonl"))
+    assert """results: [\\"'12' is 7\\", \\"'12' is 7\\"]""" in transcripts
+
+    functions = {}
+    exec(ADD, functions)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(exported)
+    options = {"tools": [functions["add"]], "add_generation_prompt": True}
+    ids = tokenizer.apply_chat_template(question, **options)["input_ids"]
+    assert TEMPLATES[name][2] in tokenizer.decode(ids)
+    assert len(ids) == json.loads((trained / "metrics.jsonl").read_text())["learner"]["prompt_tokens"]
+    answered = [*question, {"role": "assistant", "content": "?"}, *[{"role": "tool", "content": "It is 7"}] * 2]
+    assert tokenizer.apply_chat_template(answered, tokenize=False, **options).count("It is 7") == 2
