@@ -44,9 +44,13 @@ def compare(contenders: dict[str, Callable[[], Figures]], fields: list[str]) -> 
         print(json.dumps({"name": name, **medians, "runs": runs}), flush=True)
 
 
+def model_flags(arguments: argparse.Namespace) -> list[str]:
+    return ["--backbone", arguments.backbone, *(["--random-weights"] if arguments.random_weights else [])]
+
+
 def step(arguments: argparse.Namespace) -> None:
     dtype = {"bf16": "bfloat16", "f32": "float32"}[arguments.precision]
-    work = ["--backbone", arguments.backbone, "--n", arguments.n]
+    work = [*model_flags(arguments), "--n", arguments.n]
     trl = [sys.executable, ROOT / "benches/trl_peer.py", "--dtype", dtype, *work]
     instructions = WITHOUT_BF16_INSTRUCTIONS if arguments.precision == "f32" else None
     contenders = {
@@ -56,10 +60,10 @@ def step(arguments: argparse.Namespace) -> None:
     compare(contenders, ["step_s", "peak_rss_mib"])
 
 
-def scaling(_: argparse.Namespace) -> None:
+def scaling(arguments: argparse.Namespace) -> None:
     def of_size(prompts: int, tokens: int) -> Callable[[], Figures]:
         sizes = ["--n", prompts, "--prompt-tokens", 3 * tokens, "--new-tokens", tokens]
-        return lambda: stretch(*sizes, "--set", "memory.reuse_gib=0")
+        return lambda: stretch(*model_flags(arguments), *sizes, "--set", "memory.reuse_gib=0")
 
     contenders = {
         "small": of_size(2, 16),
@@ -91,10 +95,13 @@ def main() -> None:
     commands = parser.add_subparsers(required=True)
     of_step = commands.add_parser("step", help="a GRPO step, beside TRL")
     of_step.add_argument("precision", choices=["bf16", "f32"])
-    of_step.add_argument("--backbone", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a hub id or a folder")
     of_step.add_argument("--n", type=int, default=8, help="prompts, with 8 answers to each")
     of_step.set_defaults(run=step)
-    commands.add_parser("scaling", help="ten times the tokens").set_defaults(run=scaling)
+    of_scaling = commands.add_parser("scaling", help="ten times the tokens")
+    of_scaling.set_defaults(run=scaling)
+    for command in (of_step, of_scaling):
+        command.add_argument("--backbone", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a hub id or a folder")
+        command.add_argument("--random-weights", action="store_true", help="for a folder of benches/shapes")
     of_decode = commands.add_parser("decode", help="tokens a second, beside llama.cpp")
     of_decode.add_argument("backbone")
     of_decode.add_argument("program", help="llama-batched-bench")

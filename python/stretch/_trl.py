@@ -246,7 +246,7 @@ class Translation:
         if lora.lora_dropout:
             self.ignored.append("peft_config.lora_dropout")
         if lora.target_modules != "all-linear" and set(lora.target_modules or ()) != ALL_PROJECTIONS:
-            self.ignored.append("peft_config.target_modules (all seven projections are trained)")
+            self.ignored.append("peft_config.target_modules (every projection is trained)")
 
     def read_model(self, model: Any) -> None:
         if isinstance(model, (str, os.PathLike)):

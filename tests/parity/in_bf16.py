@@ -1,6 +1,6 @@
 """stretch in bf16 on a device, against transformers and PEFT in f32. Prints one JSON line; needs no pytest.
 
-Arguments: cpu|cuda qwen2|llama|qwen3|smollm3|head-64|head-128
+Arguments: cpu|cuda FAMILY..., as `random_config` in models.py names them
 
 No fixed tolerance suits bf16, so PyTorch runs in it too, on the same device. Ours may be twice as far off as that.
 """
@@ -42,7 +42,9 @@ def measure(device, family, folder):
 
 
 if __name__ == "__main__":
+    device, *families = sys.argv[1:]
     with tempfile.TemporaryDirectory() as scratch:
-        report = measure(*sys.argv[1:], Path(scratch))
-    print(json.dumps(report, allow_nan=False))
-    sys.exit(not all(error["stretch"] <= 2 * error["pytorch"] for error in report.values()))
+        reports = {family: measure(device, family, Path(scratch) / family) for family in families}
+    print(json.dumps(reports, allow_nan=False))
+    errors = [error for report in reports.values() for error in report.values()]
+    sys.exit(not errors or not all(error["stretch"] <= 2 * error["pytorch"] for error in errors))

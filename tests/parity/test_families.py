@@ -147,3 +147,23 @@ def test_each_familys_calls_are_run_and_their_results_read(name, tmp_path):
     assert len(ids) == json.loads((trained / "metrics.jsonl").read_text())["learner"]["prompt_tokens"]
     answered = [*question, {"role": "assistant", "content": "?"}, *[{"role": "tool", "content": "It is 7"}] * 2]
     assert tokenizer.apply_chat_template(answered, tokenize=False, **options).count("It is 7") == 2
+
+
+@pytest.mark.parametrize("family", ["mistral-window", "gemma3", "olmo2", "olmo3", "phi3", "qwen3.5"])
+def test_the_sampler_agrees_with_the_trainer_and_a_resume_keeps_its_bytes(family, tmp_path):
+    save_random_model(family, tmp_path / "model", tmp_path / "adapter")
+    (tmp_path / "rows.jsonl").write_text(
+        "\n".join(json.dumps({"prompt": text * 7}) for text in ("Count on. ", "Say more. "))
+    )
+    (tmp_path / "mine.py").write_text("def odd(completion_ids, **_): return [sum(ids) % 2 for ids in completion_ids]")
+    task = ["--backbone", tmp_path / "model", "--data", tmp_path / "rows.jsonl", "--reward", f"{tmp_path}/mine.py:odd"]
+    settings = ["sampling.max_new_tokens=70", "precision=f32", "memory.reuse_gib=0", "optim.lr=0.01"]
+    task += ["--steps", 3, *(word for setting in settings for word in ("--set", setting))]
+    run("stretch", "grpo", *task, "--out", tmp_path / "whole")
+    run("stretch", "grpo", *task, "--out", tmp_path / "halves", "--stop-after", 1)
+    run("stretch", "train", "--resume", tmp_path / "halves")
+
+    for file in ("adapter/adapter_model.safetensors", "transcripts.jsonl"):
+        assert (tmp_path / "whole" / file).read_bytes() == (tmp_path / "halves" / file).read_bytes()
+    steps = [json.loads(line)["learner"] for line in (tmp_path / "whole" / "metrics.jsonl").read_text().splitlines()]
+    assert len(steps) == 3 and all(step["updated"] and 0 < step["logprob_gap"] < 1e-5 for step in steps)

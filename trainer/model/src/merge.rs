@@ -74,6 +74,10 @@ pub fn save_merged(
         config["tie_word_embeddings"] = architecture.tied.into();
     };
     describe_weights(&mut config);
+    // It names Python files that are not copied, and transformers has every supported family built in.
+    if let Some(keys) = config.as_object_mut() {
+        keys.shift_remove("auto_map");
+    }
     if architecture.has_vision_tower {
         describe_weights(&mut config["text_config"]);
     }

@@ -116,6 +116,8 @@ impl Template {
         environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
         environment.add_filter("tojson", tojson);
         environment.add_filter("string", string);
+        // Templates test `tools` with this, and in Python None is not iterable.
+        environment.add_test("iterable", |value: minijinja::Value| !value.is_none() && value.try_iter().is_ok());
         environment.add_function("raise_exception", |message: String| Err::<String, _>(refusal(message)));
         let time = match clock {
             Clock::Now => Local::now().naive_local(),

@@ -24,6 +24,9 @@ impl Rollout<'_> {
         let (prompt, mut ids) = self.exchange(chat, reply)?;
         let mut given = Vec::new();
         for (told, reply) in later {
+            if let Some((last, end)) = ids.last_mut().zip(self.tokenizer.end_of_earlier_reply()?) {
+                *last = end;
+            }
             let start = ids.len();
             ids.extend(self.tokenizer.between_turns(ids.last(), &turns(told), chat.tools.as_deref())?);
             given.push(start..ids.len());

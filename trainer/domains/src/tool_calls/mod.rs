@@ -10,7 +10,8 @@ use serde_json::{Deserializer, value::RawValue};
 patterns! {
     /// Qwen's and SmolLM3's, and ours for a template without tools.
     TAGGED = r"(?s)<tool_call>(.*?)</tool_call>";
-    OF_PHI = r"(?s)<\|tool_call\|>(.*?)(?:<\|/tool_call\|>|$)";
+    /// Phi-4-mini may start with the word in place of the control token.
+    OF_PHI = r"(?s)(?:<\|tool_call\|>|^\s*functools)(.*?)(?:<\|/tool_call\|>|$)";
     OF_OLMO = r"(?s)<function_calls>(.*?)</function_calls>";
     /// Of Mistral's newer models, after the control token.
     NAME_AND_ARGUMENTS = r"(?s)^\s*([\w.-]+)\s*(?:\[CALL_ID\][^\[]*)?\[ARGS\](.*)$";
@@ -44,7 +45,7 @@ impl Calls {
             .or_else(|| of_llama(reply))
             .or_else(|| in_blocks(reply, &TAGGED, in_json_or_xml))
             .or_else(|| {
-                in_blocks(reply, &OF_PHI, |block| list_in_json(block).or_else(|| Some(vec![one_in_json(block)?])))
+                in_blocks(reply, &OF_PHI, |block| list_in_json(block).or_else(|| list_in_json(&format!("[{block}]"))))
             })
             .or_else(|| in_blocks(reply, &OF_OLMO, python_syntax::calls))
     }
@@ -138,7 +139,9 @@ mod tests {
             (format!("<|python_tag|>{add}; {add};{add}"), "", 3),
             (r#"Well.[TOOL_CALLS]add[ARGS]{"a": 1}[TOOL_CALLS]add[CALL_ID]x1[ARGS]{"a": 1}"#.into(), "Well.", 2),
             (format!("Well.<|tool_call|>[{add}, {add}]<|/tool_call|>"), "Well.", 2),
-            (format!("<|tool_call|>{add}"), "", 1),
+            (format!("<|tool_call|>{add}, {add}"), "", 2),
+            (format!("functools[{add}]"), "", 1),
+            ("<|tool_call|><|/tool_call|>".into(), "<|tool_call|><|/tool_call|>", 0),
             ("So: <function_calls>add(a=1)\nadd(a = 1)</function_calls>".into(), "So:", 2),
             ("<function_calls>add(1)</function_calls>".into(), "<function_calls>add(1)</function_calls>", 0),
             ("<tool_call>\n<function=add>\n<parameter=a>\n1\n</parameter>\n</function>\n</tool_call>".into(), "", 1),

@@ -6,9 +6,10 @@ use serde_json::value::RawValue;
 
 patterns! {
     /// Its arguments may hold strings and flat tuples.
-    CALL = r#"(?s)^[\s,;]*([\w.-]+)\(((?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|\([^()]*\)|[^"'()])*)\)"#;
-    /// What JSON writes otherwise: a string, a keyword with its `=`, a constant or a tuple's bracket.
-    NOT_JSON = r#"(?s)"((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|(\w+)\s*=|\b(?:True|False|None)\b|[()]"#;
+    CALL = r#"(?s)^\s*([\w.-]+)\(((?:""".*?"""|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|\([^()]*\)|[^"'()])*)\)[\s,;]*"#;
+    /// What JSON writes otherwise: a string, a keyword with its `=`, a constant, a bracket, or a comma before one.
+    NOT_JSON = r#"(?sx) """(.*?)""" | "((?:[^"\\]|\\.)*)" | '((?:[^'\\]|\\.)*)' | (\w+)\s*=
+        | \b(?:True|False|None)\b | [()] | ,\s*[)\]}]"#;
     IN_A_STRING = r#"(?s)\\.|["\n\t]"#;
 }
 
@@ -27,13 +28,16 @@ fn as_json_string(inner: &str) -> String {
 
 /// It may not be valid JSON, if `python` held more than values.
 fn translated(python: &str) -> String {
-    let in_json = |found: &Captures| match (found.get(1).or(found.get(2)), found.get(3), &found[0]) {
-        (Some(inner), ..) => as_json_string(inner.as_str()),
-        (_, Some(keyword), _) => format!("\"{}\": ", keyword.as_str()),
-        (.., "(") => "[".into(),
-        (.., ")") => "]".into(),
-        (.., "None") => "null".into(),
-        (.., constant) => constant.to_lowercase(),
+    let in_json = |found: &Captures| {
+        let string = (1..=3).find_map(|group| found.get(group));
+        match (string, found.get(4), found[0].trim_start_matches(',').trim_start()) {
+            (Some(inner), ..) => as_json_string(inner.as_str()),
+            (_, Some(keyword), _) => format!("\"{}\": ", keyword.as_str()),
+            (.., "(") => "[".into(),
+            (.., ")") => "]".into(),
+            (.., "None") => "null".into(),
+            (.., other) => other.to_lowercase(),
+        }
     };
     NOT_JSON.replace_all(python, in_json).into()
 }
@@ -49,8 +53,7 @@ pub(super) fn calls(mut text: &str) -> Option<Vec<ToolCall>> {
     let mut calls = Vec::new();
     while !text.trim().is_empty() && calls.len() < MAX_CALLS {
         let found = CALL.captures(text)?;
-        let arguments = translated(found[2].trim_end().trim_end_matches(','));
-        calls.push(ToolCall::new(&found[1], &format!("{{{arguments}}}"))?);
+        calls.push(ToolCall::new(&found[1], &translated(&format!("{{{}}}", &found[2])))?);
         text = &text[found[0].len()..];
     }
     Some(calls)
@@ -68,6 +71,8 @@ mod tests {
             json!({"x": "it's \"True\" (a=1)", "y": [1, null], "z": {"k": [true, false]}, "w": "\\d\n", "v": -1e3});
         assert_eq!(serde_json::from_str::<Value>(&calls[0].arguments).unwrap(), expected);
         assert_eq!([&calls[0].name, &calls[1].name, &calls[1].arguments], ["a.b", "c", "{}"]);
+        let loose = super::calls("f(x=(1,), y=[2,], z=\"\"\"a \"b\"\n)\"\"\");").unwrap();
+        assert_eq!(loose[0].arguments, r#"{"x": [1], "y": [2], "z": "a \"b\"\n)"}"#);
         for malformed in ["f(x=1 + 1)", "f(x=y)", "f(x='a)", "f(x=1) and so on", "f(x=g(y=1))"] {
             assert_eq!(super::calls(malformed), None, "{malformed}");
         }

@@ -9,12 +9,30 @@ patterns! {
     PARAMETER = r"(?s)^\s*<parameter=([^>\s]+)>\n?(.*?)\n?</parameter>";
 }
 
-/// As JSON.
+/// Whether the schema takes values of this type, alone or among others.
+fn allows(schema: &Value, name: &str) -> bool {
+    let listed = |key: &str| schema[key].as_array().into_iter().flatten();
+    let is_own = schema["type"] == name || listed("type").any(|own| own == name);
+    is_own || listed("anyOf").any(|choice| allows(choice, name)) || (name == "null" && schema["nullable"] == true)
+}
+
+fn type_names(json: &str) -> &'static [&'static str] {
+    match json.chars().next() {
+        Some('{') => &["object"],
+        Some('[') => &["array"],
+        Some('t' | 'f') => &["boolean"],
+        Some('n') => &["null"],
+        // The quotes are then a part of the string.
+        Some('"') => &[],
+        _ if json.contains(['.', 'e', 'E']) => &["number"],
+        _ => &["integer", "number"],
+    }
+}
+
+/// As JSON. Where a string would do, it is one unless it reads as another of the schema's types.
 fn typed(text: &str, schema: &Value) -> String {
-    let may_be_null = schema["nullable"] == true;
-    let is_string = schema["type"] == "string" && !(may_be_null && ["None", "null"].contains(&text));
-    let literal = if is_string { None } else { python_syntax::value(text) };
-    literal.unwrap_or_else(|| json!(text).to_string())
+    let suits = |json: &String| !allows(schema, "string") || type_names(json).iter().any(|name| allows(schema, name));
+    python_syntax::value(text).filter(suits).unwrap_or_else(|| json!(text).to_string())
 }
 
 pub(super) fn call(block: &str, schemas: &str) -> Option<ToolCall> {
@@ -57,6 +75,16 @@ mod tests {
         let found = call(&format!("\n<function=f>\n{parameters}</function>\n"), &schemas).unwrap();
         let expected = json!({"zip": "123", "code": " a\n  b\n", "n": 7, "flag": true, "note": null, "list": [1, "a"], "more": "x y"});
         assert_eq!(serde_json::from_str::<Value>(&found.arguments).unwrap(), expected);
+        let optional = json!({"anyOf": [{"type": "string"}, {"type": "null"}]});
+        let mixed = json!({"type": ["string", "integer"]});
+        for (text, schema, expected) in [
+            ("94110", &optional, r#""94110""#),
+            ("null", &optional, "null"),
+            ("7", &mixed, "7"),
+            ("0.5", &mixed, r#""0.5""#),
+        ] {
+            assert_eq!(typed(text, schema), expected);
+        }
         assert_eq!(call("<function=f><parameter=n>7</function>", &schemas), None);
     }
 }

@@ -292,6 +292,11 @@ impl ChatTokenizer {
         Ok(ids)
     }
 
+    /// The stop token of a reply after which the chat goes on. OLMo 3's template ends its last reply with another.
+    pub fn end_of_earlier_reply(&self) -> Result<Option<u32>> {
+        Ok(self.between_turns(None, &[QUESTION], None)?.into_iter().find(|id| self.stop_tokens.contains(id)))
+    }
+
     /// Without the stop token. Other control tokens appear by name, so that a grader sees all that was sampled.
     pub fn decode(&self, ids: &[u32]) -> Result<String> {
         let text = ids.split_last().filter(|(last, _)| self.stop_tokens.contains(last)).map_or(ids, |(_, text)| text);

@@ -181,3 +181,12 @@ fn a_raw_prompt_has_one_bos_and_its_own_control_tokens() {
         assert_eq!(llama_like().raw_prompt(text).unwrap(), [BOS, HEADER, 97]);
     }
 }
+
+#[test]
+fn a_template_may_end_its_last_reply_otherwise_and_may_test_whether_tools_are_none() {
+    let template = "{% if tools is iterable and tools | length > 0 %}T{% elif tools is none %}N{% endif %}\
+        {% for m in messages %}{{ m.content }}{{ eos_token if loop.last else '\u{7}' }}{% endfor %}";
+    let tokenizer = with_template(Some(template), TemplateOptions::default());
+    assert_eq!(tokenizer.prompt(&hi()).unwrap(), [78, 104, 105, END]);
+    assert_eq!(tokenizer.end_of_earlier_reply().unwrap(), Some(7));
+}
