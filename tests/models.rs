@@ -19,6 +19,37 @@ fn a_tied_model_uses_the_head_that_it_has_and_exports_with_it() {
 }
 
 #[test]
+fn a_tokenizer_may_have_a_control_token_that_its_model_has_no_row_for() {
+    let lab = Lab::new();
+    let expected = logprobs(&lab, "--backbone model");
+    let mut tokenizer = lab.json("model/tokenizer.json");
+    let mut image = tokenizer["added_tokens"][0].clone();
+    image["id"] = json!(6);
+    image["content"] = json!("<image>");
+    tokenizer["added_tokens"].as_array_mut().unwrap().push(image);
+    lab.write("model/tokenizer.json", &tokenizer);
+    assert_eq!(logprobs(&lab, "--backbone model"), expected);
+    lab.write("raw.jsonl", json!({"prompt": "a <image>", "answer": 1}));
+    lab.says(2, "grpo --backbone model --data raw.jsonl --reward math --dry-run", "a prompt holds <image>");
+    tokenizer["added_tokens"][1]["special"] = json!(false);
+    lab.write("model/tokenizer.json", &tokenizer);
+    lab.says(2, "score --backbone model --data chats.jsonl", "has 7 tokens, and its model only 6");
+}
+
+#[test]
+fn a_chats_content_may_be_parts_of_text_but_no_image() {
+    let lab = Lab::new();
+    let expected = logprobs(&lab, "--backbone model");
+    let mut chat = lab.json("chats.jsonl");
+    chat["messages"][0]["content"] = json!([{"type": "text", "text": "Go "}, {"type": "text", "text": "on"}]);
+    lab.write("chats.jsonl", &chat);
+    assert_eq!(logprobs(&lab, "--backbone model"), expected);
+    chat["messages"][0]["content"][0] = json!({"type": "image"});
+    lab.write("chats.jsonl", &chat);
+    lab.says(2, "score --backbone model --data chats.jsonl", "images are not read");
+}
+
+#[test]
 fn an_adapter_that_is_no_plain_lora_or_cannot_learn_is_refused_by_name() {
     let lab = Lab::new();
     let sft = "sft --backbone model --data chats.jsonl --steps 1 --batch 1 --lr 0.01";

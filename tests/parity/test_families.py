@@ -9,7 +9,7 @@ import pytest
 import torch
 import transformers
 import trl
-from compare import MESSAGES, next_logits, our_scores, their_scores, write_chats
+from compare import MESSAGES, logprobs, next_logits, our_scores, their_scores, write_chats
 from models import SHORT_CONTEXT, load, run, save_random_model
 from scripted import save_scripted_model
 
@@ -167,3 +167,19 @@ def test_the_sampler_agrees_with_the_trainer_and_a_resume_keeps_its_bytes(family
         assert (tmp_path / "whole" / file).read_bytes() == (tmp_path / "halves" / file).read_bytes()
     steps = [json.loads(line)["learner"] for line in (tmp_path / "whole" / "metrics.jsonl").read_text().splitlines()]
     assert len(steps) == 3 and all(step["updated"] and 0 < step["logprob_gap"] < 1e-5 for step in steps)
+
+
+@pytest.mark.parametrize("name", ["qwen3_5_think", "qwen3_5_nothink"])
+def test_a_reply_that_thinks_is_scored_within_the_thinking_that_qwen_opens(name, tmp_path):
+    tokenizer = save_random_model("qwen3.5", tmp_path, tmp_path / "adapter")
+    template = (PUBLISHED_TEMPLATES / f"{name}.jinja").read_text().replace("<|im_end|>", tokenizer.eos_token)
+    (tmp_path / "chat_template.jinja").write_text(template)
+    chat = [{"role": "user", "content": "2 + 2?"}, {"role": "assistant", "content": "<think>\nHm.\n</think>\n\nFour."}]
+    (tmp_path / "chat.jsonl").write_text(json.dumps({"messages": chat}))
+    ours = json.loads(
+        run("stretch", "score", "--backbone", tmp_path, "--data", tmp_path / "chat.jsonl", "--device", "cpu")
+    )
+    assert tokenizer.decode(ours["ids"]) == "Hm.\n</think>\n\nFour.<end>"
+    options = {"chat_template": template, "enable_thinking": True, "add_generation_prompt": True, "return_dict": False}
+    theirs = logprobs(load(tmp_path), tokenizer, tokenizer.apply_chat_template(chat[:1], **options), ours["ids"])
+    assert (theirs - torch.tensor(ours["logprobs"])).abs().max() < 1e-4

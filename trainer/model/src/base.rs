@@ -15,6 +15,9 @@ use rayon::prelude::*;
 use std::{collections::HashMap, ops::Range};
 use stretch_kernels::{DeltaHeads, DeltaNet, Engine, Frozen, HeadNorm, Heads, mix};
 
+/// cuBLAS is much slower unless the logits' rows are aligned, and OLMo 3's vocabulary would not be.
+const GPU_LOGIT_MULTIPLE: usize = 8;
+
 pub(crate) struct Attention {
     pub heads: Heads,
     /// The columns of a token's angles that it takes.
@@ -45,6 +48,8 @@ pub struct Base {
     pub(crate) layers: Vec<Layer>,
     pub(crate) final_norm: Tensor,
     pub(crate) head: Frozen,
+    /// The head's rows, with any that a GPU adds.
+    pub(crate) logits: usize,
 }
 
 /// Numbers in (-bound, bound) that depend on `key` alone.
@@ -158,10 +163,12 @@ impl Base {
         let layers = (0..architecture.layers.len()).map(|layer| loader.layer(layer)).collect::<Result<_>>()?;
         let final_norm = loader.norm(FINAL_NORM)?;
         let embedding = read(EMBEDDING)?;
-        let head = engine.freeze(&if architecture.tied { embedding.clone() } else { read(HEAD)? })?;
+        let logits = architecture.vocabulary.next_multiple_of(if engine.is_gpu() { GPU_LOGIT_MULTIPLE } else { 1 });
+        let saved_head = || if architecture.tied { Ok(embedding.clone()) } else { read(HEAD) };
+        let head = engine.freeze(&saved_head()?.pad_with_zeros(0, 0, logits - architecture.vocabulary)?)?;
         let kept_as = if embedding.dtype() == DType::BF16 && !engine.is_gpu() { DType::BF16 } else { engine.dtype() };
         let embedding = embedding.to_dtype(kept_as)?.to_device(engine.device())?;
-        Ok(Self { engine, architecture, tokens, embedding, layers, final_norm, head })
+        Ok(Self { engine, architecture, tokens, embedding, layers, final_norm, head, logits })
     }
 
     pub(crate) fn check_tokens(&self, ids: &[u32]) -> Result<()> {

@@ -63,7 +63,7 @@ impl<'a> Decoder<'a> {
 
     /// Uninitialised, for `logits`: [R, H] and [R, V].
     pub fn head(&self, rows: usize) -> Result<[Tensor; 2]> {
-        Ok([self.hidden(rows)?, self.engine.output((rows, self.base.architecture.vocabulary), DType::F32)?])
+        Ok([self.hidden(rows)?, self.engine.output((rows, self.base.logits), DType::F32)?])
     }
 
     pub fn logits<'h>(&self, [normed, logits]: &'h [Tensor; 2], hidden: &Tensor) -> Result<&'h Tensor> {

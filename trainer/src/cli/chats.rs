@@ -5,7 +5,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 use std::path::Path;
-use stretch_domains::data::read_json_records;
+use stretch_domains::data::{read_json_records, text_of};
 use stretch_model::{Architecture, Chat, ChatTokenizer, Workload};
 
 #[derive(Deserialize)]
@@ -17,7 +17,7 @@ struct Record {
 #[derive(Deserialize)]
 struct Message {
     role: String,
-    content: String,
+    content: Value,
 }
 
 /// A chat's last assistant message, through its end-of-turn token, and all that comes before it.
@@ -44,16 +44,16 @@ fn parse_chat(record: Value, tokenizer: &ChatTokenizer, architecture: &Architect
         !has_calls && !is_filled(&record["tools"]),
         "`tools` and `tool_calls` are not read here; write them into the messages' content, as the template would"
     );
-    let Record { mut messages } = serde_json::from_value(record)?;
-    for message in &mut messages {
-        message.role = message.role.trim().to_lowercase();
-    }
-    let last = messages.iter().rposition(|message| message.role == "assistant");
+    let Record { messages } = serde_json::from_value(record)?;
+    let read = |message: &Message| anyhow::Ok((message.role.trim().to_lowercase(), text_of(&message.content)?));
+    let messages: Vec<_> = messages.iter().map(read).collect::<Result<_>>()?;
+    let last = messages.iter().rposition(|(role, _)| role == "assistant");
     let last = last.context("it has no assistant message")?;
     ensure!(last > 0, "its assistant message has nothing before it");
 
-    let earlier: Vec<_> = messages[..last].iter().map(|message| (&*message.role, &*message.content)).collect();
-    let (prompt, reply) = tokenizer.exchange(&Chat::new(&earlier), &messages[last].content)?;
+    let earlier: Vec<_> = messages[..last].iter().map(|(role, text)| (role.as_str(), text.as_str())).collect();
+    let (_, reply) = &messages[last];
+    let (prompt, reply) = tokenizer.exchange(&Chat::new(&earlier), reply)?;
     let exchange = Exchange { prompt, reply };
     let tokens = exchange.tokens();
     let positions = architecture.max_positions;

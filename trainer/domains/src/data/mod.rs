@@ -31,7 +31,7 @@ pub use outcomes::{Outcome, read_outcomes};
 pub use overlap::were_trained_on;
 pub use problems::{GivenProblem, Label, read_contexts, read_labelled_problems, read_problems};
 pub use prompt_set::PromptSet;
-pub use prompts::{Prompting, chat_of};
+pub use prompts::{Prompting, chat_of, text_of};
 pub use renaming::Renaming;
 pub use values::read_values;
 

@@ -33,11 +33,13 @@ pub struct Prompting<'a> {
     pub prefill: &'a str,
 }
 
-fn text_of(content: &Value) -> Option<String> {
-    match content {
+/// A message's `content`, which may be a list of parts.
+pub fn text_of(content: &Value) -> Result<String> {
+    let text = match content {
         Value::Array(parts) => parts.iter().map(|part| part["text"].as_str()).collect(),
         _ => content.as_str().map(String::from),
-    }
+    };
+    text.context("a message's content is not text, and images are not read")
 }
 
 /// What the model reads for a row's `prompt`.
@@ -53,7 +55,7 @@ pub fn chat_of(prompt: &Value) -> Result<Prompt> {
         let role = Role::deserialize(&message["role"]).ok();
         let role = role.context("a message's role must be one of system, user, assistant, tool")?;
         ensure!(message["tool_calls"].is_null(), "a prompt cannot hold `tool_calls`; write them into the content");
-        Ok(Message::new(role, text_of(&message["content"]).context("a message's content is not text")?))
+        Ok(Message::new(role, text_of(&message["content"])?))
     };
     Ok(Prompt::of_chat(messages.iter().map(read).collect::<Result<_>>()?))
 }

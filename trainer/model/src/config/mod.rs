@@ -22,6 +22,18 @@ const MAX_SIZE: usize = 1 << 20;
 /// Of its layers, and of each of a delta net's sizes.
 const MAX_COUNT: usize = 1024;
 
+/// Of `Sizes`. serde's own error would not name the key.
+const WHOLE_NUMBERS: [&str; 8] = [
+    "hidden_size",
+    "intermediate_size",
+    "num_attention_heads",
+    "num_key_value_heads",
+    "head_dim",
+    "vocab_size",
+    "max_position_embeddings",
+    "sliding_window",
+];
+
 #[derive(Deserialize)]
 struct Sizes {
     hidden_size: usize,
@@ -62,6 +74,13 @@ impl Config {
             }
         }
         refusal::check_features(&json, family)?;
+        for key in WHOLE_NUMBERS {
+            ensure!(
+                json[key].is_null() || json[key].is_u64(),
+                "{key} must be a whole number above 0, not {}",
+                json[key]
+            );
+        }
         Ok(Self { family, sizes: Sizes::deserialize(&json)?, json })
     }
 
@@ -104,7 +123,7 @@ impl Config {
         match self.json["hidden_activation"].as_str().or(self.json["hidden_act"].as_str()).unwrap_or("silu") {
             "silu" => Ok(Activation::SILU),
             "gelu_pytorch_tanh" => Ok(Activation::GELU_TANH),
-            other => bail!("unsupported architecture: hidden_act is {other}, not silu or gelu_pytorch_tanh"),
+            other => bail!("unsupported architecture: its activation is {other}, not silu or gelu_pytorch_tanh"),
         }
     }
 

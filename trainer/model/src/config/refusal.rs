@@ -50,7 +50,7 @@ pub(super) fn family_of(json: &Value, name: &str) -> Result<&'static Family> {
     let values = |keys: &'static [&str]| keys.iter().flat_map(|key| [&json[key], &json["text_config"][key]]);
     let Some(family) = Family::named(model_type) else {
         ensure!(
-            !values(&EXPERT_COUNTS).any(|count| count.as_u64() > Some(1)),
+            !model_type.contains("moe") && !values(&EXPERT_COUNTS).any(|count| count.as_u64() > Some(1)),
             "unsupported architecture `{model_type}`: it is a mixture of experts. The nearest that works is {nearest}"
         );
         let supported: Vec<_> = FAMILIES.iter().map(|family| family.name_with_vision.unwrap_or(family.name)).collect();
@@ -61,7 +61,7 @@ pub(super) fn family_of(json: &Value, name: &str) -> Result<&'static Family> {
     let original = QUANTISED_ENDINGS.iter().find_map(|ending| name.strip_suffix(ending)).filter(|_| is_publishers);
     ensure!(
         !values(&QUANTISATIONS).any(is_set),
-        "unsupported architecture: quantization_config is set. Take weights that are not quantised, such as {}",
+        "unsupported architecture: its config says that its weights are quantised. Take ones that are not, such as {}",
         original.unwrap_or(nearest)
     );
     Ok(family)

@@ -102,6 +102,7 @@ fn what_the_decoder_cannot_do_is_named() {
         (json!({"model_type": "mistral", "sliding_window": 0}), "sliding_window"),
         (json!({"model_type": "qwen3_5_text", "linear_num_key_heads": 5}), "5 key heads"),
         (json!({"model_type": "qwen3_5_text", "full_attention_interval": 0}), "full_attention_interval"),
+        (json!({"hidden_size": "64"}), "hidden_size must be"),
         (json!({"mlp_bias": true}), "mlp_bias"),
         (json!({"hidden_act": "relu"}), "relu"),
         (json!({"num_attention_heads": 0}), "size is 0"),

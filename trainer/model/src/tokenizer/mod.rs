@@ -8,7 +8,7 @@ use crate::{
     source::{Source, read_json},
     template::{PLAIN_NEXT_TURN, TEMPLATE_FILE, Template, TemplateOptions, find_template, plain_template},
 };
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use regex::Regex;
 use serde_json::{Map, Value, json};
 use std::{fs, path::Path};
@@ -77,7 +77,7 @@ impl ChatTokenizer {
             .with_context(|| format!("cannot use the tokenizer of {}", source.name()))?;
         let tokens = tokenizer.tokens;
         let rows = architecture.vocabulary;
-        // The small Gemma 3 models have no row for the token that stands for an image. No text gives a control token.
+        // The small Gemma 3 models have no row for the token that stands for an image.
         let added = tokenizer.tokenizer.get_added_tokens_decoder();
         let is_spare =
             |id: u32| added.get(&id).is_some_and(|token| token.special) && !tokenizer.stop_tokens.contains(&id);
@@ -221,7 +221,14 @@ impl ChatTokenizer {
 
     /// The template writes any BOS, so the tokenizer must not add another.
     fn encode(&self, text: &str) -> Result<Vec<u32>> {
-        Ok(self.tokenizer.encode_fast(text, false).map_err(|error| anyhow!(error))?.get_ids().to_vec())
+        let ids = self.tokenizer.encode_fast(text, false).map_err(|error| anyhow!(error))?.get_ids().to_vec();
+        if let Some(&id) = ids.iter().find(|id| **id as usize >= self.tokens) {
+            bail!(
+                "a prompt holds {}, a token that the model does not have",
+                self.tokenizer.id_to_token(id).unwrap_or_default()
+            );
+        }
+        Ok(ids)
     }
 
     /// Up to where the assistant's reply starts, or through its prefill.
