@@ -120,9 +120,9 @@ fn what_cannot_work_is_refused_before_any_weights_are_downloaded() {
     let mut without_python = fetch(&lab, &url);
     without_python.args(["--set", "or.format=python"]).env("XDG_CACHE_HOME", lab.path("cache")).env("PATH", "");
     assert!(text(&without_python.output().unwrap().stderr).contains("needs Python"));
-    lab.edit_json("model/config.json", "model_type", "mistral");
-    lab.edit_json("model/config.json", "sliding_window", 64);
-    assert!(text(&fetch(&lab, &url).output().unwrap().stderr).contains("sliding_window"));
+    lab.edit_json("model/config.json", "model_type", "mixtral");
+    lab.edit_json("model/config.json", "num_local_experts", 8);
+    assert!(text(&fetch(&lab, &url).output().unwrap().stderr).contains("mixture of experts"));
     assert!(!asked.load(Relaxed));
 }
 
