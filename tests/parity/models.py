@@ -123,8 +123,10 @@ def load(backbone, adapter=None, dtype=torch.float32, models=transformers.AutoMo
 
 def save_random_adapter(backbone, folder, spread, target_modules="all-linear", **options):
     config = peft.LoraConfig(r=5, lora_alpha=12, target_modules=target_modules, task_type="CAUSAL_LM", **options)
-    config.exclude_modules = r".*vision_tower.*"
-    model = peft.get_peft_model(load(backbone), config)
+    base = load(backbone)
+    if base.config.model_type == "gemma3":
+        config.exclude_modules = r".*vision_tower.*"
+    model = peft.get_peft_model(base, config)
     for name, parameter in model.named_parameters():
         if "lora_B" in name:
             torch.nn.init.normal_(parameter, 0.0, spread)

@@ -87,8 +87,11 @@ impl Rotation {
         Self { columns, ..self.clone() }
     }
 
-    fn of_token<'a>(&self, angles: &'a [f32], token: usize) -> &'a [f32] {
-        &angles[token * self.angles.dims()[1]..][self.columns.clone()]
+    /// Gives each token's part of `angles`, which are the tensor's elements.
+    fn by_token<'a>(&self, angles: &'a [f32]) -> impl Fn(usize) -> &'a [f32] {
+        let stride = self.angles.dims()[1];
+        let Range { start, end } = self.columns;
+        move |token| &angles[token * stride + start..token * stride + end]
     }
 
     /// As `Turn` in rope_place.cu.
@@ -169,11 +172,12 @@ impl Engine {
             Backend::Cpu(isa) => {
                 let (qkv, bias): (&[f32], &[f32]) = (&host::read(qkv)?, &host::read(bias)?);
                 let (angles, slots): (&[f32], &[u32]) = (&host::read(&at.angles)?, &host::read(&at.slots)?);
+                let angles = at.by_token(angles);
                 each_row!(isa, q, g * d, g * d, |row, q| {
                     let (column, token) = (row / t * g * d, row % t);
                     add_into(q, &qkv[token * fused + column..], &bias[column..]);
                     for head in q.chunks_mut(d) {
-                        rotate(head, at.of_token(angles, token), 1.0);
+                        rotate(head, angles(token), 1.0);
                     }
                 });
                 let paging = self.paging(heads)?;
@@ -186,7 +190,7 @@ impl Engine {
                         for (token, slot) in slots.iter().enumerate() {
                             add_into(&mut out, &qkv[token * fused + column..], &bias[column..]);
                             if part == 0 {
-                                rotate(&mut out, at.of_token(angles, token), 1.0);
+                                rotate(&mut out, angles(token), 1.0);
                             }
                             if is_paged {
                                 paging.put(stored, form, *slot as usize, &out);
@@ -219,6 +223,7 @@ impl Engine {
         match &self.backend {
             Backend::Cpu(isa) => {
                 let (dq, angles): (&[f32], &[f32]) = (&host::read(dq)?, &host::read(&at.angles)?);
+                let angles = at.by_token(angles);
                 let (dk, dv): (&[f32], &[f32]) = (&host::read(&dkv.keys)?, &host::read(&dkv.values)?);
                 each_row!(isa, &dqkv, fused, fused, |token, row| {
                     for (start, from, width) in [(0, dq, g * d), (j * g * d, dk, d), (j * (g + 1) * d, dv, d)] {
@@ -228,7 +233,7 @@ impl Engine {
                         }
                     }
                     for head in row[..j * (g + 1) * d].chunks_mut(d) {
-                        rotate(head, at.of_token(angles, token), -1.0);
+                        rotate(head, angles(token), -1.0);
                     }
                 });
             }
