@@ -74,6 +74,21 @@ pub(crate) fn dot(a: &[f32], b: &[f32]) -> f32 {
 }
 
 #[inline(always)]
+pub(crate) fn inverse_rms(x: &[f32], epsilon: f32) -> f32 {
+    1.0 / (dot(x, x) / x.len() as f32 + epsilon).sqrt()
+}
+
+/// Turns the gradient of `x * inverse_rms(x)` into that of `x`.
+#[inline(always)]
+pub(crate) fn rms_backward(gradient: &mut [f32], x: &[f32], epsilon: f32) {
+    let scale = inverse_rms(x, epsilon);
+    let pull = dot(gradient, x) * scale * scale / x.len() as f32;
+    for (gradient, x) in gradient.iter_mut().zip(x) {
+        *gradient = scale * (*gradient - pull * x);
+    }
+}
+
+#[inline(always)]
 pub(crate) fn add_into(out: &mut [f32], a: &[f32], b: &[f32]) {
     for ((out, a), b) in out.iter_mut().zip(a).zip(b) {
         *out = a + b;

@@ -315,7 +315,8 @@ pub(crate) mod tests {
             }
         }
         let seen = in_window(heads, seen);
-        let (t, Heads { kv: j, group: g, width: d, .. }) = (seen.len(), heads);
+        let t = seen.len();
+        let Heads { kv: j, group: g, width: d, .. } = heads;
         let [q, dy, k, v] = [(1, g), (2, g), (3, 1), (4, 1)].map(|(seed, g)| random(seed, j * t * g * d));
         let [y, dq, dk, dv] = reference(heads, [&q, &k, &v], &seen, &dy);
         let forward = |inputs: [&[f64]; 3]| reference(heads, inputs, &seen, &dy)[0].clone();

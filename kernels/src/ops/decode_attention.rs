@@ -110,7 +110,8 @@ impl Engine {
         heads: Heads,
         rows: &Rows,
     ) -> Result<()> {
-        let (_timer, Heads { kv: j, group: g, width: d, .. }) = (self.timer("decode_attention"), heads);
+        let _timer = self.timer("decode_attention");
+        let Heads { kv: j, group: g, width: d, .. } = heads;
         let (r, s) = (rows.words.dim(0)?, cache.keys.dim(1)?);
         match &self.backend {
             Backend::Cpu(isa) => {

@@ -40,7 +40,8 @@ impl Activation {
 impl Engine {
     /// [T, 2F] to [T, F]
     pub fn glu(&self, y: &Tensor, gate_up: &Tensor, activation: Activation) -> Result<()> {
-        let (_timer, (t, f)) = (self.timer("glu"), y.dims2()?);
+        let _timer = self.timer("glu");
+        let (t, f) = y.dims2()?;
         match &self.backend {
             Backend::Cpu(isa) => {
                 let gate_up: &[f32] = &host::read(gate_up)?;
@@ -64,7 +65,8 @@ impl Engine {
     }
 
     pub fn glu_backward(&self, gate_up: &Tensor, dy: &Tensor, activation: Activation) -> Result<Tensor> {
-        let (_timer, (t, f)) = (self.timer("glu"), dy.dims2()?);
+        let _timer = self.timer("glu");
+        let (t, f) = dy.dims2()?;
         let dx = self.output((t, 2 * f), self.dtype())?;
         match &self.backend {
             Backend::Cpu(isa) => {

@@ -4,7 +4,10 @@
 
 use crate::{
     Engine, Heads,
-    cpu::{each_row, math::dot},
+    cpu::{
+        each_row,
+        math::{inverse_rms, rms_backward},
+    },
     engine::Backend,
     gpu::{Arg, Arg::*, Launch, WARP},
     host,
@@ -111,7 +114,7 @@ impl Engine {
             let y = &mut row[run.in_normed..][..run.width];
             y.copy_from_slice(&projected[token * width + run.in_projection..][..run.width]);
             let Some(start) = run.in_weight else { continue };
-            let scale = 1.0 / (dot(y, y) / run.width as f32 + norm.epsilon).sqrt();
+            let scale = inverse_rms(y, norm.epsilon);
             for (y, w) in y.iter_mut().zip(&weight[start..]) {
                 *y = *y * scale * w;
             }
@@ -146,11 +149,7 @@ impl Engine {
                 *dx *= w;
             }
             let x = &projected[token * width + run.in_projection..][..run.width];
-            let scale = 1.0 / (dot(x, x) / run.width as f32 + norm.epsilon).sqrt();
-            let pull = dot(dx, x) * scale * scale / run.width as f32;
-            for (dx, x) in dx.iter_mut().zip(x) {
-                *dx = scale * (*dx - pull * x);
-            }
+            rms_backward(dx, x, norm.epsilon);
         });
         Ok(())
     }

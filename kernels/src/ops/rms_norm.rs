@@ -2,7 +2,10 @@
 
 use crate::{
     Engine,
-    cpu::{each_row, math::dot},
+    cpu::{
+        each_row,
+        math::{dot, inverse_rms},
+    },
     engine::Backend,
     gpu::{Arg::*, Launch, WARP, WIDE, stride},
     host,
@@ -50,7 +53,7 @@ impl Engine {
                 let (x, weight): (&[f32], &[f32]) = (&host::read(x)?, &host::read(weight)?);
                 each_row!(isa, y, h, h, |row, y| {
                     let x = &x[row * h..][..h];
-                    let scale = 1.0 / (dot(x, x) / h as f32 + epsilon).sqrt();
+                    let scale = inverse_rms(x, epsilon);
                     for ((y, x), w) in y.iter_mut().zip(x).zip(weight) {
                         *y = x * scale * w;
                     }
@@ -88,7 +91,7 @@ impl Engine {
                     for ((dx, dy), w) in dx.iter_mut().zip(&dy[row * h..]).zip(weight) {
                         *dx = dy * w;
                     }
-                    let scale = 1.0 / (dot(x, x) / h as f32 + epsilon).sqrt();
+                    let scale = inverse_rms(x, epsilon);
                     let pull = dot(dx, x) * scale * scale / h as f32;
                     for ((dx, x), residual) in dx.iter_mut().zip(x).zip(&residual[row * h..]) {
                         *dx = residual + scale * (*dx - pull * x);

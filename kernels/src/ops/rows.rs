@@ -250,7 +250,9 @@ mod tests {
                 [(false, 2), (true, 0), (false, 0)]
             );
 
-            let (embedding, x, all) = (random(1, 256 * h), engine.activations(3, h).unwrap(), Vec::from_iter(0..80));
+            let embedding = random(1, 256 * h);
+            let x = engine.activations(3, h).unwrap();
+            let all = Vec::from_iter(0..80);
             let [plain] = one_radian();
             let rope = Frequencies { long: Some((72, vec![0.5])), ..plain };
             let positions = engine.rotation(&[rope], &all, &all).unwrap();

@@ -94,7 +94,12 @@ impl Architecture {
             .filter_map(|mixer| if let Mixer::Attention { heads, .. } = mixer { Some(*heads) } else { None })
     }
 
-    /// The heads of each delta net. They are all alike.
+    /// All delta nets are alike. `None` for a model without any.
+    pub(crate) fn delta_heads(&self) -> Option<DeltaHeads> {
+        self.delta_nets().next()
+    }
+
+    /// The heads of each delta net.
     pub(crate) fn delta_nets(&self) -> impl Iterator<Item = DeltaHeads> {
         self.layers.iter().filter_map(|mixer| if let Mixer::DeltaNet(heads) = mixer { Some(*heads) } else { None })
     }
@@ -124,7 +129,7 @@ impl Architecture {
             hidden: self.hidden,
             feed_forward: self.feed_forward,
             activation: self.activation,
-            delta_heads: self.delta_nets().next(),
+            delta_heads: self.delta_heads(),
         }
     }
 }

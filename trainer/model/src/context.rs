@@ -26,11 +26,7 @@ impl Packed {
         Ok(Self {
             at: engine.rotation(&architecture.ropes, places, &in_order)?,
             packings,
-            segments: architecture
-                .delta_nets()
-                .next()
-                .map(|heads| engine.segments(spans, heads, state_slots))
-                .transpose()?,
+            segments: architecture.delta_heads().map(|heads| engine.segments(spans, heads, state_slots)).transpose()?,
         })
     }
 

@@ -17,7 +17,7 @@ use std::{
 
 /// Few enough that a shard of an 8B model takes some 5 GiB of memory.
 const TENSORS_PER_SHARD: usize = 24;
-/// What transformers and vLLM need of a model with a vision tower, even for text.
+/// A merged model keeps its vision tower, and so the settings of the tower's processor too.
 const PROCESSOR_FILES: [&str; 3] =
     ["preprocessor_config.json", "video_preprocessor_config.json", "processor_config.json"];
 const GENERATION_CONFIG: &str = "generation_config.json";

@@ -5,7 +5,7 @@ use crate::{
     Engine,
     cpu::{
         each_row,
-        math::{dot, sigmoid},
+        math::{inverse_rms, rms_backward, sigmoid},
     },
     engine::Backend,
     gpu::{Arg::*, Launch, stride},
@@ -13,11 +13,6 @@ use crate::{
 };
 use anyhow::Result;
 use candle_core::Tensor;
-
-#[inline(always)]
-fn inverse_rms(x: &[f32], epsilon: f32) -> f32 {
-    1.0 / (dot(x, x) / x.len() as f32 + epsilon).sqrt()
-}
 
 impl Engine {
     pub(super) fn gated_norm(&self, y: &Tensor, x: &Tensor, projected: &Tensor, net: &DeltaNet) -> Result<()> {
@@ -76,9 +71,7 @@ impl Engine {
                 for (((dx, dy), w), gate) in dx.iter_mut().zip(dy).zip(weight).zip(gate) {
                     *dx = dy * w * gate * sigmoid(*gate);
                 }
-                let scale = inverse_rms(x, net.epsilon);
-                let pull = dot(dx, x) * scale * scale / d as f32;
-                dx.iter_mut().zip(x).for_each(|(dx, x)| *dx = scale * (*dx - pull * x));
+                rms_backward(dx, x, net.epsilon);
             }
         });
         each_row!(isa, d_projected, heads.projected_width(), 3 * width, |token, row| {

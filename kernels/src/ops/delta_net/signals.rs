@@ -174,7 +174,8 @@ impl Engine {
         let sources: &[u32] = &host::read(&segments.sources)?;
         host::write(&states.recent, |recent: &mut [f32]| {
             for segment in Segment::all_in(table) {
-                let (Some(slot), Some(last)) = (segment.slot_after(), segment.tokens().last()) else { continue };
+                let Some(slot) = segment.slot_after() else { continue };
+                let Some(last) = segment.tokens().last() else { continue };
                 // Oldest first, so that no row is overwritten before it has moved.
                 for tap in 1..heads.taps {
                     let start = (slot * (heads.taps - 1) + tap - 1) * channels;

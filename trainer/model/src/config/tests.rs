@@ -28,7 +28,8 @@ fn layers(architecture: &Architecture) -> Vec<String> {
 
 #[test]
 fn llama3_scaling_is_read_in_both_spellings() {
-    let (old, mut new) = (llama_8b(), llama_8b());
+    let old = llama_8b();
+    let mut new = llama_8b();
     new["rope_parameters"] = new["rope_scaling"].take();
     new["rope_parameters"]["rope_theta"] = new["rope_theta"].take();
     new["dtype"] = new["torch_dtype"].take();

@@ -178,8 +178,8 @@ impl Costs<'_> {
 
     /// What the sampler's `Workspace` holds for one token, or a little more.
     fn workspace_per_token(&self) -> f64 {
-        let kinds = 1 + self.architecture.delta_nets().take(1).count();
-        kinds as f64 * self.tape_per_token()
+        let kinds = if self.architecture.delta_heads().is_some() { 2.0 } else { 1.0 };
+        kinds * self.tape_per_token()
     }
 
     /// Attention's scores in f32, and its probabilities, for `tokens` of `span`.
@@ -201,7 +201,7 @@ impl Costs<'_> {
 
     /// What the backward pass needs for each token, beside the tapes.
     pub fn working_per_token(&self) -> f64 {
-        let of_delta_net = self.architecture.delta_nets().next().map_or(0, |heads| heads.working_size());
+        let of_delta_net = self.architecture.delta_heads().map_or(0, |heads| heads.working_size());
         self.working_of_attention() + F32_BYTES * of_delta_net as f64
     }
 

@@ -96,7 +96,7 @@ impl<'a> Scheduler<'a> {
         let prompt = next_prompt - 1 - usize::from(self.short_context.is_some());
         let ids = &self.requests[request].prompt;
         let mut sequence = Sequence::new(turn, prompt, ids[ids.len() - 1], self.new_tokens);
-        sequence.prompt += usize::from(self.short_steps_left(&sequence) == Some(0));
+        sequence.prompt += usize::from(self.has_outgrown_short_angles(&sequence));
         sequence
     }
 
@@ -105,6 +105,10 @@ impl<'a> Scheduler<'a> {
         let prompt = &self.prompts[sequence.prompt];
         let context = self.short_context.filter(|_| prompt.first_place == 0)?;
         Some(context.saturating_sub(prompt.ids.len() + sequence.last()))
+    }
+
+    fn has_outgrown_short_angles(&self, sequence: &Sequence) -> bool {
+        self.short_steps_left(sequence) == Some(0)
     }
 
     /// Of so many steps, those that every running sequence can take with the angles that it has.
@@ -207,7 +211,7 @@ impl<'a> Scheduler<'a> {
         self.pages.release(&mut sequence.held);
         sequence.cached = 0;
         self.leave_prompt(sequence.prompt);
-        sequence.prompt += usize::from(self.short_steps_left(&sequence) == Some(0));
+        sequence.prompt += usize::from(self.has_outgrown_short_angles(&sequence));
         self.waiting.push_front(sequence);
     }
 
@@ -228,7 +232,7 @@ impl<'a> Scheduler<'a> {
             self.release(&mut sequence);
             listener.hear(sequence.place, sequence.trace)?;
         }
-        while let Some(outgrown) = running.iter().rposition(|sequence| self.short_steps_left(sequence) == Some(0)) {
+        while let Some(outgrown) = running.iter().rposition(|sequence| self.has_outgrown_short_angles(sequence)) {
             self.preempt(running.remove(outgrown));
         }
         self.running = running;

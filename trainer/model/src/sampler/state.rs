@@ -63,7 +63,7 @@ impl Capacity {
         let pages = if lasts { limit } else { limit.min(total) };
         let idle_page = 1;
         let state_limit = policy.limits.states.max(MIN_STATES);
-        let states = match policy.base.architecture.delta_nets().next() {
+        let states = match policy.base.architecture.delta_heads() {
             None => 0,
             Some(_) if lasts => state_limit,
             Some(_) => state_limit.min(total_states),
@@ -216,11 +216,7 @@ impl Sampler {
         let rows = self.x.dim(0)?;
         let buffers = Buffers {
             rows: self.rows.clone(),
-            segments: architecture
-                .delta_nets()
-                .next()
-                .map(|heads| engine.segments_for_rows(rows, heads))
-                .transpose()?,
+            segments: architecture.delta_heads().map(|heads| engine.segments_for_rows(rows, heads)).transpose()?,
             x: self.x.clone(),
             head: self.head.clone(),
             workspace: Workspace::new(policy.base, adapter.rank, rows, Pass::Step)?,
