@@ -38,6 +38,12 @@ impl Heads {
         (position + 1).saturating_sub(self.reach())
     }
 
+    /// The first tokens of a prefix, and of the branch after it, that the token at `position` sees.
+    pub(crate) fn first_seen_of_parts(self, prefix: usize, position: usize) -> [usize; 2] {
+        let first = self.first_seen(position);
+        [first, first.saturating_sub(prefix)]
+    }
+
     /// The window as a kernel takes it.
     pub(crate) fn reach(self) -> usize {
         self.window.unwrap_or(i32::MAX as usize)

@@ -74,8 +74,7 @@ struct Head<'a> {
 impl<'a> Head<'a> {
     /// The first tokens of the prefix, and of its own part, that the block's token `index` sees.
     fn first_seen(self, block: &Block, index: usize) -> [usize; 2] {
-        let position = self.heads.first_seen(block.prefix + block.before + index);
-        [position, position.saturating_sub(block.prefix)]
+        self.heads.first_seen_of_parts(block.prefix, block.prefix + block.before + index)
     }
 
     /// What any of the block's tokens sees of the prefix, and of its own part.

@@ -121,6 +121,11 @@ impl Architecture {
         self.ropes[0].long.as_ref().map(|(start, _)| *start as usize)
     }
 
+    /// The short context, if a sequence of so many tokens ends with the long angles. Its last token is never read.
+    pub(crate) fn context_outgrown_by(&self, tokens: usize) -> Option<usize> {
+        self.short_context().filter(|context| tokens > context + 1)
+    }
+
     /// For the check of the fast paths.
     pub fn widths(&self) -> Widths {
         Widths {

@@ -40,7 +40,7 @@ impl Kept {
             let answers = slots + request.prompt.len();
             let end = answers + request.keys.len() * sampling.max_new_tokens;
             let longest = request.prompt.len() + sampling.max_new_tokens;
-            let may_change_angles = architecture.short_context().is_some_and(|context| longest > context + 1);
+            let may_change_angles = architecture.context_outgrown_by(longest).is_some();
             if end > policy.limits.reused_tokens || !request.so_far.is_empty() || may_change_angles {
                 break;
             }

@@ -47,7 +47,7 @@ impl Costs<'_> {
     pub fn packed_tokens(&self, answers: usize) -> usize {
         let Workload { prompt_tokens, new_tokens, .. } = self.work;
         // Where LongRoPE changes its angles on the way, all that came before is computed with both.
-        let outgrown = self.architecture.short_context().filter(|context| prompt_tokens + new_tokens > context + 1);
+        let outgrown = self.architecture.context_outgrown_by(prompt_tokens + new_tokens);
         let twice = outgrown.map_or(0, |context| context + answers.saturating_sub(1) * new_tokens.min(context));
         self.span(answers).tokens() + twice
     }
