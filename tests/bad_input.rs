@@ -116,9 +116,9 @@ fn adapters_and_chats_that_do_not_fit_are_refused() {
     lab.run("sft --backbone model --data chats.jsonl --steps 1 --batch 1 --lr 0.1 --out lora");
     let score = "score --backbone model --adapter lora --data chats.jsonl";
     lab.edit_json("model/config.json", "num_hidden_layers", 1);
-    lab.says(2, score, "another shape");
+    lab.says(2, score, "belongs to none of them");
     lab.edit_json("lora/adapter_config.json", "r", 8);
-    lab.says(2, score, "another shape");
+    lab.says(2, score, "no LoRA of this model (it was made for");
     lab.edit_json("lora/adapter_config.json", "use_dora", true);
     lab.says(2, score, "use_dora");
 

@@ -85,6 +85,12 @@ fn a_dry_run_plans_the_large_models_for_one_card_from_their_configs_alone() {
         );
         lab.says(2, "train --domain or --backbone large --dry-run --set memory.limit_gib=16", "cannot fit in memory");
     }
+    let on_a_gpu = "train --domain or --backbone large --dry-run --device cuda:99";
+    lab.edit_json("large/config.json", "model_type", "qwen3_5_text");
+    lab.edit_json("large/config.json", "linear_key_head_dim", 256);
+    lab.says(2, on_a_gpu, "at most 128 wide, not 256");
+    lab.edit_json("large/config.json", "head_dim", 512);
+    lab.says(2, on_a_gpu, "up to 256, not 512");
     assert!(!lab.path("runs").exists());
 }
 

@@ -1,6 +1,9 @@
 //! Checkpoints and adapters that are not what their configs suggest, and models that think.
 
-use crate::{commands::logprobs, support::Lab};
+use crate::{
+    commands::logprobs,
+    support::{Lab, text},
+};
 use serde_json::{Value, json};
 
 #[test]
@@ -16,6 +19,15 @@ fn a_tied_model_uses_the_head_that_it_has_and_exports_with_it() {
         lab.write_weights("model/model.safetensors", 6, |name| name != missing);
         assert_ne!(logprobs(&lab, "--backbone model"), untied);
     }
+}
+
+#[test]
+fn weights_that_the_config_has_no_place_for_are_named() {
+    let lab = Lab::new();
+    let score = "score --backbone model --data chats.jsonl";
+    assert!(!text(&lab.exits(0, score).stderr).contains("no place"));
+    lab.edit_json("model/config.json", "num_hidden_layers", 1);
+    lab.says(0, score, r#"no place for 9 of its tensors, such as "model.layers.1.input_layernorm.weight""#);
 }
 
 #[test]

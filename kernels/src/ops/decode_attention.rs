@@ -22,6 +22,17 @@ const WIDEST_HEAD: usize = 256;
 /// Rows in one thread's task on a CPU.
 const TASK_ROWS: usize = 8;
 
+impl Heads {
+    pub(crate) fn check_for_gpu(self) -> Result<()> {
+        let width = self.width;
+        ensure!(
+            width <= WIDEST_HEAD && width.is_multiple_of(8),
+            "on a GPU, head_dim must be a multiple of 8 up to {WIDEST_HEAD}, not {width}"
+        );
+        Ok(())
+    }
+}
+
 /// One key-value head's pages.
 #[derive(Clone, Copy)]
 struct Cached<'a> {
@@ -39,8 +50,7 @@ impl Cached<'_> {
 
     /// The first tokens of its prompt, and of its own, that the row sees.
     fn first_seen(&self, row: &Row) -> [usize; 2] {
-        let position = self.heads.first_seen(row.position());
-        [position, position.saturating_sub(row.prompt_length as usize)]
+        self.heads.first_seen_of_parts(row.prompt_length as usize, row.position())
     }
 
     /// For rows that share a prompt. Their queries meet it together, and then each row's own tokens.
@@ -142,10 +152,7 @@ impl Engine {
                 mma_decode::launch(&**gpu, y, q, cache, heads, rows)
             }
             Backend::Gpu(gpu) => {
-                ensure!(
-                    d <= WIDEST_HEAD && d % 8 == 0,
-                    "on a GPU, head_dim must be a multiple of 8 up to {WIDEST_HEAD}, not {d}"
-                );
+                heads.check_for_gpu()?;
                 let tensors = [Out(y), In(q), In(&cache.keys), In(&cache.values), In(&rows.words), In(&rows.pages)];
                 let sizes = [stride(y), Int(s), Int(g), Int(d), Int(heads.reach()), Float(heads.scale())];
                 let args = [tensors, sizes].concat();

@@ -24,6 +24,14 @@ pub struct Widths {
     pub delta_heads: Option<DeltaHeads>,
 }
 
+impl Widths {
+    /// Whether a GPU's kernels can sample with heads of these widths.
+    pub fn check_for_gpu(self) -> Result<()> {
+        self.heads.check_for_gpu()?;
+        self.delta_heads.map_or(Ok(()), DeltaHeads::check_for_gpu)
+    }
+}
+
 #[derive(Debug, PartialEq)]
 pub enum Finding {
     Agrees,

@@ -137,7 +137,16 @@ impl Loader<'_> {
 
 impl Base {
     pub fn load(engine: Engine, architecture: Architecture, tokens: usize, files: &WeightFiles) -> Result<Self> {
-        Self::build(engine, files.as_saved(&architecture), tokens, |name| files.read(name))
+        let architecture = files.as_saved(&architecture);
+        let unused = files.unused(&architecture);
+        if let Some(first) = unused.first() {
+            log::warn!(
+                "warning: the model's config.json has no place for {} of its tensors, such as {first:?}. \
+                 They are left out, as in transformers",
+                unused.len()
+            );
+        }
+        Self::build(engine, architecture, tokens, |name| files.read(name))
     }
 
     /// Random bf16 weights of the true shapes, for timing a model without its files.

@@ -26,6 +26,9 @@ pub(crate) struct Family {
     pub skips_rope: bool,
     /// Whether `partial_rotary_factor` is read.
     pub has_partial_rope: bool,
+    pub activation_key: &'static str,
+    /// Keys that other families read, and that transformers ignores in this one.
+    pub ignored_keys: &'static [&'static str],
     pub qkv_bias: bool,
     /// An RMSNorm of the queries and keys, before RoPE.
     pub head_norm: Option<NormSpan>,
@@ -48,6 +51,8 @@ const LLAMA: Family = Family {
     sliding_theta: None,
     skips_rope: false,
     has_partial_rope: false,
+    activation_key: "hidden_act",
+    ignored_keys: &[],
     qkv_bias: false,
     head_norm: None,
     has_fused_modules: false,
@@ -121,6 +126,7 @@ pub(crate) static FAMILIES: &[Family] = &[
         layer_type: SLIDING,
         full_interval: Some("sliding_window_pattern"),
         sliding_theta: Some("rope_local_base_freq"),
+        activation_key: "hidden_activation",
         head_norm: Some(NormSpan::Head),
         norms: Norms {
             before_mixer: Some("input_layernorm"),
@@ -145,6 +151,7 @@ pub(crate) static FAMILIES: &[Family] = &[
         layer_type: SLIDING,
         full_interval: Some("sliding_window_pattern"),
         sliding_theta: Some("rope_theta"),
+        ignored_keys: &["sliding_window_pattern"],
         defaults: || json!({"rms_norm_eps": 1e-5, "sliding_window": 4096, "sliding_window_pattern": 4, "rope_theta": 5e5}),
         ..OLMO2
     },
@@ -152,6 +159,7 @@ pub(crate) static FAMILIES: &[Family] = &[
         name: "phi3",
         layer_type: SLIDING,
         has_partial_rope: true,
+        ignored_keys: &["layer_types"],
         has_fused_modules: true,
         defaults: || json!({"rms_norm_eps": 1e-5, "original_max_position_embeddings": 4096}),
         ..LLAMA

@@ -161,6 +161,8 @@ fn read(folder: &Path, architecture: &Architecture) -> Result<Adapter> {
         LoraShape { rank, alpha: if config["use_rslora"] == true { alpha * (rank as f64).sqrt() } else { alpha } };
 
     let files = WeightFiles::from_paths(&[folder.join(WEIGHTS)])?;
+    let base = config["base_model_name_or_path"].as_str();
+    let origin = base.map_or(String::new(), |base| format!(" (it was made for {base:?})"));
     let mut unused = of_text_model(&files, folder);
     ensure!(!unused.is_empty(), "it holds no tensor for a text model");
     // A projection that it leaves alone starts as in a new adapter: B is 0, and A lets it learn.
@@ -170,13 +172,13 @@ fn read(folder: &Path, architecture: &Architecture) -> Result<Adapter> {
         if names.iter().any(|name| unused.contains_key(name)) {
             for (name, matrix) in names.iter().zip([a, b]) {
                 let name = unused.remove(name).unwrap_or(name);
-                files.expect(name, matrix.dims()).context("it has another shape than a LoRA of this model")?;
+                files.expect(name, matrix.dims()).with_context(|| format!("it is no LoRA of this model{origin}"))?;
                 *matrix = files.read(name)?.to_dtype(DType::F32)?;
             }
         }
     }
     if let Some(name) = unused.values().next() {
-        bail!("it has another shape than a LoRA on the projections of this model's layers: {name} has no place there");
+        bail!("it is no LoRA on the projections of this model's layers{origin}: {name} belongs to none of them");
     }
     let (mut values, mut modules) = (Vec::new(), modules.iter());
     for product in architecture.products() {

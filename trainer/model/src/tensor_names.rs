@@ -9,6 +9,10 @@ pub(crate) const EMBEDDING: &str = "model.embed_tokens.weight";
 pub(crate) const FINAL_NORM: &str = "model.norm.weight";
 pub(crate) const HEAD: &str = "lm_head.weight";
 
+const LAYERS: &str = "model.layers.";
+/// Old versions of transformers saved RoPE's frequencies, which follow from the config.
+const SAVED_FREQUENCIES: &str = "rotary_emb.inv_freq";
+
 /// Within a layer.
 pub(crate) const QUERY_NORM: &str = "self_attn.q_norm.weight";
 pub(crate) const KEY_NORM: &str = "self_attn.k_norm.weight";
@@ -24,7 +28,12 @@ const ALIASES: [(&str, &str); 3] =
     [(TEXT_MODEL, "model."), ("language_model.model.", "model."), ("language_model.lm_head.", "lm_head.")];
 
 pub(crate) fn in_layer(layer: usize, name: &str) -> String {
-    format!("model.layers.{layer}.{name}")
+    format!("{LAYERS}{layer}.{name}")
+}
+
+/// A checkpoint may also hold a vision tower, or modules that predict further tokens.
+pub(crate) fn is_of_a_layer_or_the_head(name: &str) -> bool {
+    (name.starts_with(LAYERS) || name.starts_with("lm_head.")) && !name.ends_with(SAVED_FREQUENCIES)
 }
 
 /// Our name for a checkpoint's tensor or module.

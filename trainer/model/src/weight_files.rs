@@ -4,7 +4,7 @@ use crate::{
     Architecture,
     safetensors_header::header,
     source::{Source, read_json},
-    tensor_names::{EMBEDDING, HEAD, expected_tensors, without_vision_tower},
+    tensor_names::{EMBEDDING, HEAD, expected_tensors, is_of_a_layer_or_the_head, without_vision_tower},
 };
 use anyhow::{Context, Result, ensure};
 use candle_core::{DType, Device, Tensor};
@@ -64,6 +64,13 @@ impl WeightFiles {
         Architecture { tied: architecture.tied && !self.0.contains_key(HEAD), ..architecture.clone() }
     }
 
+    /// The text model's tensors that the config has no place for, such as further layers or biases.
+    pub(crate) fn unused(&self, architecture: &Architecture) -> Vec<&str> {
+        let expected: BTreeSet<String> = expected_tensors(architecture).into_iter().map(|(name, _)| name).collect();
+        let unused = self.0.iter().filter(|(name, _)| is_of_a_layer_or_the_head(name) && !expected.contains(*name));
+        unused.map(|(_, entry)| entry.saved_as.as_str()).collect()
+    }
+
     pub(crate) fn from_paths(paths: &[PathBuf]) -> Result<Self> {
         let mut entries = BTreeMap::new();
         for file in paths {
@@ -88,7 +95,7 @@ impl WeightFiles {
         ensure!(found == shape, "tensor {name} has shape {found:?}, not {shape:?}");
         ensure!(
             matches!(DType::try_from(*dtype), Ok(DType::BF16 | DType::F16 | DType::F32)),
-            "tensor {name} is {dtype}"
+            "tensor {name} is {dtype}, not BF16, F16 or F32. Quantised weights are not supported"
         );
         Ok(())
     }

@@ -126,6 +126,9 @@ fn dry_run(job: &Job) -> Result<()> {
             (name, Hardware { gpu: true, precision: config.precision.into(), fast: config.gpu.fast_paths(), bytes })
         }
     };
+    if hardware.gpu {
+        checking_input(|| job.architecture.widths().check_for_gpu())?;
+    }
     let plan = job.plan(hardware);
     log::info!("Memory plan for {name}:\n{}", plan.to_string().trim_end());
     checking_input(|| plan.check())

@@ -17,9 +17,8 @@ pub use segments::Segments;
 pub use shape::{DeltaHeads, DeltaNet, States};
 
 use crate::Engine;
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use candle_core::{DType, Tensor};
-use shape::WIDEST_ON_A_GPU;
 
 /// What a delta net computes on the way to its output.
 pub struct DeltaActivations {
@@ -38,10 +37,9 @@ impl DeltaActivations {
 
 impl Engine {
     pub fn delta_activations(&self, tokens: usize, heads: DeltaHeads) -> Result<DeltaActivations> {
-        ensure!(
-            !self.is_gpu() || heads.key_width.max(heads.value_width) <= WIDEST_ON_A_GPU,
-            "on a GPU, a delta net's heads may be at most {WIDEST_ON_A_GPU} wide"
-        );
+        if self.is_gpu() {
+            heads.check_for_gpu()?;
+        }
         Ok(DeltaActivations {
             signals: self.output((tokens, heads.signal_width()), DType::F32)?,
             read: self.activations(tokens, heads.value_columns())?,

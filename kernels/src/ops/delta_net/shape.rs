@@ -7,11 +7,11 @@ use crate::{
     Engine,
     gpu::{Arg, WARP},
 };
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use candle_core::{DType, Tensor};
 
 /// As in shape.cu. A thread holds a whole row or column of a state.
-pub(super) const WIDEST_ON_A_GPU: usize = 128;
+const WIDEST_ON_A_GPU: usize = 128;
 /// The backward pass keeps a state, and its gradient, for every so many tokens.
 pub(super) const CHUNK: usize = 64;
 
@@ -28,6 +28,15 @@ pub struct DeltaHeads {
 }
 
 impl DeltaHeads {
+    pub(crate) fn check_for_gpu(self) -> Result<()> {
+        let width = self.key_width.max(self.value_width);
+        ensure!(
+            width <= WIDEST_ON_A_GPU,
+            "on a GPU, a delta net's heads may be at most {WIDEST_ON_A_GPU} wide, not {width}"
+        );
+        Ok(())
+    }
+
     pub(super) fn key_columns(self) -> usize {
         self.keys * self.key_width
     }

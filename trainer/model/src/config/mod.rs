@@ -68,8 +68,9 @@ impl Config {
             }
         }
         for (key, value) in own.as_object().context("it has no text_config")? {
-            // Some versions of transformers leave a null where they have moved a setting of RoPE's.
-            if !(value.is_null() && key.starts_with("rope_")) {
+            // Some versions of transformers leave a null where they have moved a setting.
+            let has_moved = value.is_null() && (key.starts_with("rope_") || key == family.activation_key);
+            if !has_moved && !family.ignored_keys.contains(&key.as_str()) {
                 json[key] = value.clone();
             }
         }
@@ -120,7 +121,7 @@ impl Config {
     }
 
     fn activation(&self) -> Result<Activation> {
-        match self.json["hidden_activation"].as_str().or(self.json["hidden_act"].as_str()).unwrap_or("silu") {
+        match self.json[self.family.activation_key].as_str().unwrap_or("silu") {
             "silu" => Ok(Activation::SILU),
             "gelu_pytorch_tanh" => Ok(Activation::GELU_TANH),
             other => bail!("unsupported architecture: its activation is {other}, not silu or gelu_pytorch_tanh"),

@@ -26,10 +26,11 @@ const QUANTISATIONS: [&str; 2] = ["quantization_config", "quantization"];
 /// How publishers end the names of their own quantised copies.
 const QUANTISED_ENDINGS: [&str; 4] = ["-FP8", "-AWQ", "-GPTQ-Int4", "-GPTQ-Int8"];
 
-const UNSUPPORTED_FEATURES: [&str; 6] = [
+const UNSUPPORTED_FEATURES: [&str; 7] = [
     "use_sliding_window",
     "attention_bias",
     "mlp_bias",
+    "lm_head_bias",
     "use_bidirectional_attention",
     "attn_logit_softcapping",
     "final_logit_softcapping",

@@ -60,6 +60,25 @@ fn a_silent_config_gets_its_familys_defaults() {
 }
 
 #[test]
+fn a_key_that_transformers_ignores_in_a_family_changes_nothing() {
+    for (family, key, value) in [
+        ("mistral", "hidden_activation", json!("gelu_pytorch_tanh")),
+        ("gemma3_text", "hidden_act", json!("silu")),
+        ("gemma3_text", "hidden_activation", Value::Null),
+        ("phi3", "layer_types", json!(["full_attention", "sliding_attention"])),
+        ("olmo3", "sliding_window_pattern", json!(2)),
+    ] {
+        let mut config = json!({"model_type": family, "num_hidden_layers": 2, "hidden_size": 64, "intermediate_size": 8,
+            "num_attention_heads": 32, "vocab_size": 9, "max_position_embeddings": 9999, "sliding_window": 19});
+        let without = Architecture::from_json(&config).unwrap();
+        config[key] = value;
+        let with = Architecture::from_json(&config).unwrap();
+        assert_eq!(layers(&with), layers(&without), "{key} in {family}");
+        assert_eq!(with.activation, without.activation, "{key} in {family}");
+    }
+}
+
+#[test]
 fn published_configs_give_their_models() {
     // In millions, of the text model's matrices.
     let sizes =
@@ -105,6 +124,7 @@ fn what_the_decoder_cannot_do_is_named() {
         (json!({"model_type": "qwen3_5_text", "full_attention_interval": 0}), "full_attention_interval"),
         (json!({"hidden_size": "64"}), "hidden_size must be"),
         (json!({"mlp_bias": true}), "mlp_bias"),
+        (json!({"model_type": "phi3", "lm_head_bias": true}), "lm_head_bias"),
         (json!({"hidden_act": "relu"}), "relu"),
         (json!({"num_attention_heads": 0}), "size is 0"),
         (json!({"num_key_value_heads": 5}), "5 key heads"),
