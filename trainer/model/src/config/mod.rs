@@ -68,9 +68,10 @@ impl Config {
             }
         }
         for (key, value) in own.as_object().context("it has no text_config")? {
-            // Some versions of transformers leave a null where they have moved a setting.
-            let has_moved = value.is_null() && (key.starts_with("rope_") || key == family.activation_key);
-            if !has_moved && !family.ignored_keys.contains(&key.as_str()) {
+            // Some versions of transformers leave a null where they have moved a setting of RoPE's.
+            // A null activation must not turn Gemma's into SiLU.
+            let keeps_default = value.is_null() && (key.starts_with("rope_") || key == family.activation_key);
+            if !keeps_default && !family.ignored_keys.contains(&key.as_str()) {
                 json[key] = value.clone();
             }
         }
