@@ -87,6 +87,9 @@ impl Engine {
 
     /// The engine with only those of its fast paths that work here, and what was found of each. A CPU has none to try.
     pub fn checked(mut self, widths: Widths) -> Result<(Self, Vec<(FastPath, Finding)>)> {
+        if self.is_gpu() {
+            widths.check_for_gpu()?;
+        }
         let mut findings = Vec::new();
         for path in FastPath::ALL.into_iter().filter(|_| self.is_gpu()).collect::<Vec<_>>() {
             let finding = match path.obstacle(self.precision, widths.heads) {
@@ -142,6 +145,24 @@ mod tests {
             let expected = if engine.has_fp8() { all } else { FastPaths::default() };
             assert_eq!(engine.fast_paths(), expected, "{findings:?}");
         }
+    }
+
+    #[test]
+    fn sound_delta_nets_pass_at_the_widths_of_qwen() {
+        let heads = DeltaHeads { keys: 1, values: 2, key_width: 128, value_width: 128, taps: 4 };
+        for engine in Engine::all_for_cuda_kernels(Precision::Bf16).unwrap() {
+            engine.compare_delta_net_with_cpu(Widths { delta_heads: Some(heads), ..SMALL }).unwrap();
+        }
+    }
+
+    #[test]
+    fn heads_that_are_too_wide_for_a_gpu_are_refused_at_the_start() {
+        let widths = Widths { heads: Heads::new(1, 2, 512), ..SMALL };
+        for engine in Engine::all_for_cuda_kernels(Precision::Bf16).unwrap() {
+            let refusal = engine.checked(widths).err().unwrap();
+            assert!(refusal.to_string().contains("up to 256, not 512"), "{refusal}");
+        }
+        assert!(Engine::cpu(Precision::F32).checked(widths).is_ok());
     }
 
     #[test]

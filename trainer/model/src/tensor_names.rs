@@ -87,3 +87,18 @@ pub(crate) fn expected_tensors(architecture: &Architecture) -> Vec<(String, Vec<
     }
     tensors
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_tensors_that_would_change_a_text_count_as_left_out() {
+        let counts = |name: &str| is_of_a_layer_or_the_head(&without_vision_tower(name));
+        assert!(counts("lm_head.bias"));
+        assert!(counts("language_model.model.layers.3.mlp.up_proj.bias"));
+        assert!(!counts("model.layers.0.self_attn.rotary_emb.inv_freq"));
+        assert!(!counts("model.visual.blocks.0.attn.qkv.weight"));
+        assert!(!counts("mtp.layers.0.mlp.up_proj.weight"));
+    }
+}

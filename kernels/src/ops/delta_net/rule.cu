@@ -57,10 +57,10 @@ struct DeltaHead {
   DeltaHeads heads;
   int index;
   const float* signals;
+  // The compiler would otherwise divide anew in each fetch.
+  int query_start = index / (heads.values / heads.keys) * heads.key_width;
 
-  DEVICE const float* query(int token) const {
-    return signals + token * heads.signal_width() + index / (heads.values / heads.keys) * heads.key_width;
-  }
+  DEVICE const float* query(int token) const { return signals + token * heads.signal_width() + query_start; }
   DEVICE const float* value(int token) const {
     return signals + token * heads.signal_width() + 2 * heads.key_columns() + index * heads.value_width;
   }

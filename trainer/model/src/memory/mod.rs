@@ -76,6 +76,8 @@ pub struct Workload {
 
 pub struct Plan {
     pub limits: Limits,
+    /// Of `limits.rows`, those that there are states for.
+    running_rows: usize,
     weights: f64,
     adapter: f64,
     runtime: f64,
@@ -134,6 +136,7 @@ impl Plan {
                 reused_tokens: costs.reused_tokens(),
                 head_rows,
             },
+            running_rows: sampler.running_rows(costs.work.group),
             weights: costs.weights(),
             adapter: costs.adapter(),
             runtime: costs.runtime(),
@@ -178,7 +181,8 @@ fn write_line(f: &mut fmt::Formatter, name: &str, bytes: f64, note: &str) -> fmt
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Limits { micro_batch_tokens, kept_tokens, cache_tokens, states, rows, .. } = self.limits;
+        let Limits { micro_batch_tokens, kept_tokens, cache_tokens, states, .. } = self.limits;
+        let rows = self.running_rows;
         let states = if states > 0 { format!(" and {states} states") } else { String::new() };
         let sampling_note = format!("a cache of {cache_tokens} tokens{states}, for up to {rows} rows");
         let update_note = if self.recomputes {

@@ -33,6 +33,17 @@ pub(super) struct SamplerPlan {
     pub bytes: f64,
 }
 
+impl SamplerPlan {
+    /// With delta nets, each running answer takes a state, and so does the prompt of each `group` of them.
+    pub fn running_rows(&self, group: usize) -> usize {
+        if self.states == 0 {
+            return self.rows;
+        }
+        let prompts = self.states.div_ceil(1 + group.max(1));
+        self.rows.min(self.states - prompts)
+    }
+}
+
 fn in_pages(tokens: usize) -> usize {
     tokens.next_multiple_of(PAGE)
 }

@@ -74,3 +74,12 @@ fn the_newer_families_fit_80_gb_with_long_answers_too() {
         }
     }
 }
+
+#[test]
+fn a_plan_promises_only_the_rows_that_it_has_states_for() {
+    let qwen = crate::config::tests::published("qwen3.5-4b");
+    let cpu = Hardware { gpu: false, ..card(64 << 30) };
+    let work = Workload { prompt_tokens: 64, new_tokens: 64, group: 8, prompts: 2, ..Workload::default() };
+    let plan = Plan::new(&qwen, cpu, work).to_string();
+    assert!(plan.contains("18 states, for up to 16 rows"), "{plan}");
+}
