@@ -154,6 +154,14 @@ fn the_sandbox_keeps_the_library_path_but_opens_only_the_libraries_on_it() {
 }
 
 #[test]
+fn a_hubs_template_file_wins_over_the_template_in_its_tokenizers_config() {
+    let lab = Lab::new();
+    lab.write("model/chat_template.jinja", "{{ raise_exception('from the file') }}");
+    let fetched = fetch(&lab, &hub(&lab, |_| None)).output().unwrap();
+    assert!(text(&fetched.stderr).contains("from the file"), "{}", text(&fetched.stderr));
+}
+
+#[test]
 fn offline_a_model_is_a_base_model_only_if_the_hub_has_said_that_it_has_no_template() {
     let lab = Lab::new();
     lab.edit_json("model/tokenizer_config.json", "chat_template", serde_json::Value::Null);

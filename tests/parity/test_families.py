@@ -77,15 +77,14 @@ def seen(completions, log_extra, **_):
 IN_JSON = json.dumps({"name": "add", "arguments": {"a": 6, "label": "12"}})
 IN_XML = "<function=add>\n<parameter=a>\n6\n</parameter>\n<parameter=label>\n12\n</parameter>\n</function>"
 QWEN_CALL = f"<tool_call>\n{IN_XML}\n</tool_call>"
+OLMO_ENDS = ["<|endoftext|>", "<|im_end|>"]
+OLMO_CALL = '<function_calls>add(a=6, label="12")</function_calls>'
 # By template: the tokens that end a turn, of which the first is the tokenizer's own; a call; and what shows the tools.
 TEMPLATES = {
     "qwen3_5_think": (["<|im_end|>"], QWEN_CALL, "<tools>"),
     "qwen3_5_nothink": (["<|im_end|>"], QWEN_CALL, "<tools>"),
-    "olmo3_instruct": (
-        ["<|endoftext|>", "<|im_end|>"],
-        '<function_calls>add(a=6, label="12")</function_calls>',
-        "<functions>[",
-    ),
+    "olmo3_instruct": (OLMO_ENDS, OLMO_CALL, "<functions>["),
+    "olmo3_think": (OLMO_ENDS, OLMO_CALL, "<functions>["),
     "phi4_mini": (["<|endoftext|>", "<|end|>"], f"<|tool_call|>[{IN_JSON}]<|/tool_call|>", '<|tool|>[{"name": "add"'),
     "gemma3": (["<eos>", "<end_of_turn>"], f"<tool_call>{IN_JSON}</tool_call>", "You may call these tools"),
     "mistral": (["</s>"], f"<tool_call>{IN_JSON}</tool_call>", "You may call these tools"),
@@ -96,14 +95,16 @@ def save_caller(name, folder):
     """A model with a published template, which calls a tool twice in every reply."""
     ends, call, _ = TEMPLATES[name]
     template = (PUBLISHED_TEMPLATES / f"{name}.jinja").read_text()
-    cue = {"phi4_mini": ">", "mistral": "]"}.get(name, "\u010a")
-    tokenizer = save_scripted_model({cue: call + call}, folder, ends)
+    cue = {"phi4_mini": ">", "olmo3_think": ">", "mistral": "]"}.get(name, "\u010a")
+    thinking = "Hm.</think>" if name == "olmo3_think" else ""
+    tokenizer = save_scripted_model({cue: thinking + call + call}, folder, ends)
     tokenizer.chat_template = template
     tokenizer.save_pretrained(folder)
     return tokenizer
 
 
-@pytest.mark.parametrize("name", TEMPLATES)
+# OLMo 3 Think writes a finished chat without the <think> that ends its prompt.
+@pytest.mark.parametrize("name", [name for name in TEMPLATES if name != "olmo3_think"])
 def test_a_published_template_gives_the_tokens_of_transformers(name, tmp_path):
     tokenizer = save_caller(name, tmp_path)
     lines = run(
@@ -146,7 +147,9 @@ def test_each_familys_calls_are_run_and_their_results_read(name, tmp_path):
     assert TEMPLATES[name][2] in tokenizer.decode(ids)
     assert len(ids) == json.loads((trained / "metrics.jsonl").read_text())["learner"]["prompt_tokens"]
     answered = [*question, {"role": "assistant", "content": "?"}, *[{"role": "tool", "content": "It is 7"}] * 2]
-    assert tokenizer.apply_chat_template(answered, tokenize=False, **options).count("It is 7") == 2
+    dialogue = tokenizer.apply_chat_template(answered, tokenize=False, **options)
+    assert dialogue.count("It is 7") == 2
+    assert ("environment\nIt is 7" in dialogue) == name.startswith("olmo3")
 
 
 @pytest.mark.parametrize("family", ["mistral-window", "gemma3", "olmo2", "olmo3", "phi3", "qwen3.5"])

@@ -27,6 +27,7 @@ pub fn save_merged(
     architecture: &Architecture,
     files: &WeightFiles,
     adapter: &Adapter,
+    stop_tokens: &[u32],
     out: &Path,
 ) -> Result<()> {
     let updates: HashMap<_, _> =
@@ -34,7 +35,7 @@ pub fn save_merged(
     let architecture = &files.as_saved(architecture);
     let mut tensors: Vec<String> = expected_tensors(architecture).into_iter().map(|(name, _)| name).collect();
     let of_text_model: HashSet<String> = tensors.iter().cloned().collect();
-    let mut copied_files = vec![(GENERATION_CONFIG, source.local(GENERATION_CONFIG))];
+    let mut copied_files = Vec::new();
     if architecture.has_vision_tower {
         tensors.extend(files.names().filter(|name| !of_text_model.contains(*name)).map(String::from));
         for name in PROCESSOR_FILES {
@@ -87,5 +88,13 @@ pub fn save_merged(
             fs::write(out.join(name), fs::read(path)?)?;
         }
     }
-    Ok(())
+    save_generation_config(source, stop_tokens, out)
+}
+
+/// The base's, with every token that ended a reply in training. transformers stops at no others.
+fn save_generation_config(source: &Source, stop_tokens: &[u32], out: &Path) -> Result<()> {
+    let of_base = source.local(GENERATION_CONFIG).map(|path| read_json(&path)).transpose()?;
+    let mut config: Map<String, Value> = of_base.unwrap_or_default();
+    config.insert("eos_token_id".into(), json!(stop_tokens));
+    Ok(fs::write(out.join(GENERATION_CONFIG), serde_json::to_vec_pretty(&config)?)?)
 }

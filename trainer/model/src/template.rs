@@ -2,7 +2,10 @@
 
 use crate::{
     source::Source,
-    tools::{CALL_ID, DESCRIBE_TOOLS, RESULTS_FROM_USER, TOOLS_IN_SYSTEM_MESSAGE, string, tojson},
+    tools::{
+        CALL_ID, DESCRIBE_TOOLS, FUNCTIONS_IN_SYSTEM_MESSAGE, RESULTS_FROM_ENVIRONMENT, RESULTS_FROM_USER,
+        TOOLS_IN_SYSTEM_MESSAGE, string, tojson,
+    },
 };
 use anyhow::{Context, Result};
 use chrono::{Local, NaiveDate, NaiveDateTime};
@@ -70,12 +73,12 @@ pub(crate) fn find_template(source: &Source, tokenizer_config: &Value) -> Result
     let listed = &tokenizer_config["chat_template"];
     let named = |name: &str| listed.as_array()?.iter().find(|entry| entry["name"] == name)?["template"].as_str();
     if let Some(text) = named("default").or(listed.as_str())
-        && source.local(TEMPLATE_FILE).is_none()
+        && !source.has(TEMPLATE_FILE)?
     {
         return Ok(Some(with_tool_use(text.into(), named("tool_use").map(String::from))));
     }
     let Some(file) = source.present_or_absent(TEMPLATE_FILE)? else { return Ok(None) };
-    let tool_use = source.local(TOOL_USE_FILE).map(fs::read_to_string).transpose()?;
+    let tool_use = source.optional(TOOL_USE_FILE)?.map(fs::read_to_string).transpose()?;
     Ok(Some(with_tool_use(fs::read_to_string(file)?, tool_use)))
 }
 
@@ -130,10 +133,11 @@ impl Template {
             template.put_first(JOIN_SYSTEM)?;
         }
         if template.ignores_tools() {
-            template.teach_tools()?;
+            let own_forms = [TOOLS_IN_SYSTEM_MESSAGE, FUNCTIONS_IN_SYSTEM_MESSAGE];
+            template.teach(&own_forms, Self::shows_tools, DESCRIBE_TOOLS)?;
         }
-        if template.loses_results() {
-            template.put_first(RESULTS_FROM_USER)?;
+        if !template.shows_results() {
+            template.teach(&[RESULTS_FROM_ENVIRONMENT], Self::shows_results, RESULTS_FROM_USER)?;
         }
         Ok(template)
     }
@@ -164,19 +168,25 @@ impl Template {
         self.trial_with_a_tool() == self.trial(&["user"], None)
     }
 
-    /// In the template's own form if it has one, and else in our words.
-    fn teach_tools(&mut self) -> Result<()> {
-        let untaught = self.text.clone();
-        self.put_first(TOOLS_IN_SYSTEM_MESSAGE)?;
-        if self.trial_with_a_tool().is_some_and(|prompt| prompt.contains(TRIED_TOOL)) {
-            return Ok(());
-        }
-        self.text = untaught;
-        self.put_first(DESCRIBE_TOOLS)
+    fn shows_tools(&self) -> bool {
+        self.trial_with_a_tool().is_some_and(|prompt| prompt.contains(TRIED_TOOL))
     }
 
-    fn loses_results(&self) -> bool {
-        !self.trial(&["user", "assistant", "tool"], None).is_some_and(|prompt| prompt.contains(TRIED_TOOL))
+    fn shows_results(&self) -> bool {
+        self.trial(&["user", "assistant", "tool"], None).is_some_and(|prompt| prompt.contains(TRIED_TOOL))
+    }
+
+    /// Takes the first of the forms that templates have of their own which `works` with this one, and else our words.
+    fn teach(&mut self, own_forms: &[&str], works: fn(&Self) -> bool, our_words: &str) -> Result<()> {
+        let untaught = self.text.clone();
+        for form in own_forms {
+            self.put_first(form)?;
+            if works(self) {
+                return Ok(());
+            }
+            self.text.clone_from(&untaught);
+        }
+        self.put_first(our_words)
     }
 
     /// Its text with the date and the switch written in, so that any program writes the prompts that this one does.

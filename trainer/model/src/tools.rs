@@ -94,6 +94,25 @@ pub(crate) const TOOLS_IN_SYSTEM_MESSAGE: &str = r#"{%- if tools %}
 {%- endif %}
 "#;
 
+/// Goes before a template that takes the schemas as text, under `functions` in the system message. OLMo 3 Think's does.
+pub(crate) const FUNCTIONS_IN_SYSTEM_MESSAGE: &str = r#"{%- if tools %}
+{%- set has_own_system = messages[0].role == 'system' %}
+{%- set offer = 'You may call these functions. To call one, write <function_calls>NAME(ARGUMENT=VALUE)</function_calls>' %}
+{%- set opening = {'role': 'system', 'content': messages[0].content ~ '\n\n' ~ offer if has_own_system else offer,
+    'functions': tools | tojson} %}
+{%- set messages = [opening] + (messages[1:] if has_own_system else messages) %}
+{%- endif %}
+"#;
+
+/// Goes before a template that has the role `environment` for a tool's message. OLMo 3 Think's does.
+pub(crate) const RESULTS_FROM_ENVIRONMENT: &str = r#"{%- set renamed = namespace(messages=[]) %}
+{%- for message in messages %}
+{%- set told = {'role': 'environment', 'content': message.content} if message.role == 'tool' else message %}
+{%- set renamed.messages = (renamed.messages + [told]) | list %}
+{%- endfor %}
+{%- set messages = renamed.messages %}
+"#;
+
 /// Goes before a template that refuses or drops a tool's message. The results of one reply's calls become one user's message.
 pub(crate) const RESULTS_FROM_USER: &str = r#"{%- if messages | selectattr('role', 'equalto', 'tool') | list %}
 {%- set retold = namespace(messages=[], results='') %}

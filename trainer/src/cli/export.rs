@@ -59,9 +59,10 @@ impl Export {
         let adapter = model.adapter.as_ref().context("the run has no adapter")?;
         let config = config_of_run(&self.run)?;
         let exported = if self.merge { Exported::MergedModel } else { Exported::Adapter };
-        let card = model_card::write(&config, &self.run, exported, step, model.source.revision()?)?;
+        let card =
+            model_card::write(&config, &self.run, exported, step, model.source.revision()?, tokenizer.stop_tokens())?;
 
-        self.save_weights(&model, adapter)?;
+        self.save_weights(&model, adapter, tokenizer.stop_tokens())?;
         tokenizer.save(&model.source, &self.out)?;
         for name in (0..).map(python_file).take_while(|_| self.with_code) {
             let Some(copy) = stored_input(&self.run, &name) else { break };
@@ -71,11 +72,11 @@ impl Export {
         Ok(writeln!(Stdout, "{}", self.out.display())?)
     }
 
-    fn save_weights(&self, model: &Model, adapter: &Adapter) -> Result<()> {
+    fn save_weights(&self, model: &Model, adapter: &Adapter, stop_tokens: &[u32]) -> Result<()> {
         if self.merge {
             let weights = checking_input(|| WeightFiles::open(&model.source, &model.architecture))?;
             fs::create_dir_all(&self.out).with_context(|| format!("cannot create {}", self.out.display()))?;
-            save_merged(&model.source, &model.architecture, &weights, adapter, &self.out)?;
+            save_merged(&model.source, &model.architecture, &weights, adapter, stop_tokens, &self.out)?;
         } else {
             let peft = adapter.to_peft(&model.architecture, &model.source.name())?;
             save_adapter(&self.out, &peft)?;

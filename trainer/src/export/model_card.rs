@@ -23,8 +23,9 @@ pub fn write(
     exported: Exported,
     step: Option<usize>,
     revision: Option<String>,
+    stop_tokens: &[u32],
 ) -> Result<String> {
-    let introduction = introduction(config, exported, revision)?;
+    let introduction = introduction(config, exported, revision, stop_tokens)?;
     let prompts = describe_prompts(config, run)?;
     let results = results(config, run, step)?;
     let settings = fenced("toml", &toml::to_string(&public_settings(config)?)?);
@@ -38,7 +39,7 @@ fn fenced(language: &str, text: &str) -> String {
     format!("{fence}{language}\n{}\n{fence}", text.trim_end())
 }
 
-fn introduction(config: &Config, exported: Exported, revision: Option<String>) -> Result<String> {
+fn introduction(config: &Config, exported: Exported, revision: Option<String>, stop_tokens: &[u32]) -> Result<String> {
     // A folder's path means nothing to a reader, and may be private.
     let hub_id = (!Path::new(&config.backbone).is_absolute()).then(|| json!(config.backbone));
     let task = config.domain.name();
@@ -46,10 +47,14 @@ fn introduction(config: &Config, exported: Exported, revision: Option<String>) -
         Exported::MergedModel => ("transformers", "A model with a LoRA adapter merged in", "AutoModelForCausalLM"),
         Exported::Adapter => ("peft", "A LoRA adapter", "AutoPeftModelForCausalLM"),
     };
-    let example = format!(
+    let mut example = format!(
         "from {library} import {loader}\nfrom transformers import AutoTokenizer\n\n\
          model = {loader}.from_pretrained(\"THIS_FOLDER\")\ntokenizer = AutoTokenizer.from_pretrained(\"THIS_FOLDER\")"
     );
+    // PEFT takes the base model's generation config, which may lack some of them.
+    if matches!(exported, Exported::Adapter) {
+        write!(example, "\nmodel.generation_config.eos_token_id = {stop_tokens:?}")?;
+    }
     let mut text = String::new();
     writeln!(text, "---")?;
     if let Some(id) = &hub_id {

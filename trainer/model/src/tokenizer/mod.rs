@@ -3,24 +3,28 @@
 //! A control token's name inside a message must stay text. It is broken with a noncharacter before the template
 //! runs; the tokenizer looks for control tokens first, and only then does its normaliser take the break out.
 
+mod definition;
+
 use crate::{
     Architecture,
     source::{Source, read_json},
     template::{PLAIN_NEXT_TURN, TEMPLATE_FILE, Template, TemplateOptions, find_template, plain_template},
 };
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use definition::{BREAK, build_tokenizer, control_tokens};
 use regex::Regex;
 use serde_json::{Map, Value, json};
 use std::{fs, path::Path};
 use tokenizers::Tokenizer;
 
-const BREAK: char = '\u{FDD0}';
 /// Stands for a reply, to find what a template writes around one.
 const MARK: &str = "\u{FDD1}";
 /// Stands for any message of the user.
 const QUESTION: (&str, &str) = ("user", "?");
 const THINK: &str = "<think>";
 const END_THINK: &str = "</think>";
+/// Follows a prompt that opens the thinking, where the reply does without.
+const SKIP_THINKING: &str = "\n</think>\n\n";
 /// Enough of a prompt's end to hold `THINK` and the space after it, even in a tokenizer of bytes.
 const OPENING_TOKENS: usize = 12;
 
@@ -78,9 +82,8 @@ impl ChatTokenizer {
         let tokens = tokenizer.tokens;
         let rows = architecture.vocabulary;
         // The small Gemma 3 models have no row for the token that stands for an image.
-        let added = tokenizer.tokenizer.get_added_tokens_decoder();
-        let is_spare =
-            |id: u32| added.get(&id).is_some_and(|token| token.special) && !tokenizer.stop_tokens.contains(&id);
+        let control = control_tokens(&tokenizer.tokenizer);
+        let is_spare = |id: u32| control.contains_key(&id) && !tokenizer.stop_tokens.contains(&id);
         ensure!(
             (rows as u32..tokens as u32).all(is_spare),
             "the tokenizer of {} has {tokens} tokens, and its model only {rows}",
@@ -91,24 +94,13 @@ impl ChatTokenizer {
     }
 
     fn new(
-        mut definition: Map<String, Value>,
+        definition: Map<String, Value>,
         config: &Value,
         template: Option<String>,
         stop_lists: &[Value],
         options: TemplateOptions,
     ) -> Result<Self> {
-        let mut control = Vec::new();
-        for token in definition.get_mut("added_tokens").and_then(Value::as_array_mut).into_iter().flatten() {
-            if token["special"] == true {
-                token["normalized"] = false.into();
-                control.extend(token["content"].as_str().map(regex::escape));
-            }
-        }
-        let mut normalisers = vec![json!({"type": "Replace", "pattern": {"String": BREAK}, "content": ""})];
-        normalisers.extend(definition.remove("normalizer").filter(Value::is_object));
-        definition.insert("normalizer".into(), json!({"type": "Sequence", "normalizers": normalisers}));
-        definition.extend(["truncation", "padding"].map(|key| (key.into(), Value::Null)));
-        let tokenizer = Tokenizer::from_bytes(serde_json::to_vec(&definition)?).map_err(|error| anyhow!(error))?;
+        let tokenizer = build_tokenizer(definition, config)?;
 
         let named =
             |name: &str| Some((name.to_string(), config[name].as_str().or(config[name]["content"].as_str())?.into()));
@@ -133,10 +125,24 @@ impl ChatTokenizer {
         };
         let template = Template::new(&template_text, named_tokens, options.clock)?;
 
+        let control: Vec<_> = control_tokens(&tokenizer).values().map(|name| regex::escape(name)).collect();
         let control_tokens = if control.is_empty() { None } else { Some(Regex::new(&control.join("|"))?) };
         let tokens = tokenizer.get_vocab(true).into_values().max().map_or(0, |last| last as usize + 1);
         let TemplateOptions { thinking, stop_strings, .. } = options;
-        Ok(Self { tokenizer, template, is_base_model, thinking, control_tokens, stop_tokens, stop_strings, tokens })
+        let mut made =
+            Self { tokenizer, template, is_base_model, thinking, control_tokens, stop_tokens, stop_strings, tokens };
+        made.stop_tokens.extend(made.end_of_turn());
+        made.stop_tokens.sort_unstable();
+        made.stop_tokens.dedup();
+        Ok(made)
+    }
+
+    /// The control token that the template writes right after a reply. A base model's files may not name it as an end.
+    fn end_of_turn(&self) -> Option<u32> {
+        let chat = self.render(&Chat::new(&[QUESTION, ("assistant", MARK)]), false, self.thinking).ok()?;
+        let after = chat.split_once(MARK)?.1.trim_start();
+        let written = control_tokens(&self.tokenizer).into_iter().filter(|(_, name)| after.starts_with(name));
+        written.max_by_key(|(_, name)| name.len()).map(|(id, _)| id)
     }
 
     /// For a benchmark that has no text: each id is written as its number, and a prompt is its first message.
@@ -155,7 +161,7 @@ impl ChatTokenizer {
         self.tokens
     }
 
-    /// Every id that config.json, generation_config.json or the tokenizer names as an end.
+    /// Every id that config.json, generation_config.json or the tokenizer names as an end, and the template's end of a turn.
     pub fn stop_tokens(&self) -> &[u32] {
         &self.stop_tokens
     }
@@ -215,7 +221,7 @@ impl ChatTokenizer {
     fn start(&self, chat: &Chat, thinking: Option<bool>) -> Result<String> {
         let prompt = self.render(chat, true, thinking)?;
         let Some(prefill) = chat.prefill else { return Ok(prompt) };
-        let closing = if opens_thinking(&prompt) && thinking == Some(false) { "\n</think>\n\n" } else { "" };
+        let closing = if opens_thinking(&prompt) && thinking == Some(false) { SKIP_THINKING } else { "" };
         Ok([&prompt, closing, &self.as_text(prefill)].concat())
     }
 
@@ -264,7 +270,7 @@ impl ChatTokenizer {
     pub fn exchange(&self, asked: &Chat, reply: &str) -> Result<(Vec<u32>, Vec<u32>)> {
         let prefill = asked.prefill;
         let thinking = self.thinking_for(prefill.or(reply.contains(END_THINK).then_some(reply)));
-        let start = self.start(asked, thinking)?;
+        let mut start = self.start(asked, thinking)?;
         let whole_reply = [prefill.unwrap_or_default(), reply].concat();
         let mut answered = asked.clone();
         answered.messages.push(("assistant", &whole_reply));
@@ -274,6 +280,10 @@ impl ChatTokenizer {
             Some(rest) => rest.into(),
             None => self.turn_after_prompt(reply, prefill.is_some(), thinking)?,
         };
+        // A plain reply would otherwise be read as thinking that never ends.
+        if prefill.is_none() && opens_thinking(&start) && !reply.contains(THINK) && !rest.contains(END_THINK) {
+            start += SKIP_THINKING;
+        }
         let whole = format!("{start}{rest}");
         let prompt = self.encode(&start)?;
         // Some tokenizers mark the start of a text, so the reply is read in place unless it merges with the prompt.

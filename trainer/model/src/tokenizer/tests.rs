@@ -48,7 +48,17 @@ fn begun() -> Chat<'static> {
 fn a_chat_has_one_bos_and_every_listed_end_stops() {
     let tokenizer = llama_like();
     assert_eq!(tokenizer.prompt(&hi()).unwrap()[..2], [BOS, HEADER]);
-    assert_eq!(tokenizer.stop_tokens(), [128_001, 128_008, 7, END]);
+    assert_eq!(tokenizer.stop_tokens(), [7, 128_001, 128_008, END]);
+}
+
+#[test]
+fn the_control_token_that_ends_a_templates_turn_stops_too() {
+    let stops = |end: &str| {
+        let template = format!("{{% for m in messages %}}{{{{ m.content }}}}{end}{{% endfor %}}");
+        with_template(Some(&template), Default::default()).stop_tokens().contains(&HEADER)
+    };
+    assert!(stops("<|start_header_id|>") && stops(" <|start_header_id|><|eot_id|>"));
+    assert!(!stops("<|eot_id|><|start_header_id|>") && !stops("Next: <|start_header_id|>"));
 }
 
 #[test]
@@ -120,7 +130,7 @@ fn a_template_that_opens_the_thinking_is_trained_after_its_own_prompt() {
     let template = format!("{dropping}{{% if add_generation_prompt %}}{{{{ 'a:<think>\\n' }}}}{{% endif %}}");
     let (tokenizer, chat) = (with_template(Some(&template), Default::default()), begun());
     let prompt = "u:hi<|eot_id|>a:<think>\n";
-    assert_eq!(exchanged(&tokenizer, &hi(), "x"), [prompt, "x<|eot_id|>"]);
+    assert_eq!(exchanged(&tokenizer, &hi(), "x"), [&format!("{prompt}\n</think>\n\n"), "x<|eot_id|>"]);
     assert_eq!(exchanged(&tokenizer, &hi(), "<think>\nhm</think>x"), [prompt, "hm</think>x<|eot_id|>"]);
     assert_eq!(exchanged(&tokenizer, &chat, "1"), [&format!("{prompt}\n</think>\n\n1="), "1<|eot_id|>"]);
     assert_eq!(tokenizer.reply(&tokenizer.prompt(&hi()).unwrap(), &[120]).unwrap(), "<think>\nx");
