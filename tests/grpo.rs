@@ -170,6 +170,19 @@ fn each_episode_has_its_own_tools_and_only_the_policys_tokens_are_trained() {
     assert_eval_gives_the_final_score(&lab, "run");
 }
 
+#[test]
+fn a_reward_gets_the_thinking_of_a_reply_that_calls_a_tool() {
+    let lab = lab(&[r#"<think>Hm.</think> So: <tool_call>{"name": "add", "arguments": {"amount": 2}}</tool_call>"#]);
+    let reward = r#"
+def thought(completions, **_):
+    assert all(chat[0]["content"] == "<think>Hm.</think> So:" for chat in completions if "tool_calls" in chat[0])
+    return [float("tool_calls" in chat[0]) for chat in completions]
+"#;
+    lab.write("tools.py", [TOOLS, reward].concat());
+    lab.run(&grpo("--data train.jsonl --reward tools.py:thought --tools tools.py:Counter --steps 1 --out run"));
+    assert!(mean(&lab.metric("run", "/learner/reward")) > 0.0, "no reply called the tool");
+}
+
 #[track_caller]
 fn assert_eval_gives_the_final_score(lab: &Lab, run: &str) {
     let own = lab.json(&format!("{run}/summary.json"))["heldout"]["final"].take();

@@ -17,7 +17,8 @@ impl Episode {
             // A call may start in the prefill. None counts within the thinking.
             let prefill = question.prompt.prefill.as_deref().filter(|_| self.dialogue.is_empty());
             let reply = [prefill.unwrap_or_default(), &message.content].concat();
-            message.calls = Calls::find(without_thinking(&reply), schemas);
+            message.calls =
+                Calls::find(without_thinking(&reply), schemas).map(|calls| calls.with_thinking_of(&message.content));
         }
         self.dialogue.push(message);
         match question.environment.step(question, &self.heard(question))? {

@@ -50,6 +50,13 @@ impl Calls {
             .or_else(|| in_blocks(reply, &OF_OLMO, python_syntax::calls))
     }
 
+    /// Puts the reply's thinking back before the words, since a reward function may pay for its form.
+    pub(crate) fn with_thinking_of(self, reply: &str) -> Self {
+        let answer = reply.rsplit_once("</think>").map_or(reply, |(_, answer)| answer.trim_start());
+        let thinking = &reply[..reply.len() - answer.len()];
+        Self { words: [thinking, &self.words].concat().trim_end().into(), ..self }
+    }
+
     fn if_any(words: &str, calls: Vec<ToolCall>) -> Option<Self> {
         (!calls.is_empty()).then(|| Self { words: words.trim().into(), calls })
     }
