@@ -17,12 +17,13 @@ def edit_json(path, **changes):
     path.write_text(json.dumps({**json.loads(path.read_text()), **changes}))
 
 
-def test_tokens_that_only_the_tokenizers_config_has_are_read_and_drawn_as_in_transformers(tmp_path):
+@pytest.mark.parametrize("special", [False, True])
+def test_tokens_that_only_the_tokenizers_config_has_are_read_and_drawn_as_in_transformers(special, tmp_path):
     known = len(save_random_model("qwen2", tmp_path, tmp_path / "adapter"))
     added = json.loads((tmp_path / "tokenizer.json").read_text())["added_tokens"]
     # Only in the config does <start> take the space after it.
     declared = {token.pop("id"): {**token, "rstrip": token["content"] == "<start>"} for token in added}
-    declared |= {known + place: {"content": tag, "special": False} for place, tag in enumerate(TAGS)}
+    declared |= {known + place: {"content": tag, "special": special} for place, tag in enumerate(TAGS)}
     # Qwen's class of tokenizer would add an unknown token of its own. The published configs switch that off too.
     edit_json(tmp_path / "tokenizer_config.json", added_tokens_decoder=declared, unk_token=None)
     template = tmp_path / "chat_template.jinja"
@@ -46,7 +47,7 @@ def test_a_reply_stops_where_the_template_ends_a_turn_in_an_export_too(export_fl
     backbone = tmp_path / "model"
     tokenizer = save_scripted_model({"?": "Yes."}, backbone, ends=("<|endoftext|>", "<end>"))
     (backbone / "generation_config.json").unlink()
-    edit_json(backbone / "config.json", eos_token_id=tokenizer.eos_token_id)
+    edit_json(backbone / "config.json", eos_token_id=tokenizer.eos_token_id, pad_token_id=3)
     assert run("stretch", "generate", "--backbone", backbone, "--prompt", "Done?", "--max-new-tokens", 5) == "Yes.\n"
 
     start = ["--stop-after", 0, "--set", "eval.size=0", "--set", "warmup.steps=0", "--out", "run"]
@@ -54,6 +55,7 @@ def test_a_reply_stops_where_the_template_ends_a_turn_in_an_export_too(export_fl
     run("stretch", "export", "run", "--out", "THIS_FOLDER", *export_flags)
     from_card = {}
     exec(re.search("```python\n(.*?)```", (tmp_path / "THIS_FOLDER/README.md").read_text(), re.DOTALL)[1], from_card)
+    assert from_card["model"].generation_config.pad_token_id == 3
     question = [{"role": "user", "content": "Done?"}]
     prompt = from_card["tokenizer"].apply_chat_template(question, add_generation_prompt=True, return_tensors="pt")
     drawn = from_card["model"].generate(**prompt, max_new_tokens=5)[0, prompt["input_ids"].shape[1] :]

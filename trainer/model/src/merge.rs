@@ -88,13 +88,22 @@ pub fn save_merged(
             fs::write(out.join(name), fs::read(path)?)?;
         }
     }
-    save_generation_config(source, stop_tokens, out)
+    save_generation_config(source, &config, stop_tokens, out)
+}
+
+/// transformers reads these from config.json only where there is no generation config.
+fn special_ids(model_config: &Value) -> Map<String, Value> {
+    let named = |key: &str| {
+        let id = model_config[key].as_u64().or(model_config["text_config"][key].as_u64())?;
+        Some((key.into(), id.into()))
+    };
+    ["bos_token_id", "pad_token_id"].into_iter().filter_map(named).collect()
 }
 
 /// The base's, with every token that ended a reply in training. transformers stops at no others.
-fn save_generation_config(source: &Source, stop_tokens: &[u32], out: &Path) -> Result<()> {
+fn save_generation_config(source: &Source, model_config: &Value, stop_tokens: &[u32], out: &Path) -> Result<()> {
     let of_base = source.local(GENERATION_CONFIG).map(|path| read_json(&path)).transpose()?;
-    let mut config: Map<String, Value> = of_base.unwrap_or_default();
+    let mut config = of_base.unwrap_or_else(|| special_ids(model_config));
     config.insert("eos_token_id".into(), json!(stop_tokens));
     Ok(fs::write(out.join(GENERATION_CONFIG), serde_json::to_vec_pretty(&config)?)?)
 }

@@ -64,3 +64,17 @@ pub(super) fn control_tokens(tokenizer: &Tokenizer) -> BTreeMap<u32, String> {
     let special = tokenizer.get_added_tokens_decoder().into_iter().filter(|(_, token)| token.special);
     special.map(|(id, token)| (id, token.content)).collect()
 }
+
+/// tokenizer_config.json, for transformers to follow tokenizer.json as training did.
+/// A family's own class splits text by its own rules, and OLMo's config names GPT-2's.
+pub(super) fn with_generic_class(mut config: Map<String, Value>) -> Map<String, Value> {
+    let own_class = config.insert("tokenizer_class".into(), "PreTrainedTokenizerFast".into());
+    config.shift_remove("auto_map");
+    // These stand in for defaults that the family's class had.
+    let own_class = own_class.as_ref().and_then(Value::as_str).unwrap_or_default();
+    if own_class.starts_with("Llama") || own_class.starts_with("Gemma") {
+        config.entry("padding_side").or_insert("left".into());
+    }
+    config.entry("model_input_names").or_insert(json!(["input_ids", "attention_mask"]));
+    config
+}

@@ -11,12 +11,13 @@ use crate::{
     template::{PLAIN_NEXT_TURN, TEMPLATE_FILE, Template, TemplateOptions, find_template, plain_template},
 };
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use definition::{BREAK, build_tokenizer, control_tokens};
+use definition::{BREAK, build_tokenizer, control_tokens, with_generic_class};
 use regex::Regex;
 use serde_json::{Map, Value, json};
 use std::{fs, path::Path};
 use tokenizers::Tokenizer;
 
+const CONFIG_FILE: &str = "tokenizer_config.json";
 /// Stands for a reply, to find what a template writes around one.
 const MARK: &str = "\u{FDD1}";
 /// Stands for any message of the user.
@@ -63,7 +64,7 @@ fn opens_thinking(prompt: &str) -> bool {
 
 impl ChatTokenizer {
     pub fn load(source: &Source, architecture: &Architecture, options: TemplateOptions) -> Result<Self> {
-        let config: Value = read_json(&source.required("tokenizer_config.json")?)?;
+        let config: Value = read_json(&source.required(CONFIG_FILE)?)?;
         let mut stop_lists = Vec::new();
         for path in [source.optional("generation_config.json")?, source.local("config.json")].into_iter().flatten() {
             let json: Value = read_json(&path)?;
@@ -125,24 +126,37 @@ impl ChatTokenizer {
         };
         let template = Template::new(&template_text, named_tokens, options.clock)?;
 
-        let control: Vec<_> = control_tokens(&tokenizer).values().map(|name| regex::escape(name)).collect();
+        // A reply's text holds the thinking tags by name, so they are tokens there even if they are marked as special.
+        let guarded = control_tokens(&tokenizer).into_values().filter(|name| name != THINK && name != END_THINK);
+        let control: Vec<_> = guarded.map(|name| regex::escape(&name)).collect();
         let control_tokens = if control.is_empty() { None } else { Some(Regex::new(&control.join("|"))?) };
         let tokens = tokenizer.get_vocab(true).into_values().max().map_or(0, |last| last as usize + 1);
         let TemplateOptions { thinking, stop_strings, .. } = options;
         let mut made =
             Self { tokenizer, template, is_base_model, thinking, control_tokens, stop_tokens, stop_strings, tokens };
-        made.stop_tokens.extend(made.end_of_turn());
+        // OLMo 3's template ends the last reply of a chat otherwise than an earlier one.
+        made.stop_tokens.extend(made.unnamed_end_of_turn(&[QUESTION]));
+        made.stop_tokens.extend(made.unnamed_end_of_turn(&[]));
         made.stop_tokens.sort_unstable();
         made.stop_tokens.dedup();
         Ok(made)
     }
 
-    /// The control token that the template writes right after a reply. A base model's files may not name it as an end.
-    fn end_of_turn(&self) -> Option<u32> {
-        let chat = self.render(&Chat::new(&[QUESTION, ("assistant", MARK)]), false, self.thinking).ok()?;
-        let after = chat.split_once(MARK)?.1.trim_start();
-        let written = control_tokens(&self.tokenizer).into_iter().filter(|(_, name)| after.starts_with(name));
-        written.max_by_key(|(_, name)| name.len()).map(|(id, _)| id)
+    /// The control token that the template writes right after a reply, if it writes no stop token in the rest of that turn.
+    /// A base model's files may not name it as an end.
+    fn unnamed_end_of_turn(&self, following: &[(&str, &str)]) -> Option<u32> {
+        let messages = [&[QUESTION, ("assistant", MARK)], following].concat();
+        let chat = self.render(&Chat::new(&messages), false, self.thinking).ok()?;
+        let (before, after) = chat.split_once(MARK)?;
+        let before_next_message = after.trim_start().split(QUESTION.1).next()?;
+        let ids = self.encode(before_next_message).ok()?;
+        if ids.iter().any(|id| self.stop_tokens.contains(id)) {
+            return None;
+        }
+        let (first, name) = control_tokens(&self.tokenizer).remove_entry(ids.first()?)?;
+        // Before another message, the token may open that one instead.
+        let ends_question_too = before.rsplit(QUESTION.1).next()?.contains(&name);
+        (following.is_empty() || ends_question_too).then_some(first)
     }
 
     /// For a benchmark that has no text: each id is written as its number, and a prompt is its first message.
@@ -181,11 +195,13 @@ impl ChatTokenizer {
 
     /// Writes the files from which transformers makes the same prompts as this tokenizer.
     pub fn save(&self, source: &Source, out: &Path) -> Result<()> {
-        for name in ["tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"] {
+        for name in ["tokenizer.json", "special_tokens_map.json"] {
             if let Some(path) = source.local(name) {
                 fs::write(out.join(name), fs::read(path)?)?;
             }
         }
+        let config = with_generic_class(read_json(&source.required(CONFIG_FILE)?)?);
+        fs::write(out.join(CONFIG_FILE), serde_json::to_vec_pretty(&config)?)?;
         Ok(fs::write(out.join(TEMPLATE_FILE), self.template.pinned(self.thinking)?)?)
     }
 

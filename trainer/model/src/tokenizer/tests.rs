@@ -57,7 +57,12 @@ fn the_control_token_that_ends_a_templates_turn_stops_too() {
         let template = format!("{{% for m in messages %}}{{{{ m.content }}}}{end}{{% endfor %}}");
         with_template(Some(&template), Default::default()).stop_tokens().contains(&HEADER)
     };
-    assert!(stops("<|start_header_id|>") && stops(" <|start_header_id|><|eot_id|>"));
+    assert!(stops("<|start_header_id|>") && stops(" <|start_header_id|>\n"));
+    assert!(stops("{{ eos_token if loop.last else '<|start_header_id|>' }}"), "as in OLMo 3");
+    assert!(stops("{{ '<|start_header_id|>' if loop.last else eos_token }}"));
+    assert!(stops("<|start_header_id|>{{ eos_token if loop.last else '' }}"), "as in Phi");
+    assert!(!stops("<|start_header_id|><|eot_id|>"), "every turn goes on to a named end");
+    assert!(!stops("{{ '<|start_header_id|>' if loop.nextitem and loop.nextitem.role == 'user' }}"), "it opens a turn");
     assert!(!stops("<|eot_id|><|start_header_id|>") && !stops("Next: <|start_header_id|>"));
 }
 
