@@ -1,5 +1,6 @@
 """Random small models, saved by transformers, with non-zero adapters saved by PEFT."""
 
+import json
 import os
 import subprocess
 from pathlib import Path
@@ -29,6 +30,10 @@ def run(program, *arguments):
     done = subprocess.run([PROGRAMS / program, *map(str, arguments)], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def edit_json(path, **changes):
+    path.write_text(json.dumps({**json.loads(path.read_text()), **changes}))
 
 
 def byte_tokenizer():

@@ -7,14 +7,10 @@ import pytest
 import torch
 import transformers
 from compare import logprobs
-from models import load, run, save_random_model
+from models import edit_json, load, run, save_random_model
 from scripted import save_scripted_model
 
 TAGS = ["<think>", "</think>"]
-
-
-def edit_json(path, **changes):
-    path.write_text(json.dumps({**json.loads(path.read_text()), **changes}))
 
 
 @pytest.mark.parametrize("special", [False, True])

@@ -5,7 +5,7 @@ import json
 import pytest
 import tokenizers
 import transformers
-from models import run, save_random_model
+from models import edit_json, run, save_random_model
 
 TEXT = "Done.\nNext"
 
@@ -29,8 +29,7 @@ def test_an_export_follows_tokenizer_json(family, named_class, padding_side, exp
     backbone, trained, exported = tmp_path / "base", tmp_path / "run", tmp_path / "exported"
     save_random_model(family, backbone, tmp_path / "adapter")
     join_stop_and_line_end(backbone)
-    config = backbone / "tokenizer_config.json"
-    config.write_text(json.dumps({**json.loads(config.read_text()), "tokenizer_class": named_class}))
+    edit_json(backbone / "tokenizer_config.json", tokenizer_class=named_class)
     start = ["--stop-after", 0, "--set", "eval.size=0", "--set", "warmup.steps=0"]
     run("stretch-train", "--domain", "or", "--backbone", backbone, "--out", trained, *start)
     run("stretch", "export", trained, "--out", exported, *export_flags)

@@ -1,6 +1,8 @@
 //! One attempt at a question, a message at a time. A one-shot answer is an episode of one message.
 
-use crate::{Chat, Grade, Message, Next, Question, Role, tool_calls::Calls, without_thinking};
+use crate::{
+    Chat, Grade, Message, Next, Question, Role, message::split_after_thinking, tool_calls::Calls, without_thinking,
+};
 use anyhow::Result;
 
 #[derive(Clone, Default)]
@@ -17,8 +19,8 @@ impl Episode {
             // A call may start in the prefill. None counts within the thinking.
             let prefill = question.prompt.prefill.as_deref().filter(|_| self.dialogue.is_empty());
             let reply = [prefill.unwrap_or_default(), &message.content].concat();
-            message.calls =
-                Calls::find(without_thinking(&reply), schemas).map(|calls| calls.with_thinking_of(&message.content));
+            let (thinking, _) = split_after_thinking(&message.content);
+            message.calls = Calls::find(without_thinking(&reply), schemas).map(|calls| calls.with_thinking(thinking));
         }
         self.dialogue.push(message);
         match question.environment.step(question, &self.heard(question))? {

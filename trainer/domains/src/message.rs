@@ -145,11 +145,17 @@ impl Reply {
     }
 }
 
+/// The finished thinking with the space after it, and the rest of the reply.
+pub(crate) fn split_after_thinking(reply: &str) -> (&str, &str) {
+    let answer = reply.rsplit_once("</think>").map_or(reply, |(_, answer)| answer.trim_start());
+    reply.split_at(reply.len() - answer.len())
+}
+
 /// A model's thinking is trained on, but never graded or passed on.
 ///
 /// Some templates open it themselves, so the opening tag may be missing. Thinking that never ends leaves nothing.
 pub fn without_thinking(reply: &str) -> &str {
-    let answer = reply.rsplit_once("</think>").map_or(reply, |(_, answer)| answer.trim_start());
+    let (_, answer) = split_after_thinking(reply);
     answer.split_once("<think>").map_or(answer, |(before, _)| before)
 }
 

@@ -51,9 +51,7 @@ impl Calls {
     }
 
     /// Puts the reply's thinking back before the words, since a reward function may pay for its form.
-    pub(crate) fn with_thinking_of(self, reply: &str) -> Self {
-        let answer = reply.rsplit_once("</think>").map_or(reply, |(_, answer)| answer.trim_start());
-        let thinking = &reply[..reply.len() - answer.len()];
+    pub(crate) fn with_thinking(self, thinking: &str) -> Self {
         Self { words: [thinking, &self.words].concat().trim_end().into(), ..self }
     }
 
